@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from interp.atomic import replace_file
 from interp.config.protocol import Protocol
 from interp.errors import InputError
 from interp.probes.novelty import TrainingRange
@@ -49,10 +50,7 @@ def write_probe(path: Path, fields: Mapping[str, Any]) -> None:
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
     """A write that fails leaves any earlier file as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(save({name: v.contiguous() for name, v in tensors.items()}, metadata))
-    partial.replace(path)
+    replace_file(path, save({name: v.contiguous() for name, v in tensors.items()}, metadata))
 
 
 def read_probe(path: Path) -> dict[str, Any]:

@@ -1,36 +1,26 @@
 """Writing to a run folder safely: one writer at a time, and whole files or none."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from interp.atomic import replace_file
 from interp.errors import InputError
 
 LOCK = ".lock"
-PARTIAL = ".partial"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash at any moment, `path` holds its old content or all of the new."""
-    partial = path.with_name(path.name + PARTIAL)
+    """As `replace_file`, with an error that says how to go on with the run."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        replace_file(path, content)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Make room on that disk, or mend the folder's "
             "permissions, and run the same command again. It goes on from what is already saved."
         ) from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 @contextmanager

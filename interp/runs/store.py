@@ -4,8 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from interp.atomic import PARTIAL
 from interp.progress import notice
-from interp.runs.disk import PARTIAL
 from interp.runs.shards import DamagedShard, Packed, Shard, states_path
 
 TABLES = "[0-9]*-*.parquet"
