@@ -128,9 +128,14 @@ class Judgments(StatementStates):
     steered: bool = False
 
     @property
-    def verdicts(self) -> Bool[np.ndarray, "row"]:
+    def above_cut(self) -> Float[np.ndarray, "row"]:
+        """The margin less its format's cut, if it has one. Near zero, a verdict is unsure."""
         cuts = [self.protocol.cuts.get(statement.format, 0.0) for statement in self.statements]
-        return self.margin.numpy() > np.array(cuts)
+        return np.asarray(self.margin.numpy() - np.array(cuts))
+
+    @property
+    def verdicts(self) -> Bool[np.ndarray, "row"]:
+        return self.above_cut > 0
 
     @property
     def wrong(self) -> Bool[np.ndarray, "row"]:

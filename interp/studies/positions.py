@@ -136,8 +136,7 @@ def _rows(replies: Iterable[Tensor]) -> Scores:
 
 def _trial_signals(run: Run, config: PositionsConfig, judged: Judgments) -> dict[str, np.ndarray]:
     """One value a trial, higher where the model is less sure."""
-    cuts = [judged.protocol.cuts.get(name, 0.0) for name in judged.formats]
-    signals = {"first_margin": -np.abs(judged.margin.numpy() - np.array(cuts))}
+    signals = {"first_margin": -np.abs(judged.above_cut)}
     if config.samples and len(judged):
         rows = np.repeat(np.arange(len(judged)), config.samples)
         seeds = [config.seed + sample for sample in range(config.samples)] * len(judged)

@@ -61,7 +61,7 @@ def layers_results(
         "chosen_layers": [fold_probe.layer for fold_probe in held_out.probes],
         "probe_layer": probe.layer,
         "threshold": probe.threshold,
-        "margin_auc": estimate(-_distance_from_cut(judged)),
+        "margin_auc": estimate(-np.abs(judged.above_cut)),
         "within_verdict_auc": within_verdict(judged, held_out.logits, folds),
         "within_format_auc": {n: folds.auc(held_out.logits, n).estimate() for n in folds.rows},
         "transfer": residual_transfer(folds, read, layers, config.layer)[1],
@@ -116,11 +116,6 @@ def _conclude(results: Mapping[str, Any]) -> str:
         return "confounded"
     both = all(above(estimate) for estimate in results["within_verdict_auc"].values())
     return "wrongness" if both else "not_separated"
-
-
-def _distance_from_cut(judged: Judgments) -> np.ndarray:
-    cuts = [judged.protocol.cuts.get(statement.format, 0.0) for statement in judged.statements]
-    return np.asarray(np.abs(judged.margin.numpy() - np.array(cuts)))
 
 
 def _warnings(judged: Judgments) -> list[str]:
