@@ -7,8 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from interp.config.layers import LayersConfig
+from interp.lenses.tuned import TunedLens
 from interp.probes.probe import Probe
 from interp.runs import tables
 from interp.runs.files import read_manifest, read_results, read_settings
@@ -57,3 +60,12 @@ def test_its_trials(folder):
     trial = shard.table().select(tables.TRIALS.names).to_pylist()[row]
     assert (trial["tokens"], trial["first_state"], trial["pivot"]) == (["ap", "[", " foll"], 4, 3)
     assert shard.states([2], 1, 2)[0, 0, :2].tolist() == pytest.approx([0.2435087, 3.3407087])
+
+
+def test_a_lens_laid_out_as_the_manual_says(tiny, tmp_path):
+    weight, bias, resid = torch.randn(32, 32), torch.randn(32), torch.randn(3, 32)
+    metadata = {"kind": "tuned_lens", "format_version": "1", "model": "tiny"}
+    path = tmp_path / "lens.safetensors"
+    save_file({"1.weight": weight, "1.bias": bias}, path, metadata | {"revision": tiny.id.revision})
+    translated = TunedLens.load(path, tiny).translate(resid, 1)
+    torch.testing.assert_close(translated, resid + resid @ weight + bias)
