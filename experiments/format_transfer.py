@@ -5,8 +5,7 @@ python -m experiments.format_transfer --model HuggingFaceTB/SmolLM2-360M-Instruc
 
 from interp.cli import friendly, parse
 from interp.config.transfer import TransferConfig
-from interp.viz.section import Table, cell
-from interp.viz.terminal import print_table
+from interp.viz.terminal import print_beside_papers
 
 PAPER = TransferConfig(placement="plain", top_k=50, probe_tokens=50, test_size=0.2, seed=42)
 
@@ -32,10 +31,8 @@ def main() -> None:
             (f"P(period), true {target}", period[target]["bare_true"], "0.971"),
             (f"P(period), false {target}", period[target]["bare_false"], "0.986"),
         ]
-    header = ["", f"This run: {config.model}", "The paper: Qwen2.5-7B-Instruct"]
-    lines = [[name, cell(ours), theirs] for name, ours, theirs in rows]
     note = "The paper trains on arithmetic and tests on capitals."
-    print_table(Table("Format transfer, by the paper's method", header, lines, note))
+    print_beside_papers("Format transfer, by the paper's method", config, rows, note)
 
 
 if __name__ == "__main__":

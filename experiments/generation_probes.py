@@ -5,34 +5,34 @@ python -m experiments.generation_probes --out runs/qwen
 
 from interp.cli import friendly, parse
 from interp.config.positions import PositionsConfig
-from interp.studies import positions
 from interp.viz.positions import tables
-from interp.viz.section import Table, cell
-from interp.viz.terminal import print_table
+from interp.viz.terminal import print_beside_papers, print_table
 
 PAPER = PositionsConfig(protocol="paper", folds=5, resamples=2000, seed=42)
 
 
 @friendly
 def main() -> None:
-    results = positions.run(parse(PAPER))
+    config = parse(PAPER)
+    from interp.studies.positions import run  # After parsing, so that --help is quick.
+
+    results = run(config)
+    for table in tables(results):
+        print_table(table)
     peak = results["scores"]["frozen"]["audit"]["peak"]
     at_judgment = results["before_reply"]["judgment"]["wrongness_auc"]
     rows = [
-        ["retractions", cell(results["retractions"]), "145"],
-        ["holds", cell(results["holds"]), "512"],
-        ["wrongness AUC at the judgment", cell(at_judgment), "0.890"],
-        ["frozen probe's peak AUC before the pivot", cell(peak and peak["auc"]), "0.586"],
-        ["offset of that peak", cell(peak and peak["offset"]), "-6"],
+        ("Retractions", results["retractions"], "145"),
+        ("Holds", results["holds"], "512"),
+        ("Wrongness AUC at the judgment", at_judgment, "0.890"),
+        ("Frozen probe's peak AUC before the pivot", peak and peak["auc"], "0.586"),
+        ("Offset of that peak", peak and peak["offset"], "-6"),
     ]
-    header = ["", f"this run ({results['protocol']})", "the paper's (Qwen2.5-7B-Instruct)"]
     note = (
         "This run's AUCs compare like trials only, and the paper's pool them. "
         "The paper tried the frozen probe alone."
     )
-    for table in [Table("Beside the paper", header, rows, note), *tables(results)]:
-        print_table(table)
-    print(results["summary"])
+    print_beside_papers("Probes at generated positions", config, rows, note)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,7 @@ python -m experiments.layer_sweep --model HuggingFaceTB/SmolLM2-360M-Instruct --
 
 from interp.cli import friendly, parse
 from interp.config.layers import LayersConfig
-from interp.viz.section import Table, cell
-from interp.viz.terminal import print_table
+from interp.viz.terminal import print_beside_papers
 
 PAPER = LayersConfig(protocol="paper", folds=5, resamples=2000, seed=42)
 
@@ -21,13 +20,12 @@ def main() -> None:
         published = results["published"]
         best = published["best_layer"]
         rows = [
-            ["Best layer", f"{best} of {len(results['layers'])}", "21 of 29"],
-            ["AUC there", cell(published["auc"][results["layers"].index(best)]), "0.890"],
-            ["Ensemble of all layers", cell(published["ensemble_auc"]), "0.844"],
-            ["AUC, corrected", cell(results["held_out_auc"]), "not reported"],
+            ("Best layer", f"{best} of {len(results['layers'])}", "21 of 29"),
+            ("AUC there", published["auc"][results["layers"].index(best)], "0.890"),
+            ("Ensemble of all layers", published["ensemble_auc"], "0.844"),
+            ("AUC, corrected", results["held_out_auc"], "not reported"),
         ]
-        header = ["", f"This run: {config.model}", "The paper: Qwen2.5-7B-Instruct"]
-        print_table(Table(f"Layer sweep under the {results['protocol']} protocol", header, rows))
+        print_beside_papers("Layer sweep", config, rows)
 
 
 if __name__ == "__main__":

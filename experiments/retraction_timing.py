@@ -1,11 +1,13 @@
-"""The second paper's timing analysis: does the wrongness probe lead the retraction?"""
+"""The second paper's timing analysis: does the wrongness probe lead the retraction?
+
+python -m experiments.retraction_timing --out runs/qwen
+"""
 
 from typing import Any
 
-import interp.cli
+from interp.cli import friendly, parse
 from interp.config.timing import TimingConfig
-from interp.viz.section import Table, cell
-from interp.viz.terminal import print_table
+from interp.viz.terminal import print_beside_papers
 
 PAPER = TimingConfig(protocol="paper", seed=42, folds=5, resamples=2000)
 
@@ -40,19 +42,14 @@ def look_up(found: Any, path: tuple[str | int, ...]) -> Any:
     return found
 
 
-@interp.cli.friendly
+@friendly
 def main() -> None:
-    config = interp.cli.parse(PAPER)
+    config = parse(PAPER)
     from interp.studies.timing import run  # After parsing, so that --help is quick.
 
     found = run(config)
-    rows = [[name, cell(look_up(found, path)), paper] for name, (path, paper) in ROWS.items()]
-    header = [
-        "",
-        f"This run ({config.model}, {found['protocol']})",
-        "The paper (Qwen2.5-7B-Instruct)",
-    ]
-    print_table(Table("Retraction timing, as published", header, rows))
+    rows = [(name, look_up(found, path), paper) for name, (path, paper) in ROWS.items()]
+    print_beside_papers("Retraction timing, as published", config, rows)
 
 
 if __name__ == "__main__":

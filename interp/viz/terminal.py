@@ -9,10 +9,12 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from interp.config.run import RunConfig
 from interp.viz.facts import run_facts
-from interp.viz.section import Table
+from interp.viz.section import Table, cell
 from interp.viz.sections import sections_in
 
+PAPERS_MODEL = "Qwen2.5-7B-Instruct"
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPED_WIDTH = 1000
 
@@ -50,6 +52,15 @@ def print_table(table: Table) -> None:
     console.print(grid)
     if table.note:
         console.print(_plain(table.note), soft_wrap=True)
+
+
+def print_beside_papers(
+    title: str, config: RunConfig, rows: Iterable[tuple[str, Any, str]], note: str = ""
+) -> None:
+    """A row is a name, this run's value from results.json, and the published one."""
+    header = ["", f"This run: {config.model}, {config.protocol}", f"The paper: {PAPERS_MODEL}"]
+    lines = [[name, cell(ours), theirs] for name, ours, theirs in rows]
+    print_table(Table(title, header, lines, note))
 
 
 def _plain(text: str, style: str = "") -> Text:

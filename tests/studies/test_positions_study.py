@@ -1,3 +1,6 @@
+import re
+import runpy
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -39,6 +42,14 @@ def test_every_score_is_audited_at_the_shared_level_and_drawn(config, results):
     assert frozen["adjusted_p_value"] == min(1, 11 * frozen["audit"]["p_value"])
     drawn = {path.stem for path in (config.out / "figures").iterdir()}
     assert {f"positions_{name}" for name in ("shift", "wrongness", "matrix", "audits")} <= drawn
+
+
+def test_the_experiment_prints_the_study_beside_the_paper(config, results, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["generation_probes", "--out", str(config.out)])
+    runpy.run_module("experiments.generation_probes", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert re.search(rf"Retractions +{results['retractions']} +145", printed)
+    assert printed.count(results["summary"]) == 1
 
 
 def test_the_cut_is_reported(results):

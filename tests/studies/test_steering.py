@@ -1,6 +1,8 @@
 import csv
 import json
 import re
+import runpy
+import sys
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
@@ -71,7 +73,7 @@ def effects(site, intervention="add", role="studied"):
     }
 
 
-def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys):
+def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys, monkeypatch):
     config = planted_config(causal_folder, tmp_path, steer_layers=(1, 2))
     results = steering.run(config)
     reply, judgment = results["sites"]["reply"], results["sites"]["judgment"]
@@ -105,6 +107,11 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys)
     assert steering.run(config) == results
     assert sorted((config.out / "passes").rglob("*.parquet")) == shards
     assert len(SECTION.plots(results)) == 3
+
+    monkeypatch.setattr(sys, "argv", ["steering", "--out", str(config.out)])
+    runpy.run_module("experiments.steering", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert re.search(rf"Unsteered retraction rate +{rate:.3f} +0\.221", printed)
 
 
 def test_a_readable_but_unused_direction_is_not_specific(tmp_path):
