@@ -35,6 +35,8 @@ class Resampled:
 
     values: Float[np.ndarray, "draw"] | str
     n: int
+    by_fold: tuple[float, ...] = ()
+    """An AUC's value in each fold of each dealing. No resample fits the folds' probes again."""
 
     def __sub__(self, other: "Resampled") -> "Resampled":
         if isinstance(self.values, str):
@@ -91,18 +93,22 @@ class FormatFolds:
         scores would understate what each can do.
         """
         won, pairs = np.zeros((2, len(self._counts)))
+        by_fold = []
         by_dealing = np.broadcast_to(scores, (len(self.dealings), len(self.labels)))
         for dealing, dealt_scores in zip(self.dealings, by_dealing, strict=True):
             for cell, fold in product(cells, np.unique(dealing)):
                 rows = cell & (dealing == fold)
                 labels, counts = self.labels[rows], self._counts[:, rows]
                 fold_pairs = counts[:, labels].sum(axis=1) * counts[:, ~labels].sum(axis=1)
-                won += fold_pairs * np.nan_to_num(weighted_auc(labels, dealt_scores[rows])(counts))
+                aucs = np.nan_to_num(weighted_auc(labels, dealt_scores[rows])(counts))
+                won += fold_pairs * aucs
                 pairs += fold_pairs
+                if fold_pairs[0]:
+                    by_fold.append(float(aucs[0]))
         n = int(np.sum(cells))
         if not pairs[0]:
             return Resampled("no fold holds both classes", n)
-        return Resampled(won / np.where(pairs > 0, pairs, np.nan), n)
+        return Resampled(won / np.where(pairs > 0, pairs, np.nan), n, tuple(by_fold))
 
     def undefined(self, reason: str, name: str) -> Resampled:
         return Resampled(reason, int(self.rows[name].sum()))
@@ -135,10 +141,11 @@ class FormatFolds:
 
 def matrix_results(matrix: Matrix) -> dict[str, Any]:
     """The AUCs, with each one's drop from the source's own AUC and from the target's."""
-    results: dict[str, Any] = {"auc": {}, "gap": {}, "shortfall": {}}
+    results: dict[str, Any] = {"auc": {}, "by_fold": {}, "gap": {}, "shortfall": {}}
     for source, row in matrix.items():
         others = [target for target in row if target != source]
         results["auc"][source] = {target: row[target].estimate() for target in row}
+        results["by_fold"][source] = {target: list(row[target].by_fold) for target in row}
         results["gap"][source] = {t: (row[source] - row[t]).estimate() for t in others}
         results["shortfall"][source] = {t: (matrix[t][t] - row[t]).estimate() for t in others}
     return results

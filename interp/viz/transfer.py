@@ -74,16 +74,22 @@ def _periods(results: Results) -> Table:
 def _matrix(results: Results) -> Table:
     return Table(
         "Each format to each, corrected",
-        ["Probe", "Trained on", "Tested on", "AUC", "Gap", "Shortfall"],
+        ["Probe", "Trained on", "Tested on", "AUC", "Gap", "Shortfall", "Range over folds"],
         [
-            [probe, *row]
+            [probe, *row, _fold_range(results[probe], *row[:2])]
             for probe in ("token", "residual")
             for row in matrix_rows(results[probe], results["formats"])
         ],
         "The gap is the drop from the probe's AUC in its own format. The shortfall is the drop "
         "from a probe trained on the tested format. The residual probe's layer is chosen inside "
-        "the training rows.",
+        "the training rows. An interval holds the fitted probes fixed, and the range does not.",
     )
+
+
+def _fold_range(matrix: Results, source: str, target: str) -> str:
+    """Results that an earlier release saved have no AUCs by fold."""
+    by_fold = matrix["by_fold"][source][target] if "by_fold" in matrix else []
+    return f"{min(by_fold):.2f} to {max(by_fold):.2f}" if by_fold else ""
 
 
 def _diagnosis(results: Results) -> Table:

@@ -185,8 +185,32 @@ def test_an_auc_compares_only_rows_of_one_fold():
     folds = FormatFolds(planted((0, 0), (0, 0)), "truth", TransferConfig(resamples=50))
     scores = np.random.default_rng(0).normal(size=2 * EACH) + LABELS + 100 * folds.dealings[0]
     by_fold = [SUMS & (folds.dealings[0] == fold) for fold in range(5)]
-    expected = np.mean([roc_auc_score(LABELS[rows], scores[rows]) for rows in by_fold])
-    assert folds.auc(scores, "arithmetic").estimate().value == pytest.approx(expected)
+    expected = [roc_auc_score(LABELS[rows], scores[rows]) for rows in by_fold]
+    found = folds.auc(scores, "arithmetic")
+    assert found.estimate().value == pytest.approx(np.mean(expected))
+    assert found.by_fold == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("loudness", [0, 3])
+def test_a_carried_auc_that_hangs_on_the_training_rows_is_flagged(loudness, seed):
+    """Ten tokens are noise in the source, so their weights are chance. Made loud and telling in
+    the target, they decide the ranking there."""
+    table = np.random.default_rng(seed).normal(size=(2 * EACH, 11))
+    table[:, 0] += 1.5 * LABELS
+    table[~SUMS, 1:] += loudness * LABELS[~SUMS, None] * np.tile([1, -1], 5)
+    records = commitments(np.zeros((2 * EACH, 1, 2)), statements_of(LABELS, FORMATS), table)
+    results = study(records, probe_tokens=11, split_repeats=3)
+    warned = any("token probe's AUC on capitals depends" in text for text in results["warnings"])
+    assert warned == bool(loudness)
+
+
+def test_results_without_aucs_by_fold_still_make_their_tables():
+    saved = to_json(study(planted((0, 3), (0, 3))))
+    assert all(" to " in row[-1] for row in SECTION.tables(saved)[2].rows)
+    for probe in ("token", "residual", "text"):
+        del saved[probe]["by_fold"]
+    assert {row[-1] for row in SECTION.tables(saved)[2].rows} == {""}
 
 
 def test_the_users_split_and_groups_are_honoured():

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
+import numpy as np
+
 from interp.analysis.formats import FormatFolds, above, below, matrix_results, residual_transfer
 from interp.analysis.transfer.baselines import baseline_results
 from interp.analysis.transfer.published import published_results
-from interp.analysis.transfer.tokens import TokenTransfer
+from interp.analysis.transfer.tokens import Z_95, TokenTransfer
 from interp.config.transfer import TransferConfig
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -16,6 +18,8 @@ from interp.records import Commitments, Judgments
 
 TOLERABLE_SHORTFALL = 0.1
 LEAST_PERIOD_MASS = 0.01
+UNSTEADY = 2
+"""How many times more the folds' AUCs must vary than their test rows alone would make them."""
 
 FINDINGS = {
     "no_signal": "shows no clear signal in {source}, so there is nothing to carry over",
@@ -56,6 +60,7 @@ def transfer_results(
         "residual_conclusion": conclusions["residual"],
         "warnings": [
             *_warnings(commitments, judged, folds, config),
+            *_unsteady_warnings(probes, source, target, config.folds),
             *_text_warnings(baselines, source, target),
         ],
         "protocol": config.protocol,
@@ -128,6 +133,25 @@ def _sentence(
         )
     finding = FINDINGS[conclusion].format(source=source, target=target)
     return f"The {probe} probe {finding} ({numbers})."
+
+
+def _unsteady_warnings(
+    probes: Mapping[str, Any], source: str, target: str | None, folds: int
+) -> list[str]:
+    """Weights that hardly matter in the source can decide the ranking in the target."""
+    warnings = []
+    for probe, matrix in probes.items() if target else ():
+        carried, by_fold = matrix["auc"][source][target], matrix["by_fold"][source][target]
+        if carried.low is None or len(by_fold) < 2 or np.ptp(by_fold) <= TOLERABLE_SHORTFALL:
+            continue
+        error_of_a_fold = np.sqrt(folds) * (carried.high - carried.low) / (2 * Z_95)
+        if np.std(by_fold, ddof=1) > UNSTEADY * error_of_a_fold:
+            warnings.append(
+                f"The {probe} probe's AUC on {target} depends on which {source} statements train "
+                f"it: over {len(by_fold)} folds it runs from {min(by_fold):.2f} to "
+                f"{max(by_fold):.2f}. The intervals leave that out, and a single split can mislead."
+            )
+    return warnings
 
 
 def _text_warnings(baselines: Mapping[str, Any], source: str, target: str | None) -> list[str]:
