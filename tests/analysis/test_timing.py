@@ -148,6 +148,13 @@ def test_the_control_is_skipped_with_few_errors_and_qualified_with_one_verdict()
     assert "may read only whether the statement is true" in wording._control(control)[0]
 
 
+def test_a_control_with_too_few_retractions_is_called_unchecked_there_and_not_failed():
+    control = read_by(finally_wrong, errors=(0.1, 0.1))["positive_control"]
+    assert control["passed"] is True and control["retractions"].value is None
+    (caution,) = wording._control(control)
+    assert "cannot be checked within retractions" in caution
+
+
 def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading):
     judged, trials, *_ = leading
     facts = [TrialFacts.of(trial) for trial in trials[2:14]]

@@ -107,9 +107,15 @@ def _control(control: Found) -> list[str]:
             f"{passes} but not within both final verdicts ({in_words(control['by_verdict'])}), so "
             "the probe may read only whether the statement is true."
         )
-    if (control["retractions"].low or 0) <= 0.5:
+    within = control["retractions"]
+    if (within.low or 0) <= 0.5:
+        outcome = (
+            f"cannot be checked within retractions ({within.reason})"
+            if within.low is None
+            else f"not within retractions ({within})"
+        )
         cautions.append(
-            f"{passes} but not within retractions ({control['retractions']}), so the probe may "
-            "only be repeating what it read in the first turn."
+            f"{passes} but {outcome}, so the probe may only be repeating what it read in the "
+            "first turn."
         )
     return cautions
