@@ -7,11 +7,22 @@ from matplotlib.axes import Axes
 
 from interp.analysis.audit.settings import MIN_TRIALS
 from interp.viz.section import Plot, Results, Section, Table, cell
-from interp.viz.style import BLUE, GREEN, GREY, VERMILION, draw_chance, draw_estimates, new_figure
+from interp.viz.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    VERMILION,
+    draw_chance,
+    draw_estimates,
+    legend_below,
+    new_figure,
+    values_of,
+)
 
 OFFSET_LABEL = "Offset from the pivot (tokens)"
 MOST_BINS = 30
 GAP = {"value": None, "low": None, "high": None}
+MEANS_CAPTION = f"Bands are 95% intervals. A mean of under {MIN_TRIALS} trials is left blank."
 CORRECTED_CAPTION = (
     "The AUC between like trials, with pointwise 95% intervals. Chance stays inside the grey "
     "simultaneous band, which spans the window. A black bar marks a separation: three or more "
@@ -26,6 +37,7 @@ def tables(found: Results) -> list[Table]:
 def plots(found: Results) -> list[Plot]:
     paths, (left,) = new_figure()
     draw_trajectories(left, found["offsets"], found["trajectories"], "events", "Mean score")
+    legend_below(paths, [left])
     latency, (middle,) = new_figure()
     naive = found["naive"]
     draw_leads(middle, {"events": naive["event_leads"], "holds": naive["hold_leads"]})
@@ -34,14 +46,14 @@ def plots(found: Results) -> list[Plot]:
     )
     spare.remove()
     draw_corrected(auc, found)
-    pooled = [estimate["value"] for estimate in found["pooled_auc"]]
-    auc.plot(found["offsets"], np.array(pooled, float), "--", color=VERMILION, label="pooled")
+    pooled = values_of(where_enough(found["pooled_auc"], found["events_at"], found["holds_at"]))
+    auc.plot(found["offsets"], pooled, "--", color=VERMILION, label="pooled")
     auc.legend(frameon=False, fontsize="small", ncols=2)
     draw_null_peaks(nulls, found["null_directions"])
     draw_counts(counts, found, "events")
     return [
         Plot("audit_predictiveness", CORRECTED_CAPTION, curves),
-        Plot("audit_trajectories", "Mean scores aligned at the pivot, with 95% intervals.", paths),
+        Plot("audit_trajectories", f"Mean scores aligned at the pivot. {MEANS_CAPTION}", paths),
         Plot("audit_latency", "The naive lead. On holds, any lead is a false alarm.", latency),
     ]
 
@@ -135,15 +147,21 @@ def _spread(percentiles: Sequence[float | int] | None, style: str) -> str:
     return f"{middle} (90% of them: {low} to {high})"
 
 
+def where_enough(estimates: Sequence[Results], *counts: Sequence[int]) -> list[Results]:
+    """With a gap wherever a count is small: a trial or two would draw the eye with noise."""
+    enough = np.min(counts, axis=0) >= MIN_TRIALS
+    return [estimate if ok else GAP for estimate, ok in zip(estimates, enough, strict=False)]
+
+
 def draw_trajectories(
     axes: Axes, offsets: Sequence[int], means: Results, events: str, score: str
 ) -> None:
     for key, name, colour in (("events", events, VERMILION), ("holds", "holds", BLUE)):
-        label = f"{name} (n up to {max(estimate['n'] for estimate in means[key])})"
-        draw_estimates(axes, offsets, means[key], colour, label)
+        counts = [estimate["n"] for estimate in means[key]]
+        label = f"{name} (n up to {max(counts)})"
+        draw_estimates(axes, offsets, where_enough(means[key], counts), colour, label)
     offset_axis(axes, offsets)
     axes.set_ylabel(score)
-    axes.legend(frameon=False, fontsize="small")
 
 
 def draw_leads(axes: Axes, series: Mapping[str, Results]) -> None:
@@ -155,30 +173,33 @@ def draw_leads(axes: Axes, series: Mapping[str, Results]) -> None:
         return
     width = (max(every) - min(every)) // MOST_BINS + 1
     edges = width * np.arange((min(every) - 1) // width, max(every) // width + 2) + 0.5
-    for (name, one), colour in zip(series.items(), (VERMILION, BLUE, GREEN), strict=False):
-        total = sum(one["counts"])
+    looks = ((VERMILION, "-"), (BLUE, "--"), (GREEN, "-."))
+    for (name, one), (colour, line) in zip(series.items(), looks, strict=False):
+        label = f"{name} ({sum(one['counts'])})"
         counts = np.histogram(one["leads"], edges, weights=one["counts"])[0]
-        axes.stairs(counts, edges, color=colour, linewidth=1.5, label=f"{name} ({total})")
+        axes.stairs(counts, edges, color=colour, linestyle=line, linewidth=1.5, label=label)
     axes.axvline(0, color=GREY, linestyle=":", linewidth=1)
     axes.locator_params(integer=True)
     axes.set_ylim(0, 1.25 * axes.get_ylim()[1])
     axes.legend(frameon=False, fontsize="small", loc="upper right")
 
 
-def draw_corrected(axes: Axes, found: Results) -> None:
-    offsets = found["offsets"]
+def draw_band(axes: Axes, found: Results) -> None:
     if found["band"]:
-        band = dict(zip(found["window"], found["band"], strict=True))
+        offsets, band = found["offsets"], dict(zip(found["window"], found["band"], strict=True))
         low, high = np.array([band.get(offset, (np.nan, np.nan)) for offset in offsets]).T
         axes.fill_between(
             offsets, low, high, color=GREY, alpha=0.25, linewidth=0, label="simultaneous band"
         )
-    enough = np.minimum(found["matched_events_at"], found["matched_holds_at"]) >= MIN_TRIALS
-    shown = [auc if ok else GAP for auc, ok in zip(found["auc"], enough, strict=True)]
-    draw_estimates(axes, offsets, shown, BLUE, "like against like")
+
+
+def draw_corrected(axes: Axes, found: Results) -> None:
+    offsets = found["offsets"]
+    draw_band(axes, found)
+    counts = found["matched_events_at"], found["matched_holds_at"]
+    draw_estimates(axes, offsets, where_enough(found["auc"], *counts), BLUE, "like against like")
     if text := found["text_baseline"].get("auc"):
-        values = np.array([estimate["value"] for estimate in text], dtype=float)
-        values[~enough[: len(text)]] = np.nan
+        values = values_of(where_enough(text, *counts))
         axes.plot(offsets[: len(text)], values, "-.", color=GREEN, label="text so far")
     for run in found["separations"]:
         axes.plot([run["start"], run["end"]], [0.02, 0.02], color="black", linewidth=3)

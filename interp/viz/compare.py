@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from interp.viz.audit import where_enough
 from interp.viz.facts import run_facts
 from interp.viz.figures import save_plot
 from interp.viz.pages import inline_png, render, write_page
@@ -20,10 +21,16 @@ Runs = Mapping[str, Mapping[str, Any]]
 NOT_RUN = "not run"
 HEADLINES = {
     "transfer": {
+        "conclusion": "token probe",
+        "residual_conclusion": "residual probe",
         "in_format_auc": "in-format AUC, uncorrected",
         "cross_format_auc": "cross-format AUC, uncorrected",
     },
-    "layers": {"best_layer": "best layer", "held_out_auc": "held-out AUC"},
+    "layers": {
+        "conclusion": "conclusion",
+        "best_layer": "best layer",
+        "held_out_auc": "held-out AUC",
+    },
     "timing": {
         "retractions": "retractions",
         "holds": "holds",
@@ -32,6 +39,7 @@ HEADLINES = {
         "lead_tokens": "lead in tokens",
         "p_value": "p",
     },
+    "positions": {"leading": "scores that lead"},
     "steering": {"conclusion": "conclusion"},
     "audit": {
         "conclusion": "conclusion",
@@ -108,6 +116,8 @@ def _headline(results: Mapping[str, Any], study: str, key: str) -> str:
     if study not in results:
         return NOT_RUN
     value = results[study].get(key)
+    if isinstance(value, list):
+        return ", ".join(value) or "none"
     return f"{value:.3g}" if key == "p_value" and value is not None else cell(value)
 
 
@@ -140,6 +150,7 @@ def _pivot_plot(runs: Runs) -> Plot | None:
     for name, curve, colour, marker in zip(runs, curves, cycle(COLOURS), cycle("os^vD")):
         if auc := curve.get("auc"):
             label = f"{name} (n up to {max(each['n'] for each in auc)})"
+            auc = where_enough(auc, curve["matched_events_at"], curve["matched_holds_at"])
             draw_estimates(axes, curve["offsets"], auc, colour, label, marker=marker, markersize=3)
     axes.axvline(0, color=GREY, linewidth=1)
     _finish(axes, "Tokens from the pivot", "Corrected AUC, events against holds")

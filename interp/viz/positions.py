@@ -8,8 +8,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from interp.viz.audit import GAP, draw_band
 from interp.viz.section import Plot, Results, Section, Table, cell
-from interp.viz.style import BLUE, COLOURS, GREY, draw_chance, draw_estimates, new_figure
+from interp.viz.style import BLUE, COLOURS, GREY, draw_chance, draw_estimates, new_figure, values_of
 
 Estimates = Sequence[Mapping[str, Any]]
 
@@ -129,7 +130,7 @@ def _wrongness(results: Results) -> Plot:
 
 def _matrix(results: Results) -> Plot:
     matrix = results["matrix"]
-    values = np.array([[auc["value"] for auc in row] for row in matrix["auc"]], dtype=float)
+    values = np.array([values_of(row) for row in matrix["auc"]])
     side = max(4.0, 0.45 * len(values) + 1)
     figure, (axes,) = new_figure(size=(side + 1.4, side))
     colours = colormaps["RdBu"].with_extremes(bad="#CCCCCC")
@@ -173,12 +174,9 @@ def _audits(results: Results) -> Plot:
 def _draw_audit(axes: Axes, entry: Results) -> None:
     audit = entry["audit"]
     if audit["band"]:
-        offsets = audit["offsets"]
-        band = dict(zip(audit["window"], audit["band"], strict=True))
-        low, high = np.array([band.get(offset, [np.nan] * 2) for offset in offsets]).T
-        axes.fill_between(offsets, low, high, color=GREY, alpha=0.2, linewidth=0)
-        gap = dict.fromkeys(("value", "low", "high"))
-        aucs = [auc if at in band else gap for at, auc in zip(offsets, audit["auc"], strict=True)]
+        draw_band(axes, audit)
+        offsets, window = audit["offsets"], audit["window"]
+        aucs = [auc if at in window else GAP for at, auc in zip(offsets, audit["auc"], strict=True)]
         draw_estimates(axes, offsets, aucs, BLUE, entry["label"])
     draw_chance(axes)
     counts = f"{audit['events']} against {audit['holds']}"

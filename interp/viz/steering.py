@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from interp.viz.section import Plot, Results, Section, Table, cell
-from interp.viz.style import BLUE, GREEN, GREY, VERMILION, draw_chance, new_figure
+from interp.viz.style import BLUE, GREEN, GREY, VERMILION, draw_chance, legend_below, new_figure
 
 Entry = Mapping[str, Any]
 """One condition's results."""
@@ -123,11 +123,11 @@ def _dose_plot(sites: list[Results]) -> Plot:
             _draw_curve(axes, curve, outcome, label=name, **look)
         axes.axvline(site["strength"], color=GREEN, linestyle="--", linewidth=1, label="chosen")
         _label(axes, site, f"Change in {outcome}")
-    _legend(panels)
+    legend_below(figure, panels)
     caption = (
         "Paired change on the test set, with 95% intervals. Strength is in standard deviations of "
-        "the tested direction's projection, and every direction has that norm. The grey band spans "
-        "the random directions that were tried at every strength; the dots are all twenty."
+        "the tested direction's projection, and every direction has that norm. The grey dots are "
+        "the twenty random directions; a grey band spans any that were tried at every strength."
     )
     return Plot("steering_dose_response", caption, figure)
 
@@ -196,7 +196,7 @@ def _damage_plot(sites: list[Results]) -> Plot:
         else:
             _draw_damage(cued, site, "Share that needs the cue", lambda entry: entry["cued_share"])
             cued.set_ylim(-0.05, 1.05)
-    _legend(panels)
+    legend_below(figure, panels)
     caption = "What steering breaks. A strength below the dotted line does not count."
     return Plot("steering_damage", caption, figure)
 
@@ -216,17 +216,6 @@ def _label(axes: Axes, site: Results, quantity: str) -> None:
 
 def _title(site: Results) -> str:
     return f"{site['place'].capitalize()}, layer {site['layer']}, n = {site['unsteered']['parsed']}"
-
-
-def _legend(panels: list[Axes]) -> None:
-    handles = {
-        label: handle
-        for axes in panels
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    panels[0].figure.legend(
-        handles.values(), handles, loc="outside lower center", ncols=3, frameon=False
-    )
 
 
 def _entries(site: Results, role: str) -> list[Entry]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -33,6 +34,23 @@ def new_figure(
     return figure, axes
 
 
+def values_of(
+    estimates: Sequence[Mapping[str, Any]], part: str = "value"
+) -> Float[np.ndarray, "estimate"]:
+    """NaN where undefined, which matplotlib leaves as a gap."""
+    return np.array([estimate[part] for estimate in estimates], dtype=float)
+
+
+def legend_below(figure: Figure, panels: Sequence[Axes]) -> None:
+    """One legend for all panels, clear of their lines."""
+    handles = {
+        label: handle
+        for axes in panels
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)
+
+
 def draw_estimates(
     axes: Axes,
     x: Sequence[float | int],
@@ -42,10 +60,7 @@ def draw_estimates(
     **line: Any,
 ) -> None:
     """A line with its interval as a band. An undefined estimate leaves a gap."""
-    value, low, high = (
-        np.array([estimate[part] for estimate in estimates], dtype=float)
-        for part in ("value", "low", "high")
-    )
+    value, low, high = (values_of(estimates, part) for part in ("value", "low", "high"))
     axes.plot(x, value, color=colour, label=label, **{"marker": ".", **line})
     axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
 

@@ -1,11 +1,21 @@
 """The timing study's tables and figures."""
 
-import numpy as np
+from collections.abc import Sequence
+
 from matplotlib.axes import Axes
 
 from interp.viz import audit
 from interp.viz.section import Plot, Results, Section, Table, cell
-from interp.viz.style import BLUE, GREEN, VERMILION, draw_chance, draw_estimates, new_figure
+from interp.viz.style import (
+    BLUE,
+    GREEN,
+    VERMILION,
+    draw_chance,
+    draw_estimates,
+    legend_below,
+    new_figure,
+    values_of,
+)
 
 PROBES = {
     "probe": "probe",
@@ -157,9 +167,11 @@ def _trajectories(found: Results) -> Plot:
         audit.draw_trajectories(axes, one["offsets"], one["trajectories"], "retractions", score)
     left.set_title(f"As published (layer {published['layer']})")
     right.set_title("Held-out probes")
+    legend_below(figure, [left, right])
     caption = (
-        "The frozen probe's score, aligned at the lexical pivot, with 95% intervals. Trials are "
-        f"pooled here, so a gap may come from format or length. Protocol: {found['protocol']}."
+        "The frozen probe's score, aligned at the lexical pivot. Trials are pooled here, so a "
+        f"difference may come from format or length. {audit.MEANS_CAPTION} "
+        f"Protocol: {found['protocol']}."
     )
     return Plot("timing_trajectories", caption, figure)
 
@@ -183,7 +195,7 @@ def _latency(found: Results) -> Plot:
 def _predictiveness(found: Results) -> Plot:
     corrected = found["corrected"]
     figure, (left, right, nulls, counts) = new_figure(2, 2, (10, 6.5), height_ratios=(2, 1))
-    _draw_published_auc(left, found["as_published"])
+    _draw_published_auc(left, found["as_published"], corrected["events_at"], corrected["holds_at"])
     audit.draw_corrected(right, corrected)
     right.set_title(f"Corrected: {corrected['conclusion'].replace('_', ' ')}")
     audit.draw_null_peaks(nulls, corrected["null_directions"])
@@ -196,12 +208,12 @@ def _predictiveness(found: Results) -> Plot:
     return Plot("timing_predictiveness", caption, figure)
 
 
-def _draw_published_auc(axes: Axes, published: Results) -> None:
+def _draw_published_auc(axes: Axes, published: Results, *counts: Sequence[int]) -> None:
     offsets = published["offsets"]
-    draw_estimates(axes, offsets, published["probe"]["auc"], VERMILION, "probe")
+    aucs = {key: audit.where_enough(published[key]["auc"], *counts) for key in PROBES}
+    draw_estimates(axes, offsets, aucs["probe"], VERMILION, "probe")
     for key, colour, line in (("random_direction", BLUE, "--"), ("permuted_labels", GREEN, "-.")):
-        values = np.array([estimate["value"] for estimate in published[key]["auc"]], dtype=float)
-        axes.plot(offsets, values, line, color=colour, label=PROBES[key])
+        axes.plot(offsets, values_of(aucs[key]), line, color=colour, label=PROBES[key])
     audit.auc_axes(axes, offsets)
     axes.set_title("As published")
 

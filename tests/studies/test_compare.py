@@ -38,8 +38,10 @@ def table_rows(output):
 def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_path, capsys):
     undefined = {"value": None, "low": None, "high": None, "n": 0, "reason": "one format"}
     transfer = {"summary": "", "in_format_auc": estimate(0.8), "cross_format_auc": undefined}
-    first = save(tmp_path / "a", "small", "same", [0.5, 0.7], transfer=transfer)
-    second = save(tmp_path / "b", "large", "same", [0.5, 0.6, 0.9])
+    transfer["conclusion"] = "one_format"
+    none, two = ({"summary": "", "leading": names} for names in ([], ["frozen", "entropy"]))
+    first = save(tmp_path / "a", "small", "same", [0.5, 0.7], transfer=transfer, positions=none)
+    second = save(tmp_path / "b", "large", "same", [0.5, 0.6, 0.9], positions=two)
     assert compare.run(CompareConfig(runs=(first, second))) is None
     output, errors = capsys.readouterr()
     rows = table_rows(output)
@@ -47,6 +49,8 @@ def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_pat
     assert rows["Layers: best layer"] == ["1", "2"]
     assert rows["Transfer: in-format AUC, uncorrected"] == ["0.800 [0.700, 0.900]", "not run"]
     assert rows["Transfer: cross-format AUC, uncorrected"] == ["undefined (one format)", "not run"]
+    assert rows["Transfer: token probe"] == ["one_format", "not run"]
+    assert rows["Positions: scores that lead"] == ["none", "frozen, entropy"]
     assert f"{second}: large <b>reads</b> it." in output
     assert "Few [rows] for small." in errors
     assert "different statements" not in errors
