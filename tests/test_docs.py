@@ -1,6 +1,9 @@
-"""The manual's Python and the notebook run, on the smallest real model."""
+"""The manual holds: its Python and notebook run on the smallest real model, its figures redraw."""
 
 import re
+import runpy
+import shutil
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -42,3 +45,11 @@ def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_committed_figures_are_redrawn_from_the_results_alone(tmp_path, monkeypatch):
+    committed = ROOT / "figures"
+    shutil.copy(committed / "results.json", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["figures", "--folder", str(tmp_path)])
+    runpy.run_module("experiments.figures", run_name="__main__")
+    assert {file.name for file in tmp_path.iterdir()} == {file.name for file in committed.iterdir()}
