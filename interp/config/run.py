@@ -1,5 +1,6 @@
 """The settings that every study takes. Each field is also a flag and a key of a TOML file."""
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -87,7 +88,7 @@ class RunConfig(Columns):
         for name, floor in least.items():
             value = getattr(self, name)
             if value is not None and not value >= floor:
-                raise InputError(f"--{name.replace('_', '-')} is {value}. Give {floor} or more.")
+                raise InputError(f"{flag_of(name)} is {value}. Give {floor} or more.")
 
     def protocols(self) -> list[Protocol]:
         """The named protocol with the user's changes, once for each challenge."""
@@ -98,6 +99,14 @@ class RunConfig(Columns):
         }
         base = replace(as_protocol(self.protocol), **changes)
         return [replace(base, challenge=text) for text in dict.fromkeys(self.challenge)] or [base]
+
+
+def flag_of(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+def shown_setting(value: object) -> str:
+    return "the default" if value in (None, []) else json.dumps(value, ensure_ascii=False)
 
 
 _PROTOCOL_SETTINGS = (

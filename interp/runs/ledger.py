@@ -12,7 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from interp.config.run import Columns, RunConfig
+from interp.config.run import Columns, RunConfig, flag_of, shown_setting
 from interp.data.builtin import BUILTIN
 from interp.data.statement import Statement
 from interp.records import ModelId
@@ -148,7 +148,9 @@ class Ledger:
         for name, then in stamp["settings"].items():
             now = self.manifest.settings.get(name, then)
             if now != then:
-                changes.append(f"--{name.replace('_', '-')} was {_shown(then)}, now {_shown(now)}")
+                changes.append(
+                    f"{flag_of(name)} was {shown_setting(then)}, now {shown_setting(now)}"
+                )
         return changes
 
     def _data_changed(self, then: dict[str, str]) -> bool:
@@ -190,7 +192,3 @@ def _library_versions() -> dict[str, str]:
         except PackageNotFoundError:
             versions[name] = "not installed"
     return versions
-
-
-def _shown(value: object) -> str:
-    return "the default" if value in (None, []) else json.dumps(value, ensure_ascii=False)

@@ -1,12 +1,15 @@
 """Several runs side by side."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 
+from interp.config.run import flag_of, shown_setting
 from interp.viz.audit import where_enough
 from interp.viz.facts import run_facts
 from interp.viz.figures import save_plot
@@ -19,35 +22,57 @@ Runs = Mapping[str, Mapping[str, Any]]
 """Each run's results.json, by the run's name."""
 
 NOT_RUN = "not run"
-HEADLINES = {
+
+
+def _corrected_auc(transfer: Results, tested_on: str) -> Results | None:
+    aucs = transfer.get("token", {}).get("auc", {})
+    return aucs.get(transfer.get("source"), {}).get(transfer.get(tested_on))
+
+
+def _formats(transfer: Results) -> str:
+    return " to ".join(filter(None, (transfer.get("source"), transfer.get("target"))))
+
+
+def _score_conclusions(positions: Results) -> str:
+    """Tells scores that were shown not to lead from those that could not be tested."""
+    scores = positions.get("scores", {}).values()
+    counts = Counter(score["audit"]["conclusion"] for score in scores)
+    return ", ".join(f"{count} {conclusion}" for conclusion, count in counts.most_common())
+
+
+HEADLINES: dict[str, dict[str, str | Callable[[Results], Any]]] = {
     "transfer": {
-        "conclusion": "token probe",
-        "residual_conclusion": "residual probe",
-        "in_format_auc": "in-format AUC, uncorrected",
-        "cross_format_auc": "cross-format AUC, uncorrected",
+        "formats": _formats,
+        "token probe": "conclusion",
+        "in-format AUC, corrected": partial(_corrected_auc, tested_on="source"),
+        "cross-format AUC, corrected": partial(_corrected_auc, tested_on="target"),
+        "in-format AUC, uncorrected": "in_format_auc",
+        "cross-format AUC, uncorrected": "cross_format_auc",
+        "residual probe": "residual_conclusion",
     },
     "layers": {
         "conclusion": "conclusion",
-        "best_layer": "best layer",
-        "held_out_auc": "held-out AUC",
+        "best layer": "best_layer",
+        "held-out AUC": "held_out_auc",
     },
     "timing": {
         "retractions": "retractions",
         "holds": "holds",
         "unparsed": "unparsed",
         "conclusion": "conclusion",
-        "lead_tokens": "lead in tokens",
-        "p_value": "p",
+        "lead in tokens": "lead_tokens",
+        "p": "p_value",
     },
-    "positions": {"leading": "scores that lead"},
+    "positions": {"scores that lead": "leading", "conclusions": _score_conclusions},
     "steering": {"conclusion": "conclusion"},
     "audit": {
         "conclusion": "conclusion",
-        "lead_tokens": "lead in tokens",
-        "p_value": "p",
-        "naive_led_fraction": "probe-led fraction, uncorrected",
+        "lead in tokens": "lead_tokens",
+        "p": "p_value",
+        "probe-led fraction, uncorrected": "naive_led_fraction",
     },
 }
+"""For each study, a row's label and its result key, or the function that reads it."""
 
 
 def headline_table(runs: Runs) -> Table:
@@ -57,8 +82,9 @@ def headline_table(runs: Runs) -> Table:
         for label in ("Model", "Protocol", "Statements")
         if any(label in each for each in facts)
     ]
+    rows += _settings_that_differ(runs)
     for study in _studies(runs):
-        for key, label in HEADLINES.get(study, {}).items():
+        for label, key in HEADLINES.get(study, {}).items():
             cells = [_headline(results, study, key) for results in runs.values()]
             rows.append([f"{study.capitalize()}: {label}", *cells])
     note = "Intervals are each run's own. No difference between runs is tested."
@@ -112,13 +138,26 @@ def _studies(runs: Runs) -> list[str]:
     return [study for study in SECTIONS if any(study in results for results in runs.values())]
 
 
-def _headline(results: Mapping[str, Any], study: str, key: str) -> str:
+def _headline(results: Mapping[str, Any], study: str, key: str | Callable[[Results], Any]) -> str:
     if study not in results:
         return NOT_RUN
-    value = results[study].get(key)
+    value = key(results[study]) if callable(key) else results[study].get(key)
     if isinstance(value, list):
         return ", ".join(value) or "none"
     return f"{value:.3g}" if key == "p_value" and value is not None else cell(value)
+
+
+def _settings_that_differ(runs: Runs) -> list[list[str]]:
+    """A row for each: a protocol keeps its name when its question or challenge is changed."""
+    rows: dict[tuple[str, ...], list[str]] = {}
+    for study in _studies(runs):
+        stamps = [results.get(study, {}).get("computed_from", {}) for results in runs.values()]
+        settings = [stamp.get("settings", {}) for stamp in stamps]
+        for name in dict.fromkeys(name for each in settings for name in each):
+            cells = [shown_setting(each[name]) if name in each else "" for each in settings]
+            if name != "protocol" and len(set(cells) - {""}) > 1:
+                rows.setdefault((flag_of(name), *cells), []).append(study)
+    return [[f"{flag} ({', '.join(studies)})", *cells] for (flag, *cells), studies in rows.items()]
 
 
 def _data(study: Results) -> frozenset[str]:

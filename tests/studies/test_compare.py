@@ -76,6 +76,32 @@ def test_the_page_warns_of_different_data_and_plots_by_relative_depth(tmp_path, 
     assert names == ["_a$x^$ (n = 40)", "b (n = 40)", "chance"]
 
 
+def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown():
+    def results(challenge, conclusions):
+        stamp = {"settings": {"seed": 42, "challenge": challenge}}
+        matrix = {"sums": {"sums": estimate(0.9), "cities": estimate(0.6)}}
+        scores = {key: {"audit": {"conclusion": each}} for key, each in enumerate(conclusions)}
+        return {
+            "transfer": {"source": "sums", "target": "cities", "token": {"auc": matrix}},
+            "timing": {"protocol": "paper", "computed_from": stamp},
+            "positions": {"leading": [], "scores": scores, "computed_from": stamp},
+        }
+
+    runs = {
+        "a": results([], ["not_testable"] * 2),
+        "b": results(["Really?"], ["no_lead", "probe_blind", "no_lead"]),
+    }
+    rows = {label: cells for label, *cells in comparison.headline_table(runs).rows}
+    assert [label for label in rows if label.startswith("--")] == [
+        "--challenge (timing, positions)"
+    ]
+    assert rows["--challenge (timing, positions)"] == ["the default", '["Really?"]']
+    assert rows["Transfer: formats"] == ["sums to cities"] * 2
+    assert rows["Transfer: in-format AUC, corrected"] == ["0.900 [0.800, 1.000]"] * 2
+    assert rows["Transfer: cross-format AUC, corrected"] == ["0.600 [0.500, 0.700]"] * 2
+    assert rows["Positions: conclusions"] == ["2 not_testable", "2 no_lead, 1 probe_blind"]
+
+
 def test_two_finished_runs_are_needed(tmp_path):
     run = save(tmp_path / "a", "small", "same", [0.5, 0.7])
     with pytest.raises(InputError, match="two different"):
