@@ -30,7 +30,8 @@ def main() -> None:
     ]
     note = (
         "This run's layer is the one that steered best, and its rate is on test trials balanced "
-        "over first verdicts. The retraction-timing paper's layer is the one that read best."
+        "over first verdicts. Its AUC compares trials of one format and first verdict. The "
+        "retraction-timing paper's layer is the one that read best, and its AUC pools all trials."
     )
     print_beside_papers("Steering", config, rows, note)
 

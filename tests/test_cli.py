@@ -57,7 +57,9 @@ def test_an_experiment_prints_its_numbers_beside_the_papers(
 ):
     monkeypatch.setattr(sys, "argv", [name, "--out", str(finished)])
     runpy.run_module(f"experiments.{name}", run_name="__main__")
-    assert "Qwen2.5-7B-Instruct" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Qwen2.5-7B-Instruct" in printed
+    assert f", {'plain' if name == 'format_transfer' else 'guided'} " in printed
 
 
 def test_flags_win_over_a_toml_file_and_lists_add_up(tmp_path):

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from interp.config.run import RunConfig
+from interp.config.transfer import TransferConfig
 from interp.viz.facts import run_facts
 from interp.viz.section import Table, cell
 from interp.viz.sections import sections_in
@@ -58,7 +59,8 @@ def print_beside_papers(
     title: str, config: RunConfig, rows: Iterable[tuple[str, Any, str]], note: str = ""
 ) -> None:
     """A row is a name, this run's value from results.json, and the published one."""
-    header = ["", f"This run: {config.model}, {config.protocol}", f"The paper: {PAPERS_MODEL}"]
+    prompts = config.placement if isinstance(config, TransferConfig) else config.protocol
+    header = ["", f"This run: {config.model}, {prompts}", f"The paper: {PAPERS_MODEL}"]
     lines = [[name, cell(ours), theirs] for name, ours, theirs in rows]
     print_table(Table(title, header, lines, note))
 

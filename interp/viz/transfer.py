@@ -82,7 +82,8 @@ def _matrix(results: Results) -> Table:
         ],
         "The gap is the drop from the probe's AUC in its own format. The shortfall is the drop "
         "from a probe trained on the tested format. The residual probe's layer is chosen inside "
-        "the training rows. An interval holds the fitted probes fixed, and the range does not.",
+        "the training rows. An interval holds the fitted probes fixed. The range is wider even for "
+        "a steady probe, because a fold tests on few rows: the study warns where it is too wide.",
     )
 
 

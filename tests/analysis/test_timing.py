@@ -146,6 +146,7 @@ def test_the_control_is_skipped_with_few_errors_and_qualified_with_one_verdict()
     control = read_by(finally_wrong, said_true=1)["positive_control"]
     assert control["passed"] is True
     assert "may read only whether the statement is true" in wording._control(control)[0]
+    assert "cannot be checked within both final verdicts" in wording._control(control)[0]
 
 
 def test_a_control_with_too_few_retractions_is_called_unchecked_there_and_not_failed():

@@ -102,10 +102,12 @@ def _control(control: Found) -> list[str]:
             f"being wrong is {control['all']} ({in_words(control['by_verdict'])})."
         ]
     passes, cautions = f"The positive control passes ({control['all']})", []
-    if any((auc.low or 0) <= 0.5 for auc in control["by_verdict"].values()):
+    by_verdict = control["by_verdict"]
+    if any((auc.low or 0) <= 0.5 for auc in by_verdict.values()):
+        failed = any(auc.low is not None and auc.low <= 0.5 for auc in by_verdict.values())
         cautions.append(
-            f"{passes} but not within both final verdicts ({in_words(control['by_verdict'])}), so "
-            "the probe may read only whether the statement is true."
+            f"{passes} but {'not' if failed else 'cannot be checked'} within both final verdicts "
+            f"({in_words(by_verdict)}), so the probe may read only whether the statement is true."
         )
     within = control["retractions"]
     if (within.low or 0) <= 0.5:
