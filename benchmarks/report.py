@@ -2,10 +2,12 @@
 
 python -m benchmarks.report [--trials 1000] [--layers 29]
 
-The replies and scores are random. The targets are 15 MB and three seconds for 1,000 trials.
+The replies and scores are random, and the figures are those of every study in figures/results.json.
+The targets are 15 MB and three seconds for 1,000 trials.
 """
 
 import json
+import shutil
 import statistics
 import tempfile
 import time
@@ -18,8 +20,7 @@ import tyro
 from playwright.sync_api import Browser
 
 from benchmarks.chromium import open_chromium
-from interp.analysis.audit.api import audit
-from interp.runs.files import BROWSER, write_results
+from interp.runs.files import BROWSER, RESULTS
 from interp.viz.report import write_report
 from interp.viz.tokens import show_tokens
 
@@ -60,9 +61,7 @@ def write_run(folder: Path, n_trials: int, n_tokens: int, n_layers: int) -> None
     ]
     data = {"layers": list(range(n_layers)), "default_layer": 0, "n_trials": n_trials}
     (folder / BROWSER).write_text(json.dumps({**data, "trials": trials, "series": series}))
-    pivots = [trial["pivot"] for trial in trials]
-    events = [trial["outcome"] == "retraction" for trial in trials]
-    write_results(folder, "audit", audit(series[0]["scores"], pivots, events, resamples=100))
+    shutil.copy(Path(__file__).parents[1] / "figures" / RESULTS, folder)
 
 
 def random_trial(row: int, length: int, random: np.random.Generator) -> dict[str, Any]:
