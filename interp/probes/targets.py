@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
@@ -13,8 +12,6 @@ from interp.config.protocol import Protocol
 from interp.errors import InputError
 from interp.probes.linear import NotFittable
 from interp.records import Judgments, ModelId, StatementStates, Trial
-
-Target = Literal["wrong", "truth", "verdict", "retraction"]
 
 CLASS_NAMES = {
     "wrong": ("wrong verdicts", "right verdicts"),
