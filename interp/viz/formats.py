@@ -52,7 +52,8 @@ def draw_heatmap(
 ) -> AxesImage:
     """A square matrix on a diverging scale. An undefined value is grey."""
     grid = np.array(values, dtype=float)
-    image = axes.imshow(grid, cmap="RdBu", vmin=limits[0], vmax=limits[1])
+    # With a fixed aspect, the layout can push slanted labels off the page.
+    image = axes.imshow(grid, cmap="RdBu", vmin=limits[0], vmax=limits[1], aspect="auto")
     axes.set_facecolor("#BBBBBB")
     ticks = range(0, len(names), -(-len(names) // MOST_LABELS))
     shown = [label(names[tick]) for tick in ticks]
