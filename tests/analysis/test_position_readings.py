@@ -223,6 +223,8 @@ def test_a_probe_reads_wrongness_only_if_it_does_within_both_verdicts(reads):
     frozen = found["scores"]["frozen"]
     assert frozen["wrongness_auc"].low > 0.75
     assert ("still reads wrongness" in found["summary"]) == (reads == "wrongness")
+    for name in ("frozen", "retrained"):
+        assert (f"The {name} one is not clearly" in found["summary"]) == (reads == "falsehood")
     assert ("may read only whether" in found["summary"]) == (reads == "falsehood")
     assert frozen["audit"]["positive_control_passed"] == (reads == "wrongness")
 
@@ -239,6 +241,15 @@ def test_the_summary_keeps_the_caveats_of_a_difference_at_the_first_token():
     found = compare(held_out, signals, {"first_margin": 1.0 * layout.retracted}, Settings())
     assert "6 tokens early, on top of a difference from the first token" in found["summary"]
     assert any("first token: output margin. Many replies" in text for text in found["warnings"])
+
+
+def test_the_summary_names_a_score_that_differs_too_briefly_to_lead():
+    layout, judgment, states = noise(lengths=12)
+    spike = layout.retracted[layout.trial] & (layout.offset == -4)
+    signals = {"entropy": states[:, 1] + 3 * spike, "output_margin": states[:, 2]}
+    found = compare(cross_fit(layout, judgment, states, frozen=False), signals, {}, Settings())
+    assert found["leading"] == []
+    assert found["summary"].endswith("that a lead requires: next-token entropy.")
 
 
 def test_null_directions_do_not_depend_on_the_features_units():

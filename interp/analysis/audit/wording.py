@@ -93,6 +93,12 @@ def _rivals(found: Found) -> list[str]:
     return rivals
 
 
+def differs_briefly(found: Found) -> bool:
+    """The window test rejects, but not at enough offsets in a row for a separation."""
+    rejects = found["p_value"] is not None and found["p_value"] <= found["alpha"]
+    return rejects and not found["separations"]
+
+
 def warnings(found: Found, has_tokens: bool) -> list[str]:
     if found["conclusion"] == "not_testable":
         return []
@@ -107,7 +113,7 @@ def warnings(found: Found, has_tokens: bool) -> list[str]:
         cautions.append(
             f"The trials fall in only {found['groups']} group(s), so the tests have little power."
         )
-    if not found["separations"] and found["p_value"] <= found["alpha"]:
+    if differs_briefly(found):
         cautions.append(
             f"The AUC leaves the band at offset {found['peak']['offset']}, but never for "
             f"{MIN_RUN} offsets in a row, which a lead requires."

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from interp.analysis.audit.wording import SHORT_REPLIES
+from interp.analysis.audit.settings import MIN_RUN
+from interp.analysis.audit.wording import SHORT_REPLIES, differs_briefly
 from interp.analysis.formats import above
 from interp.analysis.wrongness_control import in_words
 
@@ -26,7 +27,8 @@ LABELS = {
 
 
 def summary(results: Results) -> str:
-    return f"{_wrongness(results['scores'])} {_leads(results)}"
+    scores = results["scores"]
+    return " ".join(filter(None, (_wrongness(scores), _leads(results), _brief_differences(scores))))
 
 
 def _wrongness(scores: Results) -> str:
@@ -46,14 +48,14 @@ def _wrongness(scores: Results) -> str:
         "Neither the frozen probe nor a retrained one is shown to read wrongness before the "
         f"answer ({both})."
     )
-    for name in ("frozen", "retrained"):
-        if above(scores[name]["wrongness_auc"]):
-            return (
-                f"{neither} The {name} one is not clearly above chance within both first verdicts "
-                f"({in_words(scores[name]['wrongness_auc_by_verdict'])}), so it may read only "
-                "whether the statement is true."
-            )
-    return neither
+    reasons = [
+        f"The {name} one is not clearly above chance within both first verdicts "
+        f"({in_words(scores[name]['wrongness_auc_by_verdict'])}), so it may read only "
+        "whether the statement is true."
+        for name in ("frozen", "retrained")
+        if above(scores[name]["wrongness_auc"])
+    ]
+    return " ".join([neither, *reasons])
 
 
 def _reads_wrongness(entry: Results) -> bool:
@@ -80,6 +82,16 @@ def _lead(audit: Results) -> str:
     early = f"{'at least ' * audit['reaches_edge']}{audit['lead_tokens']} tokens early"
     grown = ", on top of a difference from the first token" * audit["first_token"]["present"]
     return f"{audit['direction']}, {early}{grown}"
+
+
+def _brief_differences(scores: Results) -> str:
+    names = [LABELS[name] for name, entry in scores.items() if differs_briefly(entry["audit"])]
+    if not names:
+        return ""
+    return (
+        f"These tell retractions from holds at some offset, but never at the {MIN_RUN} in a row "
+        f"that a lead requires: {'; '.join(names)}."
+    )
 
 
 def warnings(results: Results) -> list[str]:
