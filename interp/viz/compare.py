@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from interp.config.run import flag_of, shown_setting
 from interp.viz.audit import where_enough
@@ -192,6 +193,7 @@ def _pivot_plot(runs: Runs) -> Plot | None:
             auc = where_enough(auc, curve["matched_events_at"], curve["matched_holds_at"])
             draw_estimates(axes, curve["offsets"], auc, colour, label, marker=marker, markersize=3)
     axes.axvline(0, color=GREY, linewidth=1)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _finish(axes, "Tokens from the pivot", "Corrected AUC, events against holds")
     caption = (
         "How well the score tells what is coming before the pivot. Bands are 95% intervals at "
