@@ -25,7 +25,7 @@ Runs = Mapping[str, Mapping[str, Any]]
 NOT_RUN = "not run"
 
 
-def _corrected_auc(transfer: Results, tested_on: str) -> Results | None:
+def _corrected_auc(transfer: Results, tested_on: str) -> object:
     aucs = transfer.get("token", {}).get("auc", {})
     return aucs.get(transfer.get("source"), {}).get(transfer.get(tested_on))
 
