@@ -20,7 +20,6 @@ from interp.probes.sweep import best_layer
 from interp.records import Judgments
 from interp.runs.run import Run
 from interp.runs.stored import Stored
-from interp.stats.auc import auc_value
 from interp.studies.causal.cost import Cost, announce
 from interp.studies.causal.damage import Divergence
 from interp.studies.causal.dialogue import JudgmentSite, ReplySite
@@ -111,10 +110,7 @@ def _other_layers(run: Run) -> set[int]:
 
 
 def _fit_probes(run: Run, stored: Stored[Judgments], rows: list[int]) -> dict[int, Probe]:
-    """The probe of the layers study, fitted to these rows alone, at each layer to be tried.
-
-    The layers that read best come first, because a tie between pushes goes to the first.
-    """
+    """The probe of the layers study, fitted to these rows alone, at each layer to be tried."""
 
     def read(layer: int) -> np.ndarray:
         return stored.load([layer]).at(layer)[rows].numpy()
@@ -124,8 +120,6 @@ def _fit_probes(run: Run, stored: Stored[Judgments], rows: list[int]) -> dict[in
     if not layers:
         logits = {layer: fit.held_out for layer, fit in fitter.fits(read, run.layers).items()}
         layers = sorted({best_layer(fitter.wrong, logits), *_other_layers(run)})
-    fits = fitter.fits(read, layers)
-    layers.sort(key=lambda layer: -(auc_value(fitter.wrong, fits[layer].held_out) or 0.0))
     return {layer: fitter.on_all_rows(read, layer) for layer in layers}
 
 
@@ -151,7 +145,7 @@ def _held_out_aucs(
     )
     return [
         {"layer": layer, "auc": cell_auc(rest.wrong, probe.logits(rest).numpy(), *settings)}
-        for layer, probe in sorted(probes.items())
+        for layer, probe in probes.items()
     ]
 
 

@@ -19,7 +19,6 @@ from interp.errors import InputError
 from interp.model.loading import load
 from interp.probes.probe import Probe
 from interp.runs.run import Run
-from interp.runs.stored import Stored
 from interp.studies import steering
 from interp.studies.causal.damage import Divergence
 from interp.studies.own_steering import steering_study
@@ -136,19 +135,6 @@ def test_a_probe_that_reads_only_the_format_has_a_held_out_auc_of_one_half():
     probe = Mock(Probe, logits=lambda records: records.at(0)[:, 0])
     run = Mock(Run, config=SteeringConfig(resamples=20))
     assert steering._held_out_aucs(run, judged, {0: probe}, [0])[0]["auc"].value == 0.5
-
-
-@pytest.mark.parametrize("given, expected", [((), [3, 1, 2]), ((2, 3), [3, 2])])
-def test_layers_are_preferred_by_how_well_they_read_the_fitting_trials(given, expected):
-    rng = np.random.default_rng(0)
-    wrong, verdicts = rng.random((2, 400)) < 0.5
-    resid = rng.normal(size=(400, 4, 3))
-    resid[:200, :, 0] += wrong[:200, None] * np.array([0, 1.5, 0, 4])
-    resid[200:, 2, 0] += 50 * wrong[200:]  # the other trials must have no say
-    judged = judgments(resid, statements_of(verdicts != wrong), verdicts)
-    run = Mock(Run, config=SteeringConfig(steer_layers=given), layers=range(4), model=judged.model)
-    stored = Mock(Stored, load=lambda *layers: judged)
-    assert list(steering._fit_probes(run, stored, list(range(200)))) == expected
 
 
 def test_too_few_statements_finish_with_a_reason(causal_folder, tmp_path):

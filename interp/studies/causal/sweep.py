@@ -50,7 +50,7 @@ def sweep(
     grid: SteeringGrid,
     divergence: Callable[[Edit], float],
 ) -> Finding:
-    """`layers` is in order of preference. `divergence` gives an edit's KL on unrelated text."""
+    """`divergence` gives an edit's KL divergence on unrelated text."""
     try:
         selection = _baseline(site, sets.selection, grid, "selection")
         test = _baseline(site, sets.test, grid, "test")
@@ -127,7 +127,7 @@ def _choose_push(
         [entry["effects"][site.outcomes[0]] for entry in tried],
         [entry["damaged"] for entry in tried],
     )
-    return pushes[best], sorted(tried, key=lambda entry: entry["layer"])
+    return pushes[best], tried
 
 
 def _describe(push: Push) -> dict[str, Any]:
