@@ -117,6 +117,11 @@ def test_a_damaged_strength_is_not_chosen():
     assert choose(strengths, effects, [True] * 4) == 1
 
 
+@pytest.mark.parametrize("size", [0.0, 0.1])
+def test_a_tie_between_pushes_of_one_size_goes_to_the_first(size):
+    assert choose([4.0, -4.0, 4.0], [near(size), near(-size), near(size)], [False] * 3) == 0
+
+
 def test_the_three_sets_share_no_group_and_honour_a_marked_test_set():
     statements = dialogue_statements(42)
     sets = Sets.divide(statements, 0.2, 0.3, 42)

@@ -21,7 +21,8 @@ def choose(strengths: Sequence[float], effects: Sequence[Estimate], damaged: Seq
     """Which candidate to test: the undamaged one with the largest effect, of either sign.
 
     A tie goes to the weakest push. But where nothing moved it goes to the strongest, whose null
-    result says the most. If every candidate is damaged, it is the weakest.
+    result says the most. If every candidate is damaged, it is the weakest. Among pushes of one
+    size it is the first.
     """
     sizes = {
         index: round(abs(effect.value or 0.0), 9)
