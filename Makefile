@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+LOCK := $(BIN)/uv pip compile pyproject.toml --extra dev --extra peft --extra ray --universal \
+	--python-version 3.11 --no-annotate --custom-compile-command "make lock" --quiet
+
+.PHONY: install demo test lint lock check-lock
 
 install: $(INSTALLED)
 
+# The pins are constraints, so pip adds what this machine's build of torch needs, and no more.
 $(INSTALLED): requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --no-deps -r requirements.txt
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.txt --editable ".[dev,peft,ray]"
 	touch $@
 
 demo: install
@@ -24,3 +27,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lock:
+	$(LOCK) --output-file requirements.txt
+
+# Resolving again from the pins changes nothing only if they hold all that every platform needs.
+check-lock: install
+	cp requirements.txt .venv/resolved.txt
+	$(LOCK) --output-file .venv/resolved.txt
+	diff requirements.txt .venv/resolved.txt
