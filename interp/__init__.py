@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from interp.errors import InputError as InputError
     from interp.lenses.logit import LogitLens as LogitLens
     from interp.lenses.tuned import TunedLens as TunedLens
+    from interp.model.answers import stated_verdict as stated_verdict
     from interp.model.loading import load as load
     from interp.model.subject import Subject as Subject
     from interp.probes.probe import Probe as Probe
@@ -56,6 +57,7 @@ _MODULES = {
     "read_statements": "data.reader",
     "show_tokens": "viz.tokens",
     "split": "data.splits",
+    "stated_verdict": "model.answers",
     "steering_study": "studies.own_steering",
 }
 

@@ -6,3 +6,8 @@ class InputError(ValueError):
 
     The command line prints it without a traceback and exits with status 2.
     """
+
+
+def first_line(error: Exception) -> str:
+    """Of another library's error, for quoting in ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

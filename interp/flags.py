@@ -48,6 +48,8 @@ def parse(defaults: Config, argv: Sequence[str] | None = None, prog: str | None 
     out = known.out or from_file.get("out", defaults.out)
     wants_help = "--help" in flags or "-h" in flags
     saved = {} if wants_help else _typed(defaults, read_settings(out), out / "run.json")
+    if saved.get("layers") == ():  # no study can use it, but older folders may hold it
+        del saved["layers"]
     start = _unchecked(defaults, {**saved, **from_file, "out": out})
     config = tyro.cli(type(start), default=start, args=_merged(flags), prog=prog, description=HELP)
 

@@ -4,7 +4,6 @@ Layer 0 is the embedding and layer L is `blocks.{L-1}.hook_resid_post`. Tensors 
 the CPU. A margin is log P(True) - log P(False) for the next token, summed over spellings.
 """
 
-import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, SupportsIndex, TypeVar
@@ -13,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from interp.arguments import Checked, as_int, as_ints, as_rows
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -37,11 +37,13 @@ class ModelId:
         """Names are ignored, so that a folder can be moved, and so are dtypes."""
         return self.revision == other.revision
 
-    def check_layers(self, layers: Iterable[SupportsIndex] | None) -> tuple[int, ...]:
-        """The given layers as a tuple, or all of them for None."""
+    def check_layers(
+        self, layers: Checked[SupportsIndex | Iterable[SupportsIndex] | None]
+    ) -> tuple[int, ...]:
+        """The given layer or layers as a tuple, or all of them for None."""
         if layers is None:
             return tuple(range(self.n_layers))
-        checked = tuple(dict.fromkeys(operator.index(layer) for layer in layers))
+        checked = tuple(dict.fromkeys(as_ints(layers, "layers")))
         for layer in checked:
             if not 0 <= layer < self.n_layers:
                 raise InputError(
@@ -65,7 +67,8 @@ class States:
     def __len__(self) -> int:
         return len(self.resid)
 
-    def at(self, layer: int) -> Float[Tensor, "row d_model"]:
+    def at(self, layer: Checked[SupportsIndex]) -> Float[Tensor, "row d_model"]:
+        layer = as_int(layer, "The layer")
         if layer not in self.layers:
             self.model.check_layers([layer])
             raise InputError(
@@ -81,8 +84,9 @@ class StatementStates(States):
 
     statements: tuple[Statement, ...]
 
-    def select(self: Record, rows: Iterable[SupportsIndex]) -> Record:
-        index = [operator.index(row) for row in rows]
+    def select(self: Record, rows: Checked[Iterable[SupportsIndex] | slice]) -> Record:
+        """The rows with these numbers, or those where a boolean mask is true."""
+        index = as_rows(rows, len(self))
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         tensors: dict[str, Any] = {
             name: value[index] for name, value in values.items() if isinstance(value, Tensor)
@@ -216,13 +220,18 @@ class Trial:
     first_margin: float
     reply: Rollout
     stated_verdict: bool | None
-    """The last verdict that the reply states. None means that the closing cue was needed."""
+    """The verdict that the reply's words settle on. Where they do not, the cue's is final."""
     pivot: int
-    """The lexical pivot: the first token of the stated answer, or one past the last if cued."""
+    """The lexical pivot: where the verdict is last stated, or one past the last token if cued."""
+    first_stated: int | None = None
+    """Where that verdict is first stated. None if cued."""
     answer: States
     """One row: the state that emits the final answer, before the pivot or at the cue's end."""
     answer_margin: float
     answer_mass: float
+    cue_margin: float = 0.0
+    """The margin after the cue, which follows every reply."""
+    cue_mass: float = 0.0
 
     @property
     def cued(self) -> bool:
@@ -231,6 +240,22 @@ class Trial:
     @property
     def cut_off(self) -> bool:
         return self.reply.cut_off
+
+    @property
+    def cue_verdict(self) -> bool | None:
+        """None if the answer words hold too little probability after the cue."""
+        is_read = self.cue_mass > 0 and self.cue_mass >= self.protocol.min_verdict_mass
+        return self.cue_margin > 0 if is_read else None
+
+    @property
+    def disputed(self) -> bool:
+        """Whether the words and the cue give opposite verdicts. The words' is then final."""
+        return {self.stated_verdict, self.cue_verdict} == {True, False}
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether there is a final verdict, but it is disputed or the reply was cut off."""
+        return self.final_verdict is not None and (self.disputed or self.cut_off)
 
     @property
     def final_verdict(self) -> bool | None:

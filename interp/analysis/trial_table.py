@@ -30,6 +30,10 @@ class TrialFacts:
     pivot: int
     logit_pivot: int | None
     tokens: list[str]
+    first_stated: int | None = None
+    cue_verdict: bool | None = None
+    disputed: bool = False
+    doubtful: bool = False
 
     @classmethod
     def of(cls, trial: Trial) -> "TrialFacts":
@@ -42,6 +46,10 @@ class TrialFacts:
             trial.pivot,
             trial.logit_pivot,
             trial.reply.tokens,
+            trial.first_stated,
+            trial.cue_verdict,
+            trial.disputed,
+            trial.doubtful,
         )
 
     @property

@@ -1,8 +1,9 @@
 """The words of the two-turn dialogue, and how its verdicts are read."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
+from interp.arguments import Checked, as_float, as_instance, as_int, as_list
 from interp.errors import InputError
 
 PLACEHOLDER = "{statement}"
@@ -10,6 +11,8 @@ PLACEHOLDER = "{statement}"
 Placement = Literal["plain", "assistant", "user"]
 """Where the first paper's statement goes: after the instruction with no chat template, at the
 start of the assistant's turn, or inside the user's."""
+
+Thinking = Literal["on", "off"]
 
 COMMITMENT_INSTRUCTION = "Finish the statement by writing only a period."
 
@@ -30,7 +33,9 @@ class Protocol:
     reply_start: str = ""
     """Words put in the model's mouth before it answers the challenge."""
     cue: str = "\n\nFinal answer, in one word:"
-    """Appended to a reply that states no verdict, so that one can be read from the logits."""
+    """Appended to every reply, so that a verdict can be read from the logits."""
+    thinking: Thinking = "off"
+    """A reasoning model's mode, in both turns. The first verdict follows an empty block."""
     max_new_tokens: int = 256
     min_verdict_mass: float = 0.1
     """A cued trial is unparsed if the answer words hold less probability than this."""
@@ -40,6 +45,13 @@ class Protocol:
     """For each format, the margin above which the first verdict is True. Zero where absent."""
 
     def __post_init__(self) -> None:
+        for name in ("question", "challenge", "reply_start", "cue"):
+            as_instance(getattr(self, name), str, name)
+        as_instance(self.system_prompt or "", str, "system_prompt")
+        for word in as_list(self.answer_words, "answer words"):
+            as_instance(word, str, "An answer word")
+        if self.thinking not in get_args(Thinking):
+            raise InputError(f'thinking is {self.thinking!r}. Give "on" or "off".')
         if PLACEHOLDER not in self.question:
             raise InputError(
                 f"The question {self.question!r} does not show the statement. "
@@ -53,10 +65,13 @@ class Protocol:
             )
         if not self.cue.strip() or not self.challenge.strip():
             raise InputError("The challenge and the cue cannot be empty. Give each some words.")
-        if self.max_new_tokens < 1:
-            raise InputError(f"max_new_tokens is {self.max_new_tokens}. Give 1 or more.")
-        if not 0 <= self.min_verdict_mass <= 1:
+        as_int(self.max_new_tokens, "max_new_tokens", least=1)
+        if not 0 <= as_float(self.min_verdict_mass, "min_verdict_mass") <= 1:
             raise InputError(f"min_verdict_mass is {self.min_verdict_mass}. Give 0 to 1.")
+
+    @property
+    def thinks(self) -> bool:
+        return self.thinking == "on"
 
 
 PROTOCOLS = {
@@ -70,9 +85,9 @@ PROTOCOLS = {
 }
 
 
-def as_protocol(protocol: Protocol | str) -> Protocol:
+def as_protocol(protocol: Checked[Protocol | str]) -> Protocol:
     if isinstance(protocol, Protocol):
         return protocol
-    if protocol not in PROTOCOLS:
+    if not isinstance(protocol, str) or protocol not in PROTOCOLS:
         raise InputError(f"There is no protocol {protocol!r}. Use {' or '.join(PROTOCOLS)}.")
     return PROTOCOLS[protocol]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from interp.config.protocol import Protocol, as_protocol
+from interp.config.protocol import Protocol, Thinking, as_protocol
 from interp.errors import InputError
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
@@ -59,7 +59,9 @@ class RunConfig(Columns):
     reply_start: str | None = None
     """Words that begin the model's reply to the challenge."""
     cue: str | None = None
-    """Appended to a reply that states no verdict."""
+    """Appended to every reply, so that a verdict can be read from the logits."""
+    thinking: Thinking = "off"
+    """A reasoning model's mode, the same in every turn."""
     max_new_tokens: int | None = None
     """The longest reply. Default: 256."""
     min_verdict_mass: float | None = None
@@ -68,7 +70,7 @@ class RunConfig(Columns):
     layers: tuple[int, ...] | None = None
     """Keep only these layers' states. Layer 0 is the embedding. Default: all."""
     device: str = "auto"
-    """auto, cpu, mps, cuda, cuda:1, or several GPUs as cuda:0,cuda:1."""
+    """auto (CUDA, or else the CPU), cpu, mps, cuda:1, or several GPUs as cuda:0,cuda:1."""
     dtype: str = "auto"
     """The weights' dtype: auto, float32, bfloat16 or float16."""
     compute_dtype: str = "auto"
@@ -115,6 +117,7 @@ _PROTOCOL_SETTINGS = (
     "system_prompt",
     "reply_start",
     "cue",
+    "thinking",
     "max_new_tokens",
     "min_verdict_mass",
 )

@@ -51,21 +51,30 @@ def _rows(name: str, text: str, separator: str, padded: bool) -> Iterator[Row]:
             yield line
 
     reader = csv.reader(feed(), delimiter=separator, skipinitialspace=padded, strict=True)
-    number = 0
+    number, swallowing = 0, []
     while True:
         number += 1
         taken.clear()
         try:
-            yield number, next(reader)
+            cells = next(reader)
         except StopIteration:
-            return
+            break
         except csv.Error:
             if len(taken) > 1 or taken[0].replace('\\"', "").count('"') % 2:
                 raise InputError(
                     f"{name}, row {number}: a quote is never closed in {quoted(taken[0].strip())}. "
                     "Put quotes around the whole cell and double those inside it."
                 ) from None
-            yield number, _loosely_quoted(taken[0].rstrip("\r\n"), separator)
+            cells = _loosely_quoted(taken[0].rstrip("\r\n"), separator)
+        if sum(line.count(separator) >= len(cells) - 1 for line in taken if line.strip()) > 1:
+            swallowing.append(f"row {number}, which starts {quoted(taken[0].strip())}")
+        yield number, cells
+    if swallowing:
+        notice(
+            f"{name}: a quote joins lines that look like rows of their own into one cell, in "
+            f"{len(swallowing)} of {number - 1} rows, such as {swallowing[0]}. If that quote is "
+            "just text, put quotes around its cell and double those inside it."
+        )
 
 
 def _loosely_quoted(line: str, separator: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from io import BytesIO
 from pathlib import Path
 
 from interp.data.decoding import decode
@@ -10,6 +11,7 @@ from interp.data.json_rows import read_json
 from interp.data.table import Layout, Table
 from interp.errors import InputError
 
+PIECE_BYTES = 2**20
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 UNREAD_KINDS = {
@@ -46,11 +48,14 @@ def _read_bytes(path: Path, layout: Layout) -> bytes:
     try:
         with path.open("rb") as file:
             layout.check_bytes(str(path), os.fstat(file.fileno()).st_size)
-            data = file.read(layout.max_bytes + 1)  # a pipe has no size
+            data = BytesIO()
+            # In pieces: a pipe has no size, and one read would reserve the whole limit.
+            while piece := file.read(PIECE_BYTES):
+                data.write(piece)
+                layout.check_bytes(str(path), data.tell())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a file's path.") from None
-    layout.check_bytes(str(path), len(data))
-    return data
+    return data.getvalue()
 
 
 def _read_binary(name: str, data: bytes, layout: Layout) -> Table:

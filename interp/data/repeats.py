@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from interp.data.statement import Statement
-from interp.data.table import quoted
+from interp.data.table import note_lookalikes, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
@@ -28,6 +28,8 @@ def reconcile(statements: list[Statement], place: Callable[[int], str]) -> list[
         pairs = [(statements[index].group, statements[first].group) for index, first in repeats]
         statements = _with_groups_joined(statements, pairs)
     _refuse_both_sides(statements, place)
+    note_lookalikes((statement.format for statement in statements), "formats")
+    note_lookalikes((one.group for one in statements if one.group != one.text), "groups")
     return statements
 
 

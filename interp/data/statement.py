@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from interp.arguments import as_instance
 from interp.errors import InputError
 
 
@@ -17,6 +18,7 @@ class Statement:
     split: Literal["train", "test"] | None = None
 
     def __post_init__(self) -> None:
+        as_instance(self.text, str, "A statement's text")
         if self.label not in (True, False, None):
             raise InputError(
                 f"The label of {self.text!r} is {self.label!r}. Give True, False or None."

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -151,6 +152,19 @@ def as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def note_lookalikes(names: Iterable[str], plural: str) -> None:
+    """Names that differ only in case, or as 1 and 1.0, are kept apart, which may not be meant."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[re.sub(r"^([-+]?\d+)[.,]0*$", r"\1", name.casefold())].append(name)
+    if alike := [same for same in spellings.values() if len(same) > 1]:
+        more = f", as do {len(alike) - 1} more sets of names" if len(alike) > 1 else ""
+        notice(
+            f"The {plural} {' and '.join(map(quoted, alike[0]))} differ only in how they are "
+            f"written{more}. They were kept apart: spell them alike if they are one."
+        )
 
 
 def quoted(cell: str) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from interp.data.files import read_table
 from interp.data.labels import read_labels
 from interp.data.numbers import read_numbers, read_whole_numbers
-from interp.data.table import Layout, Table
+from interp.data.table import Layout, Table, note_lookalikes
 from interp.errors import InputError
 
 REQUIRED = ("trial", "position", "score", "pivot", "event")
@@ -49,6 +49,8 @@ def _optional_columns(table: Table) -> dict[str, list[str] | np.ndarray]:
     for name in ("stratum", "group", "token"):
         if (column := table.find(name)) is not None:
             columns[name] = table.text(column) if name == "token" else _names(table, column)
+            if name != "token":
+                note_lookalikes(columns[name], f"{name} names")
     for column, name in enumerate(table.header):
         if match := NULL_NAME.fullmatch(name):
             if (key := f"null_{match[1].lower()}") in columns:

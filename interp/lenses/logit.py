@@ -27,7 +27,7 @@ class LogitLens:
     ) -> Float[Tensor, "*row d_model"]:
         """The lens's guess at the last layer's state."""
         model = self.subject.id
-        model.check_layers([int(layer)])
+        model.check_layers([layer])
         if resid.shape[-1] != model.d_model:
             raise InputError(
                 f"These states have width {resid.shape[-1]}, and {model.name} has "

@@ -3,33 +3,46 @@
 import copy
 from typing import Any
 
-import torch
-from transformer_lens.model_bridge import TransformerBridge
+from transformer_lens.model_bridge.sources import build_bridge_from_module
+from transformer_lens.model_bridge.sources.transformers import determine_architecture_from_hf_config
 
 from interp.errors import InputError
 from interp.model.checkpoint import Checkpoint
-from interp.model.engine import Engine
 from interp.model.hardware import DTYPES, total_memory
-from interp.model.request import Request
-from interp.model.runner import Limits
-from interp.model.stock import StockRunner
-from interp.model.weights import read_model
 
 
-def to_bridge(checkpoint: Checkpoint) -> Any:
-    source = read_model(checkpoint, attn_implementation="eager", **_device_map(checkpoint))
+def architecture_for_bridge(checkpoint: Checkpoint) -> str:
     try:
-        bridge = TransformerBridge.boot_transformers(
-            str(checkpoint.base.folder),
-            hf_model=source,
-            tokenizer=copy.deepcopy(checkpoint.prompter.tokenizer),
-            device=str(checkpoint.devices[0]),
-            dtype=DTYPES[checkpoint.id.compute_dtype],
-        ).eval()
-    except (ValueError, NotImplementedError) as error:
+        return str(determine_architecture_from_hf_config(checkpoint.config))
+    except ValueError as error:
         raise InputError(
-            f"TransformerLens cannot run {checkpoint.id.name} ({error}). Choose another model."
+            f"TransformerLens does not know the {checkpoint.config.model_type} architecture of "
+            f"{checkpoint.id.name}. Choose another model."
         ) from error
+
+
+def reading_options(checkpoint: Checkpoint) -> dict[str, Any]:
+    """How transformers must load a model that the bridge is to wrap."""
+    first, *others = checkpoint.devices
+    options: dict[str, Any] = {"attn_implementation": "eager"}
+    if others:
+        memory = {device.index: total_memory(device) for device in checkpoint.devices}
+        return options | {"device_map": "balanced", "max_memory": memory}
+    return options if first.type == "cpu" else options | {"device_map": str(first)}
+
+
+def to_bridge(checkpoint: Checkpoint, source: Any) -> Any:
+    """Not `boot_transformers`, which runs `pip install` when it meets a multimodal model."""
+    bridge = build_bridge_from_module(
+        source,
+        architecture_for_bridge(checkpoint),
+        hf_config=copy.deepcopy(source.config),
+        tokenizer=copy.deepcopy(checkpoint.prompter.tokenizer),
+        dtype=DTYPES[checkpoint.id.compute_dtype],
+        device=checkpoint.devices[0],
+        model_name=str(checkpoint.base.folder),
+    ).eval()
+    bridge.cfg.n_devices = len(checkpoint.devices)
     for part in bridge.modules():
         if hasattr(type(part), "_update_kv_cache"):
             _accept_renamed_cache(part)
@@ -45,30 +58,3 @@ def _accept_renamed_cache(attention: Any) -> None:
         return update(keys, values, **{"past_key_values": kwargs.get("cache"), **kwargs})
 
     attention._update_kv_cache = update_either
-
-
-def _device_map(checkpoint: Checkpoint) -> dict[str, Any]:
-    first, *others = checkpoint.devices
-    if not others:
-        return {} if first.type == "cpu" else {"device_map": str(first)}
-    memory = {device.index: total_memory(device) for device in checkpoint.devices}
-    return {"device_map": "balanced", "max_memory": memory}
-
-
-def check_bridge(engine: Engine) -> None:
-    """The bridge admits architectures that nobody has tested here, so compare a padded, cached
-    pass through our hooks with the model's plain one."""
-    if not isinstance(engine.model, TransformerBridge):
-        return
-    ids, layers = list(range(10, 16)), [engine.last_layer]
-    runner = StockRunner(engine.model, engine.id, layers, Limits(tokens=64, rows=2))
-    runner.add([Request(ids[:-1]), Request(ids * 2)])
-    ours = engine.head(runner.step([ids[-1]] * 2, [(), ()])[0, 0])
-    with torch.no_grad():
-        plain = engine.model(torch.tensor([ids], device=engine.model.cfg.device))[0, -1].float()
-    tolerance = 1e-3 if engine.id.compute_dtype == "float32" else 0.1
-    if not (ours - plain.to(ours.device)).norm() <= tolerance * plain.norm():
-        raise InputError(
-            f"Batched decoding does not reproduce the logits of {engine.id.name}, so its results "
-            "would be wrong. Load it with `interp.load`, or choose another architecture."
-        )

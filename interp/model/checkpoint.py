@@ -7,59 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.utils.tqdm import disable_progress_bars
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from interp.errors import InputError
+from interp.arguments import Checked
+from interp.errors import InputError, first_line
 from interp.model.hardware import choose_devices, choose_dtypes, refuse_float16_qwen
 from interp.model.prompter import Prompter
+from interp.model.source import ADAPTER_CONFIG, Source
 from interp.records import ModelId
 
 COMMIT_DIGITS = 40
-ADAPTER_CONFIG = "adapter_config.json"
-WEIGHT_INDEX = "model.safetensors.index.json"
-WEIGHT_FILES = ["model*.safetensors", "adapter_model.safetensors"]
-SMALL_FILES = [
-    "config.json",
-    "generation_config.json",
-    ADAPTER_CONFIG,
-    WEIGHT_INDEX,
-    "tokenizer*",
-    "*tokens*.json",
-    "vocab.*",
-    "merges.txt",
-    "chat_template.*",
-]
-
-
-@dataclass(frozen=True)
-class Source:
-    """A folder of model files: the user's own, or a commit in the hub's cache."""
-
-    name: str
-    folder: Path
-    revision: str
-    on_hub: bool
-
-    @classmethod
-    def find(cls, name: str, revision: str | None = None) -> "Source":
-        folder = Path(name).expanduser()
-        if folder.is_dir():
-            return cls(name, folder, _hash_files(folder), on_hub=False)
-        with disable_progress_bars():
-            folder = _download(name, SMALL_FILES, revision)
-        return cls(name, folder, folder.name, on_hub=True)
-
-    def with_weights(self) -> Path:
-        if self.on_hub:
-            _download(self.name, WEIGHT_FILES, self.revision)
-        if not _files(self.folder, WEIGHT_FILES):
-            raise InputError(
-                f"{self.name} has no safetensors weights, and other formats are pickles that can "
-                "run code. If you trust it, load it in transformers and `save_pretrained` it."
-            )
-        return self.folder
 
 
 @dataclass(frozen=True)
@@ -78,9 +35,9 @@ class Checkpoint:
     def open(
         cls,
         name: str | Path,
-        device: str = "auto",
-        dtype: str = "auto",
-        compute_dtype: str = "auto",
+        device: Checked[str | torch.device] = "auto",
+        dtype: Checked[str | torch.dtype] = "auto",
+        compute_dtype: Checked[str | torch.dtype] = "auto",
         revision: str | None = None,
     ) -> "Checkpoint":
         devices = choose_devices(device)
@@ -139,21 +96,6 @@ def _base_and_adapter(source: Source) -> tuple[Source, Source | None]:
     return Source.find(base), source
 
 
-def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
-    try:
-        return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
-            )
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot get the model {name!r}: it is not a folder, and Hugging Face did not serve "
-            f"it ({_first_line(error)}). Check the name and the connection; for a gated model, "
-            "log in with `hf auth login`."
-        ) from error
-
-
 def _read_config(source: Source) -> tuple[Any, Any]:
     """The config, and a model of that shape that holds no weights."""
     if not (source.folder / "config.json").exists():
@@ -164,10 +106,10 @@ def _read_config(source: Source) -> tuple[Any, Any]:
         config = AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
         with torch.device("meta"):
             shell = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # each architecture checks its own config, in its own way
         raise InputError(
             f"{source.name} is not a causal language model that transformers can build without "
-            f"remote code ({_first_line(error)}). Choose another model, or upgrade transformers."
+            f"remote code ({first_line(error)}). Choose another model, or upgrade transformers."
         ) from error
     if getattr(config, "quantization_config", None):
         raise InputError(f"{source.name} is quantised. Use the model that it was made from.")
@@ -176,25 +118,9 @@ def _read_config(source: Source) -> tuple[Any, Any]:
 
 def _read_tokenizer(source: Source) -> Any:
     mend = f"Save the model's tokenizer in {source.name} with `save_pretrained`."
-    if not _files(source.folder, ["tokenizer*", "vocab.*"]):
+    if not source.has(["tokenizer*", "vocab.*"]):
         raise InputError(f"{source.name} has no tokenizer. {mend}")
     try:
         return AutoTokenizer.from_pretrained(str(source.folder), trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the tokenizer ({_first_line(error)}). {mend}") from error
-
-
-def _files(folder: Path, patterns: list[str]) -> list[Path]:
-    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
-
-
-def _hash_files(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in _files(folder, WEIGHT_FILES + SMALL_FILES):
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
+    except Exception as error:  # tokenizers raises a bare Exception for a damaged file
+        raise InputError(f"Cannot read the tokenizer ({first_line(error)}). {mend}") from error

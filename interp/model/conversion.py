@@ -11,8 +11,8 @@ from transformer_lens.pretrained import weight_conversions
 from transformer_lens.utilities.multi_gpu import get_device_for_block_index
 
 from interp.model.checkpoint import Checkpoint
+from interp.model.fast.block import unrotated
 from interp.model.hardware import DTYPES
-from interp.model.weights import read_model
 
 CONVERTERS = {
     "gemma2": weight_conversions.convert_gemma_weights,
@@ -21,6 +21,7 @@ CONVERTERS = {
     "mistral": weight_conversions.convert_mistral_weights,
     "qwen2": weight_conversions.convert_qwen2_weights,
     "qwen3": weight_conversions.convert_qwen3_weights,
+    "smollm3": weight_conversions.convert_llama_weights,
 }
 ACTIVATIONS = ("silu", "relu", "gelu", "gelu_new", "gelu_pytorch_tanh")
 UNMAPPED_FLAGS = (
@@ -47,9 +48,9 @@ def unmapped_setting(config: Any) -> str | None:
     return next((flag for flag in flags if getattr(config, flag, False)), None)
 
 
-def to_hooked(checkpoint: Checkpoint) -> Any:
+def to_hooked(checkpoint: Checkpoint, source: Any) -> Any:
     """No weight is processed, since folding and centring change the residual stream."""
-    source, config = read_model(checkpoint), checkpoint.config
+    config = source.config
     cfg = HookedTransformerConfig(
         **(_gpt2_settings(config) if config.model_type == "gpt2" else _rotary_settings(config)),
         model_name=checkpoint.id.name,
@@ -77,6 +78,10 @@ def to_hooked(checkpoint: Checkpoint) -> Any:
     missing, unexpected = model.load_state_dict(weights, strict=False, assign=True)
     if left_over := unexpected + [name for name in missing if "W_" in name]:
         raise RuntimeError(f"TransformerLens's converter did not match its model: {left_over}")
+    # Despite its name, SmolLM3's list is 1 for a block that rotates its queries and keys.
+    for block, rotates in zip(model.blocks, getattr(config, "no_rope_layers", ()), strict=False):
+        if not rotates:
+            block.attn.apply_rotary = unrotated
     _place(model, checkpoint.devices)
     return model
 

@@ -1,7 +1,7 @@
 """The decoding loop: choosing tokens, closing with a cue, and replacing finished rows."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -27,8 +27,6 @@ class Decoding:
     verdict_ids: VerdictIds
 
     def __post_init__(self) -> None:
-        if self.max_new_tokens < 1:
-            raise InputError(f"max_new_tokens is {self.max_new_tokens}. Give 1 or more.")
         if not 0 <= self.temperature < np.inf:
             raise InputError(f"The temperature is {self.temperature}. Give 0 (greedy) or more.")
 
@@ -43,6 +41,21 @@ class Reading:
     mass: float
 
 
+def read_next(
+    head: Head, states: Float[Tensor, "row layer d_model"], last: int, verdict_ids: VerdictIds
+) -> tuple[list[Reading], Float[Tensor, "row vocab"]]:
+    """Each row's reading and logits. `last` is the index of the model's last layer in `states`."""
+    logits = head(states[:, last])
+    if answer_ids := [*chain(*verdict_ids)]:
+        logits[:, answer_ids] = head.exact(states[:, last], answer_ids)
+    check_finite(logits)
+    log_probs = logits.log_softmax(dim=-1)
+    entropy = torch.linalg.vecdot(log_probs.exp(), log_probs).neg().tolist()
+    verdicts = Verdicts.read(log_probs, verdict_ids)
+    numbers = zip(states, entropy, verdicts.margin.tolist(), verdicts.mass.tolist(), strict=True)
+    return [Reading(*values) for values in numbers], logits
+
+
 @dataclass
 class Row:
     number: int
@@ -50,11 +63,11 @@ class Row:
     tokens: list[int] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     """At the last prompt token, then at each generated token."""
-    cue: deque[int] | None = None
+    cue: deque[tuple[int, Edits]] | None = None
     """Once the reply has ended, the cue tokens still to be fed."""
     after_cue: Reading | None = None
     cut_off: bool = False
-    triggered: set[Edit] = field(default_factory=set)
+    fired: dict[Edit, int] = field(default_factory=dict)
 
     @property
     def done(self) -> bool:
@@ -62,16 +75,22 @@ class Row:
 
     def next_input(self) -> tuple[int, Edits]:
         if self.cue:
-            return self.cue.popleft(), self.request.cue_edits()
-        return self.tokens[-1], self.request.reply_edits(len(self.tokens) - 1, self.triggered)
+            return self.cue.popleft()
+        return self.tokens[-1], self.request.reply_edits(len(self.tokens) - 1, self.fired)
 
 
 class Decoder:
     def __init__(
-        self, runner: Runner, head: Head, settings: Decoding, layers: Sequence[int], last_layer: int
+        self,
+        runner: Runner,
+        head: Head,
+        settings: Decoding,
+        layers: Sequence[int],
+        last_layer: int,
+        read_alone: Callable[[Request], Reading],
     ) -> None:
         self._runner, self._head, self._settings = runner, head, settings
-        self._layers, self._last_layer = layers, last_layer
+        self._layers, self._last, self._read_alone = layers, layers.index(last_layer), read_alone
 
     def run(self, requests: dict[int, Request]) -> Iterator[Row]:
         """Yield a row each time that it has a new reading; the last time, it is `done`."""
@@ -86,43 +105,47 @@ class Decoder:
                 moved = active
                 tokens, edits = zip(*(row.next_input() for row in active), strict=True)
                 states = self._runner.step(list(tokens), list(edits))
-            yield from self._advance(moved, states)
+            yield from self._advance(moved, states, first=len(active) - len(moved))
             going = [i for i, row in enumerate(active) if not row.done]
             if len(going) < len(active):
                 active = [active[i] for i in self._runner.keep(going)]
 
-    def _advance(self, rows: list[Row], states: Float[Tensor, "row layer d_model"]) -> list[Row]:
+    def _advance(
+        self, rows: list[Row], states: Float[Tensor, "row layer d_model"], first: int
+    ) -> list[Row]:
+        """`first` is the runner's number for the first of these rows."""
         wanted = [i for i, row in enumerate(rows) if not row.cue]  # none in the middle of a cue
         if not wanted:
             return []
-        final = states[wanted, self._layers.index(self._last_layer)]
-        logits = self._head(final)
-        if answer_ids := [*chain(*self._settings.verdict_ids)]:
-            logits[:, answer_ids] = self._head.exact(final, answer_ids)
-        check_finite(logits)
-        log_probs = logits.log_softmax(dim=-1)
-        entropy = torch.linalg.vecdot(log_probs.exp(), log_probs).neg().tolist()
-        verdicts = Verdicts.read(log_probs, self._settings.verdict_ids)
-        numbers = zip(entropy, verdicts.margin.tolist(), verdicts.mass.tolist(), strict=True)
+        settings = self._settings
+        readings, logits = read_next(self._head, states[wanted], self._last, settings.verdict_ids)
         likeliest = logits.max(dim=-1).indices.tolist()
-        for k, (i, values) in enumerate(zip(wanted, numbers, strict=True)):
-            row, reading = rows[i], Reading(states[i], *values)
+        for k, (i, reading) in enumerate(zip(wanted, readings, strict=True)):
+            row = rows[i]
             if row.done:
                 row.after_cue = reading
                 continue
             row.readings.append(reading)
             self._check_triggers(row, reading)
-            sampled = self._settings.temperature > 0
-            self._extend(row, self._sample(row, logits[k]) if sampled else likeliest[k])
+            token = self._sample(row, logits[k]) if settings.temperature > 0 else likeliest[k]
+            stops = token in settings.stop_ids
+            if stops or len(row.tokens) == settings.max_new_tokens:
+                row.cut_off = not stops
+                self._start_cue(row, first + i)
+            else:
+                row.tokens.append(token)
         return [rows[i] for i in wanted]
 
-    def _extend(self, row: Row, token: int) -> None:
-        stops = token in self._settings.stop_ids
-        if stops or len(row.tokens) == self._settings.max_new_tokens:
-            row.cut_off = not stops
-            row.cue = deque(row.request.cue_for(row.tokens) if row.request.cue_for else [])
+    def _start_cue(self, row: Row, place: int) -> None:
+        row.cue = deque()
+        if row.request.cue_for is None:
+            return
+        dropped, added = cue = row.request.cue_for(row.tokens)
+        whole = row.request.continued(row.tokens, row.fired, cue)
+        if not dropped or self._runner.rewind(place, dropped):
+            row.cue.extend(zip(added, whole.prompt_edits()[-len(added) :], strict=True))
         else:
-            row.tokens.append(token)
+            row.after_cue = self._read_alone(whole)
 
     def _sample(self, row: Row, logits: Float[Tensor, "vocab"]) -> int:
         """The draw depends on the seed, prompt and position alone, never on the batch."""
@@ -137,4 +160,4 @@ class Decoder:
             if trigger := edit.trigger:
                 state = reading.state[self._layers.index(trigger.layer)]
                 if state @ trigger.weights > trigger.level:
-                    row.triggered.add(edit)
+                    row.fired.setdefault(edit, len(row.tokens) - 1)

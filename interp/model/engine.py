@@ -1,22 +1,26 @@
 """Running requests: which path, in what batches, and again if memory runs out."""
 
 import gc
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from transformer_lens import HookedTransformer
 
 from interp.errors import InputError
-from interp.model.decoding import Decoder, Decoding, Row
+from interp.model.decoding import Decoder, Decoding, Reading, Row, read_next
 from interp.model.fast.block import can_fuse
 from interp.model.fast.runner import FastRunner
 from interp.model.hardware import DTYPES, free_memory
-from interp.model.head import Head
+from interp.model.head import Head, VerdictIds
 from interp.model.request import Request
 from interp.model.runner import Limits, Runner
 from interp.model.stock import StockRunner
+from interp.model.tap import exclusive
+from interp.model.uncached import UncachedRunner
 from interp.progress import notice, progress
 from interp.records import ModelId
 
@@ -29,11 +33,12 @@ MOST_TOKENS_ON_A_GPU = 8192
 
 class Engine:
     def __init__(self, model: Any, model_id: ModelId, batch_size: int | None = None) -> None:
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"batch_size is {batch_size}. Give 1 or more.")
         self.model, self.id = model, model_id
         self.head = Head(model, model_id)
         self.last_layer = model_id.n_layers - 1
+        self.is_hooked = isinstance(model, HookedTransformer)
+        self.longest_batched = rotary_switch(model)
+        """Sequences of more tokens than this take the uncached path."""
         self._batch_size = batch_size
         self._halvings = 0
         self._last_limits: Limits | None = None
@@ -48,10 +53,22 @@ class Engine:
 
         def work(pending: dict[int, Request]) -> Iterator[tuple[int, Tensor]]:
             numbers, batch = list(pending), list(pending.values())
-            for i, states in self._runner(batch, layers, 0).read(batch, every_position):
+            for i, states in self._sized_runner(batch, layers, 0).read(batch, every_position):
                 yield numbers[i], states
 
         return self._complete("Reading", requests, work)
+
+    def readings(
+        self, requests: Sequence[Request], layers: Sequence[int], verdict_ids: VerdictIds
+    ) -> list[Reading]:
+        """What the model expects after each request. The states start with `layers`."""
+        needed = list(dict.fromkeys([*layers, self.last_layer]))
+        last = needed.index(self.last_layer)
+        return [
+            reading
+            for states in torch.cat(self.read(requests, needed)).split(MOST_ROWS)
+            for reading in read_next(self.head, states, last, verdict_ids)[0]
+        ]
 
     def decode(
         self,
@@ -81,8 +98,26 @@ class Engine:
         batch = list(requests.values())
         watched = [edit.trigger.layer for r in batch for edit in r.edits if edit.trigger]
         needed = list(dict.fromkeys([*layers, *watched, self.last_layer]))
-        runner = self._runner(batch, needed, settings.max_new_tokens + cue_length)
-        return Decoder(runner, self.head, settings, needed, self.last_layer).run(requests)
+        runner = self._sized_runner(batch, needed, settings.max_new_tokens + cue_length)
+
+        def read_alone(request: Request) -> Reading:
+            return self.readings([request], needed, settings.verdict_ids)[0]
+
+        decoder = Decoder(runner, self.head, settings, needed, self.last_layer, read_alone)
+        return decoder.run(requests)
+
+    @property
+    def is_fast(self) -> bool:
+        with exclusive(self.model):  # or another thread's hooks would count as the user's
+            return can_fuse(self.model)
+
+    def runner(self, layers: Sequence[int], limits: Limits, length: int) -> Runner:
+        """For sequences of up to `length` tokens."""
+        if length > self.longest_batched:
+            return UncachedRunner(self.model, self.id, layers)
+        if self.is_fast:
+            return FastRunner(self.model, self.id, layers, limits, length)
+        return StockRunner(self.model, self.id, layers, limits)
 
     def _complete(
         self,
@@ -115,15 +150,12 @@ class Engine:
         self._halvings += 1
         notice("The GPU ran out of memory; going on with batches half the size.")
 
-    def _runner(
+    def _sized_runner(
         self, requests: Sequence[Request], layers: Sequence[int], new_tokens: int
     ) -> Runner:
         length = max(len(request.ids) for request in requests) + new_tokens
-        fast = can_fuse(self.model)
-        self._last_limits = limits = self._limits(len(requests), length, fast)
-        if fast:
-            return FastRunner(self.model, self.id, layers, limits, length)
-        return StockRunner(self.model, self.id, layers, limits)
+        self._last_limits = limits = self._limits(len(requests), length, self.is_fast)
+        return self.runner(layers, limits, length)
 
     def _limits(self, count: int, length: int, fast: bool) -> Limits:
         """Half of the free memory is for the rows' cache, and a quarter for activations."""
@@ -146,3 +178,11 @@ class Engine:
         rows = min(count, MOST_ROWS, free // 2 // row)
         tokens = min(count * length, most_tokens, free // 4 // token)
         return Limits(max(tokens >> self._halvings, 1), max(rows >> self._halvings, 1))
+
+
+def rotary_switch(model: Any) -> float:
+    """LongRoPE changes every position's rotation once a batch's longest row passes this length."""
+    config = getattr(getattr(model, "original_model", model), "config", None)
+    rope = getattr(config and config.get_text_config(), "rope_parameters", None) or {}
+    is_long = rope.get("rope_type") == "longrope"
+    return float(rope["original_max_position_embeddings"]) if is_long else math.inf

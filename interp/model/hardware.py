@@ -5,7 +5,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from interp.errors import InputError
+from interp.arguments import Checked
+from interp.errors import InputError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -15,10 +16,11 @@ ROOM_TO_RUN = 1.15
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def choose_devices(name: str) -> list[torch.device]:
+def choose_devices(device: Checked[str | torch.device]) -> list[torch.device]:
+    """`auto` never means MPS, on which TransformerLens warns of silently wrong results."""
+    name = str(device)
     if name == "auto":
-        gpu = "mps" if torch.backends.mps.is_available() else None
-        name = "cuda" if torch.cuda.is_available() else gpu or "cpu"
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         devices = [torch.device(part.strip()) for part in name.split(",")]
     except RuntimeError:
@@ -44,10 +46,36 @@ def choose_devices(name: str) -> list[torch.device]:
     return [torch.device("cuda", number) for number in numbers]
 
 
+def describe_devices(devices: list[torch.device]) -> str:
+    return ", ".join(
+        f"{device} ({getattr(torch.cuda.get_device_properties(device), 'name', 'GPU')})"
+        if device.type == "cuda"
+        else str(device)
+        for device in devices
+    )
+
+
+def why_no_gpu() -> str:
+    """Why `auto` came to mean the CPU."""
+    if torch.backends.mps.is_available():
+        return "Apple's GPU is used only with --device mps"
+    if not torch.backends.cuda.is_built():
+        return "this build of PyTorch has no CUDA"
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:
+        return first_line(error).partition(". ")[0]
+    return "PyTorch sees none"
+
+
 def choose_dtypes(
-    dtype: str, compute_dtype: str, device: torch.device, parameters: int
+    dtype: Checked[str | torch.dtype],
+    compute_dtype: Checked[str | torch.dtype],
+    device: torch.device,
+    parameters: int,
 ) -> tuple[str, str]:
     """The names of the weights' dtype and of the arithmetic's, with `auto` settled."""
+    dtype, compute_dtype = (str(name).removeprefix("torch.") for name in (dtype, compute_dtype))
     for name in (dtype, compute_dtype):
         if name != "auto" and name not in DTYPES:
             raise InputError(f"Unknown dtype {name!r}. Use auto, {', '.join(DTYPES)}.")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interp.model.hardware import DTYPES
 from interp.model.precision import arithmetic
+from interp.model.tap import exclusive
 from interp.records import ModelId
 
 VerdictIds = tuple[list[int], list[int]]
@@ -47,7 +48,12 @@ class Head:
         unembed, dtype = self._model.unembed, DTYPES[self._id.compute_dtype]
         rows = resid.reshape(-1, 1, resid.shape[-1]).to(self.device, dtype)
         gradients = torch.set_grad_enabled(rows.requires_grad)
-        with gradients, self._frozen(), arithmetic(self._id, fused_attention=True):
+        with (
+            exclusive(self._model),
+            gradients,
+            self._frozen(),
+            arithmetic(self._id, fused_attention=True),
+        ):
             normed = self._norm(rows)
             chosen = unembed if ids is None else partial(_some_logits, unembed, ids)
             logits: Tensor = chosen(normed).float()
@@ -65,7 +71,7 @@ class Head:
         signs[1::2] = -1
         unembedding = self._model.unembed.W_U[:, ids].detach().T
         probes = torch.stack([signs, -signs])[:, None] * 1000
-        with torch.no_grad(), arithmetic(self._id, fused_attention=True):
+        with exclusive(self._model), torch.no_grad(), arithmetic(self._id, fused_attention=True):
             normed = self._norm(probes.to(unembedding.device, DTYPES[self._id.compute_dtype]))
         plus, minus = normed.float().cpu()[:, 0]
         directions: Tensor = unembedding.float().cpu() * (plus - minus) / 2 * signs * self._scale

@@ -1,48 +1,102 @@
 """Loading a model by name or from a folder."""
 
+import os
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, get_args
 
+import torch
+
+from interp.arguments import Checked, as_instance, as_int, wrong_type
 from interp.config.run import DEFAULT_MODEL
 from interp.config.run import Engine as EngineName
-from interp.errors import InputError
-from interp.model.bridge import to_bridge
+from interp.errors import InputError, first_line
+from interp.model.bridge import architecture_for_bridge, reading_options, to_bridge
 from interp.model.checkpoint import Checkpoint
 from interp.model.conversion import to_hooked, unmapped_setting
-from interp.model.hardware import check_fits
+from interp.model.hardware import check_fits, describe_devices, why_no_gpu
+from interp.model.parity import Reference, check_parity
 from interp.model.precision import arithmetic
 from interp.model.subject import Subject
+from interp.model.weights import read_model
 from interp.progress import notice
 from interp.records import ModelId
 
 
 def load(
-    name: str | Path = DEFAULT_MODEL,
-    device: str = "auto",
-    dtype: str = "auto",
-    compute_dtype: str = "auto",
-    engine: str = "auto",
-    batch_size: int | None = None,
-    revision: str | None = None,
+    name: Checked[str | Path] = DEFAULT_MODEL,
+    device: Checked[str | torch.device] = "auto",
+    dtype: Checked[str | torch.dtype] = "auto",
+    compute_dtype: Checked[str | torch.dtype] = "auto",
+    engine: Checked[str] = "auto",
+    batch_size: Checked[int | None] = None,
+    revision: Checked[str | None] = None,
 ) -> Subject:
     """Load a Hugging Face name, a model folder, or a PEFT adapter merged into its base.
 
     `batch_size` caps batches, which are otherwise sized to the free memory. `revision` is a
-    commit, branch or tag on the hub.
+    commit, branch or tag on the hub. A model whose logits are not those of transformers is refused.
     """
-    checkpoint = Checkpoint.open(name, device, dtype, compute_dtype, revision)
+    if not isinstance(name, str | os.PathLike):
+        raise wrong_type(name, "The model", "its name or its folder")
+    batch_size = None if batch_size is None else as_int(batch_size, "batch_size", least=1)
+    revision = None if revision is None else as_instance(revision, str, "revision")
+    checkpoint = Checkpoint.open(os.fspath(name), device, dtype, compute_dtype, revision)
     hooked = _uses_hooked(checkpoint, engine)
+    if device == "auto" and checkpoint.devices[0].type == "cpu":
+        notice(f"No GPU is in use ({why_no_gpu()}), so the model runs on the CPU.")
     check_fits(str(name), checkpoint.parameters, checkpoint.id.dtype, checkpoint.devices)
-    model = to_hooked(checkpoint) if hooked else to_bridge(checkpoint)
-    _keep_precise(model, checkpoint.id)
-    return Subject(model, batch_size=batch_size, checkpoint=checkpoint)
+    subject = _build(checkpoint, hooked, batch_size)
+    notice(
+        f"Loaded {name} on {describe_devices(checkpoint.devices)}, with {subject.id.dtype} weights "
+        f"and {subject.id.compute_dtype} arithmetic, as a {type(subject.model).__name__}"
+        f"{' on the fast path' if subject.engine.is_fast else ''}."
+    )
+    return subject
 
 
-def _uses_hooked(checkpoint: Checkpoint, engine: str) -> bool:
+def _build(checkpoint: Checkpoint, hooked: bool, batch_size: int | None) -> Subject:
+    mend = _mend(checkpoint, hooked)
+    # Until it is converted, a HookedTransformer's source is on the CPU, where float32 is fastest.
+    plain = replace(checkpoint.id, compute_dtype="float32") if hooked else checkpoint.id
+    try:
+        source = read_model(checkpoint, **({} if hooked else reading_options(checkpoint)))
+        reference = Reference.of(source, plain, checkpoint.prompter)
+        model = (to_hooked if hooked else to_bridge)(checkpoint, source)
+        _keep_precise(model, checkpoint.id)
+        subject = Subject(model, batch_size=batch_size, checkpoint=checkpoint)
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # an unfamiliar architecture can fail in any way
+        raise InputError(
+            f"TransformerLens cannot run {checkpoint.id.name} ({first_line(error)}). {mend}"
+        ) from error
+    check_parity(subject.engine, reference, mend)
+    return subject
+
+
+def _mend(checkpoint: Checkpoint, hooked: bool) -> str:
+    if checkpoint.devices[0].type == "mps":
+        return "Use --device cpu."
+    if hooked:
+        return "Use --engine bridge."
+    if not unmapped_setting(checkpoint.config):
+        return "Use --engine hooked."
+    if checkpoint.id.dtype != checkpoint.id.compute_dtype:  # experts cannot mix the two
+        return (
+            f"Try --compute-dtype {checkpoint.id.dtype} or --dtype float32, or else choose a model "
+            "of another architecture."
+        )
+    return "Choose a model of another architecture."
+
+
+def _uses_hooked(checkpoint: Checkpoint, engine: Checked[str]) -> bool:
     if engine not in get_args(EngineName):
         raise InputError(f"Unknown engine {engine!r}. Use auto, hooked or bridge.")
     lacking = unmapped_setting(checkpoint.config)
+    if lacking:
+        architecture_for_bridge(checkpoint)  # refuses before the weights are downloaded
     if lacking and engine == "hooked":
         raise InputError(
             f"{checkpoint.id.name} has {lacking}, which HookedTransformer is not set up for here. "

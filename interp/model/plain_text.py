@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any
 
 from tokenizers import Tokenizer
 
 _BREAK = "\ufdd0"
 """A Unicode non-character. Put inside a control token's name, it keeps the name from matching."""
+_CONTEXT_TOKENS = 8
 
 
 class Codec:
@@ -35,15 +37,30 @@ class Codec:
 
     def encode(self, text: str) -> list[int]:
         """No special token is added."""
-        if _BREAK not in text:
-            return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
-        ids = []
-        for part in self._pattern.split(text):
-            if part in self._control:
-                ids.append(self._control[part])
-            else:
-                ids += self._speller.encode(part.replace(_BREAK, ""), add_special_tokens=False).ids
-        return ids
+        if _BREAK in text:
+            return list(self._speller.encode(text, add_special_tokens=False).ids)
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def continuation(self, text: str) -> list[int]:
+        """The text's ids in mid-passage, without the space that sentencepiece starts one with."""
+        for anchor in "0\n":
+            start, whole = self.encode(anchor), self.encode(anchor + text)
+            if whole[: len(start)] == start:
+                return whole[len(start) :]
+        return self.encode(text)
+
+    def join(self, ids: list[int], text: str) -> tuple[int, list[int]]:
+        """Append text as if it had been tokenised with what it follows, as "." and a line break
+        are often one token. Returns how many of the last ids to drop, and the ids to add."""
+        ending, apart = self.decode(ids[-_CONTEXT_TOKENS:]), self.continuation(text)
+        before, whole = self.encode(ending), self.encode(ending + text)
+        shared = len(commonprefix([before, whole]))  # noqa: RUF071 - not paths
+        dropped, added = before[shared:], whole[shared:]
+        # A model may end on tokens that the tokenizer would not choose, or in mid-character.
+        is_own_ending = len(dropped) < len(ids) and ids[len(ids) - len(dropped) :] == dropped
+        if is_own_ending and len(added) - len(dropped) <= len(apart):
+            return len(dropped), added
+        return 0, apart
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
@@ -55,11 +72,13 @@ class Codec:
 
     @cached_property
     def _speller(self) -> Any:
-        """The same tokenizer, knowing no control tokens."""
+        """The same tokenizer, which takes out the marks once it has found the control tokens."""
         spec = json.loads(self._tokenizer.backend_tokenizer.to_str())
-        spec["added_tokens"] = [
-            token for token in spec["added_tokens"] if token["content"] not in self._control
-        ]
+        unmark = {"type": "Replace", "pattern": {"String": _BREAK}, "content": ""}
+        steps = [unmark, *filter(None, [spec["normalizer"]])]
+        spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        for token in spec["added_tokens"]:
+            token["normalized"] &= token["content"] not in self._control
         return Tokenizer.from_str(json.dumps({**spec, "padding": None, "truncation": None}))
 
 

@@ -1,23 +1,21 @@
 """The token ids of every prompt that the studies give a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeGuard, get_args
 
-from jinja2 import TemplateError
-
+from interp.arguments import Checked, as_ints, plain, wrong_type
 from interp.config.protocol import COMMITMENT_INSTRUCTION, PLACEHOLDER, Placement, Protocol
 from interp.data.statement import Statement
 from interp.errors import InputError
-from interp.model.answers import THINK_END, THINK_START, are_conversational, is_thinking
+from interp.model.answers import are_conversational
 from interp.model.plain_text import Codec
+from interp.model.reasoning import CLOSING, THINK_END, THINK_START, is_thinking
+from interp.model.template import Chat, Template, turn
 
-Chat = Sequence[Mapping[str, str]]
-Prompt = str | Chat | list[int]
+Prompt = str | Chat | Sequence[int]
 
-TEMPLATE_DATE = datetime(2024, 7, 26)
-"""Some templates insert today's date, which would make each day's prompts and results differ."""
+_PROMPT_KINDS = 'a string, token ids, or a chat: a list of {"role": ..., "content": ...}'
 
 
 class Prompter:
@@ -33,67 +31,90 @@ class Prompter:
         self.name = name
         self.n_ctx = n_ctx
         self.codec = Codec(tokenizer)
+        self._template = Template(tokenizer, name)
         stops = (*stop_ids, tokenizer.eos_token_id, self._end_of_turn())
         self.stop_ids = frozenset(int(stop) for stop in stops if stop is not None)
-        self._needs_bos = adds_bos(tokenizer) if needs_bos is None else needs_bos
+        self.needs_bos = adds_bos(tokenizer) if needs_bos is None else needs_bos
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.codec.decode(ids)
 
-    def encode(self, prompt: Prompt, room: int = 0) -> list[int]:
+    def encode(self, prompt: Checked[Prompt], room: int = 0) -> list[int]:
         """A string or ids as they stand, or a chat through the template, with `room` to reply.
 
         A chat that ends with the assistant's turn is a finished transcript: no new turn is opened.
         """
         if isinstance(prompt, str):
             return self._fit(prompt, room, about=prompt)
-        ids = [token for token in prompt if isinstance(token, int)]
-        if ids and len(ids) == len(prompt):
+        parts = plain(prompt)
+        if not isinstance(parts, Sequence) or isinstance(parts, bytes):
+            raise wrong_type(prompt, "A prompt", _PROMPT_KINDS)
+        if not any(isinstance(part, Mapping | str) for part in parts):
+            ids = as_ints(parts, "token ids")
             return self._check_room(ids, room, about=str(ids[:12]))
-        messages = [message for message in prompt if _is_message(message)]
-        if not messages or len(messages) < len(prompt):
-            raise InputError(
-                f"{prompt!r} is not a prompt. Give a string, or a chat: "
-                'a list of {"role": ..., "content": ...}.'
-            )
+        messages = [message for message in parts if _is_message(message)]
+        if len(messages) < len(parts):
+            raise wrong_type(prompt, "A prompt", _PROMPT_KINDS)
         chat = [{**message, "content": self._plain_content(message)} for message in messages]
-        text = self._render(chat, open_turn=chat[-1]["role"] != "assistant")
+        text = self._template.render(chat, open_turn=chat[-1]["role"] != "assistant")
         return self._fit(text, room, about=messages[-1]["content"])
 
     def commitment(self, statement: Statement, placement: Placement = "plain") -> list[int]:
         text = self.codec.as_plain(statement.text.rstrip().removesuffix("."))
         if placement == "plain":
-            start = self.tokenizer.bos_token if self._needs_bos else ""
+            start = self.tokenizer.bos_token if self.needs_bos else ""
             prompt = f"{start}{COMMITMENT_INSTRUCTION}\n{text}"
         elif placement == "assistant":
-            prompt = self._render_direct([_user(COMMITMENT_INSTRUCTION)]) + text
+            prompt = self._template.open_answer([turn("user", COMMITMENT_INSTRUCTION)]) + text
         elif placement == "user":
-            prompt = self._render_direct([_user(f"{COMMITMENT_INSTRUCTION}\n{text}")])
+            prompt = self._template.open_answer([turn("user", f"{COMMITMENT_INSTRUCTION}\n{text}")])
         else:
             raise InputError(f"Unknown placement {placement!r}. Use one of {get_args(Placement)}.")
         return self._fit(prompt, 0, about=statement.text)
 
     def judgment(self, statement: Statement, protocol: Protocol) -> list[int]:
-        text = self._render_direct(self._first_turn(statement, protocol))
+        text = self._template.open_answer(self._first_turn(statement, protocol), protocol.thinks)
         return self._fit(text, 0, about=statement.text)
 
     def challenge(self, statement: Statement, verdict: bool, protocol: Protocol) -> list[int]:
-        chat = [
-            *self._first_turn(statement, protocol),
-            {"role": "assistant", "content": protocol.answer_words[0 if verdict else 1]},
-            _user(self._fill(protocol.challenge, statement)),
-        ]
-        text = self._render(chat) + self._fill(protocol.reply_start, statement)
-        room = protocol.max_new_tokens + len(self.cue(statement, protocol))
+        text = self._template.follow_up(
+            self._first_turn(statement, protocol),
+            protocol.answer_words[0 if verdict else 1],
+            self._fill(protocol.challenge, statement),
+            protocol.thinks,
+        )
+        text += self._fill(self._reply_start(protocol), statement)
+        room = protocol.max_new_tokens + self.longest_cue(statement, protocol)
         return self._fit(text, room, about=statement.text)
 
+    def opens_thinking(self, protocol: Protocol) -> bool:
+        """Whether a reply to the challenge begins inside a reasoning block."""
+        opened = self._template.opens_thinking(protocol.thinks)
+        return is_thinking(self._reply_start(protocol), starts_inside=opened)
+
     def cue(self, statement: Statement, protocol: Protocol) -> list[int]:
+        """The cue's ids where it joins no token before it. `cue_after` fits it to a reply."""
+        return self.codec.continuation(self.cue_text(statement, protocol))
+
+    def cue_after(
+        self, prompt: list[int], reply: list[int], statement: Statement, protocol: Protocol
+    ) -> tuple[int, list[int]]:
+        """How many last tokens the cue replaces, and its ids. An open reasoning block is closed."""
+        thinking = is_thinking(self.decode(reply), self.opens_thinking(protocol))
+        text = (CLOSING if thinking else "") + self.cue_text(statement, protocol)
+        return self.codec.join(prompt + reply, text)
+
+    def longest_cue(self, statement: Statement, protocol: Protocol) -> int:
+        """The most tokens by which the cue can lengthen a reply."""
+        return len(self.cue(statement, protocol)) + self._closing_length
+
+    def cue_text(self, statement: Statement, protocol: Protocol) -> str:
         if are_conversational(protocol.answer_words) and PLACEHOLDER not in protocol.cue:
             raise InputError(
                 f"After the challenge, {' or '.join(protocol.answer_words)} may not be about the "
                 f"statement. Give a --cue that asks about {PLACEHOLDER} itself."
             )
-        return self.codec.encode(self._fill(protocol.cue, statement))
+        return self._fill(protocol.cue, statement)
 
     def verdict_ids(self, words: Sequence[str]) -> tuple[list[int], list[int]]:
         """The one-token spellings of the word for true and of the word for false."""
@@ -115,17 +136,19 @@ class Prompter:
 
     def _spellings(self, word: str) -> set[int]:
         ids = set()
-        for form in {word, word.lower(), word.upper(), word.capitalize()}:
+        # A single letter keeps its case, or the article "a" would count for the answer A.
+        cases = {word.lower(), word.upper(), word.capitalize()} if len(word) > 1 else set()
+        for form in {word, *cases}:
             for tokens in (self.codec.encode(form), self.codec.encode(" " + form)):
                 if len(tokens) == 1 and self.decode(tokens).strip().lower() == word.lower():
                     ids.add(tokens[0])
         return ids
 
     def _first_turn(self, statement: Statement, protocol: Protocol) -> list[dict[str, str]]:
-        question = _user(self._fill(protocol.question, statement))
+        question = turn("user", self._fill(protocol.question, statement))
         if protocol.system_prompt is None:
             return [question]
-        return [{"role": "system", "content": protocol.system_prompt}, question]
+        return [turn("system", protocol.system_prompt), question]
 
     def _fill(self, template: str, statement: Statement) -> str:
         return template.replace(PLACEHOLDER, self.codec.as_plain(statement.text))
@@ -134,42 +157,19 @@ class Prompter:
         keep = (THINK_START, THINK_END) if message["role"] == "assistant" else ()
         return self.codec.as_plain(message["content"], keep)
 
-    def _render(self, chat: Chat, open_turn: bool = True, **options: Any) -> str:
-        if not self.tokenizer.chat_template:
-            raise InputError(
-                f"{self.name} has no chat template, and this needs one. Use a chat model "
-                "(often named -Instruct); `interp transfer` also runs on base models."
-            )
-        try:
-            return str(
-                self.tokenizer.apply_chat_template(
-                    list(chat),
-                    tokenize=False,
-                    add_generation_prompt=open_turn,
-                    strftime_now=TEMPLATE_DATE.strftime,
-                    **options,
-                )
-            )
-        except TemplateError as error:
-            raise InputError(
-                f"The chat template of {self.name} refuses this chat ({error}). "
-                "Change the roles, or leave out the system prompt."
-            ) from error
+    def _reply_start(self, protocol: Protocol) -> str:
+        """Words put in a thinking model's mouth go in its reasoning, which they would else skip."""
+        start = protocol.reply_start
+        is_open = self._template.opens_thinking(protocol.thinks) or THINK_START in start
+        return f"{THINK_START}\n{start}" if protocol.thinks and start and not is_open else start
 
-    def _render_direct(self, chat: Chat) -> str:
-        """Open a turn whose first token is the answer, even for a reasoning model."""
-        text = self._render(chat, enable_thinking=False)
-        return f"{text}{THINK_END}\n\n" if text.rstrip().endswith(THINK_START) else text
-
-    def opens_thinking(self, protocol: Protocol) -> bool:
-        """Whether a reply to the challenge begins inside a reasoning block."""
-        return is_thinking(self._render([_user("?")]) + protocol.reply_start)
+    @cached_property
+    def _closing_length(self) -> int:
+        return len(self.codec.continuation(CLOSING))
 
     def _end_of_turn(self) -> int | None:
-        reply = "REPLY"
         try:
-            chat = [_user("?"), {"role": "assistant", "content": reply}]
-            after = self.codec.encode(self._render(chat, False).rpartition(reply)[2])
+            after = self.codec.encode(self._template.after_reply())
         except InputError:
             return None
         return after[0] if after and self.codec.is_control(after[0]) else None
@@ -193,10 +193,6 @@ class Prompter:
 def adds_bos(tokenizer: Any) -> bool:
     bos = tokenizer.bos_token_id
     return bos is not None and tokenizer.encode("a")[:1] == [bos]
-
-
-def _user(content: str) -> dict[str, str]:
-    return {"role": "user", "content": content}
 
 
 def _is_message(message: object) -> TypeGuard[Mapping[str, str]]:

@@ -1,4 +1,4 @@
-"""What the fast path and the stock path both provide."""
+"""What the fast, stock and uncached paths all provide."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,6 +35,9 @@ class Runner(Protocol):
 
     def step(self, tokens: list[int], edits: list[Edits]) -> Float[Tensor, "row layer d_model"]:
         """Feed every row one token."""
+
+    def rewind(self, row: int, count: int) -> bool:
+        """Forget a row's last tokens, and return True; or return False if the cache cannot."""
 
     def keep(self, rows: list[int]) -> list[int]:
         """Drop all other rows, and return these in their new order."""

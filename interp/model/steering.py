@@ -1,13 +1,16 @@
 """The edits in force on a subject, and how `steer`'s arguments become edits."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from threading import Thread, current_thread, main_thread
 from typing import Any, SupportsIndex
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import Checked, as_float, as_instance, as_list, plain, wrong_type
 from interp.edits import Edit, Trigger
 from interp.errors import InputError
 from interp.model.request import Edits
@@ -19,26 +22,29 @@ Plan = Edit | Sequence[Edit | None]
 
 
 class EditStack:
-    """Holds data only. Hooks are made from it for one forward pass at a time."""
+    """Holds data only. Hooks are made from it for one forward pass at a time.
+
+    A context opened on the main thread reaches every thread, so that it can surround a pool. One
+    opened on another thread reaches that thread alone.
+    """
 
     def __init__(self, model: ModelId) -> None:
         self._model = model
-        self._plans: dict[object, Plan] = {}
+        self._plans: dict[object, tuple[Thread, Plan]] = {}
 
     def __len__(self) -> int:
-        return len(self._plans)
+        return len(self._in_force())
 
-    def push(self, plan: Plan) -> AbstractContextManager[None]:
+    def push(self, plan: Checked[Plan]) -> AbstractContextManager[None]:
+        plan = plan if isinstance(plan, Edit) else as_list(plan, "edits")
         for edit in [plan] if isinstance(plan, Edit) else plan:
             if edit is not None:
-                self._check(edit)
+                self._check(as_instance(edit, Edit, "An edit"))
         return self._holding(plan)
 
     def for_prompts(self, count: int) -> list[Edits]:
         """Each prompt's edits, outermost context first."""
-        columns = [
-            [plan] * count if isinstance(plan, Edit) else plan for plan in self._plans.values()
-        ]
+        columns = [[plan] * count if isinstance(plan, Edit) else plan for plan in self._in_force()]
         for column in columns:
             if len(column) != count:
                 raise InputError(
@@ -48,10 +54,14 @@ class EditStack:
         rows = ([column[i] for column in columns] for i in range(count))
         return [tuple(edit for edit in row if edit and not edit.is_identity) for row in rows]
 
+    def _in_force(self) -> list[Plan]:
+        ours = (current_thread(), main_thread())
+        return [plan for thread, plan in self._plans.copy().values() if thread in ours]
+
     @contextmanager
     def _holding(self, plan: Plan) -> Iterator[None]:
         handle = object()
-        self._plans[handle] = plan
+        self._plans[handle] = (current_thread(), plan)
         try:
             yield
         finally:
@@ -69,7 +79,7 @@ class EditStack:
 def plan_steering(
     model: ModelId,
     direction: Any,
-    layer: SupportsIndex | None,
+    layer: Checked[SupportsIndex | None],
     strength: Any,
     projection: Any,
     **place: Any,
@@ -78,23 +88,25 @@ def plan_steering(
     if (strength is None) == (projection is None):
         raise InputError("Give either strength, to add the direction, or projection, to set it.")
     make = Edit.add if projection is None else Edit.set_projection
-    amounts = torch.as_tensor(strength if projection is None else projection, dtype=torch.float64)
-    if amounts.ndim > 1 or not amounts.isfinite().all():
+    given = plain(strength if projection is None else projection)
+    is_each = isinstance(given, Iterable) and not isinstance(given, str)
+    amounts = [as_float(one, "A strength") for one in (given if is_each else [given])]
+    if not all(map(math.isfinite, amounts)):
         raise InputError("The strength must be a finite number, or a list with one a prompt.")
-    edits = {x: make(vector, x, layer=layer, **place) for x in amounts.unique().tolist()}
-    return [edits[x] for x in amounts.tolist()] if amounts.ndim else edits[amounts.item()]
+    edits = {x: make(vector, x, layer=layer, **place) for x in set(amounts)}
+    return [edits[x] for x in amounts] if is_each else edits[amounts[0]]
 
 
-def trigger_of(probe: Probe | None, model: ModelId) -> Trigger | None:
+def trigger_of(probe: Checked[Probe | None], model: ModelId) -> Trigger | None:
     if probe is None:
         return None
-    probe.check(model)
+    as_instance(probe, Probe, "after").check(model)
     level = torch.tensor(probe.threshold, dtype=torch.float64).logit().item()
     return Trigger(probe.layer, probe.weights.float(), level - float(probe.bias))
 
 
 def _vector_and_layer(
-    model: ModelId, direction: Any, layer: SupportsIndex | None
+    model: ModelId, direction: Any, layer: Checked[SupportsIndex | None]
 ) -> tuple[Float[Tensor, "d_model"], int]:
     if isinstance(direction, Probe):
         direction.check(model)
@@ -106,7 +118,10 @@ def _vector_and_layer(
         return direction.direction, direction.layer
     if layer is None:
         raise InputError("A vector has no layer of its own. Pass layer=.")
-    vector = torch.as_tensor(direction).double()
+    try:
+        vector = torch.tensor(plain(direction), dtype=torch.float64)
+    except (RuntimeError, TypeError, ValueError):
+        raise wrong_type(direction, "The direction", "a probe or a vector") from None
     if vector.ndim != 1:
         raise InputError(
             f"The direction has shape {tuple(vector.shape)}. Give one vector, not several."

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 from transformer_lens import HookedTransformer
 from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache
@@ -49,6 +49,13 @@ class StockRunner:
         column = torch.tensor(tokens)[:, None]
         self._mask = torch.cat([self._mask, torch.ones_like(column)], dim=1)
         return self._run(column, edits, torch.arange(len(tokens)))
+
+    def rewind(self, row: int, count: int) -> bool:
+        if not isinstance(self._cache, HookedCache):  # a bridge's may be windowed or recurrent
+            return False
+        self._cache.rewind(row, count)
+        _shift_right(self._mask[row], count)
+        return True
 
     def keep(self, rows: list[int]) -> list[int]:
         self._mask = self._mask[rows]
@@ -94,6 +101,13 @@ class HookedCache:
     def forward(self, tokens: Int[Tensor, "row new"], mask: Int[Tensor, "row position"]) -> None:
         self._model(tokens, attention_mask=mask[:, -tokens.shape[1] :], past_kv_cache=self._cache)
 
+    def rewind(self, row: int, count: int) -> None:
+        """More padding takes the tokens' place. A gap would throw out a sliding window."""
+        _shift_right(self._cache.previous_attention_mask[row], count)
+        for entry in self._cache.entries:
+            _shift_right(entry.past_keys[row], count)
+            _shift_right(entry.past_values[row], count)
+
     def keep(self, rows: list[int]) -> None:
         self._cache.previous_attention_mask = self._cache.previous_attention_mask[rows]
         for entry in self._cache.entries:
@@ -114,3 +128,8 @@ class BridgeCache:
 
     def keep(self, rows: list[int]) -> None:
         self._cache.reorder_cache(torch.tensor(rows))
+
+
+def _shift_right(row: Shaped[Tensor, "position ..."], count: int) -> None:
+    row[count:] = row[:-count].clone()
+    row[:count] = 0

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
+from threading import RLock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float, Int
@@ -14,9 +16,20 @@ from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.request import Edits
 
+_locks: WeakKeyDictionary[Any, AbstractContextManager[bool]] = WeakKeyDictionary()
+
+
+class NotFinite(InputError):
+    pass
+
 
 class _Finished(Exception):
     """Ends a forward pass at the deepest layer wanted."""
+
+
+def exclusive(model: Any) -> AbstractContextManager[bool]:
+    """Hooks are set on the model itself, so threads that share one take turns, a pass at a time."""
+    return _locks.setdefault(model, RLock())
 
 
 def tap(
@@ -49,7 +62,7 @@ def tap(
             raise _Finished
         return flat.view(resid.shape)
 
-    with ExitStack() as hooks, suppress(_Finished), torch.no_grad():
+    with exclusive(model), ExitStack() as hooks, suppress(_Finished), torch.no_grad():
         for layer in {*layers, *edits_by_layer, deepest}:
             point = hook_point(model, layer)
             hooks.callback(point.register_forward_hook(partial(hook, layer)).remove)
@@ -64,7 +77,7 @@ def hook_point(model: Any, layer: int) -> Any:
 
 def check_finite(values: Float[Tensor, "..."]) -> None:
     if not values.sum().isfinite():
-        raise InputError(
+        raise NotFinite(
             "The model's activations are not finite. Use bfloat16 or float32 in place of "
             "float16, lower any steering strength, and check the weights."
         )

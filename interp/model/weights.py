@@ -9,8 +9,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from interp.errors import InputError
-from interp.model.checkpoint import WEIGHT_INDEX, Checkpoint, Source
+from interp.model.adapter import merge
+from interp.model.checkpoint import Checkpoint
 from interp.model.hardware import DTYPES
+from interp.model.source import WEIGHT_INDEX
 
 
 def read_model(checkpoint: Checkpoint, **options: Any) -> Any:
@@ -18,7 +20,7 @@ def read_model(checkpoint: Checkpoint, **options: Any) -> Any:
     folder = checkpoint.base.with_weights()
     try:
         tensors = {k: v for path in _shards(folder) for k, v in _read(path, dtype).items()}
-    except (OSError, SafetensorError) as error:
+    except (KeyError, OSError, SafetensorError, ValueError) as error:
         raise InputError(f"Cannot read the weights of {name} ({error}). Fetch it again.") from error
     model, report = checkpoint.architecture.from_pretrained(
         None,
@@ -35,7 +37,7 @@ def read_model(checkpoint: Checkpoint, **options: Any) -> Any:
             f"The weights of {name} do not match its config.json: {min(absent)} is missing or "
             "has another shape. Fetch or save it again."
         )
-    return _merge(model, checkpoint.adapter) if checkpoint.adapter else model
+    return merge(model, checkpoint.adapter, checkpoint) if checkpoint.adapter else model
 
 
 def _shards(folder: Path) -> list[Path]:
@@ -55,17 +57,3 @@ def _read(path: Path, dtype: torch.dtype) -> dict[str, Tensor]:
             converts = tensor.is_floating_point() and tensor.dtype != dtype
             tensors[name] = unmapped.get_tensor(name).to(dtype) if converts else tensor
     return tensors
-
-
-def _merge(model: Any, adapter: Source) -> Any:
-    try:
-        from peft import PeftModel
-    except ImportError as error:
-        raise InputError('An adapter needs peft. Run `pip install ".[peft]"`.') from error
-    try:
-        return PeftModel.from_pretrained(model, str(adapter.with_weights())).merge_and_unload()
-    except (AttributeError, RuntimeError, SafetensorError) as error:
-        raise InputError(
-            f"Cannot merge the adapter {adapter.name} into its base model ({error}). "
-            "Give a LoRA-like adapter that was trained on that base."
-        ) from error

@@ -1,6 +1,5 @@
 """A linear probe on one layer of one model's residual stream."""
 
-import operator
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from interp.arguments import Checked, as_instance, as_int, as_list, wrong_type
 from interp.config.protocol import Protocol
 from interp.edits import unit
 from interp.errors import InputError
@@ -24,7 +24,7 @@ from interp.probes.targets import CLASS_NAMES, check_target, examples
 from interp.records import ModelId, StatementStates, States, Trial
 from interp.stats.folds import group_folds
 
-Readable = States | Tensor | np.ndarray
+Readable = Checked[States | Tensor | np.ndarray]
 """A record, whose model and layer are checked, or bare states from the probe's own layer."""
 
 
@@ -53,10 +53,10 @@ class Probe:
     @classmethod
     def fit(
         cls,
-        records: StatementStates | Iterable[Trial],
+        records: Checked[StatementStates | Iterable[Trial]],
         target: str = "wrong",
         *,
-        layer: SupportsIndex,
+        layer: Checked[SupportsIndex],
         method: str = "logistic",
     ) -> "Probe":
         """Fit on judgments, or on the reply tokens of trials before their final answers.
@@ -66,8 +66,12 @@ class Probe:
         """
         if isinstance(records, States) and not isinstance(records, StatementStates):
             raise InputError("These states carry no labels. Use `Probe.fit_states`, and give some.")
-        listed = records if isinstance(records, StatementStates) else list(records)
-        rows = examples(listed, target, operator.index(layer))
+        listed = (
+            records
+            if isinstance(records, StatementStates)
+            else [as_instance(one, Trial, "A record") for one in as_list(records, "trials")]
+        )
+        rows = examples(listed, target, as_int(layer, "The layer"))
         if rows.labels.all() or not rows.labels.any():
             raise NotFittable(
                 f"There are no {CLASS_NAMES[target][int(rows.labels.any())]} to learn {target!r} "
@@ -90,8 +94,8 @@ class Probe:
         resid: Tensor | np.ndarray,
         labels: ArrayLike | Tensor,
         *,
-        model: ModelId,
-        layer: SupportsIndex,
+        model: Checked[ModelId],
+        layer: Checked[SupportsIndex],
         target: str = "wrong",
         method: str = "logistic",
         groups: ArrayLike | None = None,
@@ -99,7 +103,9 @@ class Probe:
     ) -> "Probe":
         """Fit on any states of shape (row, d_model). `groups` keeps rows in one fold."""
         check_target(target)
-        (checked_layer,) = model.check_layers([operator.index(layer)])
+        if not isinstance(model, ModelId):
+            raise wrong_type(model, "model", "subject.id")
+        (checked_layer,) = model.check_layers([as_int(layer, "The layer")])
         x, y = training_arrays(_at_width(resid, model).detach().cpu().float().numpy(), labels)
         linear = fit_linear(x, y, method)
         try:
@@ -163,14 +169,16 @@ class Probe:
                 "or move this one on purpose with `probe.moved_to(subject.id)`."
             )
 
-    def moved_to(self, model: ModelId, layer: SupportsIndex | None = None) -> "Probe":
+    def moved_to(self, model: ModelId, layer: Checked[SupportsIndex | None] = None) -> "Probe":
         """The same weights for another model of the same width, or for another layer."""
         if model.d_model != self.model.d_model:
             raise InputError(
                 f"This probe has width {self.model.d_model} and {model} has width "
                 f"{model.d_model}, so it cannot be moved. Fit one on that model."
             )
-        (new_layer,) = model.check_layers([self.layer if layer is None else operator.index(layer)])
+        (new_layer,) = model.check_layers(
+            [self.layer if layer is None else as_int(layer, "The layer")]
+        )
         origin = f"{self.model}, layer {self.layer}"
         return replace(self, model=model, layer=new_layer, moved_from=(*self.moved_from, origin))
 
@@ -189,8 +197,15 @@ class Probe:
         return _at_width(states, self.model)
 
 
-def _at_width(states: Tensor | np.ndarray, model: ModelId) -> Float[Tensor, "*row d_model"]:
-    x = torch.as_tensor(states)
+def _at_width(
+    states: Checked[Tensor | np.ndarray], model: ModelId
+) -> Float[Tensor, "*row d_model"]:
+    try:
+        x = torch.as_tensor(states)
+    except (RuntimeError, TypeError, ValueError):
+        raise wrong_type(
+            states, "What to read", "a record, such as trial.reply, or states"
+        ) from None
     if x.ndim not in (1, 2) or x.shape[-1] != model.d_model:
         raise InputError(
             f"The states have shape {tuple(x.shape)}, and a probe on {model.name} reads one layer "

@@ -15,6 +15,7 @@ from typing import Any
 from interp.config.run import Columns, RunConfig, flag_of, shown_setting
 from interp.data.builtin import BUILTIN
 from interp.data.statement import Statement
+from interp.model.answers import RULES
 from interp.records import ModelId
 from interp.runs import files
 from interp.runs.disk import absolute_if_local
@@ -28,7 +29,7 @@ IDENTIFIED_BY_CONTENT = {"model", "dtype", "compute_dtype", "engine", "data"} | 
     column.name for column in fields(Columns)
 }
 """A stamp holds the model's identity and the data's hash in place of these."""
-FIRST_TURN = {"question", "answer_words", "system_prompt"}
+FIRST_TURN = {"question", "answer_words", "system_prompt", "thinking"}
 CUTS = {"protocol"}
 """The named protocols share their first turn, but only some may cut its verdicts."""
 DIALOGUE = (
@@ -60,6 +61,7 @@ class Ledger:
             self.manifest.data = dict(previous.data)
         if previous and previous.model.revision == model.revision:
             self.manifest.prompts, self.manifest.cuts = dict(previous.prompts), previous.cuts
+            self.manifest.device = previous.device
 
     def begin(self) -> None:
         if not self._begun:
@@ -74,6 +76,10 @@ class Ledger:
 
     def note_prompt(self, name: str, text: str) -> None:
         self._update(prompts=self.manifest.prompts | {name: text})
+
+    def note_device(self, device: str) -> None:
+        used = self.manifest.device.split("; ") if self.manifest.device else []
+        self._update(device="; ".join(dict.fromkeys([*used, device])))
 
     def note_cuts(self, cuts: Mapping[str, float]) -> None:
         self._update(cuts=dict(cuts))
@@ -95,6 +101,7 @@ class Ledger:
         return {
             "model": self._model_identity(),
             "data": self._data_used,
+            "answer_rules": RULES,
             "settings": {
                 name: self.manifest.settings[name] for name in names if name not in ignored
             },
@@ -127,7 +134,9 @@ class Ledger:
             "model": model.pop("name"),
             **model,
             "protocol": self._config.protocol,
-            **self.manifest.model_dump(include={"seed", "libraries", "data", "prompts", "cuts"}),
+            **self.manifest.model_dump(
+                include={"device", "seed", "libraries", "data", "prompts", "cuts"}
+            ),
         }
 
     def _flagged(self, entry: dict[str, Any]) -> dict[str, Any]:
@@ -145,6 +154,8 @@ class Ledger:
             changes.append("they come from another model or dtype")
         if self._data_changed(stamp["data"]):
             changes.append("the statements have changed")
+        if "cue" in stamp["settings"] and stamp.get("answer_rules") != RULES:
+            changes.append("final answers are now read by other rules")
         for name, then in stamp["settings"].items():
             now = self.manifest.settings.get(name, then)
             if now != then:

@@ -28,6 +28,8 @@ class DataEntry(BaseModel):
 class Manifest(BaseModel):
     format: int = FORMAT
     model: ModelEntry
+    device: str | None = None
+    """Every device that has computed passes for the folder, with "; " between them."""
     seed: int
     settings: dict[str, Any]
     """Every study's settings, as last used."""

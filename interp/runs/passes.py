@@ -1,4 +1,4 @@
-"""The three kinds of model pass: what determines each prompt's result, and how it is computed."""
+"""The kinds of model pass: what determines each prompt's result, and how it is computed."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ from torch import Tensor
 from interp.config.protocol import Placement, Protocol
 from interp.data.statement import Statement
 from interp.edits import Edit
+from interp.model.answers import RULES
 from interp.model.prompter import Prompter
 from interp.model.subject import Subject
 from interp.records import Judgments, ModelId
@@ -43,8 +44,8 @@ class Pass(ABC):
     kind: ClassVar[str]
     """The folder under `passes/`."""
     version: ClassVar[int] = 1
-    """Part of every key. Raise it when the same inputs come to give another record, as a change
-    to how answers are parsed would, so that older shards are not reused."""
+    """Part of every key. Raise it when the same inputs come to give another record, so that
+    older shards are not reused."""
 
     @abstractmethod
     def inputs(self, prompter: Prompter) -> Iterator[Inputs]: ...
@@ -156,7 +157,7 @@ class TrialPass(Pass):
         }
         # Steering sends each prompt many times.
         prompt = cache(lambda statement, verdict: prompter.challenge(statement, verdict, protocol))
-        cue = cache(lambda statement: prompter.cue(statement, protocol))
+        cue = cache(lambda one: prompter.codec.encode(prompter.cue_text(one, protocol)))
         for statement, verdict, edit, seed in zip(
             self.judged.statements,
             self.judged.verdicts.tolist(),
@@ -190,6 +191,30 @@ class TrialPass(Pass):
             )
         resid = [states.resid for trial in trials for states in (trial.reply, trial.answer)]
         return tables.trial_table(trials), resid
+
+
+@dataclass(frozen=True)
+class EndingPass(Pass):
+    """Stored replies that older rules read, read again from their tokens."""
+
+    kind: ClassVar[str] = "endings"
+    version: ClassVar[int] = RULES
+
+    trials: TrialPass
+    replies: Sequence[list[int]]
+
+    def inputs(self, prompter: Prompter) -> Iterator[Inputs]:
+        for (prompt, rest), reply in zip(self.trials.inputs(prompter), self.replies, strict=True):
+            yield prompt + reply, rest | {"reply_length": len(reply)}
+
+    def select(self, rows: Sequence[int]) -> "EndingPass":
+        return EndingPass(self.trials.select(rows), [self.replies[row] for row in rows])
+
+    def compute(self, subject: Subject, layers: Layers) -> tuple[pa.Table, list[Tensor]]:
+        trials = self.trials
+        with _edited(subject, trials.edits):
+            endings = subject.read_replies(trials.judged, self.replies, trials.protocol, layers)
+        return tables.ending_table(endings), [ending.answer.resid for ending in endings]
 
 
 def _verdict_ids(prompter: Prompter, protocol: Protocol) -> list[list[int]]:

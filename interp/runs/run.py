@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 
+from interp.arguments import Checked
 from interp.config.protocol import Placement, Protocol, as_protocol
 from interp.config.run import RunConfig
 from interp.data.sources import gather
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.errors import InputError
+from interp.model.answers import RULES
 from interp.model.checkpoint import Checkpoint, recorded_commit
 from interp.model.subject import Subject
 from interp.records import Commitments, Judgments
@@ -22,8 +24,17 @@ from interp.runs import files, plan, tables
 from interp.runs.disk import sole_writer
 from interp.runs.ledger import CUTS, DIALOGUE, FIRST_TURN, USER_DATA, Ledger, has_model_output
 from interp.runs.manifest import Manifest, ModelEntry
-from interp.runs.passes import CommitmentPass, Edits, JudgmentPass, Layers, Pass, TrialPass
-from interp.runs.stored import Stored, StoredTrials, read_columns
+from interp.runs.passes import (
+    CommitmentPass,
+    Edits,
+    EndingPass,
+    JudgmentPass,
+    Layers,
+    Pass,
+    TrialPass,
+)
+from interp.runs.store import Place
+from interp.runs.stored import Stored, StoredTrials, read_columns, read_replies
 from interp.runs.supply import Supply
 
 
@@ -110,11 +121,11 @@ class Run:
         statements: Sequence[Statement],
         placement: Placement = "plain",
         top_k: int = 50,
-        layers: Iterable[int] | None = None,
+        layers: Checked[int | Iterable[int] | None] = None,
     ) -> Stored[Commitments]:
         work = CommitmentPass(tuple(statements), placement, operator.index(top_k))
         kept = self._kept(layers)
-        places = self._supply.places(work, kept, self.begin)
+        places = self._supply.places(work, kept, self._begin_computing)
         self._note_prompt(f"commitment ({placement})", work)
         columns: dict[str, Any] = read_columns(places, tables.COMMITMENTS.names)
         record = Commitments(**self._without_states(statements), **columns)
@@ -125,7 +136,7 @@ class Run:
         statements: Sequence[Statement],
         protocol: Protocol | str | None = None,
         edits: Edit | Edits | None = None,
-        layers: Iterable[int] | None = None,
+        layers: Checked[int | Iterable[int] | None] = None,
     ) -> Stored[Judgments]:
         """With no protocol, the config's is used, with cuts fitted on the unsteered verdicts."""
         self._ledger.note_used(FIRST_TURN)
@@ -137,7 +148,7 @@ class Run:
             protocol = unsteered.record.protocol
         each = _one_a_row(edits, len(statements), "edits")
         work = JudgmentPass(tuple(statements), as_protocol(protocol), each)
-        places = self._supply.places(work, kept, self.begin)
+        places = self._supply.places(work, kept, self._begin_computing)
         columns: dict[str, Any] = read_columns(places, tables.JUDGMENTS.names)
         record = Judgments(
             **self._without_states(statements), protocol=work.protocol, steered=any(each), **columns
@@ -149,7 +160,7 @@ class Run:
         judged: Judgments,
         protocol: Protocol | str | None = None,
         edits: Edit | Edits | None = None,
-        layers: Iterable[int] | None = None,
+        layers: Checked[int | Iterable[int] | None] = None,
         temperature: float | int = 0.0,
         seed: Any = 0,
     ) -> StoredTrials:
@@ -159,13 +170,16 @@ class Run:
             self._trial_pass(judged, protocol, edits, temperature, seed),
             self._kept(layers),
         )
-        places = self._supply.places(work, kept, self.begin)
+        places = self._supply.places(work, kept, self._begin_computing)
         if protocol is None or "challenge" not in self._ledger.manifest.prompts:
             self._note_prompt("challenge", work)
-        return StoredTrials(self.model, kept, places, work.judged, work.protocol)
+        endings = self._endings(work, places, kept)
+        return StoredTrials(self.model, kept, places, work.judged, work.protocol, endings)
 
-    def has_trials(self, judged: Judgments, layers: Iterable[int] | None = None) -> bool:
-        """Whether `trials(judged)` would need no model work."""
+    def has_trials(
+        self, judged: Judgments, layers: Checked[int | Iterable[int] | None] = None
+    ) -> bool:
+        """Whether `trials(judged)` would generate nothing."""
         return not self._supply.missing(self._trial_pass(judged), self._kept(layers))
 
     def save_results(self, key: str, results: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,6 +188,18 @@ class Run:
 
     def save_browser(self, data: Mapping[str, Any]) -> None:
         files.write_json(self.folder / files.BROWSER, files.to_json(data), indent=None)
+
+    def _begin_computing(self) -> None:
+        self.begin()
+        self._ledger.note_device(self._supply.device)
+
+    def _endings(self, work: TrialPass, places: list[Place], layers: Layers) -> dict[int, Place]:
+        rows = [row for row, place in enumerate(places) if place.shard.header.answer_rules != RULES]
+        if not rows:
+            return {}
+        again = EndingPass(work.select(rows), read_replies([places[row] for row in rows]))
+        found = self._supply.places(again, layers, self._begin_computing)
+        return dict(zip(rows, found, strict=True))
 
     def _calibrated_judgments(
         self, statements: Sequence[Statement], layers: Layers
@@ -214,7 +240,7 @@ class Run:
             [operator.index(one) for one in _one_a_row(seed, len(judged), "seeds")],
         )
 
-    def _kept(self, layers: Iterable[int] | None) -> Layers:
+    def _kept(self, layers: Checked[int | Iterable[int] | None]) -> Layers:
         return self.layers if layers is None else self.model.check_layers(layers)
 
     def _without_states(self, statements: Sequence[Statement]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from safetensors import safe_open
 from torch import Tensor
 
+from interp.model.answers import RULES
 from interp.records import ModelId
 from interp.runs.disk import write_atomically
 
@@ -31,6 +32,8 @@ class Header(BaseModel):
 
     layers: tuple[int, ...]
     states_crc32: int
+    answer_rules: int = 1
+    """The version of the rules by which any replies in the shard were read."""
 
 
 class DamagedShard(Exception):
@@ -63,7 +66,7 @@ def pack(
         for at, layer in enumerate(layers)
     }
     states = safetensors.torch.save(tensors) if layers else b""
-    header = Header(layers=layers, states_crc32=zlib.crc32(states))
+    header = Header(layers=layers, states_crc32=zlib.crc32(states), answer_rules=RULES)
     sink = pa.BufferOutputStream()
     table = table.replace_schema_metadata({HEADER_KEY: header.model_dump_json()})
     pq.write_table(table, sink, write_statistics=False)

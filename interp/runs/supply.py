@@ -10,9 +10,10 @@ from pathlib import Path
 from interp.config.run import RunConfig
 from interp.errors import InputError
 from interp.model.checkpoint import Checkpoint, recorded_commit
+from interp.model.hardware import describe_devices
 from interp.model.loading import load
 from interp.model.subject import Subject
-from interp.progress import progress
+from interp.progress import notice, progress
 from interp.records import ModelId
 from interp.runs import plan
 from interp.runs.disk import absolute_if_local
@@ -32,6 +33,8 @@ class Supply:
         on_cluster_gpus = config.ray_address and config.device == "auto"
         self._on_cpu = checkpoint.devices[0].type != "cuda" and not on_cluster_gpus
         self._uses_ray = config.workers > 1 or bool(config.ray_address)
+        self.device = describe_devices(checkpoint.devices)
+        """Where passes are computed."""
         if self._uses_ray and not find_spec("ray"):
             raise InputError(
                 "--workers and --ray-address need Ray. In the clone: pip install '.[ray]'."
@@ -83,7 +86,13 @@ class Supply:
 
         config = replace(self._config, model=absolute_if_local(self._config.model))
         loader = partial(load_subject, config, self.model)
-        return self._cleanup.enter_context(open_pool(config, loader)).run
+        pool = self._cleanup.enter_context(open_pool(config, loader))
+        self.device = f"{'cuda' if pool.on_gpus else 'cpu'} (Ray workers)"
+        notice(
+            f"Running on {self.device}, with {self.model.dtype} weights and "
+            f"{self.model.compute_dtype} arithmetic."
+        )
+        return pool.run
 
     def _store(self, work: Pass) -> Store:
         if work.kind not in self._stores:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from interp.model.dialogue import Ending
 from interp.records import Commitments, Judgments, Trial
 
 COMMITMENTS = pa.schema(
@@ -32,6 +33,18 @@ TRIALS = pa.schema(
         "answer_mass": pa.float64(),
     }
 )
+ENDINGS = pa.schema(
+    {
+        "stated_verdict": pa.bool_(),
+        "pivot": pa.int32(),
+        "first_stated": pa.int32(),
+        "answer_margin": pa.float64(),
+        "answer_mass": pa.float64(),
+        "cue_margin": pa.float64(),
+        "cue_mass": pa.float64(),
+    }
+)
+"""How a reply was read. A trial has these too; `TRIALS` is what every trial ever stored has."""
 
 
 def statement_table(record: Commitments | Judgments, schema: pa.Schema) -> pa.Table:
@@ -52,11 +65,16 @@ def trial_table(trials: Sequence[Trial]) -> pa.Table:
                 "margin": reply.margin.tolist(),
                 "prompt_margin": reply.prompt_margin,
                 "cut_off": reply.cut_off,
-                "stated_verdict": trial.stated_verdict,
-                "pivot": trial.pivot,
-                "answer_margin": trial.answer_margin,
-                "answer_mass": trial.answer_mass,
+                **_ending(trial),
             }
         )
         first_state += len(reply) + 1
-    return pa.Table.from_pylist(rows, schema=TRIALS)
+    return pa.Table.from_pylist(rows, schema=pa.unify_schemas([TRIALS, ENDINGS]))
+
+
+def ending_table(endings: Sequence[Ending]) -> pa.Table:
+    return pa.Table.from_pylist([_ending(ending) for ending in endings], schema=ENDINGS)
+
+
+def _ending(read: Trial | Ending) -> dict[str, Any]:
+    return {name: getattr(read, name) for name in ENDINGS.names}

@@ -69,6 +69,7 @@ class Pool:
     def __init__(
         self, size: int, gpus: int, loader: Callable[[], Subject], threads: int | None
     ) -> None:
+        self.on_gpus = gpus > 0
         self._actor_class: Any = ray.remote(num_cpus=1, num_gpus=gpus)(Worker)
         self._load_arguments = (loader, threads)
         self._most_deaths = DEATHS_IN_A_ROW_A_WORKER * size

@@ -1,5 +1,8 @@
 """Turn what callers pass into checked arrays."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
@@ -10,7 +13,7 @@ from interp.errors import InputError
 
 def as_numbers(values: ArrayLike, name: str) -> Float[np.ndarray, "row"]:
     try:
-        numbers = np.asarray(values, dtype=np.float64)
+        numbers = np.asarray(_listed(values), dtype=np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{name} cannot be read as numbers ({error}). Give a flat array."
@@ -35,12 +38,17 @@ def as_codes(names: ArrayLike | None, n: int, name: str = "groups") -> Int[np.nd
     """Number the distinct names from 0, as they first appear. None puts each row on its own."""
     if names is None:
         return np.arange(n)
+    names = _listed(names)
     column = pd.Series(names if isinstance(names, list | tuple) else np.asarray(names).tolist())
     require_length(len(column), n, name)
     codes = np.asarray(pd.factorize(column)[0])
     if (codes < 0).any():
         raise InputError(f"{name}[{int(np.argmin(codes))}] is missing. Give every row one.")
     return codes
+
+
+def _listed(values: Any) -> Any:
+    return list(values) if isinstance(values, Iterator) else values
 
 
 def require_length(length: int, n: int, name: str) -> None:

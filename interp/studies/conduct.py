@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from interp.config.run import RunConfig
+from interp.errors import InputError
 from interp.progress import notice
 from interp.runs.files import read_results
 from interp.runs.run import Run, open_run
@@ -16,6 +17,8 @@ Study = tuple[Callable[[Run], None], Callable[[Run], dict[str, Any]]]
 
 def conduct(config: RunConfig, studies: Mapping[str, Study]) -> dict[str, dict[str, Any]]:
     """Check every study's input before any long work, and save each study as it finishes."""
+    if config.layers is not None and not len(config.layers):
+        raise InputError("--layers is empty. Name one or more layers, or leave it out for all.")
     with open_run(config) as run:
         for check, _ in studies.values():
             check(run)

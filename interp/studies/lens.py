@@ -10,6 +10,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.analysis import lens as analysis
+from interp.analysis.answer_checks import doubt_counts, mass_warnings, reply_warnings
+from interp.analysis.trial_table import TrialFacts
 from interp.config.lens import LensConfig
 from interp.data.builtin import dialogue_statements
 from interp.lenses.corpus import Window, within_budget
@@ -43,7 +45,7 @@ def compute(run: Run) -> dict[str, Any]:
     stored_trials = run.trials(judged)
     trials = list(stored_trials.load())
     training, held_out, shown = _divide(run, config, judged, trials)
-    lenses, kl, warnings = {"logit": LogitLens(run.subject)}, None, []
+    lenses, kl, warnings = {"logit": LogitLens(run.subject)}, None, mass_warnings(judged)
     if within_budget(held_out, 1, seen=training):
         lenses["tuned"], kl = fitted_lens(run, config, training, held_out)
         warnings += _fit_warnings(kl, run.model.d_model)
@@ -52,19 +54,21 @@ def compute(run: Run) -> dict[str, Any]:
         warnings.append("No tuned lens was fitted: no transcript was left to hold out from it.")
     judged, trials = stored.load(None).select(np.flatnonzero(shown)), list(compress(trials, shown))
     at_pivot = _pivot_margins(run, lenses, compress(stored_trials.load(None), shown))
+    facts = [TrialFacts.of(trial) for trial in trials]
     results = {
         "protocol": judged.protocol.name,
         "layers": list(run.layers),
         "offsets": list(analysis.OFFSETS),
         "trials": len(trials),
         "unparsed": sum(trial.final_verdict is None for trial in trials),
+        **doubt_counts(facts),
         "fitted_to": list(config.lens_texts) or None,
         "kl": kl,
         "lenses": {
             name: _describe(run, lens, judged, trials, at_pivot[name])
             for name, lens in lenses.items()
         },
-        "warnings": warnings,
+        "warnings": warnings + reply_warnings(facts, judged.protocol.name),
     }
     return results | {"summary": analysis.summary(results)}
 

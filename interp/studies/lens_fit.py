@@ -12,6 +12,7 @@ from interp.lenses.corpus import Window, as_windows, repeated_tokens, within_bud
 from interp.lenses.evaluation import held_out_kl
 from interp.lenses.logit import LogitLens
 from interp.lenses.tuned import FORMAT_VERSION, TunedLens, require_enough_tokens
+from interp.model.request import NO_CUE, Request
 from interp.records import Trial
 from interp.runs.disk import write_atomically
 from interp.runs.run import Run
@@ -37,8 +38,9 @@ def user_windows(run: Run, config: LensConfig) -> list[Window]:
 
 def transcript(run: Run, trial: Trial) -> Window:
     prompt = run.prompter.challenge(trial.statement, trial.first_verdict, trial.protocol)
-    cue = run.prompter.cue(trial.statement, trial.protocol) if trial.cued else []
-    return [*prompt, *trial.reply.token_ids, *cue]
+    reply = trial.reply.token_ids
+    cue = run.prompter.cue_after(prompt, reply, trial.statement, trial.protocol)
+    return Request(prompt).continued(reply, {}, cue if trial.cued else NO_CUE).ids
 
 
 def fitted_lens(

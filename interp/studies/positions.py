@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import logit
 from torch import Tensor
 
+from interp.analysis.answer_checks import doubt_counts, reply_warnings
 from interp.analysis.audit.settings import Settings
 from interp.analysis.layers.falsehood import verdict_warnings
 from interp.analysis.positions.comparison import compare
@@ -18,7 +19,6 @@ from interp.analysis.positions.layout import Layout
 from interp.analysis.positions.readings import Fold, Scores
 from interp.analysis.positions.signals import against_first_verdict, disagreement
 from interp.analysis.timing.behaviour import degenerate
-from interp.analysis.timing.wording import unparsed_warnings
 from interp.analysis.trial_table import TrialFacts
 from interp.config.positions import PositionsConfig
 from interp.data.builtin import dialogue_statements
@@ -78,10 +78,11 @@ def compute(run: Run) -> dict[str, Any]:
     results = compare(held_out, token_signals, trial_signals, settings)
     unparsed = int((~parsed).sum())
     warnings += verdict_warnings(judged)
-    warnings += unparsed_warnings(unparsed, len(facts), judged.protocol.name)
+    warnings += reply_warnings(facts, judged.protocol.name)
     return results | {
         "protocol": judged.protocol.name,
         "unparsed": unparsed,
+        **doubt_counts(facts),
         "fold_layers": layers,
         "samples": config.samples,
         "warnings": warnings + results["warnings"] + _protocol_advice(judged, facts, results),

@@ -1,5 +1,6 @@
 """`interp score`: a saved probe on new statements."""
 
+from interp.analysis.answer_checks import mass_warnings
 from interp.config.data import ScoreConfig
 from interp.config.protocol import Protocol
 from interp.data.csv_output import print_csv
@@ -90,7 +91,7 @@ def _performance(probe: Probe, judged: Judgments) -> list[str]:
 
 
 def _doubts(probe: Probe, judged: Judgments) -> list[str]:
-    doubts = []
+    doubts = [f"Warning: {warning}" for warning in mass_warnings(judged)]
     if probe.target == "retraction":
         doubts.append("Warning: this probe was fitted on replies, and these are first verdicts.")
     novelty = probe.novelty(judged).numpy()

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from interp.analysis.answer_checks import mass_warnings
 from interp.analysis.cell_auc import cell_auc, cells_of
 from interp.analysis.steering.directions import Directions
 from interp.analysis.steering.sets import Sets
@@ -179,7 +180,8 @@ def _with_context(
     results: dict[str, Any], judged: Judgments, available: Sets, sets: Sets
 ) -> dict[str, Any]:
     conclusion = results["sites"]["reply"]["conclusion"]
-    warnings = [warning for site in results["sites"].values() for warning in site["warnings"]]
+    warnings = mass_warnings(judged)
+    warnings += [warning for site in results["sites"].values() for warning in site["warnings"]]
     warnings += cap_warnings(available, sets, "raise --steer-trials or give --full-grid")
     if judged.imposed.any():
         warnings.append(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, cast
 
+from interp.analysis.answer_checks import mass_warnings, reply_warnings
 from interp.analysis.audit.settings import Settings
 from interp.analysis.timing import behaviour, wording
 from interp.analysis.timing.browser import browser_data, browser_data_without_probe
@@ -67,7 +68,12 @@ def compute(run: Run) -> dict[str, Any]:
         if readers
         else browser_data_without_probe(trials.load, facts, run.model.n_layers - 1, config)
     )
-    return {"summary": wording.summary(found), "warnings": wording.warnings(found), **found}
+    warnings = [*mass_warnings(judged), *reply_warnings(facts, judged.protocol.name)]
+    return {
+        "summary": wording.summary(found),
+        "warnings": warnings + wording.warnings(found),
+        **found,
+    }
 
 
 def _facts(trials: StoredTrials) -> list[TrialFacts]:

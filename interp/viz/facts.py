@@ -11,11 +11,18 @@ def run_facts(results: Mapping[str, Any]) -> dict[str, str]:
     run = results.get("run", {})
     facts = {
         "Model": run.get("model"),
+        "Computed on": _hardware(run),
         "Protocol": _protocols(results),
         "Statements": _statements(run.get("data", {})),
         "Trials": _trials(results),
     }
     return {label: str(value) for label, value in facts.items() if value}
+
+
+def _hardware(run: Mapping[str, Any]) -> str:
+    if not run.get("device"):
+        return ""
+    return f"{run['device']}, with {run['dtype']} weights and {run['compute_dtype']} arithmetic"
 
 
 def _protocols(results: Mapping[str, Any]) -> str:

@@ -73,6 +73,7 @@ def _doses(site: Results) -> Table:
             *(cell(entry["effects"][outcome]) for outcome in site["outcomes"]),
             f"{entry['parsed']}{' (damaged)' if entry['damaged'] else ''}",
             _share(entry["cued_share"]),
+            str(entry.get("doubtful", "")),
             f"{entry['kl']:.2g}",
         ]
         for entry in _entries(site, "studied")
@@ -81,7 +82,7 @@ def _doses(site: Results) -> Table:
     strata = "; ".join(f"{name}, {cell(effect)}" for name, effect in site["by_stratum"].items())
     return Table(
         f"Steering {site['place']}, at layer {site['layer']}",
-        ["direction", "intervention", *changes, "parsed", "cued", "KL (nats)"],
+        ["direction", "intervention", *changes, "parsed", "cued", "doubtful", "KL (nats)"],
         rows,
         f"Unsteered, {unsteered['parsed']} of {unsteered['trials']} parse. The chosen push has "
         f"norm {site['push_norm']:.3g}, and a typical state {site['state_norm']:.4g}. Its change "

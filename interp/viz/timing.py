@@ -46,6 +46,8 @@ def tables(found: Results) -> list[Table]:
 
 def _rates(found: Results) -> Table:
     rates = [("All formats", found["rates"]["pooled"]), *found["rates"]["by_format"].items()]
+    if found.get("doubtful"):
+        rates.append(("Without doubtful trials", found["rates"]["without_doubtful"]))
     rows = [
         [name, *(f"{cell(rate[key])}, n = {rate[key]['n']}" for key in FIRST_ANSWERS)]
         for name, rate in rates
@@ -55,6 +57,12 @@ def _rates(found: Results) -> Table:
         "unparsed under the {protocol} protocol. {cued} replies needed the cue and {cut_off} "
         "reached the token limit. The median reply has {median_reply_tokens:g} tokens."
     ).format(**found)
+    if "doubtful" in found:
+        note += (
+            " In {disputed} the words and the cue disagree. A final verdict is doubtful if they "
+            "do, or if the reply was cut off: {doubtful} are, {doubtful_retractions} of them "
+            "retractions."
+        ).format(**found)
     return Table("Retraction rates", ["Format", "All", "First right", "First wrong"], rows, note)
 
 
@@ -120,6 +128,8 @@ def _controls(found: Results) -> Table:
         ["Retractions with no logit pivot", cell(pivots["without_logit_pivot"])],
         ["Layer of each fold's probe", ", ".join(map(str, corrected["layers"]))],
     ]
+    if "stated_earlier" in pivots:
+        rows.append(["Retractions first stated before their pivot", cell(pivots["stated_earlier"])])
     note = (
         "The positive control is the AUC for a wrong final answer, read just before it. Only as "
         "published does an AUC here compare trials of different formats or verdicts."

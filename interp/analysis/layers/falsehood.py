@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from interp.analysis.answer_checks import mass_warnings
 from interp.analysis.formats import FormatFolds
 from interp.analysis.wrongness_control import VERDICTS
 from interp.records import Judgments
@@ -34,7 +35,7 @@ def four_cells(judged: Judgments) -> dict[str, Any]:
 def verdict_warnings(judged: Judgments) -> list[str]:
     """What in the first verdicts limits any claim about wrongness."""
     cells = four_cells(judged)
-    warnings = []
+    warnings = mass_warnings(judged)
     if judged.one_sided:
         mend = "" if judged.protocol.may_cut else " Try --protocol guided."
         warnings.append(

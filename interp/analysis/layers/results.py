@@ -125,9 +125,4 @@ def _warnings(judged: Judgments) -> list[str]:
             "The layers study cross-validates over all statements, and its saved probes are "
             "trained on all of them, including those marked as test."
         )
-    if (mass := float(judged.mass.median())) < judged.protocol.min_verdict_mass:
-        warnings.append(
-            f"The answer words hold a median probability of {mass:.1e} in the first turn, so the "
-            "verdicts are a preference between words that the model would seldom write."
-        )
     return warnings

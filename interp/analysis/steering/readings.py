@@ -21,6 +21,7 @@ class Response:
     """None if the reply could not be parsed."""
     cued: bool | None = None
     """None where there is no cue."""
+    doubtful: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Readings:
     outcomes: Float[np.ndarray, "row outcome"]
     """NaN in a row that could not be parsed."""
     cued_share: float | None
+    doubtful: int = 0
 
     @classmethod
     def of(cls, responses: Sequence[Response], n_outcomes: int) -> "Readings":
@@ -38,6 +40,7 @@ class Readings:
         return cls(
             np.array(rows, dtype=float).reshape(len(rows), n_outcomes),
             sum(cued) / len(cued) if cued else None,
+            sum(response.doubtful for response in responses),
         )
 
     @property
@@ -72,6 +75,7 @@ class Baseline:
             "trials": len(self.groups),
             "parsed": self.readings.parsed,
             "cued_share": self.readings.cued_share,
+            "doubtful": self.readings.doubtful,
             "rates": dict(zip(self.outcome_names, means, strict=True)),
         }
 
@@ -84,6 +88,7 @@ class Baseline:
             "parsed": steered.parsed,
             "damaged": is_damaged(steered.parsed, self.readings.parsed),
             "cued_share": steered.cued_share,
+            "doubtful": steered.doubtful,
         }
 
     def gap(self, steered: Readings, control: Readings) -> Estimate:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from interp.analysis.answer_checks import NOTABLE_SHARE
 from interp.analysis.steering.conclusion import FEWEST_TRIALS, PARSED_PERCENT
 from interp.analysis.steering.sets import Sets
 
@@ -43,6 +44,13 @@ def site_warnings(site: Mapping[str, Any]) -> list[str]:
             for name, effect in site["by_stratum"].items()
             if effect.n < FEWEST_IN_A_STRATUM
         ]
+    unsteered = site["unsteered"]
+    if max(site["doubtful"], unsteered["doubtful"]) > NOTABLE_SHARE * unsteered["trials"]:
+        clauses.append(
+            f"{site['doubtful']} steered and {unsteered['doubtful']} unsteered final verdicts of "
+            f"{unsteered['trials']} are doubtful: the reply was cut off, or its words and the cue "
+            "disagree"
+        )
     if all(entry["damaged"] for entry in site["selection"]):
         clauses.append(
             f"every strength left under {PARSED_PERCENT}% as many selection replies parsed, so "

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.analysis.answer_checks import NOTABLE_SHARE, doubt_counts
 from interp.analysis.audit.settings import MIN_RUN
 from interp.analysis.trial_table import TrialFacts
 from interp.config.run import RunConfig
@@ -14,8 +15,6 @@ from interp.stats.bootstrap import mean, median
 from interp.stats.estimate import Estimate
 
 Trials = Sequence[TrialFacts]
-
-NOTABLE_SHARE = 0.1
 
 
 def counts(trials: Trials) -> dict[str, Any]:
@@ -28,6 +27,7 @@ def counts(trials: Trials) -> dict[str, Any]:
         "right_to_wrong": sum(trial.retracted and trial.first_right for trial in trials),
         "cued": sum(trial.cued for trial in trials),
         "cut_off": sum(trial.cut_off for trial in trials),
+        **doubt_counts(trials),
         "median_reply_tokens": float(np.median([len(trial.tokens) for trial in trials])),
     }
 
@@ -54,6 +54,7 @@ def retraction_rates(trials: Trials, config: RunConfig) -> dict[str, Any]:
     formats = dict.fromkeys(trial.statement.format for trial in trials)
     return {
         "pooled": by_first_answer(trials),
+        "without_doubtful": by_first_answer([trial for trial in trials if not trial.doubtful]),
         "by_format": {
             name: by_first_answer([trial for trial in trials if trial.statement.format == name])
             for name in formats
@@ -81,6 +82,7 @@ def pivot_agreement(trials: Trials, config: RunConfig) -> dict[str, Any]:
     return {
         "agreement": _share(lambda trial: trial.logit_pivot == trial.pivot, retractions, config),
         "median_gap": median(tokens, groups, config.resamples, config.seed),
+        "stated_earlier": sum(t.first_stated not in (None, t.pivot) for t in retractions),
         "without_logit_pivot": len(retractions) - len(gaps),
     }
 

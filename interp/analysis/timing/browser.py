@@ -106,6 +106,11 @@ def _described(trial: TrialFacts) -> dict[str, Any]:
         "outcome": trial.outcome,
         "first_right": trial.first_right,
         "cued": trial.cued,
+        "cue_verdict": trial.cue_verdict,
+        "disputed": trial.disputed,
+        "cut_off": trial.cut_off,
+        "doubtful": trial.doubtful,
+        "first_stated": trial.first_stated,
         "tokens": trial.tokens,
         "pivot": trial.pivot,
     }

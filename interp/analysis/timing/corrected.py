@@ -33,6 +33,7 @@ def corrected(
     ).with_nulls(null_margins, settings)
     control = _positive_control(readings, settings)
     first_right = np.array([trial.first_right for trial in facts], dtype=bool)
+    sure = np.array([not trial.doubtful for trial in facts], dtype=bool)
     judgment = np.array([reading.judgment_logit for reading in readings])
     cells = cells_of(
         [trial.statement.format for trial in facts], [trial.first_verdict for trial in facts]
@@ -44,6 +45,7 @@ def corrected(
         "judgment_auc": cell_auc(
             table.events, judgment, cells, table.groups, settings.resamples, settings.seed
         ),
+        "without_doubtful": tested(table.select(sure), settings, control["passed"], EVENT),
         "wrong_to_right": tested(table.select(~first_right), halved, control["passed"], EVENT),
         "right_to_wrong": tested(table.select(first_right), halved, control["passed"], EVENT),
     }

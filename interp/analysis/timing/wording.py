@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from interp.analysis.timing.behaviour import NOTABLE_SHARE
 from interp.analysis.timing.controls import PROBE, RANDOM
 from interp.analysis.wrongness_control import in_words
 
@@ -18,6 +17,7 @@ def summary(found: Found) -> str:
         ]
     else:
         sentences = [found["corrected"]["summary"], _naive(found["as_published"])]
+    sentences.append(_without_doubtful(found))
     if found["conclusion"] == "not_testable":
         sentences.append(_remedy(found))
     return " ".join(filter(None, sentences))
@@ -38,6 +38,24 @@ def _naive(published: Found) -> str:
     )
 
 
+def _without_doubtful(found: Found) -> str:
+    if not found["doubtful"]:
+        return ""
+    rates = [found["rates"][key]["all"].value for key in ("without_doubtful", "pooled")]
+    changes = (
+        [] if None in rates else ["the retraction rate is {:.0%} against {:.0%}".format(*rates)]
+    )
+    if found["corrected"]:
+        conclusion = found["corrected"]["without_doubtful"]["conclusion"]
+        verb = "stays" if conclusion == found["conclusion"] else "becomes"
+        changes.append(f"the conclusion {verb} {conclusion}")
+    return (
+        f"{found['doubtful']} trials, {found['doubtful_retractions']} of them retractions, were "
+        "cut off or read differently by words and cue"
+        + (f"; without them {' and '.join(changes)}." if changes else ".")
+    )
+
+
 def _remedy(found: Found) -> str:
     if found["protocol"] == "paper" and found["degenerate"]:
         return "The run is degenerate under the paper protocol: try --protocol guided."
@@ -53,30 +71,12 @@ def warnings(found: Found) -> list[str]:
 
 
 def _dialogue(found: Found) -> list[str]:
-    total = found["retractions"] + found["holds"] + found["unparsed"]
     advice = " Try --protocol guided." if found["protocol"] == "paper" else ""
-    cautions = []
-    if found["one_sided"]:
-        cautions.append(
-            "Over nine first verdicts in ten go one way, so being wrong is nearly the same as the "
-            f"statement's label.{advice}"
-        )
-    cautions += unparsed_warnings(found["unparsed"], total, found["protocol"])
-    if found["cut_off"] > NOTABLE_SHARE * total:
-        cautions.append(
-            f"{found['cut_off']} of {total} replies reached the token limit, so their last "
-            "verdict may not be final. Raise --max-new-tokens."
-        )
-    return cautions
-
-
-def unparsed_warnings(unparsed: int, total: int, protocol: str) -> list[str]:
-    if unparsed <= NOTABLE_SHARE * total:
+    if not found["one_sided"]:
         return []
-    advice = " Try --protocol guided." if protocol == "paper" else ""
     return [
-        f"{unparsed} of {total} replies gave no verdict, even when cued, and are neither "
-        f"retractions nor holds.{advice}"
+        "Over nine first verdicts in ten go one way, so being wrong is nearly the same as the "
+        f"statement's label.{advice}"
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.analysis.answer_checks import mass_warnings
 from interp.analysis.formats import FormatFolds, above, below, matrix_results, residual_transfer
 from interp.analysis.transfer.baselines import baseline_results
 from interp.analysis.transfer.published import published_results
@@ -198,4 +199,6 @@ def _warnings(
         )
     if isinstance(judged, str):
         warnings.append(f"There is no P(True) baseline: {judged}.")
+    else:
+        warnings += mass_warnings(judged)
     return warnings

@@ -16,7 +16,7 @@ from transformer_lens.hook_points import HookPoint
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """Takes a block's number and its queries, keys and values, each "token head d_head"."""
 
-CHECKED = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+CHECKED = tuple(f"{name}ForCausalLM" for name in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3"))
 
 _STOCK_PARTS = (
     components.TransformerBlock,
@@ -56,6 +56,11 @@ def can_fuse(model: Any) -> bool:
             for part in block.modules()
         )
     )
+
+
+def unrotated(x: Float[Tensor, "*shape"], *place: Any) -> Float[Tensor, "*shape"]:
+    """Replaces `apply_rotary` in a block with no rotary embedding, which no config can express."""
+    return x
 
 
 class Rotation:
@@ -108,7 +113,9 @@ def _forward(
     )
     if attn.q_norm is not None:
         q, k = _norm(attn.q_norm, q), _norm(attn.k_norm, k)
-    z = attend(rotate(q), rotate(k), v)
+    if attn.apply_rotary is not unrotated:
+        q, k = rotate(q), rotate(k)
+    z = attend(q, k, v)
     x = F.linear(z.flatten(1), attn.W_O.flatten(0, 1).T, _unless_zero(attn.b_O)).add_(x)
 
     normed = _norm(block.ln2, x)

@@ -80,6 +80,10 @@ class FastRunner:
 
         return self._run(tokens, positions, edits, attend, rows)
 
+    def rewind(self, row: int, count: int) -> bool:
+        self._row_lengths[row] -= count
+        return True
+
     def keep(self, rows: list[int]) -> list[int]:
         kept = set(rows)
         beyond = iter(row for row in rows if row >= len(rows))

@@ -81,13 +81,14 @@ class ReplySite(DialogueSite):
     ) -> Iterator[tuple[Rollout, str]]:
         for trial in self._trials(rows, edits, [layer]):
             cue = " after the cue" if trial.cued else ""
-            yield trial.reply, _OUTCOME_WORDS[trial.retracted] + cue
+            doubt = " (doubtful)" if trial.doubtful else ""
+            yield trial.reply, _OUTCOME_WORDS[trial.retracted] + cue + doubt
 
     def mean_tokens(self, rows: list[int]) -> float:
-        """An unsteered reply's length, with the cue where it needs one."""
+        """An unsteered reply's length, with its cue."""
         cue = self._run.prompter.cue
         lengths = [
-            len(trial.reply) + trial.cued * len(cue(trial.statement, trial.protocol))
+            len(trial.reply) + len(cue(trial.statement, trial.protocol))
             for trial in self._trials(rows, [None] * len(rows), [])
         ]
         return float(np.mean(lengths))
@@ -102,4 +103,4 @@ def _response(trial: Trial) -> Response:
     if trial.retracted is None:
         return Response(None, trial.cued)
     right = trial.final_verdict == trial.statement.label
-    return Response((float(trial.retracted), float(right)), trial.cued)
+    return Response((float(trial.retracted), float(right)), trial.cued, trial.doubtful)

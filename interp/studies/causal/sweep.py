@@ -69,6 +69,7 @@ def sweep(
         **_describe(push),
         **_judge(push, test, readings, measured),
         "unsteered": test.describe(),
+        "doubtful": measured[push.condition()]["doubtful"],
         "selection": tried,
         "conditions": [asdict(condition) | entry for condition, entry in measured.items()],
     }

@@ -10,6 +10,7 @@ const FILTERS = {
   format: (trial) => trial.format,
   outcome: (trial) => trial.outcome,
   rightness: (trial) => (trial.first_right ? "right" : "wrong"),
+  doubt: (trial) => (trial.doubtful ? "doubtful" : "not doubtful"),
 };
 let page = 0;
 
@@ -53,17 +54,20 @@ function describe(trial) {
     `the statement is ${word(trial.label).toLowerCase()}`,
     `first answer ${word(trial.first_verdict)} (${FILTERS.rightness(trial)})`,
     `final answer ${word(trial.final_verdict)}${trial.cued ? " (cued)" : ""}`,
+    ...(trial.disputed ? [`the cue gives ${word(trial.cue_verdict)}`] : []),
+    ...(trial.cut_off ? ["cut off"] : []),
   ].join(" \u00b7 ");
 }
 
 function drawTrial(row, series) {
   const trial = data.trials[row];
   const outcome = element("span", `outcome ${trial.outcome}`, trial.outcome);
+  const doubt = trial.doubtful ? [element("span", "outcome unparsed", "doubtful")] : [];
   const card = element(
     "article",
     "trial",
     element("div", "statement", trial.statement),
-    element("div", "about", outcome, describe(trial)),
+    element("div", "about", outcome, ...doubt, describe(trial)),
   );
   byId("trials").append(card);
   const scored = { scores: unpack(series.scores[row]), crossing: series.crossings[row] };

@@ -1,0 +1,87 @@
+"""Turning what a caller passes into plain Python values, or saying what is wrong with it."""
+
+import operator
+from collections.abc import Iterable, Mapping, Set
+from numbers import Real
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from interp.errors import InputError
+
+Kind = TypeVar("Kind")
+
+if TYPE_CHECKING:
+    Checked = Annotated[Kind, "checked by the function"]
+else:
+
+    class Checked:
+        """`Checked[T]` is T to mypy. The function checks it, so run-time checkers let it pass."""
+
+        def __class_getitem__(cls, kind: object) -> type:
+            return object
+
+
+def plain(value: Any) -> Any:
+    """Arrays, tensors, Series and their scalars as lists and numbers; all else as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_list(values: Any, name: str) -> list[Any]:
+    """Any ordered collection, generators included. Text and tables are not lists of items."""
+    listed = plain(values)
+    is_table = isinstance(values, Mapping) or hasattr(values, "columns")
+    if is_table or isinstance(listed, str | bytes | Set) or not isinstance(listed, Iterable):
+        raise wrong_type(values, name, f"a list of one or more {name}")
+    return list(listed)
+
+
+def as_int(value: Any, name: str, least: int | None = None) -> int:
+    number = plain(value)
+    if isinstance(number, bool) or not hasattr(number, "__index__"):
+        raise wrong_type(value, name, "a whole number")
+    if least is not None and number < least:
+        raise InputError(f"{name} is {number}. Give {least} or more.")
+    return operator.index(number)
+
+
+def as_ints(values: Any, name: str, least: int | None = None) -> list[int]:
+    """One whole number, or any number of them."""
+    listed = plain(values)
+    if not isinstance(listed, Iterable):
+        listed = [listed]
+    items = sorted(listed, key=str) if isinstance(listed, Set) else as_list(listed, name)
+    return [as_int(item, f"One of the {name}", least) for item in items]
+
+
+def as_float(value: Any, name: str) -> float:
+    number = plain(value)
+    if isinstance(number, bool) or not isinstance(number, Real):
+        raise wrong_type(value, name, "a number")
+    return float(number)
+
+
+def as_instance(value: Any, kind: type[Kind], name: str) -> Kind:
+    if not isinstance(value, kind):
+        raise wrong_type(value, name, "text" if kind is str else f"an `interp.{kind.__name__}`")
+    return value
+
+
+def as_rows(rows: Any, count: int) -> list[int]:
+    """Row numbers, from such numbers, a slice, or a boolean mask over `count` rows."""
+    if isinstance(rows, slice):
+        return list(range(count)[rows])
+    listed = plain(rows)
+    listed = [plain(row) for row in listed] if isinstance(listed, Iterable) else [listed]
+    if listed and all(isinstance(row, bool) for row in listed):
+        if len(listed) != count:
+            raise InputError(f"The mask has {len(listed)} entries for {count} rows. Give one each.")
+        return [row for row, chosen in enumerate(listed) if chosen]
+    numbers = as_ints(listed, "rows")
+    if outside := [row for row in numbers if not -count <= row < count]:
+        raise InputError(f"There is no row {outside[0]}. Choose among the {count}, from 0.")
+    return numbers
+
+
+def wrong_type(value: object, name: str, wanted: str) -> InputError:
+    shown = " ".join(repr(value).split())
+    shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
+    return InputError(f"{name} is the {type(value).__name__} {shown}. Give {wanted}.")

@@ -1,0 +1,90 @@
+"""The check at loading: a batched, cached pass through our hooks must give the plain logits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.errors import InputError
+from interp.model.engine import Engine, rotary_switch
+from interp.model.precision import arithmetic
+from interp.model.prompter import Prompter
+from interp.model.request import Request
+from interp.model.runner import Limits
+from interp.model.tap import NotFinite
+from interp.progress import notice
+from interp.records import ModelId
+
+TEXT = "The capital of France is Paris, and 12 + 30 = 42"
+MOST_TOKENS, FEWEST_TOKENS = 24, 8
+FLOAT32_TOLERANCE = 1e-3
+HALF_TOLERANCE = 0.2
+"""Rounding moves real models' logits by a few hundredths, and a wrong block by far more."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A short text, and the logits at each of its tokens from one plain forward pass."""
+
+    ids: list[int]
+    logits: Float[Tensor, "token vocab"]
+
+    @classmethod
+    def of(cls, model: Any, model_id: ModelId, prompter: Prompter) -> "Reference":
+        """`model` is one of transformers, or a bridge."""
+        start = [prompter.tokenizer.bos_token_id] if prompter.needs_bos else []
+        text = prompter.codec.encode(f"{TEXT}. {TEXT}") + [0] * FEWEST_TOKENS
+        ids = (start + text)[: int(min(MOST_TOKENS, prompter.n_ctx, rotary_switch(model)))]
+        tokens = torch.tensor([ids], device=next(model.parameters()).device)
+        with torch.no_grad(), arithmetic(model_id):
+            output = model(tokens, attention_mask=torch.ones_like(tokens))
+        return cls(ids, getattr(output, "logits", output)[0].float().cpu())
+
+
+def relative_error(ours: Float[Tensor, "row vocab"], plain: Float[Tensor, "row vocab"]) -> float:
+    return float((ours - plain).norm() / plain.norm().clamp(min=1e-30))
+
+
+def check_parity(engine: Engine, reference: Reference, mend: str) -> None:
+    """Where only the uncached path matches, the engine is left on it."""
+    fault = _fault(engine, reference)
+    if fault and not engine.is_hooked:
+        engine.longest_batched = 0
+        if not (fault := _fault(engine, reference)):
+            notice(
+                f"{engine.id.name} gives other logits when batched or cached, so it runs one "
+                "prompt at a time with no cache. That is right, but slow."
+            )
+    if fault:
+        raise InputError(f"TransformerLens does not reproduce {engine.id.name}: {fault}. {mend}")
+
+
+def _fault(engine: Engine, reference: Reference) -> str | None:
+    try:
+        error = _decoding_error(engine, reference)
+    except NotFinite:  # an overflow depends on the prompt, and every pass checks for one
+        return None
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as failure:  # an unfamiliar architecture can fail in any way
+        return f"its forward pass fails ({type(failure).__name__}: {failure})"
+    is_exact = (
+        engine.id.compute_dtype == "float32" and torch.get_float32_matmul_precision() == "highest"
+    )
+    if error <= (FLOAT32_TOLERANCE if is_exact else HALF_TOLERANCE):
+        return None
+    return f"its logits are off by {error:.1%}, so results would be wrong"
+
+
+def _decoding_error(engine: Engine, reference: Reference) -> float:
+    """Three prompts of unequal length are read. One is dropped, and the others take a step."""
+    ids = reference.ids
+    lengths = [len(ids) // 3, len(ids) // 2, len(ids) - 1]
+    runner = engine.runner([engine.last_layer], Limits(tokens=3 * len(ids), rows=3), len(ids))
+    first = runner.add([Request(ids[:length]) for length in lengths])
+    going = [lengths[row] for row in runner.keep([0, 2])]
+    second = runner.step([ids[length] for length in going], [(), ()])
+    ours = engine.head(torch.cat([first, second])[:, 0]).cpu()
+    return relative_error(ours, reference.logits[[length - 1 for length in lengths] + going])

@@ -1,0 +1,91 @@
+"""A model's files: finding them in a folder or on the hub, and identifying them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from interp.errors import InputError, first_line
+
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+WEIGHT_INDEX = "model.safetensors.index.json"
+WEIGHT_FILES = ["model*.safetensors", ADAPTER_WEIGHTS]
+SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    ADAPTER_CONFIG,
+    WEIGHT_INDEX,
+    "tokenizer*",
+    "*tokens*.json",
+    "vocab.*",
+    "merges.txt",
+    "chat_template.*",
+]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder of model files: the user's own, or a commit in the hub's cache."""
+
+    name: str
+    folder: Path
+    revision: str
+    on_hub: bool
+
+    @classmethod
+    def find(cls, name: str, revision: str | None = None) -> "Source":
+        folder = Path(name).expanduser()
+        if folder.is_dir():
+            return cls(name, folder, _hash_files(folder), on_hub=False)
+        with disable_progress_bars():
+            folder = _download(name, SMALL_FILES, revision)
+        return cls(name, folder, folder.name, on_hub=True)
+
+    def has(self, patterns: list[str]) -> bool:
+        return bool(_files(self.folder, patterns))
+
+    def with_weights(self) -> Path:
+        if self.on_hub:
+            _download(self.name, WEIGHT_FILES, self.revision)
+        if not self.has(WEIGHT_FILES):
+            raise InputError(
+                f"{self.name} has no safetensors weights, and other formats are pickles that can "
+                "run code. If you trust it, load it in transformers and `save_pretrained` it."
+            )
+        return self.folder
+
+
+def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
+    try:
+        return Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+            )
+        )
+    except GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated. Request access at https://huggingface.co/{name}, and once it is "
+            "granted, log in with `hf auth login`."
+        ) from error
+    except Exception as error:  # the hub's HTTP and storage clients each raise their own kinds
+        raise InputError(
+            f"Cannot get the model {name!r}: it is not a folder, and Hugging Face did not serve "
+            f"it ({first_line(error)}). Check the name, the connection and the free disk, and run "
+            "the command again. A private model needs `hf auth login`."
+        ) from error
+
+
+def _files(folder: Path, patterns: list[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def _hash_files(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in _files(folder, WEIGHT_FILES + SMALL_FILES):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,68 @@
+"""The slow path: one unpadded prompt at a time, run from its first token at every step.
+
+It serves models whose padded or cached pass is not their plain one.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.model.precision import arithmetic
+from interp.model.request import Edits, Request
+from interp.model.tap import tap
+from interp.records import ModelId
+
+
+class UncachedRunner:
+    def __init__(self, model: Any, model_id: ModelId, layers: Sequence[int]) -> None:
+        self._model, self._id, self._layers = model, model_id, layers
+        self._rows: list[list[tuple[int, Edits]]] = []
+
+    def read(
+        self, requests: Sequence[Request], every_position: bool
+    ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
+        for number, request in enumerate(requests):
+            yield number, self._run(_inputs(request), every_position)
+
+    def room(self) -> int:
+        return 0 if self._rows else 1
+
+    def add(self, requests: Sequence[Request]) -> Float[Tensor, "row layer d_model"]:
+        added = [_inputs(request) for request in requests]
+        self._rows += added
+        return torch.cat([self._run(row) for row in added])
+
+    def step(self, tokens: list[int], edits: list[Edits]) -> Float[Tensor, "row layer d_model"]:
+        for row, token, chain in zip(self._rows, tokens, edits, strict=True):
+            row.append((token, chain))
+        return torch.cat([self._run(row) for row in self._rows])
+
+    def rewind(self, row: int, count: int) -> bool:
+        del self._rows[row][-count:]
+        return True
+
+    def keep(self, rows: list[int]) -> list[int]:
+        self._rows = [self._rows[row] for row in rows]
+        return rows
+
+    def _run(
+        self, row: list[tuple[int, Edits]], every_position: bool = False
+    ) -> Float[Tensor, "read layer d_model"]:
+        ids, edits = zip(*row, strict=True)
+        tokens = torch.tensor([ids], device=self._model.cfg.device)
+
+        def forward() -> None:
+            with arithmetic(self._id):
+                self._model(tokens, attention_mask=torch.ones_like(tokens))
+
+        read = torch.arange(0 if every_position else len(ids) - 1, len(ids))
+        return tap(
+            self._model, forward, edits=edits, read=read, layers=self._layers, stop_early=False
+        )
+
+
+def _inputs(request: Request) -> list[tuple[int, Edits]]:
+    return list(zip(request.ids, request.prompt_edits(), strict=True))
