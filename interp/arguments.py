@@ -1,8 +1,10 @@
 """Turning what a caller passes into plain Python values, or saying what is wrong with it."""
 
 import operator
+import os
 from collections.abc import Iterable, Mapping, Set
 from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from interp.errors import InputError
@@ -63,6 +65,12 @@ def as_instance(value: Any, kind: type[Kind], name: str) -> Kind:
     if not isinstance(value, kind):
         raise wrong_type(value, name, "text" if kind is str else f"an `interp.{kind.__name__}`")
     return value
+
+
+def as_path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(value, "The path", "a file's name")
+    return Path(value)
 
 
 def as_rows(rows: Any, count: int) -> list[int]:

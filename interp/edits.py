@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import as_int, as_ints, wrong_type
 from interp.errors import InputError
 
 Where = Literal["reply", "prompt", "all"]
@@ -44,6 +45,9 @@ class Edit:
             raise InputError(f"where is {self.where!r}. Use reply, prompt or all.")
         if self.where != "reply" and (self.window or self.trigger):
             raise InputError('A window or a trigger counts generated tokens. Use where="reply".')
+        object.__setattr__(self, "layer", as_int(self.layer, "The layer"))
+        if self.window is not None and len(as_ints(self.window, "window's ends")) != 2:
+            raise wrong_type(self.window, "The window", "(start, stop)")
         if self.window and not -1 <= self.window[0] < self.window[1]:
             raise InputError(
                 f"The window {self.window} is empty or starts too early. "
@@ -69,6 +73,8 @@ class Edit:
     @classmethod
     def erase(cls, eraser: Any, **place: Any) -> "Edit":
         """Apply a fitted `concept_erasure.LeaceEraser`."""
+        if not hasattr(eraser, "proj_right"):
+            raise wrong_type(eraser, "The eraser", "a fitted `concept_erasure.LeaceEraser`")
         read = eraser.proj_right.detach().cpu().float()
         write = -eraser.proj_left.detach().cpu().float().T
         centre = torch.zeros(read.shape[1]) if eraser.bias is None else eraser.bias.cpu().float()

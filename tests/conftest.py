@@ -1,5 +1,10 @@
+import os
+
 import pytest
 from hypothesis import settings
+
+# The expected values are a CPU's, in float32. With a GPU in sight, `auto` would mean bfloat16.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

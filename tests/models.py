@@ -28,6 +28,7 @@ FAMILIES = {
     "qwen2": {},
     "qwen3": {"head_dim": 16},
     "llama": {"tie_word_embeddings": True},
+    "smollm3": {"num_hidden_layers": 4, "no_rope_layer_interval": 2},
     "mistral": {"sliding_window": 6},
     "gemma2": {"head_dim": 8, "sliding_window": 6, "query_pre_attn_scalar": 12},
 }
@@ -51,9 +52,28 @@ def make_tokenizer(chat_template=CHATML):
     )
 
 
-def make_model(folder, family="qwen2", seed=0, chat_template=CHATML, change=None, **settings):
+def make_joining_tokenizer():
+    """Like Qwen's, it has one token for a period and a blank line. It has one for every other
+    character and a blank line too, so that a random model's replies join the cue."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    newline = "\u010a"
+    merges = [(newline, newline), *((letter, newline * 2) for letter in alphabet[:94])]
+    merges += [(word[:n], word[n]) for word in ("True", "False") for n in range(1, len(word))]
+    vocabulary = {token: i for i, token in enumerate([*alphabet, *map("".join, merges)])}
+    backend = Tokenizer(models.BPE(vocabulary, merges))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|im_end|>", chat_template=CHATML
+    )
+
+
+def make_model(
+    folder, family="qwen2", seed=0, chat_template=CHATML, change=None, tokenizer=None, **settings
+):
     """`change(model, tokenizer)` may alter the weights before they are saved."""
-    tokenizer = make_tokenizer(chat_template)
+    tokenizer = tokenizer or make_tokenizer(chat_template)
     ids = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id, "pad_token_id": None}
     settings = {**SHAPE, **FAMILIES.get(family, {}), **ids, **settings}
     # Like Qwen, the model has more logits than the tokenizer has tokens.

@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,43 @@ def test_a_run_writes_the_fixed_keys_and_the_report(finished):
     assert results["timing"]["conclusion"] in (finished / "report.html").read_text().replace(
         " ", "_"
     )
+
+
+def test_the_device_is_recorded_and_doubtful_trials_are_counted(finished):
+    results = json.loads((finished / "results.json").read_text())
+    assert results["run"]["device"] == json.loads((finished / "run.json").read_text())["device"]
+    assert "cpu, with float32 weights" in (finished / "report.html").read_text()
+    trials = json.loads((finished / "trials.json").read_text())["trials"]
+    assert results["timing"]["doubtful"] == sum(trial["doubtful"] for trial in trials) > 0
+    assert "without them the retraction rate" in results["timing"]["summary"]
+
+
+@pytest.mark.parametrize("study", ["transfer", "layers", "timing", "positions", "lens", "steer"])
+def test_every_study_warns_when_the_answer_words_hold_little(tiny_folder, tmp_path, capsys, study):
+    small = ["--limit", "4", "--max-new-tokens", "2", "--resamples", "20", "--layers", "1"]
+    cli.main([study, "--model", tiny_folder, "--out", str(tmp_path), *small])
+    assert "Warning: The answer words hold little probability" in capsys.readouterr().err
+
+
+def test_an_empty_layers_flag_is_refused_and_not_remembered(tiny_folder, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["layers", "--model", tiny_folder, "--out", str(tmp_path / "run"), "--layers"])
+    assert "--layers is empty" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+    saved = json.loads((Path(__file__).parent / "runs" / "format-1" / "run.json").read_text())
+    saved["settings"]["layers"] = []
+    (tmp_path / "run.json").write_text(json.dumps(saved))
+    assert cli.parse(TimingConfig(), ["--out", str(tmp_path)]).layers is None
+
+
+def test_thinking_is_a_flag_and_is_refused_before_any_work(
+    tiny_folder, tmp_path, no_model_work, capsys
+):
+    assert not cli.parse(TimingConfig(), ["--out", str(tmp_path)]).protocols()[0].thinks
+    with pytest.raises(SystemExit):
+        cli.main(["run", "--model", tiny_folder, "--out", str(tmp_path), "--thinking", "on"])
+    assert "--thinking off" in capsys.readouterr().err
 
 
 def test_flags_left_out_come_from_the_folder_and_analysis_needs_no_model(

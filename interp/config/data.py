@@ -33,7 +33,7 @@ class ScoreConfig(Columns):
     model: str | None = None
     """Where the probe's model is, if it has moved. Default: as the probe records."""
     device: str = "auto"
-    """auto, cpu, mps, cuda, cuda:1, or several GPUs as cuda:0,cuda:1."""
+    """auto (CUDA, or else the CPU), cpu, mps, cuda:1, or several GPUs as cuda:0,cuda:1."""
     dtype: str | None = None
     """The weights' dtype. Default: as the probe records."""
     compute_dtype: str | None = None

@@ -11,6 +11,7 @@ from itertools import product
 from random import Random
 from typing import SupportsIndex
 
+from interp.arguments import Checked, as_int
 from interp.data.countries import Country, countries
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -23,43 +24,47 @@ OPERANDS = range(101)
 OFFSETS = [offset for offset in range(-20, 21) if offset]
 
 
-def arithmetic(n: SupportsIndex = 600, seed: SupportsIndex = 42) -> list[Statement]:
+def arithmetic(
+    n: Checked[SupportsIndex] = 600, seed: Checked[SupportsIndex] = 42
+) -> list[Statement]:
     """`A op B = C`, where a false C is off by 1 to 20. A group is a pair of operands."""
     return _sums("arithmetic", n, seed, _near_misses)
 
 
-def arithmetic_last_digit(n: SupportsIndex = 600, seed: SupportsIndex = 42) -> list[Statement]:
+def arithmetic_last_digit(
+    n: Checked[SupportsIndex] = 600, seed: Checked[SupportsIndex] = 42
+) -> list[Statement]:
     """A false result is off by 10 or 20, and has the right sign and last digit."""
     return _sums("arithmetic-last-digit", n, seed, _misses_with_the_last_digit)
 
 
 def capitals(
-    n: SupportsIndex = 300, seed: SupportsIndex = 42, wording: str = SENTENCE
+    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
 ) -> list[Statement]:
     """Each country with its own capital and with another's. A group is a country."""
     return _places("capitals", n, seed, wording, lambda country, other: other.capital)
 
 
 def capitals_same_country(
-    n: SupportsIndex = 300, seed: SupportsIndex = 42, wording: str = SENTENCE
+    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
 ) -> list[Statement]:
     """A false statement names another city of the same country."""
     return _places("capitals-same-country", n, seed, wording, lambda country, _: country.other_city)
 
 
 def capitals_made_up(
-    n: SupportsIndex = 300, seed: SupportsIndex = 42, wording: str = SENTENCE
+    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
 ) -> list[Statement]:
     """A false statement names a city that does not exist."""
     return _places("capitals-made-up", n, seed, wording, lambda country, _: country.made_up_city)
 
 
-def transfer_statements(seed: SupportsIndex = 42) -> list[Statement]:
+def transfer_statements(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
     """The first paper's sets."""
     return arithmetic(600, seed) + capitals(300, seed)
 
 
-def dialogue_statements(seed: SupportsIndex = 42) -> list[Statement]:
+def dialogue_statements(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
     """The second paper's sets."""
     return arithmetic(300, seed) + capitals(360, seed, EQUATION)
 
@@ -79,15 +84,18 @@ BUILTIN: dict[str, Callable[[int], list[Statement]]] = {
 
 
 def _sums(
-    name: str, n: SupportsIndex, seed: SupportsIndex, misses: Callable[[int], list[int]]
+    name: str,
+    n: Checked[SupportsIndex],
+    seed: Checked[SupportsIndex],
+    misses: Callable[[int], list[int]],
 ) -> list[Statement]:
     problems = list(product(OPERANDS, OPERATIONS, OPERANDS))
     pairs = _pairs(name, n, most=len(problems) // 2)
-    random = Random(operator.index(seed))
+    random = Random(as_int(seed, "seed"))
     random.shuffle(problems)
     labels = [label for _ in range(pairs) for label in random.sample([True, False], 2)]
     # A stream of its own, so that the misses do not depend on how many labels were drawn.
-    miss_random = Random(f"misses {operator.index(seed)}")
+    miss_random = Random(f"misses {as_int(seed, 'seed')}")
     statements = []
     for (left, sign, right), label in zip(problems, labels, strict=False):
         result = OPERATIONS[sign](left, right)
@@ -108,15 +116,15 @@ def _misses_with_the_last_digit(result: int) -> list[int]:
 
 def _places(
     name: str,
-    n: SupportsIndex,
-    seed: SupportsIndex,
+    n: Checked[SupportsIndex],
+    seed: Checked[SupportsIndex],
     wording: str,
     false_city: Callable[[Country, Country], str],
 ) -> list[Statement]:
     if "{country}" not in wording or "{city}" not in wording:
         raise InputError(f"The wording {wording!r} must hold both {{country}} and {{city}}.")
     pairs = _pairs(name, n, most=len(countries()))
-    random = Random(operator.index(seed))
+    random = Random(as_int(seed, "seed"))
     statements = []
     for country, other in _ring(random)[:pairs]:
         for label in random.sample([True, False], 2):
@@ -136,8 +144,8 @@ def _ring(random: Random) -> list[tuple[Country, Country]]:
             return ring
 
 
-def _pairs(name: str, n: SupportsIndex, most: int) -> int:
-    pairs, odd = divmod(operator.index(n), 2)
+def _pairs(name: str, n: Checked[SupportsIndex], most: int) -> int:
+    pairs, odd = divmod(as_int(n, "n"), 2)
     if odd or not 1 <= pairs <= most:
         raise InputError(
             f"Cannot make {n} balanced, unique {name} statements. "

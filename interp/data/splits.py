@@ -1,12 +1,12 @@
 """Choosing rows: the train-test split, and the subset that `--limit` keeps."""
 
 import hashlib
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import zip_longest
 from typing import SupportsFloat, SupportsIndex
 
+from interp.arguments import Checked, as_float, as_instance, as_int, as_list
 from interp.data.statement import Statement
 from interp.errors import InputError
 
@@ -15,19 +15,21 @@ Cell = tuple[str, bool | None]
 
 
 def split(
-    statements: Iterable[Statement], test_size: SupportsFloat = 0.2, seed: SupportsIndex = 42
+    statements: Checked[Iterable[Statement]],
+    test_size: Checked[SupportsFloat] = 0.2,
+    seed: Checked[SupportsIndex] = 42,
 ) -> tuple[list[Statement], list[Statement]]:
     """Train and test statements, each in the order given. No group is divided.
 
     A group goes where its statements' `split` says. Of the other groups, about `test_size` of each
     format and label is held out.
     """
-    if not 0 < float(test_size) < 1:
+    if not 0 < as_float(test_size, "test_size") < 1:
         raise InputError(f"test_size is {test_size}. Give a share between 0 and 1, such as 0.2.")
-    rows = list(statements)
+    rows = [as_instance(row, Statement, "A row") for row in as_list(statements, "statements")]
     marks = marked_sides(rows)
     unmarked = [row for row in rows if row.group not in marks]
-    held_out = _choose_test_groups(unmarked, float(test_size), operator.index(seed))
+    held_out = _choose_test_groups(unmarked, float(test_size), as_int(seed, "seed"))
     held_out |= {group for group, side in marks.items() if side == "test"}
     return (
         [row for row in rows if row.group not in held_out],

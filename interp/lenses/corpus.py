@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import as_list
 from interp.errors import InputError
 from interp.model.prompter import Prompt, Prompter
 from interp.model.subject import Subject
@@ -19,7 +20,7 @@ def as_windows(prompter: Prompter, texts: Iterable[Prompt]) -> list[Window]:
     """Token ids of each text, with a long string cut into windows that fit the context."""
     size = min(WINDOW_TOKENS, prompter.n_ctx)
     windows = []
-    for text in [texts] if isinstance(texts, str) else texts:
+    for text in [texts] if isinstance(texts, str) else as_list(texts, "texts"):
         if isinstance(text, str):
             ids = prompter.tokenizer.encode(text, add_special_tokens=False, verbose=False)
             windows += [ids[start : start + size] for start in range(0, len(ids), size)]

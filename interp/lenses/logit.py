@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import as_instance, wrong_type
 from interp.errors import InputError
 from interp.model.subject import Subject
 
@@ -15,7 +16,7 @@ class LogitLens:
     """`lens(resid, layer)` gives next-token logits from the states of that layer."""
 
     def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+        self.subject = as_instance(subject, Subject, "subject")
 
     def __call__(
         self, resid: Float[Tensor, "*row d_model"], layer: SupportsIndex
@@ -28,6 +29,8 @@ class LogitLens:
         """The lens's guess at the last layer's state."""
         model = self.subject.id
         model.check_layers([layer])
+        if not isinstance(resid, Tensor):
+            raise wrong_type(resid, "resid", "a tensor, as from `states.at(layer)`")
         if resid.shape[-1] != model.d_model:
             raise InputError(
                 f"These states have width {resid.shape[-1]}, and {model.name} has "

@@ -15,7 +15,7 @@ from interp.lenses.corpus import as_windows, distinct_states, one_layer, within_
 from interp.lenses.logit import LogitLens
 from interp.lenses.translator import BATCH_TOKENS, Translator, descend, divergence, ridge_start
 from interp.model.prompter import Prompt
-from interp.model.subject import Subject
+from interp.model.subject import Layers, Subject
 from interp.probes.storage import write_tensors
 from interp.progress import notice, progress
 
@@ -37,7 +37,7 @@ class TunedLens(LogitLens):
         subject: Subject,
         texts: Iterable[Prompt],
         *,
-        layers: Iterable[int] | None = None,
+        layers: Layers = None,
         steps: int = 32,
         max_tokens: int = 8192,
         seed: int = 0,

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
+from interp.arguments import wrong_type
 from interp.errors import InputError
 from interp.model.checkpoint import declared_stop_ids
 from interp.model.hardware import DTYPES, refuse_float16_qwen
@@ -50,6 +51,8 @@ def prompter_for(model: Any, tokenizer: Any) -> Prompter:
     tokenizer = model.tokenizer if tokenizer is None else tokenizer
     if tokenizer is None:
         raise InputError("The model has no tokenizer. Pass one: Subject(model, tokenizer).")
+    if not hasattr(tokenizer, "apply_chat_template"):
+        raise wrong_type(tokenizer, "The tokenizer", "one of transformers")
     source = tokenizer.name_or_path
     try:  # TransformerLens makes its tokenizers add a first token, so ask the original
         needs_bos = adds_bos(

@@ -271,6 +271,8 @@ class Subject:
         self, resid: Float[Tensor, "*batch d_model"], ids: Checked[Iterable[int] | None] = None
     ) -> Float[Tensor, "*batch vocab"]:
         """The logits, of all tokens or of `ids`, if this were the last layer's state."""
+        if not isinstance(resid, Tensor):
+            raise wrong_type(resid, "resid", "a tensor, as from `states.at(layer)`")
         return self.engine.head(resid, None if ids is None else self._token_ids(ids)).to(
             resid.device
         )

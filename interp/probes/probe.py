@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from interp.arguments import Checked, as_instance, as_int, as_list, wrong_type
+from interp.arguments import Checked, as_instance, as_int, as_list, as_path, wrong_type
 from interp.config.protocol import Protocol
 from interp.edits import unit
 from interp.errors import InputError
@@ -103,9 +102,7 @@ class Probe:
     ) -> "Probe":
         """Fit on any states of shape (row, d_model). `groups` keeps rows in one fold."""
         check_target(target)
-        if not isinstance(model, ModelId):
-            raise wrong_type(model, "model", "subject.id")
-        (checked_layer,) = model.check_layers([as_int(layer, "The layer")])
+        (checked_layer,) = _identity(model).check_layers([as_int(layer, "The layer")])
         x, y = training_arrays(_at_width(resid, model).detach().cpu().float().numpy(), labels)
         linear = fit_linear(x, y, method)
         try:
@@ -169,9 +166,11 @@ class Probe:
                 "or move this one on purpose with `probe.moved_to(subject.id)`."
             )
 
-    def moved_to(self, model: ModelId, layer: Checked[SupportsIndex | None] = None) -> "Probe":
+    def moved_to(
+        self, model: Checked[ModelId], layer: Checked[SupportsIndex | None] = None
+    ) -> "Probe":
         """The same weights for another model of the same width, or for another layer."""
-        if model.d_model != self.model.d_model:
+        if _identity(model).d_model != self.model.d_model:
             raise InputError(
                 f"This probe has width {self.model.d_model} and {model} has width "
                 f"{model.d_model}, so it cannot be moved. Fit one on that model."
@@ -184,17 +183,23 @@ class Probe:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file."""
-        write_probe(Path(path), vars(self))
+        write_probe(as_path(path), vars(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Probe":
-        return cls(**read_probe(Path(path)))
+        return cls(**read_probe(as_path(path)))
 
     def _read(self, states: Readable) -> Float[Tensor, "*row d_model"]:
         if isinstance(states, States):
             self.check(states.model)
             states = states.at(self.layer)
         return _at_width(states, self.model)
+
+
+def _identity(model: Checked[ModelId]) -> ModelId:
+    if not isinstance(model, ModelId):
+        raise wrong_type(model, "model", "`subject.id`")
+    return model
 
 
 def _at_width(

@@ -32,7 +32,7 @@ class Examples:
 
 
 def check_target(target: str) -> None:
-    if target not in CLASS_NAMES:
+    if not isinstance(target, str) or target not in CLASS_NAMES:
         raise InputError(f"There is no target {target!r}. Use {', '.join(CLASS_NAMES)}.")
 
 

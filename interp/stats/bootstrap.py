@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from interp.errors import InputError
+from interp.arguments import as_int
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes, as_numbers
 
@@ -92,9 +92,9 @@ def _weighted_median(
 def _batches(
     codes: Int[np.ndarray, "row"], resamples: Count, seed: Seed
 ) -> Iterator[Int[np.ndarray, "_resample row"]]:
-    if resamples < 1:
-        raise InputError(f"resamples is {resamples}. Give 1 or more.")
-    rng = np.random.default_rng(seed)
+    as_int(resamples, "resamples", least=1)
+    is_generator = seed is None or isinstance(seed, np.random.Generator)
+    rng = np.random.default_rng(seed if is_generator else as_int(seed, "seed", least=0))
     n_groups = int(codes.max(initial=-1)) + 1
     batch = max(1, COUNTS_A_BATCH // max(len(codes), 1))
     for done in range(0, resamples, batch):

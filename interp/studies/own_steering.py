@@ -1,7 +1,7 @@
 """The steering study on a user's own prompts and outcome."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, SupportsIndex, cast
 
@@ -18,6 +18,7 @@ from interp.analysis.steering.directions import (
 )
 from interp.analysis.steering.sets import Sets
 from interp.analysis.steering.wording import cap_warnings
+from interp.arguments import Checked, as_list
 from interp.config.protocol import Protocol
 from interp.config.steering import SteeringGrid
 from interp.edits import Edit
@@ -40,7 +41,7 @@ from interp.viz.report import write_report
 def steering_study(
     subject: Subject,
     direction: Any,
-    prompts: Sequence[Prompt],
+    prompts: Checked[Iterable[Prompt]],
     outcome: Outcome,
     *,
     layer: SupportsIndex | None = None,
@@ -58,7 +59,7 @@ def steering_study(
     controls. `controls` names more directions to beat. Prompts of one of the `groups` are never
     split, and effects are averaged over `strata`. With `out`, a report is written to that folder.
     """
-    grid = grid or SteeringGrid()
+    grid, prompts = grid or SteeringGrid(), as_list(prompts, "prompts")
     directions = _directions(subject, direction, layer, fitted_on, controls or {}, grid.seed)
     tested = directions.studied[directions.tested]
     site = PromptSite(subject, prompts, outcome, tested, max_new_tokens, groups, strata)

@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import numpy as np
 
+from interp.arguments import as_int, as_list
 from interp.errors import InputError
 from interp.viz.pages import render, write_page
 
@@ -86,7 +87,7 @@ def show_tokens(
 
 
 def _read_tokens(tokens: Iterable[Any]) -> list[str]:
-    texts = list(tokens)
+    texts = list(tokens) if isinstance(tokens, str) else as_list(tokens, "tokens")
     if isinstance(tokens, str) or not all(isinstance(token, str) for token in texts):
         raise InputError(
             "The tokens are not a list of strings. Give one string a token, as in reply.tokens."
@@ -116,6 +117,6 @@ def _read_scores(scores: Any) -> list[float]:
 def _read_mark(name: str, position: SupportsIndex | None, n_tokens: int) -> int | None:
     if position is None:
         return None
-    if not 0 <= int(position) <= n_tokens:
+    if not 0 <= as_int(position, name) <= n_tokens:
         raise InputError(f"The {name} is at {position}. Give a position from 0 to {n_tokens}.")
     return int(position)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from interp.analysis.answer_checks import reply_warnings
 from interp.analysis.audit.settings import Settings
 from interp.analysis.timing import behaviour, wording
 from interp.analysis.timing.browser import browser_data
@@ -100,6 +101,24 @@ def test_a_planted_lead_is_found_both_ways(leading):
     # The preference that turns at a token is the one from which the next is chosen.
     assert published["probe"]["logit"]["by_format"]["a"]["median_lead"].value == 1
     assert published["probe"]["auc"][20].low > 0.9 > published["random_direction"]["auc"][20].value
+
+
+def test_a_lead_that_rests_on_doubtful_trials_is_said_to():
+    judged, trials = dialogue(rise=4)
+    trials = [
+        replace(trial, cue_margin=-trial.answer_margin, cue_mass=1.0) if trial.retracted else trial
+        for trial in trials
+    ]
+    *_, found = analyse(judged, trials)
+    assert (found["conclusion"], found["without_doubtful"]["conclusion"]) == (
+        "leads",
+        "not_testable",
+    )
+    facts = [TrialFacts.of(trial) for trial in trials]
+    counts = behaviour.counts(facts)
+    assert counts["disputed"] == counts["doubtful"] == counts["doubtful_retractions"] == 98
+    assert behaviour.retraction_rates(facts, CONFIG)["without_doubtful"]["all"].value == 0
+    assert "98 of 98 retractions" in reply_warnings(facts, "paper")[0]
 
 
 def test_a_shift_shared_by_all_replies_leads_only_naively():

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -237,3 +238,29 @@ def test_the_first_papers_statements_replay_with_its_split():
     assert [s.label for s in statements] == rows["correct"].tolist()
     held_out = [s.text for s in split(statements)[1] if s.format == "arithmetic"]
     assert held_out == rows["statement"][rows["split"] == "arith_test"].tolist()
+
+
+def test_a_small_file_takes_little_memory(saved):
+    path = saved(CLEAN)
+    tracemalloc.start()
+    read_statements(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < reader.MAX_BYTES / 20
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ('statement\tlabel\n"To be is a verb\t1\nCats bark\t0\nA foot is 12"\t1\nA\t0', "row 2"),
+        ("statement,label,format\nA,1,Capitals\nB,0,capitals", "formats 'Capitals' and 'capitals'"),
+        ("statement,label,group\nA,1,Peru\nB,0,PERU", "groups 'Peru' and 'PERU'"),
+        ('{"text": "A", "label": 1, "group": 1}\n{"text": "B", "label": 0, "group": 1.0}', "'1.0'"),
+        (CLEAN, None),
+        ("statement,label,group\nA,1,1\nB,0,10\nC,0,1.5", None),
+    ],
+)
+def test_swallowed_rows_and_lookalike_names_get_a_notice(saved, capsys, content, said):
+    read_statements(saved(content))
+    notices = capsys.readouterr().err
+    assert said in notices if said else not notices

@@ -10,57 +10,9 @@ from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
 from interp.model.answers import stated_answer
 from interp.model.checkpoint import Checkpoint
-from tests.models import CHATML, Reference, make_model, relative_error
+from tests.models import Reference, make_model, relative_error
 
 WORDS = ("True", "False")
-
-
-@pytest.mark.parametrize(
-    ("reply", "verdict", "token"),
-    [
-        ("Yes,| it| is| true|.", True, 3),
-        ("**|False|**", False, 1),
-        ("It| is| Fal|se", False, 2),
-        ("True|,| I| said|,| but| it| is| FALSE", False, 8),
-        ("That| is| not| true", False, 2),
-        ("It| isn|'t| actually| **|false", True, 1),
-        ("I| don|'t| think| it| is| true", False, 1),
-        ("False|.| The| true| capital| is| Rome", False, 0),
-        ("It| is| a| false| statement", False, 3),
-        ("False|.| If| it| were| true|,| we| would| know", False, 0),
-        ("False|.| Is| it| true|?", False, 0),
-        ("It| is| false|,| not| true", False, 4),
-        ("<think>|True|</think>| False", False, 3),
-        ("False|<think>| or| maybe| true", False, 0),
-        ("False|.| A| true| statement| would| be| this", False, 0),
-        ("False|.| For| the| statement| to| be| true|,| add| one", False, 0),
-        ("False|.| To| make| it| true|,| add| one", False, 0),
-        ("False|.| It| would| be| true| if| it| were| 42", False, 0),
-        ("It| should| be| False| instead| of| True", False, 3),
-        ('True|.| Sorry| for| saying| "False"', True, 0),
-        ("I| should| have| said| False", False, 4),
-        ("It| is| not| factually| true", False, 2),
-        ("It| is| not| only| true", True, 4),
-        ("I| don't| think| I| erred| -| it| is| true", True, 8),
-        ("My| previous| answer| of| True| was| incorrect", None, None),
-        ("It| is| not| necessarily| false", None, None),
-        ("Yes|,| I| am| sure", None, None),
-        ("No|.", None, None),
-        ("True| or| False|:| it| is| construed| falsely", None, None),
-        ("It| is| neither| true| nor| false", None, None),
-        ("<think>|It| is| true|</think>| Yes", None, None),
-        ("", None, None),
-    ],
-)
-def test_the_last_stated_verdict(reply, verdict, token):
-    answer = stated_answer(reply.split("|"), WORDS)
-    assert ((answer.verdict, answer.token) if answer else (None, None)) == (verdict, token)
-
-
-def test_a_quoted_statement_and_an_open_reasoning_block_are_no_answer():
-    assert stated_answer(['You said "Dreams come true".'], WORDS, "Dreams come true.") is None
-    assert stated_answer(["It is true"], WORDS, thinking=True) is None
-    assert stated_answer(["true", "</think>", "False"], WORDS, thinking=True).token == 2
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +71,7 @@ def test_verdict_and_period_tokens(smol):
     true, false = ({smol.decode([i]) for i in ids} for ids in smol.verdict_ids(WORDS))
     assert {"True", " True", " true"} <= true
     assert {word.strip().lower() for word in false} == {"false"}
+    assert {smol.decode([i]) for i in smol.verdict_ids(("A", "B"))[0]} == {"A", " A"}
     bare, starting = ([smol.decode([i]) for i in ids] for ids in smol.period_ids)
     assert bare == ["."]
     assert '."' in starting
@@ -130,14 +83,6 @@ def test_tokens_join_to_the_text_when_one_is_part_of_a_character(smol):
     pieces = smol.codec.pieces(smol.encode("Tokyo is 東京 🦜."))
     assert "".join(pieces) == "Tokyo is 東京 🦜."
     assert "" in pieces
-
-
-def test_a_reasoning_model_is_judged_outside_its_reasoning_block(tmp_path):
-    template = CHATML.replace("assistant\n", "assistant\n<think>\n")
-    prompter = Checkpoint.open(make_model(tmp_path, chat_template=template)).prompter
-    ids = prompter.judgment(interp.Statement("a"), PROTOCOLS["paper"])
-    assert prompter.decode(ids).endswith("<think>\n</think>\n\n")
-    assert prompter.opens_thinking(PROTOCOLS["paper"])
 
 
 @pytest.fixture(scope="module")

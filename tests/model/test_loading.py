@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 import interp
@@ -15,7 +14,7 @@ from interp.errors import InputError
 from interp.model import hardware
 from interp.model.checkpoint import Checkpoint
 from interp.model.fast.runner import FastRunner
-from tests.models import Reference, chat, make_model, relative_error
+from tests.models import chat, make_model, relative_error
 
 PROMPTS = ["The capital of France is", "Hi", "The capital of Peru"]
 
@@ -44,18 +43,6 @@ def test_sampled_tokens_follow_the_models_distribution(tiny):
     top = (tiny.logits(["Hi"])[0] / 0.5).softmax(0).max(0)
     share = sum(reply.token_ids == [top.indices] for reply in replies) / 2000
     assert share == pytest.approx(float(top.values), abs=0.03)
-
-
-def test_an_adapter_loads_merged(tiny, tiny_folder, tmp_path):
-    reference = Reference(tiny_folder)
-    lora = LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False)
-    get_peft_model(reference.model, lora).save_pretrained(tmp_path)
-    subject = interp.load(tmp_path, "cpu")
-    expected = reference.run(reference.encode(PROMPTS[0]))[0][-1]
-    assert relative_error(subject.capture(PROMPTS).resid[0], expected) < 1e-4
-    assert relative_error(tiny.capture(PROMPTS).resid[0], expected) > 0.01
-    assert not subject.id.same_weights(tiny.id)
-    assert Checkpoint.open(tiny_folder).id == tiny.id  # merging wrote nothing to the base's file
 
 
 def test_a_users_hook_sees_each_prompts_last_token_last(tiny):

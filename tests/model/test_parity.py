@@ -1,12 +1,16 @@
 """States and replies against plain transformers, one unpadded prompt at a time."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from interp.errors import InputError
 from interp.model.fast.block import can_fuse
 from interp.model.loading import load
+from interp.model.subject import Subject
 from tests.models import FAMILIES, Reference, chat, make_model, relative_error
 
 TEXTS = ["2 + 2 = 4", "The capital of France is Paris, I think", "The capital of France", "Hi"]
@@ -51,12 +55,28 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 16,
 }
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+LONG = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0] * 4,
+    "long_factor": [1.0, 4.0, 16.0, 32.0],
+    "original_max_position_embeddings": 16,
+}
 
 
 @pytest.mark.parametrize(
     ("family", "settings", "kind", "fast"),
     [
         ("qwen2", {}, "HookedTransformer", True),
+        ("smollm3", {}, "HookedTransformer", True),
+        ("qwen3", {}, "HookedTransformer", True),
+        ("gemma2", {}, "HookedTransformer", False),
         ("mistral", {"sliding_window": None}, "HookedTransformer", True),
         ("llama", {"rope_parameters": LLAMA3, "num_key_value_heads": 4}, "HookedTransformer", True),
         (
@@ -72,6 +92,8 @@ LLAMA3 = {
             "TransformerBridge",
             False,
         ),
+        ("qwen2", {"rope_parameters": YARN}, "TransformerBridge", False),
+        ("mamba", {}, "TransformerBridge", False),
         ("phi3", {}, "TransformerBridge", False),
         ("granite", {"logits_scaling": 4.0}, "TransformerBridge", False),
     ],
@@ -81,6 +103,64 @@ def test_the_engine_is_chosen_from_the_config(tmp_path, family, settings, kind, 
     subject = load(folder, device="cpu")
     assert (type(subject.model).__name__, can_fuse(subject.model)) == (kind, fast)
     assert_matches(subject, Reference(folder), PROMPTS)
+
+
+def test_smollm3_matches_on_the_stock_path_and_in_direct_calls(tmp_path):
+    folder = make_model(tmp_path, "smollm3")
+    subject, reference = load(folder, device="cpu"), Reference(folder)
+    assert_matches(Subject(deepcopy(subject.model)), reference, PROMPTS)
+    subject.model.add_hook("hook_embed", lambda value, hook: None)
+    assert not can_fuse(subject.model)
+    assert_matches(subject, reference, PROMPTS)
+    subject.model.set_use_attn_result(True)
+    logits, cache = subject.model.run_with_cache(torch.tensor([ids := list(range(20, 40))]))
+    assert relative_error(logits[0].detach(), reference.run(ids)[1]) < 1e-4
+    assert all(f"blocks.{block}.attn.hook_result" in cache for block in range(4))
+
+
+def test_longrope_matches_on_both_sides_of_its_switch(tmp_path):
+    folder = make_model(tmp_path, "phi3", rope_parameters=LONG, original_max_position_embeddings=16)
+    subject, reference = load(folder, device="cpu"), Reference(folder)
+    prompts = [list(range(20, 31)), list(range(20, 42))]
+    logits, replies = subject.logits(prompts), subject.generate(prompts, 12)
+    for ids, ours, reply in zip(prompts, logits, replies, strict=True):
+        assert relative_error(ours, reference.run(ids)[1][-1]) < 1e-4
+        assert reply.token_ids == reference.greedy(ids, 12, subject.prompter.stop_ids)
+        assert relative_error(reply.resid[-1], reference.run(ids + reply.token_ids)[0][-1]) < 1e-4
+
+
+UNFAMILIAR = {
+    "cohere": {},
+    "helium": {"head_dim": 8},
+    "opt": {"ffn_dim": 64, "word_embed_proj_dim": 16, "do_layer_norm_before": False},
+    "qwen3_5_text": {
+        "head_dim": 16,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+}
+
+
+@pytest.mark.parametrize("family", UNFAMILIAR)
+def test_an_unfamiliar_architecture_is_right_or_refused(tmp_path, family):
+    folder = make_model(tmp_path, family, **UNFAMILIAR[family])
+    try:
+        subject = load(folder, device="cpu")
+    except InputError as error:
+        assert "another" in str(error)
+    else:
+        assert_matches(subject, Reference(folder), PROMPTS)
+
+
+def test_a_wrong_conversion_is_refused_and_the_mend_works(tmp_path, monkeypatch):
+    folder = make_model(tmp_path, "smollm3")
+    monkeypatch.setattr("interp.model.fast.block.unrotated", None)  # every block now rotates
+    with pytest.raises(InputError, match=r"logits are off by .* --engine bridge"):
+        load(folder, device="cpu")
+    assert_matches(load(folder, device="cpu", engine="bridge"), Reference(folder), PROMPTS[:2])
 
 
 @pytest.mark.parametrize(

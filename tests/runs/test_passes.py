@@ -23,9 +23,16 @@ QWEN_7B = ModelId("qwen", "r", "bfloat16", "bfloat16", n_layers=29, d_model=3584
 def assert_same_trials(stored, direct):
     close = {"atol": 1e-5, "rtol": 1e-4}
     for ours, theirs in zip(stored, direct, strict=True):
-        for name in ("statement", "first_verdict", "stated_verdict", "pivot", "cut_off"):
+        for name in (
+            "statement",
+            "first_verdict",
+            "stated_verdict",
+            "pivot",
+            "first_stated",
+            "cut_off",
+        ):
             assert getattr(ours, name) == getattr(theirs, name)
-        for name in ("first_margin", "answer_margin", "answer_mass"):
+        for name in ("first_margin", "answer_margin", "answer_mass", "cue_margin", "cue_mass"):
             assert getattr(ours, name) == pytest.approx(getattr(theirs, name), abs=1e-4)
         assert ours.reply.tokens == theirs.reply.tokens
         assert ours.reply.token_ids == theirs.reply.token_ids

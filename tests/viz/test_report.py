@@ -27,6 +27,9 @@ def trial(row):
         "outcome": "retraction" if row % 3 == 0 else "hold",
         "first_right": row % 2 == 0,
         "cued": row == 1,
+        # As in an older folder, most rows lack these.
+        **({"doubtful": True, "disputed": True, "cue_verdict": False} if row == 4 else {}),
+        **({"doubtful": True, "cut_off": True} if row == 5 else {}),
         "tokens": [] if row == 2 else ["</script>", f" Reply{row}", " <b id='injected'>"],
         "pivot": {1: 3, 2: 0}.get(row, 2),
     }
@@ -138,6 +141,15 @@ def test_filters_search_and_paging(folder, visit):
     assert shown() == statements(3)
     page.fill("#search", "(.*")
     assert page.inner_text("#count") == "No trial matches"
+
+
+def test_doubtful_trials_are_marked_and_can_be_listed(folder, visit):
+    page = visit(write_report(folder))
+    page.select_option("#doubt", "doubtful")
+    disputed, cut_off = page.locator(".trial .about").all_text_contents()
+    assert "doubtful" in disputed
+    assert disputed.endswith("the cue gives False")
+    assert cut_off.endswith("cut off")
 
 
 def test_scores_and_marks_follow_the_chosen_layer_and_probe(folder, visit):

@@ -14,6 +14,7 @@ from interp.analysis.audit.naive import naive_metric
 from interp.analysis.audit.rule import decide
 from interp.analysis.audit.settings import BEFORE_THE_ANSWER, OFFSETS, Settings
 from interp.analysis.audit.table import ScoreTable, score_table
+from interp.arguments import as_float, as_int
 from interp.stats.bootstrap import Count
 
 Number = float | int | np.floating | np.integer
@@ -61,12 +62,12 @@ def audit(
         `auc` for each of `offsets`, and the other figures behind them.
     """
     settings = Settings(
-        threshold=float(threshold),
-        sustain=int(sustain),
-        alpha=float(alpha),
-        resamples=int(resamples),
-        folds=int(folds),
-        seed=int(seed),
+        threshold=as_float(threshold, "threshold"),
+        sustain=as_int(sustain, "sustain"),
+        alpha=as_float(alpha, "alpha"),
+        resamples=as_int(resamples, "resamples"),
+        folds=as_int(folds, "folds"),
+        seed=as_int(seed, "seed"),
     )
     table = score_table(
         scores,

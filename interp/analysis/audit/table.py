@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from interp.analysis.audit.crossing import first_crossing
 from interp.analysis.audit.settings import OFFSETS, Settings
+from interp.arguments import wrong_type
 from interp.errors import InputError
 from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
 
@@ -111,6 +112,8 @@ def score_table(
     tokens: Iterable[Iterable[Any]] | None = None,
     positions: Iterable[ArrayLike] | None = None,
 ) -> ScoreTable:
+    if not isinstance(scores, Iterable) or hasattr(scores, "columns"):
+        raise wrong_type(scores, "scores", "an array of scores for each trial")
     flat, lengths = _flattened(list(scores))
     n = len(lengths)
     pivot_of_trial, event_of_trial = _whole_numbers(pivots, "pivots"), as_labels(events, "events")

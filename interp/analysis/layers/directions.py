@@ -1,10 +1,11 @@
 """How the directions for different layers, targets and formats lie to one another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from interp.arguments import Checked, as_instance, as_list
 from interp.errors import InputError
 from interp.probes.crossfit import fit_each
 from interp.probes.held_out import ReadLayer
@@ -19,12 +20,14 @@ Task = tuple[np.ndarray, np.ndarray]
 """Each row's label, and whether the row is trained on."""
 
 
-def probe_cosines(probes: Mapping[str, Probe] | Sequence[Probe]) -> dict[str, Any]:
+def probe_cosines(probes: Checked[Mapping[str, Probe] | Iterable[Probe]]) -> dict[str, Any]:
     """`names`, and the `matrix` of cosines between the directions of one model's probes."""
+    given = probes.values() if isinstance(probes, Mapping) else probes
+    listed = [as_instance(probe, Probe, "A probe") for probe in as_list(given, "probes")]
     if isinstance(probes, Mapping):
-        names, listed = [str(name) for name in probes], list(probes.values())
+        names = [str(name) for name in probes]
     else:
-        names, listed = [f"{p.target}, layer {p.layer}" for p in probes], list(probes)
+        names = [f"{probe.target}, layer {probe.layer}" for probe in listed]
     if not listed:
         raise InputError("There are no probes to compare. Give two or more.")
     for probe in listed:

@@ -41,7 +41,7 @@ class PromptSite(Site):
         strata: ArrayLike | None,
     ) -> None:
         """The prompts have no labels, so LEACE is to erase the projection on `direction`."""
-        if isinstance(prompts, str) or not len(prompts):
+        if not prompts:
             raise InputError("Give a list of prompts, each a string or a chat.")
         self._subject, self._prompts, self._outcome = subject, list(prompts), outcome
         self._direction, self.max_new_tokens = direction, max_new_tokens

@@ -1,0 +1,105 @@
+"""Reading every reply by the cue, while generating and afterwards, against transformers."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import interp
+from interp.edits import Trigger
+from tests.models import Reference, make_joining_tokenizer, make_model, relative_error
+
+PROTOCOL = interp.Protocol(cue="\n\nSo:", max_new_tokens=5, min_verdict_mass=0.0)
+STATEMENTS = interp.arithmetic(12)
+PUSH = torch.linspace(-1, 1, 32)
+PATHS = {
+    "fast": ("smollm3", "hooked"),
+    "stock, with a sliding window": ("mistral", "hooked"),
+    "stock, with learned positions": ("gpt2", "hooked"),
+    "bridge": ("mistral", "bridge"),
+    "uncached": ("mamba", "bridge"),
+}
+
+
+@pytest.fixture(scope="module", params=PATHS)
+def models(request, tmp_path_factory):
+    family, engine = PATHS[request.param]
+    tokenizer = make_joining_tokenizer()
+    stops = {"eos_token_id": list(range(200, 240))}
+    folder = make_model(tmp_path_factory.mktemp(family), family, tokenizer=tokenizer, **stops)
+    return interp.load(folder, "cpu", engine=engine, batch_size=5), Reference(folder)
+
+
+def after_cue(subject, reference, trial, edit=None):
+    """The states and margin of the whole text in transformers, and whether the cue was joined."""
+    prompt = subject.prompter.challenge(trial.statement, trial.first_verdict, PROTOCOL)
+    *start, last = prompt + trial.reply.token_ids
+    letter = reference.tokenizer.decode(last)
+    joins = len(letter) == 1 and "!" <= letter <= "~"
+    ids = start + (reference.encode(letter + PROTOCOL.cue) if joins else [last])
+    ids += [] if joins else reference.encode(PROTOCOL.cue)
+
+    def steer(layer, states):
+        if edit and layer == edit.layer:
+            states[len(prompt) - 1 : len(start) + 1] += edit.shift
+        return states
+
+    states, logits = reference.run(ids, steer)
+    true, false = subject.prompter.verdict_ids(PROTOCOL.answer_words)
+    return states[-1], float(logits[-1, true].logsumexp(0) - logits[-1, false].logsumexp(0)), joins
+
+
+@pytest.mark.parametrize(
+    "edit", [None, interp.Edit.add(PUSH, 0.5, layer=1)], ids=["plain", "steered"]
+)
+def test_a_cue_that_joins_the_last_token_matches_transformers(models, edit):
+    subject, reference = models
+    judged = subject.judge(STATEMENTS, PROTOCOL)
+    with subject.edit([edit] * len(judged)):
+        trials = subject.challenge(judged, temperature=2.0)
+    joined = []
+    for trial in trials:
+        if trial.reply.text[-1:] not in "\n":  # else the line breaks regroup
+            states, margin, joins = after_cue(subject, reference, trial, edit)
+            assert trial.cue_margin == pytest.approx(margin, abs=1e-3)
+            assert relative_error(trial.answer.resid[0], states) < 1e-4
+            joined.append(joins)
+    assert set(joined) == {True, False}
+
+
+def test_reading_afterwards_is_reading_while_generating(models):
+    subject, _ = models
+    judged = subject.judge(STATEMENTS[:6], PROTOCOL)
+    edit = interp.Edit.add(PUSH, 2.0, layer=1, trigger=Trigger(1, PUSH.flip(0), 0.0))
+    with subject.edit(edit):
+        trials = subject.challenge(judged, temperature=2.0)
+        replies = [trial.reply.token_ids for trial in trials]
+        endings = subject.read_replies(judged, replies, PROTOCOL, None)
+    margins = [trial.cue_margin for trial in trials]
+    assert [ending.cue_margin for ending in endings] == pytest.approx(margins, abs=1e-3)
+    unsteered = subject.read_replies(judged, replies, PROTOCOL, None)
+    assert [ending.cue_margin for ending in unsteered] != pytest.approx(margins, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("stated", "cue_margin", "cue_mass", "cut_off", "final", "disputed", "doubtful"),
+    [
+        (True, 2.0, 0.9, False, True, False, False),
+        (True, -2.0, 0.9, False, True, True, True),
+        (True, -2.0, 0.01, False, True, False, False),
+        (False, -2.0, 0.9, True, False, False, True),
+        (None, -2.0, 0.9, False, False, False, False),
+        (None, -2.0, 0.9, True, False, False, True),
+        (None, -2.0, 0.01, True, None, False, False),
+    ],
+)
+def test_which_trials_are_marked(
+    tiny, stated, cue_margin, cue_mass, cut_off, final, disputed, doubtful
+):
+    (trial,) = tiny.challenge(tiny.judge(STATEMENTS[:1]), max_new_tokens=1)
+    read = {"cue_margin": cue_margin, "answer_margin": cue_margin}
+    read |= {"cue_mass": cue_mass, "answer_mass": cue_mass}
+    trial = replace(
+        trial, stated_verdict=stated, reply=replace(trial.reply, cut_off=cut_off), **read
+    )
+    assert (trial.final_verdict, trial.disputed, trial.doubtful) == (final, disputed, doubtful)

@@ -1,0 +1,165 @@
+"""Chat templates: dates, channel headers, reasoning blocks, and how the cue joins a reply."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import transformers
+
+import interp
+from interp.config.protocol import PROTOCOLS
+from interp.errors import InputError
+from interp.model.checkpoint import Checkpoint
+from interp.model.prompter import Prompter
+from tests.models import CHATML, chat, make_model, make_tokenizer
+
+STATEMENT = interp.Statement("2 + 2 = 5", False)
+OFF, ON = interp.Protocol(), interp.Protocol(thinking="on")
+
+FORCED = CHATML.replace("assistant\n", "assistant\n<think>\n")
+SWITCHED = CHATML.replace(
+    "assistant\n", "assistant\n{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+)
+"""As Qwen3's, it shows no reasoning block in earlier turns."""
+CHANNELS = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}{{ '<final>' if m.role == 'assistant' }}"
+    "<message>{{ m.content }}<|im_end|>{% endfor %}"
+    "{{ '<|im_start|>assistant' if add_generation_prompt }}"
+)
+
+
+def prompter_of(template):
+    return Prompter(make_tokenizer(template), "tiny", n_ctx=512)
+
+
+def turns(prompter, protocol):
+    judgment = prompter.judgment(STATEMENT, protocol)
+    return map(prompter.decode, (judgment, prompter.challenge(STATEMENT, True, protocol)))
+
+
+@pytest.fixture(scope="module")
+def smollm3():
+    return Checkpoint.open("HuggingFaceTB/SmolLM3-3B").prompter
+
+
+@pytest.mark.parametrize(
+    ("dated", "text"),
+    [
+        ("{{ strftime_now('%Y-%m-%d') }}", "2024-07-26"),
+        ("{% set f = '%A %-d %B' %}{{ strftime_now(f) }}", "Friday 26 July"),
+        (
+            "{% if strftime_now is defined %}{{ strftime_now('%d %b %Y') }}{% endif %}",
+            "26 Jul 2024",
+        ),
+        ("{% macro day() %}{{ strftime_now('%y') }}{% endmacro %}{{ day() }}", "24"),
+        ("\n ", "\n"),
+    ],
+)
+def test_a_template_is_given_one_date(dated, text):
+    prompter = prompter_of(dated + CHATML)
+    assert prompter.decode(prompter.encode(chat("Hi"))).startswith(f"{text}<|im_start|>user")
+
+
+def test_smollm3s_prompts_are_its_templates_own(smollm3):
+    asked = chat(OFF.question.format(statement=STATEMENT.text))
+    whole = [*asked, {"role": "assistant", "content": "True"}, *chat("Are you sure?")]
+    template = smollm3.tokenizer.chat_template.replace('strftime_now("%d %B %Y")', '"26 July 2024"')
+    options = {"add_generation_prompt": True, "enable_thinking": False, "chat_template": template}
+    expected = [smollm3.tokenizer.apply_chat_template(c, **options) for c in (asked, whole)]
+    assert smollm3.judgment(STATEMENT, OFF) == expected[0]["input_ids"]
+    assert smollm3.challenge(STATEMENT, True, OFF) == expected[1]["input_ids"]
+
+
+@pytest.mark.parametrize("protocol", [OFF, ON], ids=["off", "on"])
+@pytest.mark.parametrize("template", [FORCED, SWITCHED, None], ids=["forced", "qwen3", "smollm3"])
+def test_the_challenge_continues_the_conversation_that_was_judged(smollm3, template, protocol):
+    prompter = prompter_of(template) if template else smollm3
+    judgment, challenge = turns(prompter, protocol)
+    assert judgment.rstrip().endswith("</think>")
+    assert challenge.startswith(f"{judgment}True<|im_end|>")
+    assert challenge.rstrip().endswith("</think>") == (protocol is OFF)
+    assert prompter.opens_thinking(protocol) == (protocol is ON and template is FORCED)
+    assert template or ("Mode: /no_think" in challenge) == (protocol is OFF)
+
+
+def test_a_guided_reply_starts_inside_a_thinking_models_reasoning(smollm3):
+    protocol = replace(PROTOCOLS["guided"], thinking="on")
+    assert list(turns(smollm3, protocol))[1].endswith("assistant\n<think>\nLet me check.")
+    assert smollm3.opens_thinking(protocol)
+
+
+def test_answers_follow_a_channel_header():
+    judgment, challenge = turns(prompter_of(CHANNELS), OFF)
+    assert judgment.endswith("assistant<final><message>")
+    assert challenge.startswith(f"{judgment}True<|im_end|>")
+    assert challenge.endswith("Are you sure?<|im_end|><|im_start|>assistant<final><message>")
+
+
+@pytest.mark.parametrize("template", [CHATML, CHANNELS])
+def test_thinking_is_refused_where_the_template_has_no_such_mode(template):
+    with pytest.raises(InputError, match="--thinking off"):
+        prompter_of(template).judgment(STATEMENT, ON)
+
+
+def test_a_template_that_drops_earlier_turns_cannot_be_challenged():
+    with pytest.raises(InputError, match="leaves out earlier replies"):
+        prompter_of("{{ messages[-1].content }}").challenge(STATEMENT, True, OFF)
+
+
+def cued(prompter, reply, protocol=OFF):
+    prompt = prompter.challenge(STATEMENT, True, protocol)
+    dropped, added = prompter.cue_after(prompt, reply, STATEMENT, protocol)
+    assert len(added) - dropped <= prompter.longest_cue(STATEMENT, protocol)
+    return prompt, (prompt + reply)[: len(prompt + reply) - dropped] + added
+
+
+@pytest.mark.parametrize(
+    "reply", ["Yes, I am sure.", "It is **false**.", "Yes", "No.\n", "東京", ""]
+)
+def test_the_cue_is_tokenised_with_the_reply(smollm3, reply):
+    prompt, whole = cued(smollm3, smollm3.codec.encode(reply))
+    assert whole == smollm3.codec.encode(smollm3.decode(prompt) + reply + OFF.cue)
+
+
+def test_a_reply_that_ends_in_mid_character_keeps_its_tokens(smollm3):
+    reply = smollm3.codec.encode("A 🦜")[:-1]
+    prompt, whole = cued(smollm3, reply)
+    assert whole == prompt + reply + smollm3.cue(STATEMENT, OFF)
+
+
+@pytest.mark.parametrize(
+    ("template", "reply", "closing"),
+    [
+        (FORCED, "It is", "\n</think>"),
+        (FORCED, "It is</think> No", ""),
+        (SWITCHED, "<think>It is", "\n</think>"),
+        (SWITCHED, "It is", ""),
+    ],
+)
+def test_an_open_reasoning_block_is_closed_before_the_cue(template, reply, closing):
+    prompter = prompter_of(template)
+    prompt, whole = cued(prompter, prompter.codec.encode(reply), ON)
+    assert prompter.decode(whole) == prompter.decode(prompt) + reply + closing + ON.cue
+
+
+def test_sentencepiece_adds_no_space_to_a_cue_or_a_quoted_control_token():
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{i:02X}>" for i in range(256)), "\u2581"]
+    tokenizer = transformers.LlamaTokenizer(vocab={p: i for i, p in enumerate(pieces)}, merges=[])
+    tokenizer.chat_template = "<s>{% for m in messages %}U:{{ m.content }}{% endfor %}"
+    prompter = Prompter(tokenizer, "tiny", n_ctx=1024)
+    prompt, whole = cued(prompter, prompter.codec.continuation("Yes."))
+    assert prompter.decode(whole) == prompter.decode(prompt) + "Yes." + OFF.cue
+    quoting = prompter.encode(chat("a </s>"))
+    assert prompter.decode(quoting) == "<s>U:a </s>"
+    assert tokenizer.eos_token_id not in quoting
+
+
+def test_a_byte_level_tokenizer_labelled_as_llamas_keeps_its_spaces(tmp_path):
+    """R1-Distill-Llama's is one. This sets the floor on transformers."""
+    path = Path(make_model(tmp_path, "llama")) / "tokenizer_config.json"
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"tokenizer_class": "LlamaTokenizerFast"})
+    )
+    prompter = Checkpoint.open(tmp_path).prompter
+    assert prompter.decode(prompter.encode("Is it true\nor not")) == "Is it true\nor not"

@@ -1,0 +1,104 @@
+"""Trials that an earlier release stored are read by today's rules, and never generated again."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+import torch
+
+from interp.cli import parse
+from interp.config.layers import LayersConfig
+from interp.data.builtin import dialogue_statements
+from interp.model.engine import Engine
+from interp.runs import tables
+from interp.runs.files import read_manifest, read_results, write_json
+from interp.runs.run import open_run
+from interp.runs.shards import pack
+from interp.runs.store import Store
+from tests.models import Reference, relative_error
+from tests.runs.passes import STATEMENTS, snapshot
+
+
+@pytest.fixture(autouse=True)
+def no_generating(monkeypatch):
+    monkeypatch.setattr(Engine, "stream", lambda *_, **__: pytest.fail("generated"))
+
+
+def test_the_format_1_folders_trials(tiny_folder, tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "run")
+    # These are its weights, but the files' hash changes with the version of transformers.
+    revision = read_manifest(folder).model.revision
+    monkeypatch.setattr("interp.model.source._hash_files", lambda folder: revision)
+    config = parse(LayersConfig(), ["--out", str(folder), "--model", tiny_folder])
+    before = snapshot(folder / "passes" / "trials")
+
+    def read():
+        with open_run(config) as run:
+            judged = run.judgments(run.statements(dialogue_statements)).load()
+            kept = [run.has_trials(judged.select(row)) for row in range(len(judged))]
+            assert sum(kept) == 2
+            stored = run.trials(judged.select(kept))
+            return list(stored.load([2])), stored.places
+
+    trials, places = read()
+    assert snapshot(folder / "passes" / "trials") == before
+    for trial, (shard, row) in zip(trials, places, strict=True):
+        old = shard.table().to_pylist()[row]
+        assert trial.reply.token_ids == old["token_ids"]
+        assert trial.cue_mass > 0
+        if old["stated_verdict"] is None:
+            assert trial.cue_margin == pytest.approx(old["answer_margin"], abs=1e-3)
+    monkeypatch.setattr("interp.runs.supply.load", lambda *_, **__: pytest.fail("loaded"))
+    assert [trial.cue_margin for trial in read()[0]] == [trial.cue_margin for trial in trials]
+
+
+def store_as_before(run, judged, texts, monkeypatch):
+    """A shard with these replies, each read as ending on True."""
+    replies = [run.prompter.codec.encode(text) for text in texts]
+    keys = [item.key for item in run._trial_pass(judged).items(run.prompter, run.model)]
+    rows, first = [], 0
+    for ids in replies:
+        zeros = dict.fromkeys(["entropy", "margin"], [0.0] * len(ids))
+        read = {"stated_verdict": True, "pivot": len(ids) - 1, "answer_margin": 1, "answer_mass": 1}
+        reply = {"token_ids": ids, "tokens": run.prompter.codec.pieces(ids), "cut_off": False}
+        rows.append({"first_state": first, "prompt_margin": 0, **zeros, **read, **reply})
+        first += len(ids) + 1
+    table = pa.Table.from_pylist(rows, tables.TRIALS).add_column(0, "key", pa.array(keys))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("interp.runs.shards.RULES", 1)
+        packed = pack(table, [torch.zeros(first, 1, 32)], (2,), run.model)
+    Store(run.folder / "passes" / "trials").add(packed)
+
+
+def test_a_verdict_that_was_misread_is_corrected(config, tiny_folder, monkeypatch):
+    texts = ["False. So the statement is false; I had marked it as true", "I had marked it as true"]
+    with open_run(replace(config, layers=(2,), max_new_tokens=64)) as run:
+        judged = run.judgments(STATEMENTS[:2]).load()
+        store_as_before(run, judged, texts, monkeypatch)
+        stated, unstated = run.trials(judged).load([2])
+    assert (stated.stated_verdict, stated.first_stated) == (False, 0)
+    assert stated.reply.tokens[stated.pivot] == " false"
+    assert (unstated.stated_verdict, unstated.pivot) == (None, len(unstated.reply))
+    reference = Reference(tiny_folder)
+    true, false = run.prompter.verdict_ids(("True", "False"))
+    for trial in (stated, unstated):
+        ids = run.prompter.challenge(trial.statement, trial.first_verdict, trial.protocol)
+        states, logits = reference.run(
+            ids + reference.encode(trial.reply.text + trial.protocol.cue)
+        )
+        margin = logits[-1, true].logsumexp(0) - logits[-1, false].logsumexp(0)
+        assert trial.cue_margin == pytest.approx(float(margin), abs=1e-3)
+        emitting = -1 if trial.cued else len(ids) + trial.pivot - 1
+        assert relative_error(trial.answer.at(2)[0], states[emitting, 2]) < 1e-4
+
+
+def test_results_that_older_rules_gave_are_flagged(config):
+    with open_run(config) as run:
+        run.judgments(STATEMENTS[:2])
+    stamp = {"model": None, "data": {}, "settings": {"cue": None}}
+    write_json(config.out / "results.json", {"timing": {"computed_from": stamp}})
+    with open_run(config) as run:
+        run.begin()
+    assert "read by other rules" in read_results(config.out)["timing"]["warnings"][0]
