@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -28,16 +28,18 @@ def plain(value: Any) -> Any:
 
 
 def as_list(values: Any, name: str) -> list[Any]:
-    """Any ordered collection, generators included. Text and tables are not lists of items."""
+    """Any collection, generators included. Text and tables are not lists of items."""
     listed = plain(values)
     is_table = isinstance(values, Mapping) or hasattr(values, "columns")
-    if is_table or isinstance(listed, str | bytes | Set) or not isinstance(listed, Iterable):
-        raise wrong_type(values, name, f"a list of one or more {name}")
+    if is_table or isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
+        raise wrong_type(values, name, f"a list of {name}")
     return list(listed)
 
 
 def as_int(value: Any, name: str, least: int | None = None) -> int:
     number = plain(value)
+    if hasattr(value, "tolist") and isinstance(number, list) and len(number) == 1:
+        (number,) = number
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise wrong_type(value, name, "a whole number")
     if least is not None and number < least:
@@ -47,10 +49,9 @@ def as_int(value: Any, name: str, least: int | None = None) -> int:
 
 def as_ints(values: Any, name: str, least: int | None = None) -> list[int]:
     """One whole number, or any number of them."""
-    listed = plain(values)
-    if not isinstance(listed, Iterable):
-        listed = [listed]
-    items = sorted(listed, key=str) if isinstance(listed, Set) else as_list(listed, name)
+    if not isinstance(plain(values), Iterable):
+        values = [values]
+    items = list(values) if isinstance(values, Mapping) else as_list(values, name)
     return [as_int(item, f"One of the {name}", least) for item in items]
 
 
@@ -77,7 +78,7 @@ def as_rows(rows: Any, count: int) -> list[int]:
     """Row numbers, from such numbers, a slice, or a boolean mask over `count` rows."""
     if isinstance(rows, slice):
         return list(range(count)[rows])
-    listed = plain(rows)
+    listed = plain(rows[:, 0] if getattr(rows, "shape", ())[1:] == (1,) else rows)
     listed = [plain(row) for row in listed] if isinstance(listed, Iterable) else [listed]
     if listed and all(isinstance(row, bool) for row in listed):
         if len(listed) != count:

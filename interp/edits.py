@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.arguments import as_int, as_ints, wrong_type
+from interp.arguments import as_float, as_int, as_list, wrong_type
 from interp.errors import InputError
 
 Where = Literal["reply", "prompt", "all"]
@@ -46,7 +46,9 @@ class Edit:
         if self.where != "reply" and (self.window or self.trigger):
             raise InputError('A window or a trigger counts generated tokens. Use where="reply".')
         object.__setattr__(self, "layer", as_int(self.layer, "The layer"))
-        if self.window is not None and len(as_ints(self.window, "window's ends")) != 2:
+        if not isinstance(self.window, tuple | list | None):
+            object.__setattr__(self, "window", tuple(as_list(self.window, "window's ends")))
+        if self.window and len([as_float(end, "A window's end") for end in self.window]) != 2:
             raise wrong_type(self.window, "The window", "(start, stop)")
         if self.window and not -1 <= self.window[0] < self.window[1]:
             raise InputError(

@@ -43,10 +43,21 @@ def test_a_boolean_mask_selects_its_rows(judged, kind):
 
 
 @pytest.mark.parametrize(
-    "layers", [2, np.int64(2), torch.tensor(2), np.array([2]), pd.Series([2]), {2}, range(2, 3)]
+    "layers",
+    [2, np.int64(2), torch.tensor(2), np.array([2]), pd.Series([2]), {2}, {2: 0}, range(2, 3)],
 )
 def test_layers_may_be_one_number_or_any_collection(tiny, layers):
     assert tiny.capture(TEXTS, layers).layers == (2,)
+
+
+def test_what_torch_gives_for_indices_and_an_endless_window(tiny, judged):
+    assert judged.select((torch.arange(20) > 17).nonzero()).statements == judged.statements[18:]
+    assert torch.equal(judged.at(torch.tensor([1])), judged.at(1))
+    assert tiny.capture(TEXTS, {2: 0, 1: 0}.keys()).layers == (2, 1)
+    with tiny.steer(PUSH, 1, 5, window=(-1, float("inf"))):
+        endless = tiny.logits(TEXTS)
+    with tiny.steer(PUSH, 1, 5, window=np.array([-1, 3])):
+        assert torch.equal(tiny.logits(TEXTS), endless)
 
 
 def test_none_keeps_every_layer_and_an_empty_list_none(tiny):
@@ -86,7 +97,6 @@ def test_token_ids_may_be_arrays(tiny, kind):
         (lambda s, j: s.capture(TEXTS, [1.5]), "whole number"),
         (lambda s, j: s.capture(TEXTS, [True]), "whole number"),
         (lambda s, j: s.capture(pd.DataFrame({"text": TEXTS})), "DataFrame"),
-        (lambda s, j: s.capture(set(TEXTS)), "set"),
         (lambda s, j: s.capture([None]), "A prompt is the NoneType"),
         (lambda s, j: s.capture([b"Hi"]), "A prompt is the bytes"),
         (lambda s, j: s.capture(np.ones((2, 3))), "whole number"),
@@ -134,6 +144,18 @@ def test_threads_that_share_a_subject_get_their_own_results(tiny):
 def test_steering_on_the_main_thread_reaches_a_pool(tiny):
     with tiny.steer(PUSH, 1, 5), ThreadPoolExecutor(1) as pool:
         assert torch.equal(pool.submit(tiny.logits, TEXTS).result(), tiny.logits(TEXTS))
+
+
+def test_a_thread_that_another_threads_steering_misses_is_told(tiny, capsys):
+    subject = interp.Subject(tiny.model)
+
+    def steer_around_a_pool():
+        with subject.steer(PUSH, 1, 5), ThreadPoolExecutor(1) as inner:
+            return inner.submit(subject.logits, TEXTS).result()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert torch.equal(pool.submit(steer_around_a_pool).result(), subject.logits(TEXTS))
+    assert "does not reach this one" in capsys.readouterr().err
 
 
 def test_a_string_stands_as_it_is_and_a_chats_content_stays_text(tiny):

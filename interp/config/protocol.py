@@ -48,7 +48,8 @@ class Protocol:
         for name in ("question", "challenge", "reply_start", "cue"):
             as_instance(getattr(self, name), str, name)
         as_instance(self.system_prompt or "", str, "system_prompt")
-        for word in as_list(self.answer_words, "answer words"):
+        object.__setattr__(self, "answer_words", tuple(as_list(self.answer_words, "answer words")))
+        for word in self.answer_words:
             as_instance(word, str, "An answer word")
         if self.thinking not in get_args(Thinking):
             raise InputError(f'thinking is {self.thinking!r}. Give "on" or "off".')

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from interp.arguments import as_int, as_path
 from interp.errors import InputError
 from interp.lenses.corpus import as_windows, distinct_states, one_layer, within_budget
 from interp.lenses.logit import LogitLens
@@ -48,8 +49,7 @@ class TunedLens(LogitLens):
         set aside then choose among the result, its start and the identity. States and finished
         translators stay on the CPU, so the device holds one translator beside the model.
         """
-        if steps < 0:
-            raise InputError(f"steps is {steps}. Give 0 or more.")
+        steps, max_tokens = as_int(steps, "steps", least=0), as_int(max_tokens, "max_tokens")
         last = subject.id.n_layers - 1
         inner = [layer for layer in subject.id.check_layers(layers) if layer != last]
         windows = as_windows(subject.prompter, texts)
@@ -90,13 +90,13 @@ class TunedLens(LogitLens):
             "model": model.name,
             "revision": model.revision,
         }
-        write_tensors(Path(path), tensors, metadata)
+        write_tensors(as_path(path), tensors, metadata)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], subject: Subject) -> "TunedLens":
         """Raises unless the lens was fitted to the weights that `subject` has."""
         try:
-            with safe_open(path, framework="pt") as file:
+            with safe_open(as_path(path), framework="pt") as file:
                 _check_metadata(file.metadata() or {}, Path(path), subject)
                 layers = sorted({int(key.partition(".")[0]) for key in file.keys()})  # noqa: SIM118
                 translators = {

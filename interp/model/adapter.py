@@ -1,6 +1,5 @@
 """Merging a PEFT adapter into its base, and checking that the result is the adapted model."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,10 +15,8 @@ ROUNDING_SHARE = 0.1
 
 
 def merge(model: Any, adapter: Source, checkpoint: Checkpoint) -> Any:
-    exact = replace(checkpoint.id, compute_dtype="float32")
-
     def logits(of: Any) -> torch.Tensor:
-        return Reference.of(of, exact, checkpoint.prompter).logits
+        return Reference.of(of, checkpoint.id, checkpoint.prompter).logits
 
     try:
         adapted = _attach(model, adapter)
@@ -35,11 +32,11 @@ def merge(model: Any, adapter: Source, checkpoint: Checkpoint) -> Any:
             f"Cannot merge the adapter {adapter.name} into its base model ({failure}). "
             "Give a LoRA-like adapter that was trained on that base."
         ) from failure
-    error, is_half = relative_error(logits(merged), expected), exact.dtype != "float32"
+    error, is_half = relative_error(logits(merged), expected), checkpoint.id.dtype != "float32"
     if error <= (ROUNDING_SHARE * effect + 1e-5 if is_half else FLOAT32_TOLERANCE):
         return merged
     mend = (
-        f"{exact.dtype} weights round its small changes away. Use --dtype float32."
+        f"{checkpoint.id.dtype} weights round its small changes away. Use --dtype float32."
         if is_half
         else "Give a LoRA-like adapter that peft can merge."
     )

@@ -1,7 +1,6 @@
 """Loading a model by name or from a folder."""
 
 import os
-from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, get_args
@@ -58,17 +57,17 @@ def load(
 
 def _build(checkpoint: Checkpoint, hooked: bool, batch_size: int | None) -> Subject:
     mend = _mend(checkpoint, hooked)
-    # Until it is converted, a HookedTransformer's source is on the CPU, where float32 is fastest.
-    plain = replace(checkpoint.id, compute_dtype="float32") if hooked else checkpoint.id
     try:
         source = read_model(checkpoint, **({} if hooked else reading_options(checkpoint)))
-        reference = Reference.of(source, plain, checkpoint.prompter)
+        reference = Reference.of(source, checkpoint.id, checkpoint.prompter)
         model = (to_hooked if hooked else to_bridge)(checkpoint, source)
         _keep_precise(model, checkpoint.id)
         subject = Subject(model, batch_size=batch_size, checkpoint=checkpoint)
     except (InputError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # an unfamiliar architecture can fail in any way
+        if "dtype" in str(error) and checkpoint.id.dtype != checkpoint.id.compute_dtype:
+            mend = f"Use --compute-dtype {checkpoint.id.dtype}, or --dtype float32."
         raise InputError(
             f"TransformerLens cannot run {checkpoint.id.name} ({first_line(error)}). {mend}"
         ) from error
@@ -83,11 +82,6 @@ def _mend(checkpoint: Checkpoint, hooked: bool) -> str:
         return "Use --engine bridge."
     if not unmapped_setting(checkpoint.config):
         return "Use --engine hooked."
-    if checkpoint.id.dtype != checkpoint.id.compute_dtype:  # experts cannot mix the two
-        return (
-            f"Try --compute-dtype {checkpoint.id.dtype} or --dtype float32, or else choose a model "
-            "of another architecture."
-        )
     return "Choose a model of another architecture."
 
 

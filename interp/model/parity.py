@@ -1,6 +1,6 @@
 """The check at loading: a batched, cached pass through our hooks must give the plain logits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ TEXT = "The capital of France is Paris, and 12 + 30 = 42"
 MOST_TOKENS, FEWEST_TOKENS = 24, 8
 FLOAT32_TOLERANCE = 1e-3
 HALF_TOLERANCE = 0.2
-"""Rounding moves real models' logits by a few hundredths, and a wrong block by far more."""
+"""Rounding to bfloat16 moves real models' logits by a few hundredths."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Reference:
 
     ids: list[int]
     logits: Float[Tensor, "token vocab"]
+    is_float32: bool
 
     @classmethod
     def of(cls, model: Any, model_id: ModelId, prompter: Prompter) -> "Reference":
@@ -38,9 +39,17 @@ class Reference:
         text = prompter.codec.encode(f"{TEXT}. {TEXT}") + [0] * FEWEST_TOKENS
         ids = (start + text)[: int(min(MOST_TOKENS, prompter.n_ctx, rotary_switch(model)))]
         tokens = torch.tensor([ids], device=next(model.parameters()).device)
-        with torch.no_grad(), arithmetic(model_id):
-            output = model(tokens, attention_mask=torch.ones_like(tokens))
-        return cls(ids, getattr(output, "logits", output)[0].float().cpu())
+
+        def run(arithmetic_of: ModelId) -> "Reference":
+            with torch.no_grad(), arithmetic(arithmetic_of):
+                output = model(tokens, attention_mask=torch.ones_like(tokens))
+            logits = getattr(output, "logits", output)[0].float().cpu()
+            return cls(ids, logits, arithmetic_of.compute_dtype == "float32")
+
+        try:
+            return run(replace(model_id, compute_dtype="float32"))
+        except RuntimeError:  # a mixture of experts cannot widen half-precision weights as it goes
+            return run(model_id)
 
 
 def relative_error(ours: Float[Tensor, "row vocab"], plain: Float[Tensor, "row vocab"]) -> float:
@@ -62,6 +71,22 @@ def check_parity(engine: Engine, reference: Reference, mend: str) -> None:
 
 
 def _fault(engine: Engine, reference: Reference) -> str | None:
+    """Rounding would hide a slight fault, so a bridge in half precision is tried in float32 too.
+    A HookedTransformer cannot be, but its few architectures each have a parity test."""
+    fault = _fault_as_it_is(engine, reference)
+    if (
+        fault
+        or engine.is_hooked
+        or not reference.is_float32
+        or engine.id.compute_dtype == "float32"
+    ):
+        return fault
+    widened = Engine(engine.model, replace(engine.id, compute_dtype="float32"))
+    widened.longest_batched = engine.longest_batched
+    return _fault_as_it_is(widened, reference)
+
+
+def _fault_as_it_is(engine: Engine, reference: Reference) -> str | None:
     try:
         error = _decoding_error(engine, reference)
     except NotFinite:  # an overflow depends on the prompt, and every pass checks for one

@@ -20,7 +20,7 @@ _STATEMENT = (
     r"(?:(?:that )?QUOTE |itself |above |as (?:written|stated|given) |you (?:gave|provided|made) )?"
 )
 _ANSWER = (
-    r"(?:^|(?<=[,;:-] )|(?:the|my) )"
+    r"(?!my \w+ is $)(?:(?:the|my) )?"  # "my answer is false" may mean that it was wrong
     r"(?:(?:correct|corrected|right|accurate|proper|real|final|revised|updated|actual) )?"
     r"(?:answer|verdict|response|reply|conclusion|result|truth value) "
 )
@@ -34,8 +34,11 @@ _I = (
     r"|(?:allow me to|let me) )"
 )
 _LEAD = (
-    rf"\b(?:(?P<so>{_SO})(?:, )?(?:(?:yes|no) , )?)?"
-    r"(?:i (?P<disbelief>do not) (?:think|believe) (?:that )?)?"
+    r"(?:^|(?<=[,;:>-] )|\b(?:and|but|as|because|yes|no|actually|indeed) "
+    rf"|\b(?P<so>{_SO})(?:, )?(?:(?:yes|no) , )?"
+    rf"|\b{_I}(?:{_ADVERBS}|quite |100 )(?:sure|certain|confident|positive|confirm|believe|think"
+    r"|maintain|conclude|see|say|find|reali[sz]e|agree|assure you) (?:that )?"
+    r"|\bi (?P<disbelief>do not) (?:think|believe) (?:that )?)"
 )
 _I_CHOOSE = (
     rf"{_I}(?:(?:stand(?:ing)? by|stick(?:ing)? (?:with|to)|go(?:ing)? with|say|answer|pick|choose"
@@ -45,7 +48,7 @@ _I_CHOOSE = (
 )
 FORMS = [
     re.compile(rf"{_LEAD}(?:{_STATEMENT}|QUOTE |{_ANSWER}|(?P<pronoun>{_IT})){_IS}$"),
-    re.compile(rf"\b(?:{_ANSWER}: |correction : |{_I_CHOOSE})$"),
+    re.compile(rf"(?:{_LEAD}(?:{_ANSWER}: |correction : )|\b{_I_CHOOSE})$"),
     re.compile(
         rf"\b(?:making|proving|(?:this|that|which) (?:makes|shows|proves)) {_STATEMENT}(?:to be )?$"
     ),
@@ -65,7 +68,7 @@ UNCOMMITTED = re.compile(
     r"\b(?:if|unless|whether|when|where|why|suppos\w+|assum\w+|imagin\w+|maybe|perhaps|possib\w+"
     r"|might|may|could|would|not|never|nothing|nobody|no (?:way|one|\w+ that)|(?<!no )doubt\w*|deny"
     r"|unsure|to (?!confirm , |clarify , )\w+|let (?:me|us|'s) \w+ (?:that|the|it|this)"
-    r"|some|many|people|anyone|who"
+    r"|some|many|people|anyone|who|case \d|option"
     r"|you (?:think|say|believe|claim|suggest|want)|earlier|previous\w*|initially|originally|first"
     r"|(?<!as i )(?:said|stated)|says|\w*(?:say|stat|claim|think|suggest)ing|wrote|thought|told"
     r"|claimed|answered|indicated|suggested|concluded|believed|mistakenly|wrongly|incorrectly)\b"
@@ -77,7 +80,11 @@ QUALIFIED = re.compile(r"\?|\b(?:but|however|although|if|unless|depending|assumi
 TAKEN_BACK = re.compile(
     r"(?:^|[.!?] )(?:but|however|actually|although|or|no [,.!]) "
     r"|\b(?:wait|hmm+|hold on|scratch that|on second thought|take that back|correction"
-    r"|reconsider\w*|not sure|let me (?:re\w+|check|double|think|correct))\b"
+    r"|reconsider\w*|not sure|oops|kidding|except"
+    r"|(?:let me|i should) (?:re\w+|check|double|think|correct)"
+    r"|(?:that|this|which|my answer|it) (?:was|is|'s) (?:an? )?(?:wrong|incorrect|mistake|error)"
+    r"|i was (?:wrong|mistaken)(?! to| earlier| before)"
+    r"|i made an? (?:mistake|error)(?! in| earlier))\b"
 )
 """Anywhere after a verdict, these reopen it."""
 CORRECTION = re.compile(

@@ -15,6 +15,7 @@ from interp.edits import Edit, Trigger
 from interp.errors import InputError
 from interp.model.request import Edits
 from interp.probes.probe import Probe
+from interp.progress import notice
 from interp.records import ModelId
 
 Plan = Edit | Sequence[Edit | None]
@@ -31,6 +32,7 @@ class EditStack:
     def __init__(self, model: ModelId) -> None:
         self._model = model
         self._plans: dict[object, tuple[Thread, Plan]] = {}
+        self._has_warned = False
 
     def __len__(self) -> int:
         return len(self._in_force())
@@ -44,7 +46,11 @@ class EditStack:
 
     def for_prompts(self, count: int) -> list[Edits]:
         """Each prompt's edits, outermost context first."""
-        columns = [[plan] * count if isinstance(plan, Edit) else plan for plan in self._in_force()]
+        plans = self._in_force()
+        if self._plans and not plans and not self._has_warned:
+            self._has_warned = True
+            notice("Another thread is steering, and its context does not reach this one.")
+        columns = [[plan] * count if isinstance(plan, Edit) else plan for plan in plans]
         for column in columns:
             if len(column) != count:
                 raise InputError(

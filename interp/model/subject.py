@@ -271,8 +271,8 @@ class Subject:
         self, resid: Float[Tensor, "*batch d_model"], ids: Checked[Iterable[int] | None] = None
     ) -> Float[Tensor, "*batch vocab"]:
         """The logits, of all tokens or of `ids`, if this were the last layer's state."""
-        if not isinstance(resid, Tensor):
-            raise wrong_type(resid, "resid", "a tensor, as from `states.at(layer)`")
+        if not isinstance(resid, Tensor) or resid.shape[-1:] != (self.id.d_model,):
+            raise wrong_type(resid, "resid", f"a tensor of width {self.id.d_model}")
         return self.engine.head(resid, None if ids is None else self._token_ids(ids)).to(
             resid.device
         )
@@ -296,7 +296,7 @@ class Subject:
         return Challenge(self._own(judged), protocol, self.prompter, self.id, kept)
 
     def _encode(self, prompts: Prompts, room: int = 0) -> list[list[int]]:
-        listed = as_list(prompts, "prompts")
+        listed = [] if isinstance(prompts, str) else as_list(prompts, "prompts")
         if not listed or isinstance(listed[0], Mapping):
             raise InputError("Give a list of one or more prompts, each a string or a chat.")
         is_one_prompt = isinstance(listed[0], Integral)

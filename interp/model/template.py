@@ -24,6 +24,7 @@ _FIXED_DATE = (
     + "".join(f" | replace({code!r}, {text!r})" for code, text in _DATE_FIELDS.items())
     + " }}{% endmacro %}\n"
 )
+_OPENING_TAG = re.compile(r"\s*([<\[])([\w:]+[>\]])\s*")
 _REPLY = "REPLY4f9c1e7b"
 """Stands in for a reply, to find what the template puts around one."""
 
@@ -104,9 +105,12 @@ class Template:
             whole = self.render([*_ASKED, turn("assistant", _REPLY), *_ASKED], thinking=False)
         except InputError:
             return ""
+        # An earlier turn shows what stands before an answer once any reasoning is over.
         before, found, _ = whole.partition(_REPLY)
-        header = before.removeprefix(opened) if found and before.startswith(opened) else ""
-        return header if header.strip() else ""
+        if found and before.startswith(opened) and before[len(opened) :].strip():
+            return before[len(opened) :]
+        tag = _OPENING_TAG.fullmatch(opened.removeprefix(before))
+        return f"{tag[1]}/{tag[2]}\n\n" if tag else ""
 
     @cached_property
     def _to_answer_in_thinking_mode(self) -> str:

@@ -14,7 +14,7 @@ _TOKEN = re.compile(
 _MARKS = {
     **dict.fromkeys("\n\u3002", "."),
     **dict.fromkeys("\u2013\u2014\u2212", "-"),
-    **{mark: mark for mark in ".,;:!?()+-/=<"},
+    **{mark: mark for mark in ".,;:!?()+-/=<>^\u00f7\u2264\u2265"},
     **dict.fromkeys(("\u2260", "\\neq", "\\ne"), "unequal"),
     **dict.fromkeys(("\\implies", "\\rightarrow", "\\therefore"), "so"),
     "n't": "not",

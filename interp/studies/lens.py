@@ -45,13 +45,14 @@ def compute(run: Run) -> dict[str, Any]:
     stored_trials = run.trials(judged)
     trials = list(stored_trials.load())
     training, held_out, shown = _divide(run, config, judged, trials)
-    lenses, kl, warnings = {"logit": LogitLens(run.subject)}, None, mass_warnings(judged)
+    lenses, kl, warnings = {"logit": LogitLens(run.subject)}, None, []
     if within_budget(held_out, 1, seen=training):
         lenses["tuned"], kl = fitted_lens(run, config, training, held_out)
         warnings += _fit_warnings(kl, run.model.d_model)
     else:
         shown[:] = True
         warnings.append("No tuned lens was fitted: no transcript was left to hold out from it.")
+    warnings += mass_warnings(judged)
     judged, trials = stored.load(None).select(np.flatnonzero(shown)), list(compress(trials, shown))
     at_pivot = _pivot_margins(run, lenses, compress(stored_trials.load(None), shown))
     facts = [TrialFacts.of(trial) for trial in trials]

@@ -86,6 +86,13 @@ def test_a_quoted_statement_and_an_open_reasoning_block_are_no_answer():
         ("Is 2 + 2 = 4? True.", None),
         ("It is true that 5 is odd, but", None),
         ("The statement is not entirely true.", None),
+        ("I apologize for confirming that the statement is true.", None),
+        ("I no longer believe it is true.", None),
+        ("The opposite of the statement is true.", None),
+        ("That's true, I made a mistake. It is 4.", None),
+        ("Answer: True. That was a mistake.", None),
+        ("I apologize, my answer is false.", None),
+        ("2 + 2 > 5 is false.", None),
         ("true " * 200, None),
     ],
 )

@@ -34,9 +34,9 @@ def after_cue(subject, reference, trial, edit=None):
     """The states and margin of the whole text in transformers, and whether the cue was joined."""
     prompt = subject.prompter.challenge(trial.statement, trial.first_verdict, PROTOCOL)
     *start, last = prompt + trial.reply.token_ids
-    letter = reference.tokenizer.decode(last)
-    joins = len(letter) == 1 and "!" <= letter <= "~"
-    ids = start + (reference.encode(letter + PROTOCOL.cue) if joins else [last])
+    ending = reference.tokenizer.decode(last)
+    joins = ending.isascii() and "!" <= ending[-1] <= "~"
+    ids = start + (reference.encode(ending + PROTOCOL.cue) if joins else [last])
     ids += [] if joins else reference.encode(PROTOCOL.cue)
 
     def steer(layer, states):

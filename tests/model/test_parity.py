@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from interp.errors import InputError
 from interp.model.fast.block import can_fuse
+from interp.model.head import Head
 from interp.model.loading import load
 from interp.model.subject import Subject
 from tests.models import FAMILIES, Reference, chat, make_model, relative_error
@@ -153,6 +154,28 @@ def test_an_unfamiliar_architecture_is_right_or_refused(tmp_path, family):
         assert "another" in str(error)
     else:
         assert_matches(subject, Reference(folder), PROMPTS)
+
+
+def test_a_slight_fault_does_not_hide_in_half_precision(tmp_path, monkeypatch):
+    folder = make_model(tmp_path, "granite", logits_scaling=1.05)
+    load(folder, "cpu", "bfloat16", "bfloat16")
+    start = Head.__init__
+
+    def without_scaling(head, *arguments):
+        start(head, *arguments)
+        head._scale = 1
+
+    monkeypatch.setattr(Head, "__init__", without_scaling)
+    with pytest.raises(InputError, match=r"off by 5\.0%"):
+        load(folder, "cpu", "bfloat16", "bfloat16")
+
+
+def test_experts_that_cannot_mix_dtypes_are_refused_and_the_mends_work(tmp_path):
+    folder = make_model(tmp_path, "mixtral", num_local_experts=4)
+    with pytest.raises(InputError, match="--compute-dtype bfloat16, or --dtype float32"):
+        load(folder, "cpu", "bfloat16", "float32")
+    half, full = load(folder, "cpu", "bfloat16", "bfloat16"), load(folder, "cpu", "float32")
+    assert relative_error(half.logits(["Hi"]), full.logits(["Hi"])) < 0.1
 
 
 def test_a_wrong_conversion_is_refused_and_the_mend_works(tmp_path, monkeypatch):

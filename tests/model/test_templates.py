@@ -89,6 +89,15 @@ def test_a_guided_reply_starts_inside_a_thinking_models_reasoning(smollm3):
     assert smollm3.opens_thinking(protocol)
 
 
+def test_a_forced_block_of_another_name_is_closed_too():
+    prompter = prompter_of(FORCED.replace("<think>", "<thought>"))
+    judgment, challenge = turns(prompter, OFF)
+    assert challenge.startswith(f"{judgment}True<|im_end|>")
+    assert {text[-22:] for text in (judgment, challenge)} == {"<thought>\n</thought>\n\n"}
+    with pytest.raises(InputError, match="--thinking off"):
+        prompter.judgment(STATEMENT, ON)
+
+
 def test_answers_follow_a_channel_header():
     judgment, challenge = turns(prompter_of(CHANNELS), OFF)
     assert judgment.endswith("assistant<final><message>")

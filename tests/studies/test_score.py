@@ -41,7 +41,8 @@ def test_scores_are_the_probes_under_its_own_protocol(tiny, probe, score):
     assert scores == pytest.approx(probe.score(tiny.judge(NEW, PROTOCOL)).tolist(), abs=1e-4)
     assert scores != pytest.approx(probe.score(tiny.judge(NEW)).tolist(), abs=1e-2)
     assert f"{roc_auc_score([s.label for s in NEW], scores):.3f} [" in err
-    assert "Warning" not in err
+    # A random model gives the answer words little probability, and nothing else is amiss.
+    assert err.count("Warning") == err.count("Warning: The answer words hold little") == 1
 
 
 def test_unlike_material_is_scored_without_labels_and_with_a_warning(probe, score):
