@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.arguments import as_float, as_int, as_list, wrong_type
+from interp.arguments import Checked, as_float, as_int, as_list, wrong_type
 from interp.errors import InputError
 
 Where = Literal["reply", "prompt", "all"]
@@ -35,7 +35,7 @@ class Edit:
     read: Float[Tensor, "rank d_model"]
     write: Float[Tensor, "rank d_model"]
     where: Where = "reply"
-    window: tuple[int, int] | None = None
+    window: Checked[tuple[int, int] | None] = None
     """Edit only generated tokens `start <= t < stop`. The last prompt token is -1."""
     trigger: Trigger | None = None
     """Edit only the tokens after the one at which this fires."""

@@ -224,7 +224,7 @@ class Subject:
         where: Where = "reply",
         *,
         projection: Any = None,
-        window: tuple[int, int] | None = None,
+        window: Checked[tuple[int, int] | None] = None,
         after: Checked[Probe | None] = None,
     ) -> AbstractContextManager[None]:
         """Within the context, add `strength` times the unit direction to a layer's state.
@@ -242,7 +242,7 @@ class Subject:
         layer: Checked[int],
         where: Where = "reply",
         *,
-        window: tuple[int, int] | None = None,
+        window: Checked[tuple[int, int] | None] = None,
         after: Checked[Probe | None] = None,
     ) -> AbstractContextManager[None]:
         """Within the context, apply a fitted `concept_erasure.LeaceEraser` to a layer's state."""
