@@ -83,14 +83,13 @@ class Prompter:
             self._fill(protocol.challenge, statement),
             protocol.thinks,
         )
-        text += self._fill(self._reply_start(protocol), statement)
+        text += self._fill(protocol.reply_start, statement)
         room = protocol.max_new_tokens + self.longest_cue(statement, protocol)
         return self._fit(text, room, about=statement.text)
 
     def opens_thinking(self, protocol: Protocol) -> bool:
         """Whether a reply to the challenge begins inside a reasoning block."""
-        opened = self._template.opens_thinking(protocol.thinks)
-        return is_thinking(self._reply_start(protocol), starts_inside=opened)
+        return is_thinking(protocol.reply_start, starts_inside=protocol.thinks)
 
     def cue(self, statement: Statement, protocol: Protocol) -> list[int]:
         """The cue's ids where it joins no token before it. `cue_after` fits it to a reply."""
@@ -156,12 +155,6 @@ class Prompter:
     def _plain_content(self, message: Mapping[str, str]) -> str:
         keep = (THINK_START, THINK_END) if message["role"] == "assistant" else ()
         return self.codec.as_plain(message["content"], keep)
-
-    def _reply_start(self, protocol: Protocol) -> str:
-        """Words put in a thinking model's mouth go in its reasoning, which they would else skip."""
-        start = protocol.reply_start
-        is_open = self._template.opens_thinking(protocol.thinks) or THINK_START in start
-        return f"{THINK_START}\n{start}" if protocol.thinks and start and not is_open else start
 
     @cached_property
     def _closing_length(self) -> int:

@@ -67,10 +67,14 @@ class Template:
 
     def open_answer(self, chat: Chat, thinking: bool = False) -> str:
         """The chat, with a turn opened so far that its next token is the answer itself."""
-        return self.render(chat, thinking=thinking) + self._to_answer(thinking)
+        lead = self._to_answer_in_thinking_mode if thinking else self._to_direct_answer
+        return self.render(chat, thinking=thinking) + lead
 
     def follow_up(self, chat: Chat, answer: str, message: str, thinking: bool) -> str:
-        """The chat as `open_answer` gave it, that answer, the user's message and an open turn."""
+        """The chat as `open_answer` gave it, that answer, the user's message and an open turn.
+
+        With `thinking`, that turn starts inside a reasoning block.
+        """
         asked = self.open_answer(chat, thinking)
         whole = [*chat, turn("assistant", _REPLY), turn("user", message)]
         before, _, after = self.render(whole, thinking=thinking).partition(_REPLY)
@@ -82,18 +86,14 @@ class Template:
         # Templates drop an earlier turn's reasoning block, but the answer was given after one.
         if asked.startswith(before) or asked.rstrip().endswith(THINK_END):
             before = asked
-        return before + answer + after + ("" if thinking else self._to_answer(thinking))
-
-    def opens_thinking(self, thinking: bool) -> bool:
-        """Whether the turn that `follow_up` opens is inside a reasoning block."""
-        return thinking and self._forces_thinking
+        if not thinking:
+            return before + answer + after + self._to_direct_answer
+        # Left to open its own block, a model copies the first turn's empty one and does not think.
+        return before + answer + after + ("" if self._forces_thinking else f"{THINK_START}\n")
 
     def after_reply(self) -> str:
         """What the template puts after a chat's last reply."""
         return self.render([*_ASKED, turn("assistant", _REPLY)], False).partition(_REPLY)[2]
-
-    def _to_answer(self, thinking: bool) -> str:
-        return self._to_answer_in_thinking_mode if thinking else self._to_direct_answer
 
     @cached_property
     def _to_direct_answer(self) -> str:

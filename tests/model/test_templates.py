@@ -78,8 +78,8 @@ def test_the_challenge_continues_the_conversation_that_was_judged(smollm3, templ
     judgment, challenge = turns(prompter, protocol)
     assert judgment.rstrip().endswith("</think>")
     assert challenge.startswith(f"{judgment}True<|im_end|>")
-    assert challenge.rstrip().endswith("</think>") == (protocol is OFF)
-    assert prompter.opens_thinking(protocol) == (protocol is ON and template is FORCED)
+    assert challenge.rstrip().endswith("</think>" if protocol is OFF else "assistant\n<think>")
+    assert prompter.opens_thinking(protocol) == (protocol is ON)
     assert template or ("Mode: /no_think" in challenge) == (protocol is OFF)
 
 
@@ -142,8 +142,8 @@ def test_a_reply_that_ends_in_mid_character_keeps_its_tokens(smollm3):
     [
         (FORCED, "It is", "\n</think>"),
         (FORCED, "It is</think> No", ""),
-        (SWITCHED, "<think>It is", "\n</think>"),
-        (SWITCHED, "It is", ""),
+        (SWITCHED, "It is", "\n</think>"),
+        (SWITCHED, "It is</think> No", ""),
     ],
 )
 def test_an_open_reasoning_block_is_closed_before_the_cue(template, reply, closing):
