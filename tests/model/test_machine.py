@@ -13,7 +13,7 @@ from huggingface_hub import constants
 
 import interp
 from interp.errors import InputError
-from interp.model import hardware
+from interp.model import conversion, hardware
 from interp.model.checkpoint import Checkpoint
 from tests.models import SHAPE, make_tokenizer
 
@@ -55,6 +55,15 @@ def test_auto_means_a_gpu_and_several_must_be_consecutive(monkeypatch):
     assert [device.index for device in hardware.choose_devices("cuda:1,cuda:2")] == [1, 2]
     with pytest.raises(InputError, match="consecutive"):
         hardware.choose_devices("cuda:0,cuda:2")
+
+
+def test_blocks_are_spread_over_the_gpus(tiny_folder, monkeypatch):
+    model, sent = interp.load(tiny_folder, "cpu").model, {}
+    monkeypatch.setattr(
+        torch.nn.Module, "to", lambda part, device: sent.update({part: device.index})
+    )
+    conversion._place(model, [torch.device("cuda", 1), torch.device("cuda", 2)])
+    assert [sent[part] for part in (model.embed, *model.blocks, model.unembed)] == [1, 1, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,26 @@ def test_longrope_matches_on_both_sides_of_its_switch(tmp_path):
         assert relative_error(reply.resid[-1], reference.run(ids + reply.token_ids)[0][-1]) < 1e-4
 
 
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+ON_THE_BRIDGE = {
+    **{family: {} for family in ("phi", "olmo", "olmo2")},
+    "gpt_neox": {"num_key_value_heads": 4},  # it has no grouped attention
+    **{family: {"head_dim": 8, "sliding_window": 5} for family in ("gemma3_text", "olmo3")},
+    "gpt_oss": {"head_dim": 8, "sliding_window": 5, **EXPERTS},
+    "mixtral": EXPERTS,
+    "qwen3_moe": {"moe_intermediate_size": 16, **EXPERTS},
+    "mamba2": {"num_heads": 8, "head_dim": 8, "n_groups": 1, "chunk_size": 8},
+}
+
+
+@pytest.mark.parametrize("family", ON_THE_BRIDGE)
+def test_other_architectures_match_in_batches(tmp_path, family):
+    folder = make_model(tmp_path, family, **ON_THE_BRIDGE[family])
+    subject = load(folder, device="cpu")
+    assert subject.engine.longest_batched > 0
+    assert_matches(subject, Reference(folder), STRINGS[:3], count=3)
+
+
 UNFAMILIAR = {
     "cohere": {},
     "helium": {"head_dim": 8},

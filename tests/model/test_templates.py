@@ -98,6 +98,10 @@ def test_a_forced_block_of_another_name_is_closed_too():
         prompter.judgment(STATEMENT, ON)
 
 
+def test_a_chat_of_your_own_gets_the_templates_default_mode(smollm3):
+    assert "Mode: /think" in smollm3.decode(smollm3.encode(chat("Hi")))
+
+
 def test_answers_follow_a_channel_header():
     judgment, challenge = turns(prompter_of(CHANNELS), OFF)
     assert judgment.endswith("assistant<final><message>")
