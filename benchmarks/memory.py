@@ -20,7 +20,7 @@ from transformers import AutoTokenizer, Qwen2Config, Qwen2ForCausalLM
 
 from interp.data.builtin import dialogue_statements
 from interp.model.hardware import DTYPES
-from interp.model.loading import load
+from interp.model.loading.loader import load
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN_7B = {

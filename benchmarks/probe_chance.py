@@ -8,10 +8,11 @@ import torch
 import tyro
 
 from interp.analysis.formats import FormatFolds, above
+from interp.config.model import ModelId
 from interp.config.run import RunConfig
 from interp.data.statement import Statement
 from interp.probes.linear import fit_linear
-from interp.records import ModelId, StatementStates
+from interp.records import StatementStates
 from interp.stats.estimate import Estimate
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
-from interp.records import Commitments, Judgments, ModelId, Rollout, States, Trial
+from interp.records import Commitments, Judgments, Rollout, States, Trial
 
 SHORTEST_REPLY, LONGEST_REPLY = 20, 60
 VOCABULARY = 500

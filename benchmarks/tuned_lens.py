@@ -15,7 +15,7 @@ from interp.lenses.corpus import as_windows, within_budget
 from interp.lenses.evaluation import held_out_kl
 from interp.lenses.logit import LogitLens
 from interp.lenses.tuned import TunedLens
-from interp.model.loading import load
+from interp.model.loading.loader import load
 from interp.viz.section import Table
 from interp.viz.terminal import print_table
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from interp.errors import InputError as InputError
     from interp.lenses.logit import LogitLens as LogitLens
     from interp.lenses.tuned import TunedLens as TunedLens
-    from interp.model.answers import stated_verdict as stated_verdict
-    from interp.model.loading import load as load
+    from interp.model.dialogue.answers import stated_verdict as stated_verdict
+    from interp.model.loading.loader import load as load
     from interp.model.subject import Subject as Subject
     from interp.probes.probe import Probe as Probe
     from interp.records import Judgments as Judgments
@@ -51,13 +51,13 @@ _MODULES = {
     "auc": "stats.auc",
     "audit": "analysis.audit.api",
     "capitals": "data.builtin",
-    "load": "model.loading",
+    "load": "model.loading.loader",
     "plot_cosines": "viz.layers",
     "probe_cosines": "analysis.layers.directions",
     "read_statements": "data.reader",
     "show_tokens": "viz.tokens",
     "split": "data.splits",
-    "stated_verdict": "model.answers",
+    "stated_verdict": "model.dialogue.answers",
     "steering_study": "studies.own_steering",
 }
 

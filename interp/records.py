@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.arguments import Checked, as_int, as_ints, as_rows
+from interp.arguments import Checked, as_int, as_rows
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -20,40 +21,6 @@ from interp.errors import InputError
 ONE_SIDED_SHARE = 0.9
 
 Record = TypeVar("Record", bound="StatementStates")
-
-
-@dataclass(frozen=True)
-class ModelId:
-    name: str
-    revision: str
-    """A hub commit, or a hash of a folder's weights, tokenizer and template."""
-    dtype: str
-    compute_dtype: str
-    n_layers: int
-    """The number of residual states: one more than the number of blocks."""
-    d_model: int
-
-    def same_weights(self, other: "ModelId") -> bool:
-        """Names are ignored, so that a folder can be moved, and so are dtypes."""
-        return self.revision == other.revision
-
-    def check_layers(
-        self, layers: Checked[SupportsIndex | Iterable[SupportsIndex] | None]
-    ) -> tuple[int, ...]:
-        """The given layer or layers as a tuple, or all of them for None."""
-        if layers is None:
-            return tuple(range(self.n_layers))
-        checked = tuple(dict.fromkeys(as_ints(layers, "layers")))
-        for layer in checked:
-            if not 0 <= layer < self.n_layers:
-                raise InputError(
-                    f"Layer {layer} is out of range for {self.name}. "
-                    f"Choose from 0 (the embedding) to {self.n_layers - 1}."
-                )
-        return checked
-
-    def __str__(self) -> str:
-        return f"{self.name} (revision {self.revision[:12]})"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -24,6 +24,6 @@ def tiny_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(tiny_folder):
-    from interp.model.loading import load
+    from interp.model.loading.loader import load
 
     return load(tiny_folder, device="cpu")

@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
-from interp.records import Commitments, Judgments, ModelId
+from interp.records import Commitments, Judgments
 
 
 def model_id(width=24, n_layers=3, revision="planted"):

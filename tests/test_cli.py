@@ -10,7 +10,7 @@ import pytest
 
 from interp import cli
 from interp.config.timing import TimingConfig
-from interp.model.engine import Engine
+from interp.model.engine.engine import Engine
 from tests.models import make_model
 
 SMALL = ["--limit", "24", "--max-new-tokens", "4", "--min-verdict-mass", "0", "--resamples", "50"]

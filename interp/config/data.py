@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from interp.config.run import Columns, Engine
+from interp.config.model import EngineName
+from interp.config.run import Columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,5 +39,5 @@ class ScoreConfig(Columns):
     """The weights' dtype. Default: as the probe records."""
     compute_dtype: str | None = None
     """The dtype of the arithmetic. Default: as the probe records."""
-    engine: Engine = "auto"
+    engine: EngineName = "auto"
     """HookedTransformer, or TransformerBridge for architectures that it lacks."""

@@ -5,12 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from interp.config.model import DEFAULT_MODEL, EngineName
 from interp.config.protocol import Protocol, Thinking, as_protocol
 from interp.errors import InputError
-
-DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
-
-Engine = Literal["auto", "hooked", "bridge"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +72,7 @@ class RunConfig(Columns):
     """The weights' dtype: auto, float32, bfloat16 or float16."""
     compute_dtype: str = "auto"
     """The dtype of the arithmetic. float32 over bfloat16 weights suits most CPUs."""
-    engine: Engine = "auto"
+    engine: EngineName = "auto"
     """HookedTransformer, or TransformerBridge for architectures that it lacks."""
     workers: int = 1
     """Spread model passes over this many Ray actors, each with its own model."""

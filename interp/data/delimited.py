@@ -7,7 +7,7 @@ from contextlib import suppress
 from io import BytesIO, TextIOWrapper
 from itertools import islice
 
-from interp.data.table import HEADER_WITHIN, Layout, Row, Table, from_rows, quoted
+from interp.data.table import HEADER_WITHIN, Row, Schema, Table, from_rows, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
@@ -15,26 +15,26 @@ from interp.progress import notice
 SEPARATORS = "\t,;|"
 
 
-def read_delimited(name: str, text: str, layout: Layout) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), layout.max_bytes))
+def read_delimited(name: str, text: str, schema: Schema) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), schema.max_bytes))
     top = list(islice(filter(str.strip, _lines(text)), HEADER_WITHIN + 1))
     if not top:
-        return from_rows(name, iter([]), layout)
+        return from_rows(name, iter([]), schema)
 
     def fit(choice: tuple[str, str]) -> tuple[int, int]:
         cells = choice[0].split(choice[1], maxsplit=10_000)
-        matches = layout.matches(cells)
+        matches = schema.matches(cells)
         return matches, len(cells) if matches or choice[0] is top[0] else 0
 
     header, separator = max(((line, sep) for line in top for sep in SEPARATORS), key=fit)
     headless = not fit((header, separator))[0]
-    if headless and layout.lines_as and name.lower().endswith(".txt") and "\t" not in text:
-        notice(f"{name} has no header, so each line was read as a {layout.lines_as}.")
+    if headless and schema.lines_as and name.lower().endswith(".txt") and "\t" not in text:
+        notice(f"{name} has no header, so each line was read as a {schema.lines_as}.")
         lines = [(number, [line]) for number, line in enumerate(_lines(text), 1)]
-        return from_rows(name, iter([(0, [layout.lines_as]), *lines]), layout)
+        return from_rows(name, iter([(0, [schema.lines_as]), *lines]), schema)
     # Spaces are kept unless the header has them too: a token's leading space is part of it.
     padded = f"{separator} " in header
-    return from_rows(name, _rows(name, text, separator, padded), layout)
+    return from_rows(name, _rows(name, text, separator, padded), schema)
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from interp.data.decoding import decode
 from interp.data.delimited import read_delimited
 from interp.data.json_rows import read_json
-from interp.data.table import Layout, Table
+from interp.data.table import Schema, Table
 from interp.errors import InputError
 
 PIECE_BYTES = 2**20
@@ -22,7 +22,7 @@ UNREAD_KINDS = {
 }
 
 
-def read_table(source: object, layout: Layout) -> Table:
+def read_table(source: object, schema: Schema) -> Table:
     """Read a DataFrame, or a file, whose kind is told from its content before its name.
 
     pandas and openpyxl are slow to import, so only the sources that need them do.
@@ -30,35 +30,35 @@ def read_table(source: object, layout: Layout) -> Table:
     if not isinstance(source, str | os.PathLike):
         from interp.data.frames import read_frame
 
-        return read_frame("The DataFrame", source, layout)
+        return read_frame("The DataFrame", source, schema)
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on Excel's "~$" files)
-    name, data = str(path), _read_bytes(path, layout)
+    name, data = str(path), _read_bytes(path, schema)
     for start, problem in UNREAD_KINDS.items():
         if data.startswith(start):
             raise InputError(f"{name} {problem}.")
     if data.startswith((b"PAR1", b"PK\x03\x04")):
-        return _read_binary(name, data, layout)
+        return _read_binary(name, data, schema)
     text = decode(data, name)
     if path.suffix.lower() in JSON_SUFFIXES or JSON_START.match(text):
-        return read_json(name, text, layout)
-    return read_delimited(name, text, layout)
+        return read_json(name, text, schema)
+    return read_delimited(name, text, schema)
 
 
-def _read_bytes(path: Path, layout: Layout) -> bytes:
+def _read_bytes(path: Path, schema: Schema) -> bytes:
     try:
         with path.open("rb") as file:
-            layout.check_bytes(str(path), os.fstat(file.fileno()).st_size)
+            schema.check_bytes(str(path), os.fstat(file.fileno()).st_size)
             data = BytesIO()
             # In pieces: a pipe has no size, and one read would reserve the whole limit.
             while piece := file.read(PIECE_BYTES):
                 data.write(piece)
-                layout.check_bytes(str(path), data.tell())
+                schema.check_bytes(str(path), data.tell())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a file's path.") from None
     return data.getvalue()
 
 
-def _read_binary(name: str, data: bytes, layout: Layout) -> Table:
+def _read_binary(name: str, data: bytes, schema: Schema) -> Table:
     if data.startswith(b"PAR1"):
         from interp.data.frames import read_parquet
 
@@ -68,7 +68,7 @@ def _read_binary(name: str, data: bytes, layout: Layout) -> Table:
 
         kind, read = "xlsx", read_workbook
     try:
-        return read(name, data, layout)
+        return read(name, data, schema)
     except InputError:
         raise
     except Exception as error:  # both libraries raise many kinds for a damaged file

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from interp.data.table import Layout, Row, Table, as_text, from_rows, quoted
+from interp.data.table import Row, Schema, Table, as_text, from_rows, quoted
 from interp.errors import InputError
 
 # Numbers stay as they were written, so that a statement such as 1.50 is not changed.
@@ -14,16 +14,16 @@ DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 
 
-def read_json(name: str, text: str, layout: Layout) -> Table:
+def read_json(name: str, text: str, schema: Schema) -> Table:
     values = []
     for value in _values(name, text):
         values.append(value)
-        layout.check_rows(name, len(values))
+        schema.check_rows(name, len(values))
     if len(values) == 1:
-        values = list(enumerate(_records(name, values[0][1], layout), 1))
-        layout.check_rows(name, len(values))
+        values = list(enumerate(_records(name, values[0][1], schema), 1))
+        schema.check_rows(name, len(values))
     try:
-        return from_rows(name, _rows(name, values, layout), layout)
+        return from_rows(name, _rows(name, values, schema), schema)
     except UnicodeEncodeError as error:
         raise InputError(
             f"{name}: {quoted(error.object)} holds half of a surrogate pair. Mend that escape."
@@ -49,14 +49,14 @@ def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _records(name: str, document: Any, layout: Layout) -> list[Any]:
+def _records(name: str, document: Any, schema: Schema) -> list[Any]:
     """The rows of a document: a list, a list under a key, or one of pandas' orientations."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     parts = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [document["columns"], *document["data"]]
-    if layout.matches(document):
+    if schema.matches(document):
         if all(isinstance(part, list) for part in parts):
             if len({len(part) for part in parts}) > 1:
                 raise InputError(f"{name} has columns of different lengths. Fill in the shorter.")
@@ -65,25 +65,25 @@ def _records(name: str, document: Any, layout: Layout) -> list[Any]:
             index = dict.fromkeys(chain.from_iterable(parts))
             return [{key: part.get(row) for key, part in document.items()} for row in index]
         return [document]
-    lists = [key for key, part in document.items() if _holds_records(part, layout)]
+    lists = [key for key, part in document.items() if _holds_records(part, schema)]
     if len(lists) > 1:
         raise InputError(f"{name} has rows under {' and '.join(map(repr, lists))}. Join them.")
     if lists:
         return list(document[lists[0]])
-    return parts if _holds_records(parts, layout) else [document]
+    return parts if _holds_records(parts, schema) else [document]
 
 
-def _holds_records(part: Any, layout: Layout) -> bool:
+def _holds_records(part: Any, schema: Schema) -> bool:
     first = part[0] if isinstance(part, list) and part else None
-    return isinstance(first, dict) and layout.matches(first) > 0
+    return isinstance(first, dict) and schema.matches(first) > 0
 
 
-def _rows(name: str, values: list[tuple[int, Any]], layout: Layout) -> Iterator[Row]:
+def _rows(name: str, values: list[tuple[int, Any]], schema: Schema) -> Iterator[Row]:
     if all(isinstance(value, list) for _, value in values):
         yield from ((number, [as_text(cell) for cell in value]) for number, value in values)
         return
-    if layout.lines_as and all(isinstance(value, str) for _, value in values):
-        values = [(number, {layout.lines_as: value}) for number, value in values]
+    if schema.lines_as and all(isinstance(value, str) for _, value in values):
+        values = [(number, {schema.lines_as: value}) for number, value in values]
     for number, value in values:
         if not isinstance(value, dict):
             raise InputError(

@@ -12,7 +12,7 @@ from interp.data.files import read_table
 from interp.data.labels import read_labels
 from interp.data.repeats import reconcile
 from interp.data.statement import Statement
-from interp.data.table import Layout, Table, quoted
+from interp.data.table import Schema, Table, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
@@ -63,13 +63,13 @@ def read_rows(
     """A statement for each row, with repeats not yet looked for, and the table of those rows."""
     text_names = (columns.statement_column,) if columns.statement_column else STATEMENT_NAMES
     label_names = (columns.label_column,) if columns.label_column else LABEL_NAMES
-    layout = Layout(
+    schema = Schema(
         required=(text_names, label_names),
         max_bytes=MAX_BYTES,
         max_rows=MAX_ROWS,
         lines_as=None if require_labels else text_names[0],
     )
-    table = read_table(source, layout)
+    table = read_table(source, schema)
     texts = _texts(table, _usual_column(table, text_names, "statement"))
     labels: list[bool | None] = [None] * len(table)
     if require_labels or columns.label_column or table.find(*label_names) is not None:

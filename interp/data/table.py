@@ -22,7 +22,7 @@ CHUNK_ROWS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class Schema:
     """What a reader expects of a file."""
 
     required: tuple[tuple[str, ...], ...]
@@ -96,29 +96,29 @@ class Table:
         return f"{self.name}, row {self.row_numbers[index]}"
 
 
-def from_rows(name: str, rows: Iterator[Row], layout: Layout) -> Table:
+def from_rows(name: str, rows: Iterator[Row], schema: Schema) -> Table:
     """The table below the header, without empty rows."""
     filled = (row for row in rows if any(map(str.strip, row[1])))
     top = list(islice(filled, HEADER_WITHIN + 1))
     if not top:
         raise no_rows(name)
-    start = header_index(top, layout)
+    start = header_index(top, schema)
     number, header = top[start]
-    if start and layout.matches(header):
+    if start and schema.matches(header):
         notice(f"{name}: the header is in row {number}, so the text above it was skipped.")
     body = _fitted(name, header, top[start + 1 :], filled)
     chunks, numbers = [], []
     while chunk := list(islice(body, CHUNK_ROWS)):
         numbers += [number for number, _ in chunk]
-        layout.check_rows(name, len(numbers))
+        schema.check_rows(name, len(numbers))
         chunks.append(np.array([cells for _, cells in chunk], dtype="T"))
     columns = list(np.concatenate(chunks).T) if chunks else []
     return Table(name, [cell.strip() for cell in header], columns, np.array(numbers, dtype=int))
 
 
-def header_index(top: Sequence[Row], layout: Layout) -> int:
+def header_index(top: Sequence[Row], schema: Schema) -> int:
     """The first of the rows that name the most required columns."""
-    return max(range(len(top)), key=lambda index: layout.matches(top[index][1]))
+    return max(range(len(top)), key=lambda index: schema.matches(top[index][1]))
 
 
 def _fitted(name: str, header: list[str], *parts: Iterable[Row]) -> Iterator[Row]:

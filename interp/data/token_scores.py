@@ -8,12 +8,12 @@ import pandas as pd
 from interp.data.files import read_table
 from interp.data.labels import read_labels
 from interp.data.numbers import read_numbers, read_whole_numbers
-from interp.data.table import Layout, Table, note_lookalikes
+from interp.data.table import Schema, Table, note_lookalikes
 from interp.errors import InputError
 
 REQUIRED = ("trial", "position", "score", "pivot", "event")
 OF_A_TRIAL = ("pivot", "event", "stratum", "group")
-LAYOUT = Layout(
+LAYOUT = Schema(
     required=tuple((name,) for name in REQUIRED), max_bytes=2_000_000_000, max_rows=10_000_000
 )
 NULL_NAME = re.compile(r"null[\W_]+(.+)", re.IGNORECASE)

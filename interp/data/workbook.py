@@ -9,29 +9,29 @@ from zipfile import ZipFile
 
 import openpyxl
 
-from interp.data.table import HEADER_WITHIN, Layout, Row, Table, as_text, from_rows
+from interp.data.table import HEADER_WITHIN, Row, Schema, Table, as_text, from_rows
 from interp.progress import notice
 
 
-def read_workbook(name: str, data: bytes, layout: Layout) -> Table:
+def read_workbook(name: str, data: bytes, schema: Schema) -> Table:
     with ZipFile(BytesIO(data)) as archive:
-        layout.check_bytes(name, sum(part.file_size for part in archive.infolist()))
+        schema.check_bytes(name, sum(part.file_size for part in archive.infolist()))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which are not read
         typed, computed = (
             openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=data_only)
             for data_only in (False, True)
         )
-        title = _choose_sheet(name, typed.worksheets, layout)
-        return from_rows(name, _rows(typed[title], computed[title]), layout)
+        title = _choose_sheet(name, typed.worksheets, schema)
+        return from_rows(name, _rows(typed[title], computed[title]), schema)
 
 
-def _choose_sheet(name: str, sheets: list[Any], layout: Layout) -> str:
+def _choose_sheet(name: str, sheets: list[Any], schema: Schema) -> str:
     """The first sheet with the best header, visible ones before hidden."""
     matches = {}
     for sheet in sorted(sheets, key=lambda sheet: sheet.sheet_state != "visible"):
         top = islice(_values(sheet), HEADER_WITHIN + 1)
-        matches[str(sheet.title)] = max((layout.matches(map(as_text, r)) for r in top), default=0)
+        matches[str(sheet.title)] = max((schema.matches(map(as_text, r)) for r in top), default=0)
     best = max(matches, key=matches.__getitem__)
     if others := [title for title in matches if title != best and matches[title]]:
         notice(f"{name}: only the sheet {best!r} was read, not {', '.join(map(repr, others))}.")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interp.arguments import as_list
 from interp.errors import InputError
-from interp.model.prompter import Prompt, Prompter
+from interp.model.dialogue.prompter import Prompt, Prompter
 from interp.model.subject import Subject
 
 Window = list[int]

@@ -15,7 +15,7 @@ from interp.errors import InputError
 from interp.lenses.corpus import as_windows, distinct_states, one_layer, within_budget
 from interp.lenses.logit import LogitLens
 from interp.lenses.translator import BATCH_TOKENS, Translator, descend, divergence, ridge_start
-from interp.model.prompter import Prompt
+from interp.model.dialogue.prompter import Prompt
 from interp.model.subject import Layers, Subject
 from interp.probes.storage import write_tensors
 from interp.progress import notice, progress

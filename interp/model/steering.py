@@ -11,12 +11,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.arguments import Checked, as_float, as_instance, as_list, plain, wrong_type
+from interp.config.model import ModelId
 from interp.edits import Edit, Trigger
 from interp.errors import InputError
-from interp.model.request import Edits
+from interp.model.engine.request import Edits
 from interp.probes.probe import Probe
 from interp.progress import notice
-from interp.records import ModelId
 
 Plan = Edit | Sequence[Edit | None]
 """One edit for all prompts, or an edit or None for each."""

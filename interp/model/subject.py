@@ -25,18 +25,18 @@ from interp.config.protocol import Placement, Protocol, as_protocol
 from interp.data.statement import Statement
 from interp.edits import Edit, Where
 from interp.errors import InputError
-from interp.model.checkpoint import Checkpoint
-from interp.model.decoding import Decoding
-from interp.model.dialogue import Challenge, Ending, rollout
-from interp.model.engine import Engine
-from interp.model.head import VerdictIds, Verdicts
-from interp.model.own_model import identify, prompter_for, refuse_processed
-from interp.model.parity import Reference, check_parity
-from interp.model.plain_text import TokenStream
-from interp.model.prompter import Prompt
-from interp.model.request import Request
+from interp.model.dialogue.challenge import Challenge, Ending, rollout
+from interp.model.dialogue.plain_text import TokenStream
+from interp.model.dialogue.prompter import Prompt
+from interp.model.engine.decoding import Decoding
+from interp.model.engine.engine import Engine
+from interp.model.engine.head import VerdictIds, Verdicts
+from interp.model.engine.hooks import check_finite
+from interp.model.engine.request import Request
+from interp.model.loading.checkpoint import Checkpoint
+from interp.model.loading.own_model import identify, prompter_for, refuse_processed
+from interp.model.loading.parity import Reference, check_parity
 from interp.model.steering import EditStack, Plan, plan_steering, trigger_of
-from interp.model.tap import check_finite
 from interp.probes.probe import Probe
 from interp.records import Commitments, Judgments, Rollout, States, Transcript, Transcripts, Trial
 

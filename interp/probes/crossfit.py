@@ -24,7 +24,7 @@ LARGEST_LOGIT = 15
 """Beyond this, a float32 probability is too near 1 for a score to exceed it."""
 
 
-def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """One fit a core. Fits of this size are slowed, not helped, by threads within BLAS."""
     controller, threads = _machine()
     with controller.limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
@@ -47,7 +47,7 @@ def fit_each(
     masks = np.stack(list(trains))
     if method == "logistic" and masks.sum(axis=1).mean() > MANY_ROWS:
         return fit_logistic_batch(x, labels, masks)
-    return side_by_side(lambda train: fit_linear(x[train], labels[train], method), masks)
+    return in_parallel(lambda train: fit_linear(x[train], labels[train], method), masks)
 
 
 def out_of_fold(

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from interp.arguments import Checked, as_instance, as_int, as_list, as_path, wrong_type
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.edits import unit
 from interp.errors import InputError
@@ -20,7 +21,7 @@ from interp.probes.linear import Linear, NotFittable, fit_linear, training_array
 from interp.probes.novelty import TrainingRange
 from interp.probes.storage import read_probe, write_probe
 from interp.probes.targets import CLASS_NAMES, check_target, examples
-from interp.records import ModelId, StatementStates, States, Trial
+from interp.records import StatementStates, States, Trial
 from interp.stats.folds import group_folds
 
 Readable = Checked[States | Tensor | np.ndarray]

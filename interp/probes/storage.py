@@ -10,10 +10,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from interp.atomic import replace_file
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.errors import InputError
 from interp.probes.novelty import TrainingRange
-from interp.records import ModelId
 
 FORMAT_VERSION = 1
 

@@ -8,10 +8,11 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.errors import InputError
 from interp.probes.linear import NotFittable
-from interp.records import Judgments, ModelId, StatementStates, Trial
+from interp.records import Judgments, StatementStates, Trial
 
 CLASS_NAMES = {
     "wrong": ("wrong verdicts", "right verdicts"),

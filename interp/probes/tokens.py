@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
+from interp.config.model import ModelId
 from interp.errors import InputError
 from interp.probes.linear import Linear, fit_linear
 from interp.probes.sweep import require_both_classes
 from interp.probes.targets import CLASS_NAMES
-from interp.records import Commitments, ModelId
+from interp.records import Commitments
 
 LEAST_SPREAD = 1e-12
 """Keeps Cohen's d finite for a token whose probability is constant within each class."""

@@ -12,11 +12,11 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from interp.config.model import ModelId
 from interp.config.run import Columns, RunConfig, flag_of, shown_setting
 from interp.data.builtin import BUILTIN
 from interp.data.statement import Statement
-from interp.model.answers import RULES
-from interp.records import ModelId
+from interp.model.dialogue.answers import RULES
 from interp.runs import files
 from interp.runs.disk import absolute_if_local
 from interp.runs.manifest import FORMAT, DataEntry, Manifest, ModelEntry

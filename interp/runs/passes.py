@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from interp.config.model import ModelId
 from interp.config.protocol import Placement, Protocol
 from interp.data.statement import Statement
 from interp.edits import Edit
-from interp.model.answers import RULES
-from interp.model.prompter import Prompter
+from interp.model.dialogue.answers import RULES
+from interp.model.dialogue.prompter import Prompter
 from interp.model.subject import Subject
-from interp.records import Judgments, ModelId
+from interp.records import Judgments
 from interp.runs import tables
 from interp.runs.shards import Packed, pack
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from interp.config.model import ModelId
 from interp.errors import InputError
 from interp.progress import notice
-from interp.records import ModelId
 from interp.runs.passes import BYTES_A_TOKEN, Item, Job, Layers, Pass
 from interp.runs.shards import storage_dtype
 

@@ -16,8 +16,8 @@ from interp.data.sources import gather
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.model.answers import RULES
-from interp.model.checkpoint import Checkpoint, recorded_commit
+from interp.model.dialogue.answers import RULES
+from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.subject import Subject
 from interp.records import Commitments, Judgments
 from interp.runs import files, plan, tables

@@ -19,8 +19,8 @@ from pydantic import BaseModel
 from safetensors import safe_open
 from torch import Tensor
 
-from interp.model.answers import RULES
-from interp.records import ModelId
+from interp.config.model import ModelId
+from interp.model.dialogue.answers import RULES
 from interp.runs.disk import write_atomically
 
 HEADER_KEY = b"interp"

@@ -11,10 +11,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.arguments import Checked
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
 from interp.errors import InputError
-from interp.records import Judgments, ModelId, Rollout, StatementStates, States, Trial
+from interp.records import Judgments, Rollout, StatementStates, States, Trial
 from interp.runs.shards import Shard
 from interp.runs.store import Place
 from interp.runs.tables import ENDINGS

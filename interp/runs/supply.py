@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from interp.config.model import ModelId
 from interp.config.run import RunConfig
 from interp.errors import InputError
-from interp.model.checkpoint import Checkpoint, recorded_commit
 from interp.model.hardware import describe_devices
-from interp.model.loading import load
+from interp.model.loading.checkpoint import Checkpoint, recorded_commit
+from interp.model.loading.loader import load
 from interp.model.subject import Subject
 from interp.progress import notice, progress
-from interp.records import ModelId
 from interp.runs import plan
 from interp.runs.disk import absolute_if_local
 from interp.runs.passes import Item, Job, Layers, Pass

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from interp.model.dialogue import Ending
+from interp.model.dialogue.challenge import Ending
 from interp.records import Commitments, Judgments, Trial
 
 COMMITMENTS = pa.schema(

@@ -12,7 +12,7 @@ from interp.lenses.corpus import Window, as_windows, repeated_tokens, within_bud
 from interp.lenses.evaluation import held_out_kl
 from interp.lenses.logit import LogitLens
 from interp.lenses.tuned import FORMAT_VERSION, TunedLens, require_enough_tokens
-from interp.model.request import NO_CUE, Request
+from interp.model.engine.request import NO_CUE, Request
 from interp.records import Trial
 from interp.runs.disk import write_atomically
 from interp.runs.run import Run

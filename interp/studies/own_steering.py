@@ -23,7 +23,7 @@ from interp.config.protocol import Protocol
 from interp.config.steering import SteeringGrid
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.model.prompter import Prompt
+from interp.model.dialogue.prompter import Prompt
 from interp.model.steering import plan_steering
 from interp.model.subject import Subject
 from interp.probes.probe import Probe

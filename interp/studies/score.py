@@ -5,8 +5,8 @@ from interp.config.data import ScoreConfig
 from interp.config.protocol import Protocol
 from interp.data.csv_output import print_csv
 from interp.data.sources import read_sources
-from interp.model.checkpoint import Checkpoint, recorded_commit
-from interp.model.loading import load
+from interp.model.loading.checkpoint import Checkpoint, recorded_commit
+from interp.model.loading.loader import load
 from interp.probes.novelty import USUAL_SHARE
 from interp.probes.probe import Probe
 from interp.progress import notice

@@ -14,13 +14,14 @@ from interp.analysis.steering.directions import (
 )
 from interp.analysis.steering.effects import paired_change
 from interp.analysis.steering.sets import Sets, balanced_subset
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.config.steering import SteeringConfig, SteeringGrid
 from interp.data.builtin import dialogue_statements
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.probes.linear import NotFittable
-from interp.records import Judgments, ModelId
+from interp.records import Judgments
 from interp.stats.estimate import Estimate
 
 

@@ -14,11 +14,12 @@ from interp.analysis.timing.corrected import corrected
 from interp.analysis.timing.published import as_published
 from interp.analysis.timing.reading import Readers, Reading
 from interp.analysis.trial_table import TrialFacts, audit_trials
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.config.timing import TimingConfig
 from interp.data.statement import Statement
 from interp.probes.held_out import WrongnessSweep
-from interp.records import Judgments, ModelId, Rollout, States, Trial
+from interp.records import Judgments, Rollout, States, Trial
 
 N, WIDTH, EARLY = 300, 48, 8
 WHERE = {"model": ModelId("planted", "0", "float32", "float32", 3, WIDTH), "layers": (2,)}

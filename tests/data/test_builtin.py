@@ -10,10 +10,10 @@ from interp.data.builtin import (
     BUILTIN,
     arithmetic,
     capitals,
+    countries,
     dialogue_statements,
     transfer_statements,
 )
-from interp.data.countries import countries
 from interp.errors import InputError
 
 TABLE = {country.name: country for country in countries()}

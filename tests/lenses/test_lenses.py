@@ -12,7 +12,7 @@ from interp.lenses.evaluation import held_out_kl
 from interp.lenses.logit import LogitLens
 from interp.lenses.translator import ridge_start
 from interp.lenses.tuned import TunedLens
-from interp.model.loading import load
+from interp.model.loading.loader import load
 from tests.models import Reference, chat, make_model
 
 TRAINING, UNSEEN = (" ".join(topics[name].split())[:4000] for name in ("types", "execmodel"))

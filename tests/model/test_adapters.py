@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import interp
 from interp.errors import InputError
-from interp.model.checkpoint import Checkpoint
+from interp.model.loading.checkpoint import Checkpoint
 from tests.models import Reference, make_model, relative_error
 
 IDS = list(range(20, 31))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import interp
-from interp.model.answers import stated_answer
+from interp.model.dialogue.answers import stated_answer
 
 WORDS = ("True", "False")
 LABELS = {"True": True, "False": False, None: None}

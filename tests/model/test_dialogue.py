@@ -8,8 +8,8 @@ import torch
 import interp
 from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
-from interp.model.answers import stated_answer
-from interp.model.checkpoint import Checkpoint
+from interp.model.dialogue.answers import stated_answer
+from interp.model.loading.checkpoint import Checkpoint
 from tests.models import Reference, make_model, relative_error
 
 WORDS = ("True", "False")

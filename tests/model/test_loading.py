@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 import interp
 from interp.errors import InputError
 from interp.model import hardware
-from interp.model.checkpoint import Checkpoint
-from interp.model.fast.runner import FastRunner
+from interp.model.engine.fast.runner import FastRunner
+from interp.model.loading.checkpoint import Checkpoint
 from tests.models import chat, make_model, relative_error
 
 PROMPTS = ["The capital of France is", "Hi", "The capital of Peru"]

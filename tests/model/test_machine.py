@@ -13,8 +13,9 @@ from huggingface_hub import constants
 
 import interp
 from interp.errors import InputError
-from interp.model import conversion, hardware
-from interp.model.checkpoint import Checkpoint
+from interp.model import hardware
+from interp.model.loading import conversion
+from interp.model.loading.checkpoint import Checkpoint
 from tests.models import SHAPE, make_tokenizer
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interp.errors import InputError
-from interp.model.fast.block import can_fuse
-from interp.model.head import Head
-from interp.model.loading import load
+from interp.model.engine.fast.block import can_fuse
+from interp.model.engine.head import Head
+from interp.model.loading.loader import load
 from interp.model.subject import Subject
 from tests.models import FAMILIES, Reference, chat, make_model, relative_error
 
@@ -200,7 +200,7 @@ def test_experts_that_cannot_mix_dtypes_are_refused_and_the_mends_work(tmp_path)
 
 def test_a_wrong_conversion_is_refused_and_the_mend_works(tmp_path, monkeypatch):
     folder = make_model(tmp_path, "smollm3")
-    monkeypatch.setattr("interp.model.fast.block.unrotated", None)  # every block now rotates
+    monkeypatch.setattr("interp.model.engine.fast.block.unrotated", None)  # every block now rotates
     with pytest.raises(InputError, match=r"logits are off by .* --engine bridge"):
         load(folder, device="cpu")
     assert_matches(load(folder, device="cpu", engine="bridge"), Reference(folder), PROMPTS[:2])

@@ -49,7 +49,7 @@ def test_a_folder_asks_the_hub_for_its_own_commit(config, tiny_folder, tmp_path,
     old, new = (shutil.copytree(tiny_folder, tmp_path / "hub" / (c * 40)) for c in "ab")
     commits = {None: old, old.name: old, new.name: new}
     monkeypatch.setattr(
-        "interp.model.source.snapshot_download", lambda _, revision, **__: commits[revision]
+        "interp.model.loading.source.snapshot_download", lambda _, revision, **__: commits[revision]
     )
     for limit in (2, 4):
         with open_run(replace(config, model="some/model", limit=limit)) as run:

@@ -7,9 +7,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from interp.config.model import ModelId
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.records import ModelId
 from interp.runs import plan
 from interp.runs.passes import CommitmentPass, Item
 from interp.runs.run import open_run

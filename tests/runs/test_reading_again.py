@@ -11,7 +11,7 @@ import torch
 from interp.cli import parse
 from interp.config.layers import LayersConfig
 from interp.data.builtin import dialogue_statements
-from interp.model.engine import Engine
+from interp.model.engine.engine import Engine
 from interp.runs import tables
 from interp.runs.files import read_manifest, read_results, write_json
 from interp.runs.run import open_run
@@ -30,7 +30,7 @@ def test_the_format_1_folders_trials(tiny_folder, tmp_path, monkeypatch):
     folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "run")
     # These are its weights, but the files' hash changes with the version of transformers.
     revision = read_manifest(folder).model.revision
-    monkeypatch.setattr("interp.model.source._hash_files", lambda folder: revision)
+    monkeypatch.setattr("interp.model.loading.source._hash_files", lambda folder: revision)
     config = parse(LayersConfig(), ["--out", str(folder), "--model", tiny_folder])
     before = snapshot(folder / "passes" / "trials")
 

@@ -16,7 +16,7 @@ from interp.config.protocol import PROTOCOLS
 from interp.config.steering import SteeringConfig, SteeringGrid
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.model.loading import load
+from interp.model.loading.loader import load
 from interp.probes.probe import Probe
 from interp.runs.run import Run
 from interp.studies import steering

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.analysis.formats import FormatFolds, Matrix
-from interp.probes.crossfit import side_by_side
+from interp.probes.crossfit import in_parallel
 from interp.probes.linear import standardise
 from interp.probes.tokens import TokenProbe, cohens_d, features
 from interp.records import Commitments
@@ -21,7 +21,7 @@ class TokenTransfer:
     def __init__(self, commitments: Commitments, folds: FormatFolds, n_tokens: int) -> None:
         self._commitments, self._folds, self._n_tokens = commitments, folds, n_tokens
         self._probes = {
-            source: side_by_side(lambda split: self._fit(split[1]), folds.splits(source))
+            source: in_parallel(lambda split: self._fit(split[1]), folds.splits(source))
             for source in folds.nested
         }
         self.matrix: Matrix = folds.matrix({name: self._frozen(name) for name in folds.nested})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from interp.analysis.steering.conditions import count_test_conditions
 from interp.analysis.steering.sets import Sets
 from interp.config.steering import SteeringGrid
-from interp.model.prompter import Prompter
+from interp.model.dialogue.prompter import Prompter
 from interp.progress import notice
 from interp.studies.causal.damage import UNRELATED_TEXTS
 

@@ -14,7 +14,7 @@ from interp.analysis.steering.sets import Sets
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.model.prompter import Prompt
+from interp.model.dialogue.prompter import Prompt
 from interp.model.subject import Subject
 from interp.records import Rollout
 from interp.studies.causal.site import Activations, Site

@@ -9,14 +9,13 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.model.fast.block import Attend, Rotation, fused
-from interp.model.fast.cache import RowCache
-from interp.model.fast.tree import Tree, pack
-from interp.model.precision import arithmetic
-from interp.model.request import Edits, Request
-from interp.model.runner import Limits
-from interp.model.tap import tap
-from interp.records import ModelId
+from interp.config.model import ModelId
+from interp.model.engine.fast.block import Attend, Rotation, fused
+from interp.model.engine.fast.cache import RowCache
+from interp.model.engine.fast.tree import Tree, pack
+from interp.model.engine.hooks import hooked_pass
+from interp.model.engine.precision import compute_precision
+from interp.model.engine.request import Edits, Limits, Request
 
 
 class FastRunner:
@@ -151,8 +150,8 @@ class FastRunner:
         packed = torch.tensor([tokens], device=self._device)
 
         def forward() -> None:
-            with fused(model, rotate, attend), arithmetic(self._id, fused_attention=True):
+            with fused(model, rotate, attend), compute_precision(self._id, fused_attention=True):
                 # The class's method: a loaded model's own is wrapped in the stock arithmetic.
                 type(model).forward(model, packed, attention_mask=torch.ones_like(packed))
 
-        return tap(model, forward, edits=edits, read=read, layers=self._layers)
+        return hooked_pass(model, forward, edits=edits, read=read, layers=self._layers)

@@ -10,10 +10,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model.precision import arithmetic
-from interp.model.request import Edits, Request
-from interp.model.tap import tap
-from interp.records import ModelId
+from interp.config.model import ModelId
+from interp.model.engine.hooks import hooked_pass
+from interp.model.engine.precision import compute_precision
+from interp.model.engine.request import Edits, Request
 
 
 class UncachedRunner:
@@ -55,11 +55,11 @@ class UncachedRunner:
         tokens = torch.tensor([ids], device=self._model.cfg.device)
 
         def forward() -> None:
-            with arithmetic(self._id):
+            with compute_precision(self._id):
                 self._model(tokens, attention_mask=torch.ones_like(tokens))
 
         read = torch.arange(0 if every_position else len(ids) - 1, len(ids))
-        return tap(
+        return hooked_pass(
             self._model, forward, edits=edits, read=read, layers=self._layers, stop_early=False
         )
 

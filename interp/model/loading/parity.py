@@ -7,15 +7,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.engine import Engine, rotary_switch
-from interp.model.precision import arithmetic
-from interp.model.prompter import Prompter
-from interp.model.request import Request
-from interp.model.runner import Limits
-from interp.model.tap import NotFinite
+from interp.model.dialogue.prompter import Prompter
+from interp.model.engine.engine import Engine, rotary_switch
+from interp.model.engine.hooks import NotFinite
+from interp.model.engine.precision import compute_precision
+from interp.model.engine.request import Limits, Request
 from interp.progress import notice
-from interp.records import ModelId
 
 TEXT = "The capital of France is Paris, and 12 + 30 = 42"
 MOST_TOKENS, FEWEST_TOKENS = 24, 8
@@ -41,7 +40,7 @@ class Reference:
         tokens = torch.tensor([ids], device=next(model.parameters()).device)
 
         def run(arithmetic_of: ModelId) -> "Reference":
-            with torch.no_grad(), arithmetic(arithmetic_of):
+            with torch.no_grad(), compute_precision(arithmetic_of):
                 output = model(tokens, attention_mask=torch.ones_like(tokens))
             logits = getattr(output, "logits", output)[0].float().cpu()
             return cls(ids, logits, arithmetic_of.compute_dtype == "float32")

@@ -7,8 +7,8 @@ from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformer_lens.model_bridge.sources.transformers import determine_architecture_from_hf_config
 
 from interp.errors import InputError
-from interp.model.checkpoint import Checkpoint
 from interp.model.hardware import DTYPES, total_memory
+from interp.model.loading.checkpoint import Checkpoint
 
 
 def architecture_for_bridge(checkpoint: Checkpoint) -> str:

@@ -14,11 +14,10 @@ from transformer_lens import HookedTransformer
 from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache
 from transformers import DynamicCache
 
-from interp.model.precision import arithmetic
-from interp.model.request import Edits, Request
-from interp.model.runner import Limits
-from interp.model.tap import tap
-from interp.records import ModelId
+from interp.config.model import ModelId
+from interp.model.engine.hooks import hooked_pass
+from interp.model.engine.precision import compute_precision
+from interp.model.engine.request import Edits, Limits, Request
 
 
 class StockRunner:
@@ -84,11 +83,11 @@ class StockRunner:
         device = self._model.cfg.device
 
         def forward() -> None:
-            with arithmetic(self._id):
+            with compute_precision(self._id):
                 self._cache.forward(tokens.to(device), self._mask.to(device))
 
         # Every block runs, so that a user's hooks on later ones fire.
-        return tap(
+        return hooked_pass(
             self._model, forward, edits=edits, read=read, layers=self._layers, stop_early=False
         )
 

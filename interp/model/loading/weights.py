@@ -9,10 +9,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from interp.errors import InputError
-from interp.model.adapter import merge
-from interp.model.checkpoint import Checkpoint
 from interp.model.hardware import DTYPES
-from interp.model.source import WEIGHT_INDEX
+from interp.model.loading.adapter import merge
+from interp.model.loading.checkpoint import Checkpoint
+from interp.model.loading.source import WEIGHT_INDEX
 
 
 def read_model(checkpoint: Checkpoint, **options: Any) -> Any:

@@ -10,9 +10,9 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.pretrained import weight_conversions
 from transformer_lens.utilities.multi_gpu import get_device_for_block_index
 
-from interp.model.checkpoint import Checkpoint
-from interp.model.fast.block import unrotated
+from interp.model.engine.fast.block import unrotated
 from interp.model.hardware import DTYPES
+from interp.model.loading.checkpoint import Checkpoint
 
 CONVERTERS = {
     "gemma2": weight_conversions.convert_gemma_weights,

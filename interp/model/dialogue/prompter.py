@@ -8,10 +8,17 @@ from interp.arguments import Checked, as_ints, plain, wrong_type
 from interp.config.protocol import COMMITMENT_INSTRUCTION, PLACEHOLDER, Placement, Protocol
 from interp.data.statement import Statement
 from interp.errors import InputError
-from interp.model.answers import are_conversational
-from interp.model.plain_text import Codec
-from interp.model.reasoning import CLOSING, THINK_END, THINK_START, is_thinking
-from interp.model.template import Chat, Template, turn
+from interp.model.dialogue.answers import are_conversational
+from interp.model.dialogue.plain_text import Codec
+from interp.model.dialogue.template import (
+    CLOSING,
+    THINK_END,
+    THINK_START,
+    Chat,
+    Template,
+    is_thinking,
+    turn,
+)
 
 Prompt = str | Chat | Sequence[int]
 

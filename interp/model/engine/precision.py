@@ -13,7 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from interp.records import ModelId
+from interp.config.model import ModelId
 
 HALF = (torch.bfloat16, torch.float16)
 
@@ -24,7 +24,7 @@ _MATMULS = (torch.matmul, Tensor.matmul, Tensor.__matmul__)
 _STRICT = (*_MATMULS, torch.addmm, torch.bmm, torch.einsum, F.layer_norm, F.rms_norm, F.conv1d)
 
 
-def arithmetic(model: ModelId, fused_attention: bool = False) -> AbstractContextManager[Any]:
+def compute_precision(model: ModelId, fused_attention: bool = False) -> AbstractContextManager[Any]:
     if model.compute_dtype != model.dtype:
         return Float32Arithmetic()
     if model.compute_dtype == "float32" or fused_attention:

@@ -10,10 +10,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.config.model import ModelId
+from interp.model.engine.hooks import exclusive
+from interp.model.engine.precision import compute_precision
 from interp.model.hardware import DTYPES
-from interp.model.precision import arithmetic
-from interp.model.tap import exclusive
-from interp.records import ModelId
 
 VerdictIds = tuple[list[int], list[int]]
 
@@ -52,7 +52,7 @@ class Head:
             exclusive(self._model),
             gradients,
             self._frozen(),
-            arithmetic(self._id, fused_attention=True),
+            compute_precision(self._id, fused_attention=True),
         ):
             normed = self._norm(rows)
             chosen = unembed if ids is None else partial(_some_logits, unembed, ids)
@@ -71,7 +71,11 @@ class Head:
         signs[1::2] = -1
         unembedding = self._model.unembed.W_U[:, ids].detach().T
         probes = torch.stack([signs, -signs])[:, None] * 1000
-        with exclusive(self._model), torch.no_grad(), arithmetic(self._id, fused_attention=True):
+        with (
+            exclusive(self._model),
+            torch.no_grad(),
+            compute_precision(self._id, fused_attention=True),
+        ):
             normed = self._norm(probes.to(unembedding.device, DTYPES[self._id.compute_dtype]))
         plus, minus = normed.float().cpu()[:, 0]
         directions: Tensor = unembedding.float().cpu() * (plus - minus) / 2 * signs * self._scale

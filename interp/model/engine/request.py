@@ -1,7 +1,11 @@
-"""One prompt on its way through the model, and which of its positions each edit reaches."""
+"""What a runner is given, and what the fast, stock and uncached runners all provide."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from jaxtyping import Float
+from torch import Tensor
 
 from interp.edits import Edit
 
@@ -16,6 +20,8 @@ NO_CUE: Cue = (0, [])
 
 @dataclass(frozen=True)
 class Request:
+    """One prompt on its way through the model, and which of its positions each edit reaches."""
+
     ids: list[int]
     edits: Edits = ()
     seed: int = 0
@@ -57,3 +63,36 @@ class Request:
 def _reaches(edit: Edit, position: int, fired: Fired) -> bool:
     in_window = edit.window is None or edit.window[0] <= position < edit.window[1]
     return in_window and (edit.trigger is None or fired.get(edit, position) < position)
+
+
+@dataclass(frozen=True)
+class Limits:
+    tokens: int
+    """In one forward pass over prompts."""
+    rows: int
+    """Replies decoded at once."""
+
+
+@runtime_checkable
+class Runner(Protocol):
+    """Runs the model for one call, and holds the key-value cache of the rows being decoded."""
+
+    def read(
+        self, requests: Sequence[Request], every_position: bool
+    ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
+        """Yield each request's number and states, in any order, and cache nothing."""
+
+    def room(self) -> int:
+        """How many rows are worth adding now."""
+
+    def add(self, requests: Sequence[Request]) -> Float[Tensor, "row layer d_model"]:
+        """Append a row for each request, and return the states at their last prompt tokens."""
+
+    def step(self, tokens: list[int], edits: list[Edits]) -> Float[Tensor, "row layer d_model"]:
+        """Feed every row one token."""
+
+    def rewind(self, row: int, count: int) -> bool:
+        """Forget a row's last tokens, and return True; or return False if the cache cannot."""
+
+    def keep(self, rows: list[int]) -> list[int]:
+        """Drop all other rows, and return these in their new order."""

@@ -10,11 +10,11 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from interp.arguments import Checked
+from interp.config.model import ModelId
 from interp.errors import InputError, first_line
+from interp.model.dialogue.prompter import Prompter
 from interp.model.hardware import choose_devices, choose_dtypes, refuse_float16_qwen
-from interp.model.prompter import Prompter
-from interp.model.source import ADAPTER_CONFIG, Source
-from interp.records import ModelId
+from interp.model.loading.source import ADAPTER_CONFIG, Source
 
 COMMIT_DIGITS = 40
 

@@ -8,19 +8,17 @@ from typing import Any, get_args
 import torch
 
 from interp.arguments import Checked, as_instance, as_int, wrong_type
-from interp.config.run import DEFAULT_MODEL
-from interp.config.run import Engine as EngineName
+from interp.config.model import DEFAULT_MODEL, EngineName, ModelId
 from interp.errors import InputError, first_line
-from interp.model.bridge import architecture_for_bridge, reading_options, to_bridge
-from interp.model.checkpoint import Checkpoint
-from interp.model.conversion import to_hooked, unmapped_setting
+from interp.model.engine.precision import compute_precision
 from interp.model.hardware import check_fits, describe_devices, why_no_gpu
-from interp.model.parity import Reference, check_parity
-from interp.model.precision import arithmetic
+from interp.model.loading.bridge import architecture_for_bridge, reading_options, to_bridge
+from interp.model.loading.checkpoint import Checkpoint
+from interp.model.loading.conversion import to_hooked, unmapped_setting
+from interp.model.loading.parity import Reference, check_parity
+from interp.model.loading.weights import read_model
 from interp.model.subject import Subject
-from interp.model.weights import read_model
 from interp.progress import notice
-from interp.records import ModelId
 
 
 def load(
@@ -109,7 +107,7 @@ def _keep_precise(model: Any, model_id: ModelId) -> None:
 
     @wraps(forward)
     def precise_forward(*args: Any, **kwargs: Any) -> Any:
-        with arithmetic(model_id):
+        with compute_precision(model_id):
             return forward(*args, **kwargs)
 
     model.forward = precise_forward

@@ -8,13 +8,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
-from interp.model.answers import Answer, stated_answer
-from interp.model.decoding import Reading, Row
-from interp.model.engine import Engine
-from interp.model.prompter import Prompter
-from interp.model.request import Cue, Fired, Request
-from interp.records import Judgments, ModelId, Rollout, States, Trial
+from interp.model.dialogue.answers import Answer, stated_answer
+from interp.model.dialogue.prompter import Prompter
+from interp.model.engine.decoding import NextToken, Row
+from interp.model.engine.engine import Engine
+from interp.model.engine.request import Cue, Fired, Request
+from interp.records import Judgments, Rollout, States, Trial
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Challenge:
         )
 
     def _ending(
-        self, reply: list[int], answer: Answer | None, source: Reading, after_cue: Reading
+        self, reply: list[int], answer: Answer | None, source: NextToken, after_cue: NextToken
     ) -> Ending:
         model, layers = self._model, self.layers
         return Ending(
@@ -146,7 +147,7 @@ def _fired(engine: Engine, request: Request, reply: list[int]) -> Fired:
 
 
 def _stack(
-    readings: Sequence[Reading], layers: tuple[int, ...], model: ModelId
+    readings: Sequence[NextToken], layers: tuple[int, ...], model: ModelId
 ) -> Float[Tensor, "row layer d_model"]:
     if not readings:
         return torch.empty(0, len(layers), model.d_model)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.model.request import Edits
+from interp.model.engine.request import Edits
 
 _locks: WeakKeyDictionary[Any, AbstractContextManager[bool]] = WeakKeyDictionary()
 
@@ -32,7 +32,7 @@ def exclusive(model: Any) -> AbstractContextManager[bool]:
     return _locks.setdefault(model, RLock())
 
 
-def tap(
+def hooked_pass(
     model: Any,
     forward: Callable[[], object],
     *,

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from interp.model.request import Edits, Request
+from interp.model.engine.request import Edits, Request
 
 Step = tuple[int, tuple[str, ...]]
 """A token with the keys of the edits made at it. Prompts share a node only if both agree."""

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.model.head import Head, VerdictIds, Verdicts
-from interp.model.request import Edits, Request
-from interp.model.runner import Runner
-from interp.model.tap import check_finite
+from interp.model.engine.head import Head, VerdictIds, Verdicts
+from interp.model.engine.hooks import check_finite
+from interp.model.engine.request import Edits, Request, Runner
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class Reading:
+class NextToken:
     """The state at one position, and what the model expects after it."""
 
     state: Float[Tensor, "layer d_model"]
@@ -43,7 +42,7 @@ class Reading:
 
 def read_next(
     head: Head, states: Float[Tensor, "row layer d_model"], last: int, verdict_ids: VerdictIds
-) -> tuple[list[Reading], Float[Tensor, "row vocab"]]:
+) -> tuple[list[NextToken], Float[Tensor, "row vocab"]]:
     """Each row's reading and logits. `last` is the index of the model's last layer in `states`."""
     logits = head(states[:, last])
     if answer_ids := [*chain(*verdict_ids)]:
@@ -53,7 +52,7 @@ def read_next(
     entropy = torch.linalg.vecdot(log_probs.exp(), log_probs).neg().tolist()
     verdicts = Verdicts.read(log_probs, verdict_ids)
     numbers = zip(states, entropy, verdicts.margin.tolist(), verdicts.mass.tolist(), strict=True)
-    return [Reading(*values) for values in numbers], logits
+    return [NextToken(*values) for values in numbers], logits
 
 
 @dataclass
@@ -61,11 +60,11 @@ class Row:
     number: int
     request: Request
     tokens: list[int] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[NextToken] = field(default_factory=list)
     """At the last prompt token, then at each generated token."""
     cue: deque[tuple[int, Edits]] | None = None
     """Once the reply has ended, the cue tokens still to be fed."""
-    after_cue: Reading | None = None
+    after_cue: NextToken | None = None
     cut_off: bool = False
     fired: dict[Edit, int] = field(default_factory=dict)
 
@@ -87,7 +86,7 @@ class Decoder:
         settings: Decoding,
         layers: Sequence[int],
         last_layer: int,
-        read_alone: Callable[[Request], Reading],
+        read_alone: Callable[[Request], NextToken],
     ) -> None:
         self._runner, self._head, self._settings = runner, head, settings
         self._layers, self._last, self._read_alone = layers, layers.index(last_layer), read_alone
@@ -155,7 +154,7 @@ class Decoder:
         cumulative = (logits.double() / self._settings.temperature).softmax(-1).cumsum(-1)
         return int(torch.searchsorted(cumulative, draw * cumulative[-1]))
 
-    def _check_triggers(self, row: Row, reading: Reading) -> None:
+    def _check_triggers(self, row: Row, reading: NextToken) -> None:
         for edit in row.request.edits if row.tokens else ():
             if trigger := edit.trigger:
                 state = reading.state[self._layers.index(trigger.layer)]

@@ -6,9 +6,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from interp.errors import InputError
-from interp.model.checkpoint import Checkpoint
-from interp.model.parity import FLOAT32_TOLERANCE, Reference, relative_error
-from interp.model.source import ADAPTER_WEIGHTS, Source
+from interp.model.loading.checkpoint import Checkpoint
+from interp.model.loading.parity import FLOAT32_TOLERANCE, Reference, relative_error
+from interp.model.loading.source import ADAPTER_WEIGHTS, Source
 
 ROUNDING_SHARE = 0.1
 """How much of an adapter's effect on the logits half-precision weights may lose."""

@@ -10,19 +10,18 @@ from jaxtyping import Float
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
+from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.decoding import Decoder, Decoding, Reading, Row, read_next
-from interp.model.fast.block import can_fuse
-from interp.model.fast.runner import FastRunner
+from interp.model.engine.decoding import Decoder, Decoding, NextToken, Row, read_next
+from interp.model.engine.fast.block import can_fuse
+from interp.model.engine.fast.runner import FastRunner
+from interp.model.engine.head import Head, VerdictIds
+from interp.model.engine.hooks import exclusive
+from interp.model.engine.request import Limits, Request, Runner
+from interp.model.engine.stock import StockRunner
+from interp.model.engine.uncached import UncachedRunner
 from interp.model.hardware import DTYPES, free_memory
-from interp.model.head import Head, VerdictIds
-from interp.model.request import Request
-from interp.model.runner import Limits, Runner
-from interp.model.stock import StockRunner
-from interp.model.tap import exclusive
-from interp.model.uncached import UncachedRunner
 from interp.progress import notice, progress
-from interp.records import ModelId
 
 Result = TypeVar("Result")
 
@@ -60,7 +59,7 @@ class Engine:
 
     def readings(
         self, requests: Sequence[Request], layers: Sequence[int], verdict_ids: VerdictIds
-    ) -> list[Reading]:
+    ) -> list[NextToken]:
         """What the model expects after each request. The states start with `layers`."""
         needed = list(dict.fromkeys([*layers, self.last_layer]))
         last = needed.index(self.last_layer)
@@ -100,7 +99,7 @@ class Engine:
         needed = list(dict.fromkeys([*layers, *watched, self.last_layer]))
         runner = self._sized_runner(batch, needed, settings.max_new_tokens + cue_length)
 
-        def read_alone(request: Request) -> Reading:
+        def read_alone(request: Request) -> NextToken:
             return self.readings([request], needed, settings.verdict_ids)[0]
 
         decoder = Decoder(runner, self.head, settings, needed, self.last_layer, read_alone)

@@ -14,9 +14,9 @@ from itertools import accumulate
 from interp.arguments import Checked, as_instance
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
-from interp.model import phrases
-from interp.model.reasoning import without_reasoning
-from interp.model.wording import Wording
+from interp.model.dialogue import phrases
+from interp.model.dialogue.template import without_reasoning
+from interp.model.dialogue.wording import Wording
 
 RULES = 2
 """Stored with each trial. Raise it when the rules or the cue's tokens change, and stored trials

@@ -1,0 +1,1 @@
+"""From statements to prompts, and from replies to verdicts."""

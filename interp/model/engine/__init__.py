@@ -1,0 +1,1 @@
+"""Batched forward passes and decoding, with the residual stream read and edited."""
