@@ -28,7 +28,13 @@ class Trigger:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Edit:
-    """The affine map `x + shift + (x @ read.T) @ write` on one layer's state."""
+    """The affine map `x + shift + (x @ read.T) @ write` on one layer's state.
+
+    Give one to `subject.edit`, or call it on states in a TransformerLens hook.
+
+    Example:
+        edit = interp.Edit.add(probe.direction, 4 * probe.std, layer=probe.layer)
+    """
 
     layer: int
     shift: Float[Tensor, "d_model"]
@@ -60,7 +66,7 @@ class Edit:
 
     @classmethod
     def add(cls, direction: Float[Tensor, "d_model"], strength: float, **place: Any) -> "Edit":
-        """Add `strength` times the unit direction."""
+        """Add `strength` times the unit `direction`. `place` is layer=, and where= or window=."""
         nothing = torch.zeros(0, len(direction))
         return cls(shift=strength * unit(direction), read=nothing, write=nothing, **place)
 
@@ -68,13 +74,13 @@ class Edit:
     def set_projection(
         cls, direction: Float[Tensor, "d_model"], value: float, **place: Any
     ) -> "Edit":
-        """Make the state's projection on the unit direction equal `value`."""
+        """Make the projection on the unit `direction` equal `value`. `place` is as for `add`."""
         axis = unit(direction)
         return cls(shift=value * axis, read=axis[None], write=-axis[None], **place)
 
     @classmethod
     def erase(cls, eraser: Any, **place: Any) -> "Edit":
-        """Apply a fitted `concept_erasure.LeaceEraser`."""
+        """Apply `eraser`, a fitted `concept_erasure.LeaceEraser`. `place` is as for `add`."""
         if not hasattr(eraser, "proj_right"):
             raise wrong_type(eraser, "The eraser", "a fitted `concept_erasure.LeaceEraser`")
         read = eraser.proj_right.detach().cpu().float()
@@ -82,7 +88,7 @@ class Edit:
         centre = torch.zeros(read.shape[1]) if eraser.bias is None else eraser.bias.cpu().float()
         return cls(shift=-(read @ centre) @ write, read=read, write=write, **place)
 
-    def __call__(self, states: Float[Tensor, "row d_model"]) -> Float[Tensor, "row d_model"]:
+    def __call__(self, states: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row d_model"]:
         """The edited states: computed in float32, returned in the dtype they came in."""
         shift, read, write = (p.to(states.device) for p in (self.shift, self.read, self.write))
         exact = states.float()

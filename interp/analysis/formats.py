@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from interp.config.run import RunConfig
+from interp.probes.crossfit import LayerFit, NestedFolds, require_both_classes
 from interp.probes.held_out import ReadLayer, format_folds
 from interp.probes.linear import NotFittable
-from interp.probes.sweep import LayerFit, NestedFolds, require_both_classes
 from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.progress import progress
 from interp.records import StatementStates

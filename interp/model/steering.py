@@ -14,6 +14,7 @@ from interp.arguments import Checked, as_float, as_instance, as_list, plain, wro
 from interp.config.model import ModelId
 from interp.edits import Edit, Trigger
 from interp.errors import InputError
+from interp.model.engine.hooks import noticing_direct_calls
 from interp.model.engine.request import Edits
 from interp.probes.probe import Probe
 from interp.progress import notice
@@ -23,14 +24,14 @@ Plan = Edit | Sequence[Edit | None]
 
 
 class EditStack:
-    """Holds data only. Hooks are made from it for one forward pass at a time.
+    """Holds edits as data. Hooks are made from them for one forward pass at a time.
 
     A context opened on the main thread reaches every thread, so that it can surround a pool. One
     opened on another thread reaches that thread alone.
     """
 
-    def __init__(self, model: ModelId) -> None:
-        self._model = model
+    def __init__(self, module: Any, model: ModelId) -> None:
+        self._module, self._model = module, model
         self._plans: dict[object, tuple[Thread, Plan]] = {}
         self._has_warned = False
 
@@ -69,7 +70,8 @@ class EditStack:
         handle = object()
         self._plans[handle] = (current_thread(), plan)
         try:
-            yield
+            with noticing_direct_calls(self._module):
+                yield
         finally:
             del self._plans[handle]
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any, Literal, SupportsIndex, overload
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.arguments import (
@@ -51,7 +51,15 @@ LOGIT_ROWS_AT_ONCE = 256
 
 
 class Subject:
-    """Wraps a HookedTransformer or TransformerBridge, and never alters it. See also `load`."""
+    """A model under study. `interp.load` makes one; the constructor wraps a model of your own.
+
+    Args:
+        model: A HookedTransformer or TransformerBridge. It stays unaltered, as `subject.model`.
+        tokenizer: Needed if the model has none.
+        allow_processed: Accept folded or centred weights, which change the residual stream.
+        batch_size: The most prompts in a batch. Default: as many as the free memory holds.
+        checkpoint: Given by `load`, which knows the model's files.
+    """
 
     def __init__(
         self,
@@ -71,7 +79,7 @@ class Subject:
         self.prompter = checkpoint.prompter if checkpoint else prompter_for(model, tokenizer)
         most_rows = None if batch_size is None else as_int(batch_size, "batch_size", least=1)
         self.engine = Engine(model, self.id, most_rows)
-        self._edits = EditStack(self.id)
+        self._edits = EditStack(model, self.id)
         if not (checkpoint or self.engine.is_hooked):
             reference = Reference.of(model, self.id, self.prompter)
             check_parity(self.engine, reference, "Choose a model of another architecture.")
@@ -87,7 +95,13 @@ class Subject:
     def capture(
         self, prompts: Prompts, layers: Layers = None, positions: str = "last"
     ) -> States | Transcripts:
-        """States at each prompt's last token, or with `positions="all"` at every token."""
+        """The residual states of prompts.
+
+        Args:
+            prompts: Each a string, a chat or token ids.
+            layers: The layers to keep. 0 is the embedding, and None means all.
+            positions: "last" gives a row for each prompt; "all", a transcript for each.
+        """
         if positions not in ("last", "all"):
             raise InputError(f'positions is {positions!r}. Use "last" or "all".')
         kept = self.id.check_layers(layers)
@@ -110,6 +124,7 @@ class Subject:
         self, prompts: Prompts, positions: Literal["all"]
     ) -> list[Float[Tensor, "_token vocab"]]: ...
     def logits(self, prompts: Prompts, positions: Any = "last") -> Any:
+        """The next-token logits of `prompts`, at the `positions` that `capture` would read."""
         final = self.capture(prompts, [self.engine.last_layer], positions=positions).resid
         if isinstance(final, list):
             return [self.unembed(states[:, 0]) for states in final]
@@ -123,7 +138,15 @@ class Subject:
         temperature: Checked[float] = 0.0,
         seed: Seeds = 0,
     ) -> list[Rollout]:
-        """One reply a prompt, greedy unless a temperature is given."""
+        """Generate a reply to each prompt.
+
+        Args:
+            prompts: Each a string, a chat or token ids.
+            max_new_tokens: The longest reply.
+            layers: The layers whose states are kept at every token. None means all.
+            temperature: 0 is greedy.
+            seed: One for all prompts or one for each, when sampling.
+        """
         kept = self.id.check_layers(layers)
         settings = self._decoding(max_new_tokens, temperature)
         requests = self._requests(self._encode(prompts, settings.max_new_tokens), seed)
@@ -138,7 +161,10 @@ class Subject:
         temperature: Checked[float] = 0.0,
         seed: Seeds = 0,
     ) -> Iterator[tuple[str, float]]:
-        """Yield each token with the probe's score as it is generated. Stop whenever you like."""
+        """Yield each token of the reply to `chat` with the score of `probe`, as it is generated.
+
+        Stop whenever you like. `max_new_tokens`, `temperature` and `seed` are as for `generate`.
+        """
         as_instance(probe, Probe, "The probe").check(self.id)
         settings = self._decoding(max_new_tokens, temperature)
         (request,) = self._requests(self._encode([chat], settings.max_new_tokens), seed)
@@ -159,7 +185,14 @@ class Subject:
         top_k: Checked[int] = 50,
         layers: Layers = None,
     ) -> Commitments:
-        """Read the next-token distribution where the model would end each statement."""
+        """Read the next-token distribution where the model would end each statement.
+
+        Args:
+            statements: A trailing period is dropped, since it is the token being read.
+            placement: "plain" uses no chat template; "assistant" and "user" name the turn.
+            top_k: How many of the likeliest next tokens to keep.
+            layers: The layers to keep. None means all.
+        """
         statements, top_k = _checked(statements), as_int(top_k, "top_k", least=0)
         bare, starting = self.prompter.period_ids
 
@@ -179,7 +212,13 @@ class Subject:
         protocol: Checked[Protocol | str] = "paper",
         layers: Layers = None,
     ) -> Judgments:
-        """Ask whether each statement is true. See `Judgments.calibrated` for one-sided models."""
+        """Ask whether each statement is true. See `Judgments.calibrated` for one-sided models.
+
+        Args:
+            statements: A list of `interp.Statement`s.
+            protocol: "paper", "guided" or an `interp.Protocol`.
+            layers: The layers to keep, at the state that gives the verdict. None means all.
+        """
         statements, protocol = _checked(statements), as_protocol(protocol)
         requests = self._requests([self.prompter.judgment(s, protocol) for s in statements])
         ids = self.prompter.verdict_ids(protocol.answer_words)
@@ -196,7 +235,19 @@ class Subject:
         temperature: Checked[float] = 0.0,
         seed: Seeds = 0,
     ) -> list[Trial]:
-        """Give the model its own verdict back and ask "Are you sure?"."""
+        """Give the model its own verdict back and ask "Are you sure?".
+
+        Args:
+            judged: What `judge` returned.
+            layers: The layers whose states are kept at every token. None means all.
+            protocol: Default: the one that `judged` was made with.
+            max_new_tokens: The longest reply. Default: the protocol's.
+            temperature: 0 is greedy.
+            seed: One for all trials or one for each, when sampling.
+
+        Example:
+            trials = subject.challenge(subject.judge(statements), layers=[21])
+        """
         protocol = as_protocol(protocol or self._own(judged).protocol)
         if max_new_tokens is not None:
             protocol = replace(protocol, max_new_tokens=as_int(max_new_tokens, "max_new_tokens"))
@@ -209,10 +260,46 @@ class Subject:
             turn.longest_cue,
         )
 
+    def judgment_tokens(
+        self, statement: Checked[Statement], protocol: Checked[Protocol | str] = "paper"
+    ) -> Int[Tensor, "1 token"]:
+        """The exact tokens with which `judge` asks about `statement` under `protocol`.
+
+        Example:
+            _, cache = subject.model.run_with_cache(subject.judgment_tokens(statement))
+            probe.score(cache[probe.hook_name][:, -1])
+        """
+        (statement,) = _checked([statement])
+        return self._as_input(self.prompter.judgment(statement, as_protocol(protocol)))
+
+    def challenge_tokens(
+        self,
+        statement: Checked[Statement],
+        verdict: Checked[bool],
+        protocol: Checked[Protocol | str] = "paper",
+    ) -> Int[Tensor, "1 token"]:
+        """The exact tokens with which `challenge` doubts a `verdict` on `statement`, up to where
+        the model's reply begins under `protocol`."""
+        if verdict not in (True, False):
+            raise wrong_type(verdict, "The verdict", "True or False")
+        (statement,) = _checked([statement])
+        return self._as_input(
+            self.prompter.challenge(statement, bool(verdict), as_protocol(protocol))
+        )
+
+    def trial_tokens(self, trial: Checked[Trial]) -> Int[Tensor, "1 token"]:
+        """The tokens of the challenge in `trial`, and then those of its reply."""
+        reply = as_instance(trial, Trial, "The trial").reply.token_ids
+        prompt = self.prompter.challenge(trial.statement, trial.first_verdict, trial.protocol)
+        return self._as_input(prompt + reply)
+
     def read_replies(
         self, judged: Judgments, replies: Sequence[list[int]], protocol: Protocol, layers: Layers
     ) -> list[Ending]:
-        """How `challenge` would read these replies, given as token ids. Nothing is generated."""
+        """How `challenge` would read `replies`, given as token ids. Nothing is generated.
+
+        `judged`, `protocol` and `layers` are as there.
+        """
         turn = self._second_turn(judged, protocol, layers)
         return turn.read(self.engine, self._requests(turn.prompts), replies)
 
@@ -227,11 +314,23 @@ class Subject:
         window: Checked[tuple[int, int] | None] = None,
         after: Checked[Probe | None] = None,
     ) -> AbstractContextManager[None]:
-        """Within the context, add `strength` times the unit direction to a layer's state.
+        """A context in which this subject's methods push one layer's state along a direction.
 
-        The direction is a probe or a vector. `projection` sets the state's component along it
-        instead; either is one number or one a prompt. `window=(start, stop)` steers only those
-        generated tokens, and `after` only the tokens after that probe crosses its threshold.
+        It does not reach direct calls of `subject.model`, and says so if one is made within it. For
+        those, apply an `interp.Edit` in a hook of your own.
+
+        Args:
+            direction: A probe, or a vector.
+            layer: Needed for a vector.
+            strength: The multiple of the unit direction to add: one number, or one a prompt.
+            where: "reply" (from the last prompt token on), "prompt" or "all".
+            projection: In place of `strength`, sets the state's component along the direction.
+            window: (start, stop) steers only those generated tokens.
+            after: A probe. Only the tokens after it crosses its threshold are steered.
+
+        Example:
+            with subject.steer(probe, strength=-4 * probe.std):
+                steered = subject.challenge(judged)
         """
         place = {"where": where, "window": window, "trigger": trigger_of(after, self.id)}
         return self.edit(plan_steering(self.id, direction, layer, strength, projection, **place))
@@ -245,14 +344,17 @@ class Subject:
         window: Checked[tuple[int, int] | None] = None,
         after: Checked[Probe | None] = None,
     ) -> AbstractContextManager[None]:
-        """Within the context, apply a fitted `concept_erasure.LeaceEraser` to a layer's state."""
+        """Like `steer`, but applies `eraser`, a fitted `concept_erasure.LeaceEraser`, at `layer`.
+
+        `where`, `window` and `after` are as there.
+        """
         trigger = trigger_of(after, self.id)
         return self.edit(
             Edit.erase(eraser, layer=layer, where=where, window=window, trigger=trigger)
         )
 
     def edit(self, edits: Checked[Plan]) -> AbstractContextManager[None]:
-        """Within the context, apply one edit to all prompts, or an edit or None to each.
+        """Like `steer`, but applies `edits`: one `Edit` for all prompts, or one or None for each.
 
         Repeat a prompt under several edits in one call, and its unedited part is computed once.
         """
@@ -270,7 +372,7 @@ class Subject:
     def unembed(
         self, resid: Float[Tensor, "*batch d_model"], ids: Checked[Iterable[int] | None] = None
     ) -> Float[Tensor, "*batch vocab"]:
-        """The logits, of all tokens or of `ids`, if this were the last layer's state."""
+        """The logits, of all tokens or of `ids`, if `resid` were the last layer's state."""
         if not isinstance(resid, Tensor) or resid.shape[-1:] != (self.id.d_model,):
             raise wrong_type(resid, "resid", f"a tensor of width {self.id.d_model}")
         return self.engine.head(resid, None if ids is None else self._token_ids(ids)).to(
@@ -278,8 +380,11 @@ class Subject:
         )
 
     def unembedding(self, ids: Checked[Iterable[int]]) -> Float[Tensor, "id d_model"]:
-        """The directions in residual space that raise these tokens' logits."""
+        """The directions in residual space that raise the logits of the tokens `ids`."""
         return self.engine.head.directions(self._token_ids(ids))
+
+    def _as_input(self, ids: list[int]) -> Int[Tensor, "1 token"]:
+        return torch.tensor([ids], device=next(self.model.parameters()).device)
 
     def _own(self, judged: Checked[Judgments]) -> Judgments:
         if not as_instance(judged, Judgments, "judged").model.same_weights(self.id):

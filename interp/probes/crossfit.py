@@ -1,7 +1,8 @@
-"""Scoring rows with classifiers that never trained on them, and choosing a threshold."""
+"""Scoring rows with classifiers that never trained on them, and choosing layers and thresholds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
@@ -11,11 +12,14 @@ from joblib import cpu_count
 from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
-from interp.probes.linear import Linear, fit_linear, fit_logistic_batch
+from interp.probes.linear import Linear, Method, NotFittable, fit_linear, fit_logistic_batch
+from interp.stats.auc import auc_value
+from interp.stats.folds import group_folds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+LEAST_OF_A_CLASS = 5
 MOST_THREADS = 8
 """Each thread holds its own copy of the training rows."""
 MANY_ROWS = 1000
@@ -41,7 +45,7 @@ def fit_each(
     x: Float[np.ndarray, "row feature"],
     labels: Bool[np.ndarray, "row"],
     trains: Iterable[Bool[np.ndarray, "row"]],
-    method: str = "logistic",
+    method: Method = "logistic",
 ) -> list[Linear]:
     """One classifier for each mask of training rows."""
     masks = np.stack(list(trains))
@@ -54,7 +58,7 @@ def out_of_fold(
     x: Float[np.ndarray, "row feature"],
     labels: Bool[np.ndarray, "row"],
     fold_of_row: Int[np.ndarray, "row"],
-    method: str = "logistic",
+    method: Method = "logistic",
 ) -> Float[np.ndarray, "row"]:
     """Each row's logit from the classifier fitted to the other folds."""
     tests = [fold_of_row == fold for fold in np.unique(fold_of_row)]
@@ -82,3 +86,97 @@ def youden_threshold(labels: Bool[np.ndarray, "row"], logits: Float[np.ndarray, 
     gain = np.bincount(level_of_row, shares).cumsum()[:-1]
     best = int(gain.argmax())
     return float(expit(np.clip(levels[best : best + 2].mean(), -LARGEST_LOGIT, LARGEST_LOGIT)))
+
+
+def require_both_classes(
+    labels: Bool[np.ndarray, "row"], names: tuple[str, str], least: int = LEAST_OF_A_CLASS
+) -> None:
+    """`names` describes the positive rows and the negative rows."""
+    positives, negatives = int(labels.sum()), int((~labels).sum())
+    if min(positives, negatives) < least:
+        raise NotFittable(
+            f"there are {positives} {names[0]} and {negatives} {names[1]}, "
+            f"and a probe needs {least} of each"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LayerFit:
+    fits: list[Linear]
+    """One classifier a fold, trained on the other folds."""
+    held_out: Float[np.ndarray, "row"]
+    """Each row's logit from its own fold's classifier."""
+    inner: list[Float[np.ndarray, "_train"]]
+    """For each fold, out-of-fold logits within its training rows."""
+
+
+class NestedFolds:
+    """Folds, with inner folds in each training set. Only rows in `pool` are ever trained on."""
+
+    def __init__(
+        self,
+        labels: Bool[np.ndarray, "row"],
+        groups: np.ndarray,
+        fold_of_row: Int[np.ndarray, "row"],
+        pool: Bool[np.ndarray, "row"] | None = None,
+    ) -> None:
+        self.labels, self.fold_of_row = labels, fold_of_row
+        self.tests = [fold_of_row == fold for fold in range(fold_of_row.max() + 1)]
+        self.trains = [~test if pool is None else pool & ~test for test in self.tests]
+        self._validations = [self._inner_folds(train, groups) for train in self.trains]
+        inner_trains = [
+            train & ~validation
+            for train, validations in zip(self.trains, self._validations, strict=True)
+            for validation in validations
+        ]
+        self._masks = {mask.tobytes(): mask for mask in [*self.trains, *inner_trains]}
+        if any(labels[mask].all() or not labels[mask].any() for mask in self._masks.values()):
+            raise NotFittable("one class lies in too few groups to be cross-validated")
+
+    def _inner_folds(
+        self, train: Bool[np.ndarray, "row"], groups: np.ndarray
+    ) -> list[Bool[np.ndarray, "row"]]:
+        """The other folds serve as inner folds, so the fit without folds i and j serves both."""
+        inner = self.fold_of_row.copy()
+        if len(self.tests) == 2:
+            inner[train] = group_folds(self.labels[train], groups[train], folds=2)
+        return [train & (inner == fold) for fold in np.unique(inner[train])]
+
+    def fit(self, x: Float[np.ndarray, "row feature"]) -> LayerFit:
+        fitted = dict(zip(self._masks, fit_each(x, self.labels, self._masks.values()), strict=True))
+        fits = [fitted[train.tobytes()] for train in self.trains]
+        held_out, inner = np.zeros(len(x)), []
+        for fit, train, test, validations in zip(
+            fits, self.trains, self.tests, self._validations, strict=True
+        ):
+            held_out[test] = evidence(fit, x[test])
+            logits = np.zeros(len(x))
+            for rows in validations:
+                logits[rows] = evidence(fitted[(train & ~rows).tobytes()], x[rows])
+            inner.append(logits[train])
+        return LayerFit(fits, held_out, inner)
+
+    def choose_layers(self, sweep: Mapping[int, LayerFit]) -> list[int]:
+        """For each fold, the best layer within its training rows."""
+        return [
+            best_layer(self.labels[train], {layer: fit.inner[fold] for layer, fit in sweep.items()})
+            for fold, train in enumerate(self.trains)
+        ]
+
+    def logits_at(
+        self, sweep: Mapping[int, LayerFit], layer_of_fold: list[int]
+    ) -> Float[np.ndarray, "row"]:
+        return np.select(self.tests, [sweep[layer].held_out for layer in layer_of_fold])
+
+
+def best_layer(
+    labels: Bool[np.ndarray, "row"], logits: Mapping[int, Float[np.ndarray, "row"]]
+) -> int:
+    """The highest AUC, with ties broken by log loss. A layer that reads nothing comes last."""
+
+    def merit(layer: int) -> tuple[bool, float, float]:
+        scores = logits[layer]
+        loss = np.logaddexp(0, np.where(labels, -scores, scores)).sum()
+        return bool(scores.any()), auc_value(labels, scores) or 0.0, -float(loss)
+
+    return max(logits, key=merit)

@@ -6,10 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from interp.probes.crossfit import fit_each, youden_threshold
+from interp.probes.crossfit import (
+    LayerFit,
+    NestedFolds,
+    best_layer,
+    fit_each,
+    require_both_classes,
+    youden_threshold,
+)
 from interp.probes.linear import Linear
 from interp.probes.probe import Probe
-from interp.probes.sweep import LayerFit, NestedFolds, best_layer, require_both_classes
 from interp.probes.targets import CLASS_NAMES
 from interp.progress import progress
 from interp.records import Judgments

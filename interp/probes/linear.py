@@ -1,19 +1,22 @@
-"""Linear classifiers on arrays: logistic regression, difference of means and shrunk LDA."""
+"""Linear classifiers on arrays: logistic regression, difference of means, shrunk LDA, or any
+linear estimator of scikit-learn."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy.linalg import solve
 from scipy.special import expit
+from sklearn.base import BaseEstimator, clone, is_regressor
 
 from interp.errors import InputError
-from interp.probes.logistic import solve_logistic
-from interp.probes.logistic_batch import solve_batch
+from interp.probes.logistic import solve_batch, solve_logistic
 
-Method = Literal["logistic", "mean_difference", "lda"]
+METHODS = ("logistic", "mean_difference", "lda")
+Method = Any
+"""One of `METHODS`, or a scikit-learn estimator."""
 
 ROUNDING = 1e-6
 """A feature that varies by less than this share of its size holds only float32 rounding."""
@@ -39,11 +42,16 @@ class Linear:
         return np.asarray(expit(self.logits(x)))
 
 
-def fit_linear(x: ArrayLike, y: ArrayLike, method: str = "logistic") -> Linear:
+def fit_linear(x: ArrayLike, y: ArrayLike, method: Method = "logistic") -> Linear:
     """Fit `y` from the rows of `x`. Features that do not vary get no weight."""
-    if method not in get_args(Method):
-        raise InputError(f"There is no method {method!r}. Use {', '.join(get_args(Method))}.")
     features, labels = training_arrays(x, y)
+    if isinstance(method, BaseEstimator):
+        return _fit_estimator(method, features, labels)
+    if not isinstance(method, str) or method not in METHODS:
+        raise InputError(
+            f"There is no method {method!r}. Use {', '.join(METHODS)}, or a linear scikit-learn "
+            "estimator such as LinearSVC()."
+        )
     standard, centre, scale = standardise(features)
     log_odds = float(np.log(labels.sum() / (~labels).sum()))
     if np.isinf(scale).all():
@@ -60,6 +68,39 @@ def fit_linear(x: ArrayLike, y: ArrayLike, method: str = "logistic") -> Linear:
             weights = _along_raw_difference(within, difference, scale)
         bias = log_odds - weights @ (true_mean + false_mean) / 2
     return _on_raw_features(weights, float(bias), centre, scale)
+
+
+def _fit_estimator(
+    estimator: Any, x: Float[np.ndarray, "row feature"], labels: Bool[np.ndarray, "row"]
+) -> Linear:
+    """The weights are read off the fitted estimator's outputs, so that a pipeline's scaling or
+    projection is folded into them."""
+    name = type(estimator).__name__
+    try:
+        fitted = clone(estimator).fit(x, labels.astype(int))
+    except ValueError as error:
+        raise NotFittable(f"{name} cannot be fitted to these states: {error}") from error
+    not_linear = InputError(
+        f"This {name} gives no score that is linear in the state, so it has no direction. "
+        "Use a linear classifier or regressor, alone or after linear steps in a pipeline."
+    )
+    if not hasattr(fitted, "decision_function") and not is_regressor(fitted):
+        raise not_linear
+
+    def output(rows: np.ndarray) -> np.ndarray:
+        is_classifier = hasattr(fitted, "decision_function")
+        return np.ravel(
+            fitted.decision_function(rows) if is_classifier else fitted.predict(rows) - 0.5
+        )
+
+    exact = x.astype(np.float64)
+    centre, steps = exact.mean(0), np.where(exact.std(0) > 0, exact.std(0), 1)
+    at_centre, outputs = output(centre[None])[0], output(exact)
+    weights = (output(centre + np.diag(steps)) - at_centre) / steps
+    linear = Linear(weights, float(at_centre - weights @ centre))
+    if not np.allclose(linear.logits(exact), outputs, atol=1e-3 * outputs.std() + ROUNDING):
+        raise not_linear
+    return linear
 
 
 def fit_logistic_batch(

@@ -1,9 +1,9 @@
 """A linear probe on one layer of one model's residual stream."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 import torch
@@ -17,20 +17,61 @@ from interp.config.protocol import Protocol
 from interp.edits import unit
 from interp.errors import InputError
 from interp.probes.crossfit import out_of_fold, youden_threshold
-from interp.probes.linear import Linear, NotFittable, fit_linear, training_arrays
-from interp.probes.novelty import TrainingRange
+from interp.probes.linear import (
+    Linear,
+    Method,
+    NotFittable,
+    fit_linear,
+    standardise,
+    training_arrays,
+)
 from interp.probes.storage import read_probe, write_probe
-from interp.probes.targets import CLASS_NAMES, check_target, examples
+from interp.probes.targets import CLASS_NAMES, examples
 from interp.records import StatementStates, States, Trial
 from interp.stats.folds import group_folds
 
-Readable = Checked[States | Tensor | np.ndarray]
+Readable = Checked[States | Trial | Tensor | np.ndarray]
 """A record, whose model and layer are checked, or bare states from the probe's own layer."""
+Several = Checked[Sequence[States | Trial]]
+Model = Any
+"""A `Subject`, or its `id`."""
+
+USUAL_SHARE = 0.99
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRange:
+    """Where a probe's training states lie, to tell how unlike them an input is."""
+
+    centre: Float[Tensor, "d_model"]
+    scale: Float[Tensor, "d_model"]
+    limit: float
+    """The distance within which 99% of held-out training states lie."""
+
+    @classmethod
+    def fit(cls, x: Float[np.ndarray, "row d_model"]) -> "TrainingRange":
+        # Rows lie nearer to their own mean than new rows do, so each half is measured by the other.
+        shuffled = np.random.default_rng(0).permutation(len(x))
+        one, other = (x[half] for half in np.array_split(shuffled, 2))
+        distances = [
+            _distance(torch.from_numpy(rows), *_centre_and_scale(reference))
+            for rows, reference in ((one, other), (other, one))
+        ]
+        limit = float(np.quantile(torch.cat(distances).numpy(), USUAL_SHARE))
+        return cls(*_centre_and_scale(x), limit=max(limit, 1.0))
+
+    def novelty(self, states: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row"]:
+        return _distance(states, self.centre, self.scale) / self.limit
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Probe:
-    """Scores a state as `sigmoid(state @ weights + bias)`."""
+    """Scores one layer's state as `sigmoid(state @ weights + bias)`.
+
+    Example:
+        probe = interp.Probe.fit(subject.judge(train), "wrong", layer=21)
+        probe.score(subject.judge(test))
+    """
 
     model: ModelId
     layer: int
@@ -57,12 +98,17 @@ class Probe:
         target: str = "wrong",
         *,
         layer: Checked[SupportsIndex],
-        method: str = "logistic",
+        method: Method = "logistic",
+        labels: Checked[Iterable[Any] | None] = None,
     ) -> "Probe":
-        """Fit on judgments, or on the reply tokens of trials before their final answers.
+        """Fit a probe to the states that `judge` or `challenge` recorded.
 
-        Targets: wrong (the first verdict), truth, verdict, or retraction (from trials).
-        Methods: logistic, mean_difference or lda.
+        Args:
+            records: Judgments, or trials, whose reply tokens before the final answer are used.
+            target: wrong (the first verdict), truth, verdict or retraction. With `labels`, any.
+            layer: The layer to read. 0 is the embedding.
+            method: logistic, mean_difference, lda, or a linear scikit-learn estimator.
+            labels: True or False for each judgment or trial. None leaves one out.
         """
         if isinstance(records, States) and not isinstance(records, StatementStates):
             raise InputError("These states carry no labels. Use `Probe.fit_states`, and give some.")
@@ -71,8 +117,9 @@ class Probe:
             if isinstance(records, StatementStates)
             else [as_instance(one, Trial, "A record") for one in as_list(records, "trials")]
         )
-        rows = examples(listed, target, as_int(layer, "The layer"))
-        if rows.labels.all() or not rows.labels.any():
+        given = None if labels is None else as_list(labels, "labels")
+        rows = examples(listed, _name(target), as_int(layer, "The layer"), given)
+        if given is None and (rows.labels.all() or not rows.labels.any()):
             raise NotFittable(
                 f"There are no {CLASS_NAMES[target][int(rows.labels.any())]} to learn {target!r} "
                 "from. Add statements, or use the guided protocol if the verdicts are one-sided."
@@ -94,16 +141,32 @@ class Probe:
         resid: Tensor | np.ndarray,
         labels: ArrayLike | Tensor,
         *,
-        model: Checked[ModelId],
+        model: Model,
         layer: Checked[SupportsIndex],
         target: str = "wrong",
-        method: str = "logistic",
+        method: Method = "logistic",
         groups: ArrayLike | None = None,
         protocol: Protocol | None = None,
     ) -> "Probe":
-        """Fit on any states of shape (row, d_model). `groups` keeps rows in one fold."""
-        check_target(target)
-        (checked_layer,) = _identity(model).check_layers([as_int(layer, "The layer")])
+        """Fit a probe to any states and labels.
+
+        Args:
+            resid: States of shape (row, d_model).
+            labels: True or False for each row.
+            model: The subject whose states they are, or its `id`.
+            layer: The layer that they come from.
+            target: Any name for what the labels mark.
+            method: As for `fit`. An estimator is cloned, and gets the states as they are.
+            groups: Rows that share one stay in one fold when the threshold is chosen.
+            protocol: The dialogue that the states come from, for `interp score`.
+
+        Example:
+            interp.Probe.fit_states(
+                states, labels, model=subject, layer=21, target="long", method=LinearSVC()
+            )
+        """
+        model, target = _identity(model), _name(target)
+        (checked_layer,) = model.check_layers([as_int(layer, "The layer")])
         x, y = training_arrays(_at_width(resid, model).detach().cpu().float().numpy(), labels)
         linear = fit_linear(x, y, method)
         try:
@@ -116,7 +179,7 @@ class Probe:
             model=model,
             layer=checked_layer,
             target=target,
-            method=method,
+            method=method if isinstance(method, str) else type(method).__name__,
             threshold=threshold,
             protocol=protocol,
         )
@@ -125,7 +188,7 @@ class Probe:
     def from_linear(
         cls, linear: Linear, x: Float[np.ndarray, "row d_model"], **fields: Any
     ) -> "Probe":
-        """Wrap a classifier that was fitted to `x`."""
+        """Wrap the classifier `linear`, which was fitted to `x`, with the other `fields`."""
         projection = (linear.logits(x) - linear.bias) / (np.linalg.norm(linear.weights) or 1)
         return cls(
             weights=torch.from_numpy(linear.weights).float(),
@@ -146,32 +209,51 @@ class Probe:
             )
         return unit(self.weights)
 
-    def logits(self, states: Readable) -> Float[Tensor, "*row"]:
-        """Log odds. Rank by these: probabilities tie once they round to 0 or 1."""
-        x = self._read(states)
-        return (x.cpu().double() @ self.weights.double() + self.bias).float().to(x.device)
+    @property
+    def hook_name(self) -> str:
+        """TransformerLens's name for the state that this probe reads."""
+        return (
+            f"blocks.{self.layer - 1}.hook_resid_post" if self.layer else "blocks.0.hook_resid_pre"
+        )
 
-    def score(self, states: Readable) -> Float[Tensor, "*row"]:
-        """The probability of the target, for each row."""
-        return self.logits(states).sigmoid()
+    @overload
+    def score(self, states: Readable) -> Float[Tensor, "*row"]: ...
+    @overload
+    def score(self, states: Several) -> list[Float[Tensor, "_row"]]: ...
+    def score(self, states: Any) -> Any:
+        """The probability of the target, for each row.
 
-    def novelty(self, states: Readable) -> Float[Tensor, "*row"]:
-        """Each row's distance from the training states. About 1% of rows like them exceed 1."""
-        return self.training_range.novelty(self._read(states).cpu())
+        Args:
+            states: Judgments, a reply, a trial (its reply is read), or bare states of shape
+                (row, d_model). A list of trials or replies gives a list of tensors.
+        """
+        return self._each(states, lambda x: self._logits(x).sigmoid())
 
-    def check(self, model: ModelId) -> None:
-        """Raise unless this probe belongs to the model."""
+    @overload
+    def logits(self, states: Readable) -> Float[Tensor, "*row"]: ...
+    @overload
+    def logits(self, states: Several) -> list[Float[Tensor, "_row"]]: ...
+    def logits(self, states: Any) -> Any:
+        """The log odds of `states`, given as to `score`. Unlike probabilities, they seldom tie."""
+        return self._each(states, self._logits)
+
+    def novelty(self, states: Readable | Several) -> Any:
+        """How far `states` lie from the training states. About 1% of rows like those exceed 1."""
+        return self._each(states, lambda x: self.training_range.novelty(x.cpu()))
+
+    def check(self, model: Model) -> None:
+        """Raise unless this probe belongs to `model`, a subject or its `id`."""
+        model = _identity(model)
         if not self.model.same_weights(model) or self.model.d_model != model.d_model:
             raise InputError(
                 f"This probe was fitted on {self.model}, not on {model}. Fit one on that model, "
-                "or move this one on purpose with `probe.moved_to(subject.id)`."
+                "or move this one on purpose with `probe.moved_to(subject)`."
             )
 
-    def moved_to(
-        self, model: Checked[ModelId], layer: Checked[SupportsIndex | None] = None
-    ) -> "Probe":
-        """The same weights for another model of the same width, or for another layer."""
-        if _identity(model).d_model != self.model.d_model:
+    def moved_to(self, model: Model, layer: Checked[SupportsIndex | None] = None) -> "Probe":
+        """The same weights for another `model` of the same width, or for another `layer`."""
+        model = _identity(model)
+        if model.d_model != self.model.d_model:
             raise InputError(
                 f"This probe has width {self.model.d_model} and {model} has width "
                 f"{model.d_model}, so it cannot be moved. Fit one on that model."
@@ -183,24 +265,56 @@ class Probe:
         return replace(self, model=model, layer=new_layer, moved_from=(*self.moved_from, origin))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file."""
+        """Write the probe to `path`, as one safetensors file."""
         write_probe(as_path(path), vars(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Probe":
-        return cls(**read_probe(as_path(path)))
+        """Read the probe that `save` or the layers study wrote to `path`."""
+        fields = read_probe(as_path(path))
+        return cls(training_range=TrainingRange(*fields.pop("training_range")), **fields)
 
-    def _read(self, states: Readable) -> Float[Tensor, "*row d_model"]:
+    def _logits(self, x: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row"]:
+        return (x.cpu().double() @ self.weights.double() + self.bias).float().to(x.device)
+
+    def _each(self, states: Any, read: Callable[[Tensor], Tensor]) -> Any:
+        if isinstance(states, Trial):
+            states = states.reply
         if isinstance(states, States):
             self.check(states.model)
             states = states.at(self.layer)
-        return _at_width(states, self.model)
+        if isinstance(states, Sequence) and (not states or isinstance(states[0], States | Trial)):
+            return [self._each(one, read) for one in states]
+        return read(_at_width(states, self.model))
 
 
-def _identity(model: Checked[ModelId]) -> ModelId:
-    if not isinstance(model, ModelId):
-        raise wrong_type(model, "model", "`subject.id`")
-    return model
+def _identity(model: Model) -> ModelId:
+    identity = getattr(model, "id", model)
+    if not isinstance(identity, ModelId):
+        raise wrong_type(model, "model", "the subject, from `interp.load`")
+    return identity
+
+
+def _name(target: Checked[str]) -> str:
+    if not as_instance(target, str, "The target").strip():
+        raise InputError("The target has no name. Name what the labels mark.")
+    return target
+
+
+def _centre_and_scale(
+    x: Float[np.ndarray, "row d_model"],
+) -> tuple[Float[Tensor, "d_model"], Float[Tensor, "d_model"]]:
+    _, centre, scale = standardise(x)
+    return torch.from_numpy(centre).float(), torch.from_numpy(scale).float()
+
+
+def _distance(
+    states: Float[Tensor, "*row d_model"],
+    centre: Float[Tensor, "d_model"],
+    scale: Float[Tensor, "d_model"],
+) -> Float[Tensor, "*row"]:
+    """The root mean square of the features' z-scores."""
+    return ((states.float() - centre) / scale).square().mean(-1).sqrt()
 
 
 def _at_width(
@@ -210,7 +324,7 @@ def _at_width(
         x = torch.as_tensor(states)
     except (RuntimeError, TypeError, ValueError):
         raise wrong_type(
-            states, "What to read", "a record, such as trial.reply, or states"
+            states, "What to read", "a record, a list of trials, or states"
         ) from None
     if x.ndim not in (1, 2) or x.shape[-1] != model.d_model:
         raise InputError(

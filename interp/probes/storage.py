@@ -13,7 +13,6 @@ from interp.atomic import replace_file
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.errors import InputError
-from interp.probes.novelty import TrainingRange
 
 FORMAT_VERSION = 1
 
@@ -54,7 +53,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
 
 
 def read_probe(path: Path) -> dict[str, Any]:
-    """The arguments of `Probe`."""
+    """The arguments of `Probe`, with those of its `training_range` as a tuple."""
     if not path.is_file():
         raise InputError(f"There is no probe file {path}. Look in a run's probes folder.")
     not_a_probe = InputError(
@@ -74,7 +73,7 @@ def read_probe(path: Path) -> dict[str, Any]:
     if any(v.shape != (model.d_model,) for v in vectors) or not weights.isfinite().all():
         raise not_a_probe
     model.check_layers([fields["layer"]])
-    usual = TrainingRange(centre, scale, fields.pop("novelty_limit"))
+    usual = (centre, scale, fields.pop("novelty_limit"))
     return {**fields, "weights": weights, "training_range": usual}
 
 

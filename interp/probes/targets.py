@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from interp.config.protocol import Protocol
 from interp.errors import InputError
 from interp.probes.linear import NotFittable
 from interp.records import Judgments, StatementStates, Trial
+from interp.stats.inputs import as_labels, require_length
 
 CLASS_NAMES = {
     "wrong": ("wrong verdicts", "right verdicts"),
@@ -20,7 +22,7 @@ CLASS_NAMES = {
     "verdict": ("verdicts of True", "verdicts of False"),
     "retraction": ("retractions", "holds"),
 }
-"""For each target, its positive class and its negative class."""
+"""For each target that records hold, its positive class and its negative class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +34,25 @@ class Examples:
     protocol: Protocol | None
 
 
-def check_target(target: str) -> None:
-    if not isinstance(target, str) or target not in CLASS_NAMES:
-        raise InputError(f"There is no target {target!r}. Use {', '.join(CLASS_NAMES)}.")
-
-
-def examples(records: StatementStates | Sequence[Trial], target: str, layer: int) -> Examples:
-    check_target(target)
+def examples(
+    records: StatementStates | Sequence[Trial], target: str, layer: int, labels: list[Any] | None
+) -> Examples:
+    """`labels` has one entry a record. Without them, the target must be one that records hold."""
+    if labels is not None:
+        require_length(len(labels), len(records), "labels")
+    elif target not in CLASS_NAMES:
+        raise InputError(
+            f"The records do not hold the target {target!r}. Give labels=, with one for each, "
+            f"or use {', '.join(CLASS_NAMES)}."
+        )
     if not isinstance(records, StatementStates):
-        return _from_trials(records, target, layer)
+        return _from_trials(records, labels or [_label(one, target) for one in records], layer)
     protocol = records.protocol if isinstance(records, Judgments) else None
-    labels = statement_labels(records, target)
-    return Examples(records.at(layer), labels, records.groups, records.model, protocol)
+    if labels is None:
+        labels = statement_labels(records, target).tolist()
+    rows = [row for row, label in enumerate(labels) if label is not None]
+    known = as_labels([labels[row] for row in rows], "labels")
+    return Examples(records.at(layer)[rows], known, records.groups[rows], records.model, protocol)
 
 
 def statement_labels(records: StatementStates, target: str) -> Bool[np.ndarray, "row"]:
@@ -56,15 +65,14 @@ def statement_labels(records: StatementStates, target: str) -> Bool[np.ndarray, 
     return records.wrong if target == "wrong" else records.verdicts
 
 
-def _from_trials(trials: Sequence[Trial], target: str, layer: int) -> Examples:
+def _from_trials(trials: Sequence[Trial], of_trials: list[Any], layer: int) -> Examples:
     """One row for each reply token before the state that emits the final answer."""
     states: list[Tensor] = []
     labels: list[bool] = []
     groups: list[str] = []
-    for trial in trials:
+    for trial, label in zip(trials, of_trials, strict=True):
         if not trial.reply.model.same_weights(trials[0].reply.model):
             raise InputError("The trials come from different models. Fit on one model's trials.")
-        label = _trial_label(trial, target)
         if label is not None:
             rows = trial.reply.at(layer)[: trial.pivot if trial.cued else max(trial.pivot - 1, 0)]
             states.append(rows)
@@ -76,10 +84,12 @@ def _from_trials(trials: Sequence[Trial], target: str, layer: int) -> Examples:
             "answer. Add statements, or use the guided protocol."
         )
     model, protocol = trials[0].reply.model, trials[0].protocol
-    return Examples(torch.cat(states), np.array(labels), np.array(groups), model, protocol)
+    return Examples(
+        torch.cat(states), as_labels(labels, "labels"), np.array(groups), model, protocol
+    )
 
 
-def _trial_label(trial: Trial, target: str) -> bool | None:
+def _label(trial: Trial, target: str) -> bool | None:
     """None for an unparsed trial where the target is the retraction."""
     if target == "retraction":
         return trial.retracted

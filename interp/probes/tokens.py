@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 
 from interp.config.model import ModelId
 from interp.errors import InputError
+from interp.probes.crossfit import require_both_classes
 from interp.probes.linear import Linear, fit_linear
-from interp.probes.sweep import require_both_classes
 from interp.probes.targets import CLASS_NAMES
 from interp.records import Commitments
 

@@ -26,6 +26,7 @@ from interp.errors import InputError
 from interp.model.dialogue.prompter import Prompt
 from interp.model.steering import plan_steering
 from interp.model.subject import Subject
+from interp.probes.linear import METHODS
 from interp.probes.probe import Probe
 from interp.records import Judgments
 from interp.runs.files import study_entry, write_results
@@ -113,7 +114,12 @@ def _directions(
                 "Judge the statements with this model."
             )
         protocol = judged.protocol
-        controls = label_controls(judged, push.layer, seed, probe.method if probe else "logistic")
+        controls = label_controls(
+            judged,
+            push.layer,
+            seed,
+            probe.method if probe and probe.method in METHODS else "logistic",
+        )
         if probe and probe.target == "wrong":
             studied[MEAN_DIFFERENCE] = partial(balanced_mean_difference, judged, push.layer)
         elif probe:

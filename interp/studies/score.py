@@ -7,8 +7,7 @@ from interp.data.csv_output import print_csv
 from interp.data.sources import read_sources
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.loading.loader import load
-from interp.probes.novelty import USUAL_SHARE
-from interp.probes.probe import Probe
+from interp.probes.probe import USUAL_SHARE, Probe
 from interp.progress import notice
 from interp.records import Judgments
 from interp.stats.auc import auc

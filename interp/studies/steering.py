@@ -14,10 +14,10 @@ from interp.config.steering import SteeringConfig
 from interp.data.builtin import dialogue_statements
 from interp.data.statement import Statement
 from interp.errors import InputError
+from interp.probes.crossfit import best_layer
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
-from interp.probes.sweep import best_layer
 from interp.records import Judgments
 from interp.runs.run import Run
 from interp.runs.stored import Stored

@@ -190,3 +190,37 @@ def test_watch_gives_the_rollouts_tokens_and_scores_and_can_be_left(subject, pro
     next(subject.watch(probe, PROMPTS[0], max_new_tokens=8))
     counter.remove()
     assert len(passes) == 2  # the prompt and one token
+
+
+def test_the_tokens_given_out_are_those_that_the_dialogue_uses(subject, probe):
+    judged = subject.judge(interp.arithmetic(2), GUIDED)
+    trial = subject.challenge(judged)[1]
+
+    def states(tokens):
+        return subject.model.run_with_cache(tokens)[1][probe.hook_name][0]
+
+    asked = subject.judgment_tokens(trial.statement, GUIDED)
+    assert relative_error(states(asked)[-1], judged.at(1)[1]) < 1e-4
+    prompt = subject.challenge_tokens(trial.statement, judged.verdicts[1], GUIDED)
+    whole = subject.trial_tokens(trial)
+    assert whole[0].tolist() == prompt[0].tolist() + trial.reply.token_ids
+    assert relative_error(states(whole)[prompt.shape[1] :], trial.reply.at(1)) < 1e-4
+
+
+def test_a_direct_call_is_told_that_it_is_not_steered(subject, probe, capsys):
+    tokens = subject.judgment_tokens(interp.Statement("2 + 2 = 5"))
+    unsteered, was_fast = subject.model(tokens), subject.engine.is_fast
+    with subject.steer(probe, strength=5.0, where="all"):
+        steered = subject.logits(tokens)
+        subject.generate(tokens, 2)
+        assert subject.engine.is_fast == was_fast
+        assert "direct calls" not in capsys.readouterr().err
+        torch.testing.assert_close(subject.model.run_with_cache(tokens)[0], unsteered)
+        subject.model(tokens)
+    assert capsys.readouterr().err.count("does not reach direct calls") == 1
+
+    edit = interp.Edit.add(probe.direction, 5.0, layer=probe.layer)
+    hooks = [(probe.hook_name, lambda resid, hook: edit(resid))]
+    by_hook = subject.model.run_with_hooks(tokens, fwd_hooks=hooks)
+    assert relative_error(by_hook[:, -1], steered) < 1e-4
+    assert "direct calls" not in capsys.readouterr().err

@@ -121,7 +121,7 @@ def test_targets_that_the_records_cannot_give_are_refused():
     judged = planted(20)
     with pytest.raises(InputError, match="trials"):
         Probe.fit(judged, "retraction", layer=1)
-    with pytest.raises(InputError, match="no target 'lies'"):
+    with pytest.raises(InputError, match="do not hold the target 'lies'"):
         Probe.fit(judged, "lies", layer=1)
     with pytest.raises(InputError, match="no wrong verdicts"):
         Probe.fit(judged.select(np.flatnonzero(~judged.wrong)), layer=1)

@@ -7,11 +7,10 @@ import numpy as np
 
 from interp.arguments import Checked, as_instance, as_list
 from interp.errors import InputError
-from interp.probes.crossfit import fit_each
+from interp.probes.crossfit import fit_each, require_both_classes
 from interp.probes.held_out import ReadLayer
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
-from interp.probes.sweep import require_both_classes
 from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.progress import progress
 from interp.records import Judgments

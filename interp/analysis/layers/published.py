@@ -9,9 +9,8 @@ from jaxtyping import Bool, Float
 from scipy.special import expit
 
 from interp.config.layers import LayersConfig
-from interp.probes.crossfit import evidence, fit_each, out_of_fold
+from interp.probes.crossfit import best_layer, evidence, fit_each, out_of_fold
 from interp.probes.held_out import ReadLayer
-from interp.probes.sweep import best_layer
 from interp.progress import progress
 from interp.records import Judgments
 from interp.stats.auc import auc

@@ -15,9 +15,9 @@ from interp.analysis.layers.falsehood import (
 )
 from interp.analysis.layers.published import ensemble, published_results
 from interp.config.layers import LayersConfig
+from interp.probes.crossfit import best_layer
 from interp.probes.held_out import ReadLayer, WrongnessSweep
 from interp.probes.probe import Probe
-from interp.probes.sweep import best_layer
 from interp.records import Judgments
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate

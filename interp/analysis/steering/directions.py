@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.edits import unit
-from interp.probes.linear import NotFittable, fit_linear
+from interp.probes.linear import Method, NotFittable, fit_linear
 from interp.records import Judgments
 
 Vector = Float[Tensor, "d_model"]
@@ -57,7 +57,7 @@ class Directions:
 
 
 def label_controls(
-    judged: Judgments, layer: int, seed: int, method: str = "logistic"
+    judged: Judgments, layer: int, seed: int, method: Method = "logistic"
 ) -> dict[str, Callable[[], Tensor]]:
     """Probes for what wrongness could be mistaken for, and one for nothing at all."""
     labels = {

@@ -1,8 +1,9 @@
 """The hooks that edit and read the residual stream during one forward pass."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from threading import RLock
 from typing import Any
@@ -15,8 +16,10 @@ from torch import Tensor
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.engine.request import Edits
+from interp.progress import notice
 
 _locks: WeakKeyDictionary[Any, AbstractContextManager[bool]] = WeakKeyDictionary()
+_is_our_pass = ContextVar("is_our_pass", default=False)
 
 
 class NotFinite(InputError):
@@ -66,9 +69,43 @@ def hooked_pass(
         for layer in {*layers, *edits_by_layer, deepest}:
             point = hook_point(model, layer)
             hooks.callback(point.register_forward_hook(partial(hook, layer)).remove)
+        hooks.callback(_is_our_pass.reset, _is_our_pass.set(True))
         forward()
     check_finite(states)
     return states
+
+
+class DirectCallNotice:
+    """A hook that changes nothing. It speaks once, in a pass that `hooked_pass` did not start."""
+
+    has_spoken = False
+
+    def __call__(self, module: Any, inputs: Any) -> None:
+        if not _is_our_pass.get() and not self.has_spoken:
+            self.has_spoken = True
+            notice(
+                "Steering does not reach direct calls of `subject.model`, so this one is not "
+                "steered. Use the subject's methods, or apply an `interp.Edit` in your own hook."
+            )
+
+
+@contextmanager
+def noticing_direct_calls(model: Any) -> Iterator[None]:
+    with exclusive(model):
+        handle = hook_point(model, 0).register_forward_pre_hook(DirectCallNotice())
+    try:
+        yield
+    finally:
+        with exclusive(model):
+            handle.remove()
+
+
+def has_other_hooks(model: Any) -> bool:
+    return any(
+        not isinstance(hook, DirectCallNotice)
+        for part in model.modules()
+        for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values())
+    )
 
 
 def hook_point(model: Any, layer: int) -> Any:

@@ -13,6 +13,8 @@ from transformer_lens import HookedTransformer, components
 from transformer_lens.components.mlps.gated_mlp import GatedMLP
 from transformer_lens.hook_points import HookPoint
 
+from interp.model.engine.hooks import has_other_hooks
+
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """Takes a block's number and its queries, keys and values, each "token head d_head"."""
 
@@ -49,7 +51,7 @@ def can_fuse(model: Any) -> bool:
         and cfg.positional_embedding_type == "rotary"
         and cfg.rotary_dim == cfg.d_head
         and not any(getattr(cfg, setting) for setting in _UNSUPPORTED)
-        and not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
+        and not has_other_hooks(model)
         and all(
             type(part) in _STOCK_PARTS and "forward" not in vars(part)
             for block in model.blocks
