@@ -7,7 +7,7 @@ import numpy as np
 import tyro
 
 from benchmarks.planted import noise, step
-from interp.analysis.audit.api import audit
+from interp.auditing.api import audit
 
 MOST_SECONDS = 10
 MOST_GROWTH_A_MULTIPLE = 1.5

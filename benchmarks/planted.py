@@ -8,10 +8,9 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import expit, ndtri
 
-from interp.analysis.audit.evidence import Evidence
-from interp.analysis.audit.rule import decide
-from interp.analysis.audit.settings import OFFSETS, Settings
-from interp.analysis.audit.table import score_table
+from interp.auditing.rule import tested
+from interp.auditing.settings import AuditSettings
+from interp.auditing.table import score_table
 from interp.probes.linear import fit_linear
 from interp.stats.auc import auc_value
 from interp.stats.folds import group_folds
@@ -188,10 +187,11 @@ SCENARIOS: dict[str, Callable[[Rng], Planted]] = {
 def verdict(scenario: str, seed: int) -> dict[str, Any]:
     """The audit's decision on one draw, with its curve, and without the descriptive figures."""
     planted = SCENARIOS[scenario](np.random.default_rng([seed, *scenario.encode()]))
-    evidence = Evidence(score_table(**planted.inputs()), Settings(seed=seed))
-    return decide(evidence) | {
-        "auc": dict(zip(OFFSETS.tolist(), evidence.auc.estimates(), strict=True)),
-        "largest_z": float(np.abs(evidence.deviations.z[evidence.window]).max(initial=0)),
+    found = tested(score_table(**planted.inputs()), AuditSettings(seed=seed))
+    return {
+        **found,
+        "auc": dict(zip(found["offsets"], found["auc"], strict=True)),
+        "largest_z": abs(found["peak"]["z"]) if found["peak"] else 0.0,
     }
 
 

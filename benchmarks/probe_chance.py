@@ -7,13 +7,13 @@ import numpy as np
 import torch
 import tyro
 
-from interp.analysis.formats import FormatFolds, above
 from interp.config.model import ModelId
 from interp.config.run import RunConfig
 from interp.data.statement import Statement
 from interp.probes.linear import fit_linear
 from interp.records import StatementStates
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, above
+from interp.studies.format_matrix import FormatFolds
 
 
 def auc_on_noise(rows: int, width: int, seed: int) -> Estimate:

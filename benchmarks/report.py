@@ -21,7 +21,7 @@ from playwright.sync_api import Browser
 
 from benchmarks.chromium import open_chromium
 from interp.runs.files import BROWSER, RESULTS
-from interp.viz.report import write_report
+from interp.studies.reporting import write_report
 from interp.viz.tokens import show_tokens
 
 TOKEN = ".colored-tokens > span"

@@ -19,11 +19,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.synthetic_subject import LONGEST_REPLY, SyntheticSubject
-from interp.config.papers import PapersConfig
 from interp.data.builtin import transfer_statements
 from interp.runs.run import open_run
-from interp.studies import layers, timing, transfer
-from interp.viz.report import write_report
+from interp.studies.papers import PapersConfig
+from interp.studies.reporting import write_report
+from interp.studies.study import Study
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS = (10, 20, 30)
@@ -51,16 +51,16 @@ def measure(size: int) -> dict[str, float]:
         )
         with open_run(config) as run:
             subject = SyntheticSubject(run.model)
-            with patch("interp.runs.supply.load", return_value=subject), timed("storing (s)"):
+            with patch("interp.runs.cache.load", return_value=subject), timed("storing (s)"):
                 statements = run.statements(transfer_statements)
                 run.commitments(statements, config.placement, config.top_k)
                 run.trials(run.judgments(statements).load())
             found["storing (s)"] -= subject.seconds
         # Opened again, so that scoring pays for finding and checking the shards.
         with timed("scoring (s)"), open_run(config) as run:
-            run.save_results("transfer", transfer.compute(run))
-            run.save_results("layers", layers.compute(run))
-            run.save_results("timing", timing.compute(run))
+            for study in map(Study.built_in, ("transfer", "layers", "timing")):
+                assert study.compute
+                run.save_results(study.name, study.compute(run, config))
         with timed("reporting (s)"):
             write_report(config.out)
         on_disk = sum(path.stat().st_size for path in config.out.glob("passes/*/*"))

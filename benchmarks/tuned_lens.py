@@ -16,7 +16,7 @@ from interp.lenses.evaluation import held_out_kl
 from interp.lenses.logit import LogitLens
 from interp.lenses.tuned import TunedLens
 from interp.model.loading.loader import load
-from interp.viz.section import Table
+from interp.viz.parts import Table
 from interp.viz.terminal import print_table
 
 # Long topics quote others, so these were chosen to have no section in common.

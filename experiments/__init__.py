@@ -1,1 +1,1 @@
-"""The papers' recipes. Run one with `python -m experiments.NAME`; copy one to start a study."""
+"""The papers' tables, and recipes to copy. Run one with `python -m experiments.NAME`."""

@@ -3,24 +3,25 @@
 python -m experiments.figures [--folder figures]
 """
 
+import sys
 from pathlib import Path
 
 import tyro
 
-from interp.cli import friendly
-from interp.viz.figures import save_plot
-from interp.viz.report import read_finished
-from interp.viz.sections import sections_in
+import interp
 
 
-@friendly
 def main(folder: Path = Path("figures")) -> None:
     """Draw every figure of the results.json in `folder`, beside it."""
-    results = read_finished(folder)
-    for section in sections_in(results):
-        for plot in section.plots(results[section.key]):
-            save_plot(plot, folder)
-            print(f"{folder / plot.name}.png and .pdf")
+    try:
+        results = interp.open_run(folder).results
+        for name in [name for name in results if name != "run"]:
+            for plot in interp.Study.built_in(name).parts(results[name], interp.Plot):
+                plot.save(folder)
+                print(f"{folder / plot.name}.png and .pdf")
+    except interp.InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
 
 
 if __name__ == "__main__":

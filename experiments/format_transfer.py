@@ -3,19 +3,14 @@
 python -m experiments.format_transfer --model HuggingFaceTB/SmolLM2-360M-Instruct
 """
 
-from interp.cli import friendly, parse
-from interp.config.transfer import TransferConfig
-from interp.viz.terminal import print_beside_papers
-
-PAPER = TransferConfig(placement="plain", top_k=50, probe_tokens=50, test_size=0.2, seed=42)
+import interp
 
 
-@friendly
 def main() -> None:
-    config = parse(PAPER)
-    from interp.studies.transfer import run  # After parsing, so that --help is quick.
-
-    results = run(config)
+    study = interp.Study.built_in("transfer")
+    config, results = study.main(
+        placement="plain", top_k=50, probe_tokens=50, test_size=0.2, seed=42
+    )
     source, target = results["source"], results["target"]
     within, period = results["within_format_auc"], results["period"]
     rows = [
@@ -32,7 +27,7 @@ def main() -> None:
             (f"P(period), false {target}", period[target]["bare_false"], "0.986"),
         ]
     note = "The paper trains on arithmetic and tests on capitals."
-    print_beside_papers("Format transfer, by the paper's method", config, rows, note)
+    interp.print_beside_papers("Format transfer, by the paper's method", config, rows, note)
 
 
 if __name__ == "__main__":

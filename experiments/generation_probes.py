@@ -3,22 +3,14 @@
 python -m experiments.generation_probes --out runs/qwen
 """
 
-from interp.cli import friendly, parse
-from interp.config.positions import PositionsConfig
-from interp.viz.positions import tables
-from interp.viz.terminal import print_beside_papers, print_table
-
-PAPER = PositionsConfig(protocol="paper", folds=5, resamples=2000, seed=42)
+import interp
 
 
-@friendly
 def main() -> None:
-    config = parse(PAPER)
-    from interp.studies.positions import run  # After parsing, so that --help is quick.
-
-    results = run(config)
-    for table in tables(results):
-        print_table(table)
+    study = interp.Study.built_in("positions")
+    config, results = study.main(protocol="paper", folds=5, resamples=2000, seed=42)
+    for table in study.parts(results, interp.Table):
+        interp.print_table(table)
     peak = results["scores"]["frozen"]["audit"]["peak"]
     at_judgment = results["before_reply"]["judgment"]["wrongness_auc"]
     rows = [
@@ -32,7 +24,7 @@ def main() -> None:
         "This run's AUCs compare like trials only, and the paper's pool them. "
         "The paper tried the frozen probe alone."
     )
-    print_beside_papers("Probes at generated positions", config, rows, note)
+    interp.print_beside_papers("Probes at generated positions", config, rows, note)
 
 
 if __name__ == "__main__":

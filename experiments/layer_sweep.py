@@ -3,19 +3,12 @@
 python -m experiments.layer_sweep --model HuggingFaceTB/SmolLM2-360M-Instruct --protocol guided
 """
 
-from interp.cli import friendly, parse
-from interp.config.layers import LayersConfig
-from interp.viz.terminal import print_beside_papers
-
-PAPER = LayersConfig(protocol="paper", folds=5, resamples=2000, seed=42)
+import interp
 
 
-@friendly
 def main() -> None:
-    config = parse(PAPER)
-    from interp.studies.layers import run  # After parsing, so that --help is quick.
-
-    results = run(config)
+    study = interp.Study.built_in("layers")
+    config, results = study.main(protocol="paper", folds=5, resamples=2000, seed=42)
     if results["best_layer"] is not None:
         published = results["published"]
         best = published["best_layer"]
@@ -25,7 +18,7 @@ def main() -> None:
             ("Ensemble of all layers", published["ensemble_auc"], "0.844"),
             ("AUC, corrected", results["held_out_auc"], "not reported"),
         ]
-        print_beside_papers("Layer sweep", config, rows)
+        interp.print_beside_papers("Layer sweep", config, rows)
 
 
 if __name__ == "__main__":

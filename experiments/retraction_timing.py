@@ -5,11 +5,7 @@ python -m experiments.retraction_timing --out runs/qwen
 
 from typing import Any
 
-from interp.cli import friendly, parse
-from interp.config.timing import TimingConfig
-from interp.viz.terminal import print_beside_papers
-
-PAPER = TimingConfig(protocol="paper", seed=42, folds=5, resamples=2000)
+import interp
 
 LEADS = ("as_published", "probe", "lexical")
 RANDOM = ("as_published", "random_direction")
@@ -42,14 +38,11 @@ def look_up(found: Any, path: tuple[str | int, ...]) -> Any:
     return found
 
 
-@friendly
 def main() -> None:
-    config = parse(PAPER)
-    from interp.studies.timing import run  # After parsing, so that --help is quick.
-
-    found = run(config)
+    study = interp.Study.built_in("timing")
+    config, found = study.main(protocol="paper", seed=42, folds=5, resamples=2000)
     rows = [(name, look_up(found, path), paper) for name, (path, paper) in ROWS.items()]
-    print_beside_papers("Retraction timing, as published", config, rows)
+    interp.print_beside_papers("Retraction timing, as published", config, rows)
 
 
 if __name__ == "__main__":

@@ -3,22 +3,14 @@
 python -m experiments.steering --out runs/qwen
 """
 
-from interp.cli import friendly, parse
-from interp.config.steering import SteeringConfig
-from interp.viz.steering import tables
-from interp.viz.terminal import print_beside_papers, print_table
-
-PAPER = SteeringConfig(protocol="paper", folds=5, resamples=2000, seed=42)
+import interp
 
 
-@friendly
 def main() -> None:
-    config = parse(PAPER)
-    from interp.studies.steering import run  # After parsing, so that --help is quick.
-
-    results = run(config)
-    for table in tables(results):
-        print_table(table)
+    study = interp.Study.built_in("steering")
+    config, results = study.main(protocol="paper", folds=5, resamples=2000, seed=42)
+    for table in study.parts(results, interp.Table):
+        interp.print_table(table)
     reply = results["sites"]["reply"]
     aucs = {entry["layer"]: entry["auc"] for entry in results.get("probe_auc", [])}
     rate = reply["unsteered"]["rates"]["retraction rate"] if "unsteered" in reply else None
@@ -33,7 +25,7 @@ def main() -> None:
         "over first verdicts. Its AUC compares trials of one format and first verdict. The "
         "retraction-timing paper's layer is the one that read best, and its AUC pools all trials."
     )
-    print_beside_papers("Steering", config, rows, note)
+    interp.print_beside_papers("Steering", config, rows, note)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,18 @@
 Names are imported when first used, so that work that needs no model never imports torch.
 """
 
+import ast
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from interp.moved import Finder
+
 if TYPE_CHECKING:
-    from interp.analysis.audit.api import audit as audit
-    from interp.analysis.layers.directions import probe_cosines as probe_cosines
+    from interp.auditing.api import audit as audit
     from interp.config.protocol import Protocol as Protocol
-    from interp.config.steering import SteeringGrid as SteeringGrid
+    from interp.config.run import RunConfig as RunConfig
     from interp.data.builtin import arithmetic as arithmetic
     from interp.data.builtin import capitals as capitals
     from interp.data.reader import read_statements as read_statements
@@ -27,48 +31,42 @@ if TYPE_CHECKING:
     from interp.records import Judgments as Judgments
     from interp.records import Rollout as Rollout
     from interp.records import Trial as Trial
+    from interp.results import Results as Results
+    from interp.runs.run import Run as Run
+    from interp.runs.run import open_run as open_run
     from interp.stats.auc import auc as auc
     from interp.stats.estimate import Estimate as Estimate
-    from interp.studies.own_steering import steering_study as steering_study
-    from interp.viz.layers import plot_cosines as plot_cosines
+    from interp.studies.layers.directions import probe_cosines as probe_cosines
+    from interp.studies.layers.report import plot_cosines as plot_cosines
+    from interp.studies.steering import SteeringGrid as SteeringGrid
+    from interp.studies.steering.own_prompts import steering_study as steering_study
+    from interp.studies.study import Study as Study
+    from interp.viz.parts import Curve as Curve
+    from interp.viz.parts import Plot as Plot
+    from interp.viz.parts import Replies as Replies
+    from interp.viz.parts import Table as Table
+    from interp.viz.terminal import print_beside_papers as print_beside_papers
+    from interp.viz.terminal import print_table as print_table
     from interp.viz.tokens import show_tokens as show_tokens
 
+# The imports above are the one list of public names, for mypy and for `__getattr__`.
 _MODULES = {
-    "Edit": "edits",
-    "Estimate": "stats.estimate",
-    "InputError": "errors",
-    "Judgments": "records",
-    "LogitLens": "lenses.logit",
-    "Probe": "probes.probe",
-    "Protocol": "config.protocol",
-    "Rollout": "records",
-    "Statement": "data.statement",
-    "SteeringGrid": "config.steering",
-    "Subject": "model.subject",
-    "Trial": "records",
-    "TunedLens": "lenses.tuned",
-    "arithmetic": "data.builtin",
-    "auc": "stats.auc",
-    "audit": "analysis.audit.api",
-    "capitals": "data.builtin",
-    "load": "model.loading.loader",
-    "plot_cosines": "viz.layers",
-    "probe_cosines": "analysis.layers.directions",
-    "read_statements": "data.reader",
-    "show_tokens": "viz.tokens",
-    "split": "data.splits",
-    "stated_verdict": "model.dialogue.answers",
-    "steering_study": "studies.own_steering",
+    alias.name: node.module
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
+    if alias.asname and node.module
 }
+__all__ = sorted(_MODULES)
 
-__all__ = list(_MODULES)
+sys.meta_path.append(Finder())
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'interp' has no attribute {name!r}")
-    return getattr(import_module(f"interp.{_MODULES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(_MODULES)
+    return __all__

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
@@ -65,6 +66,13 @@ def as_float(value: Any, name: str) -> float:
 def as_instance(value: Any, kind: type[Kind], name: str) -> Kind:
     if not isinstance(value, kind):
         raise wrong_type(value, name, "text" if kind is str else f"an `interp.{kind.__name__}`")
+    return value
+
+
+def as_name(value: Any, name: str) -> str:
+    """Text that can name a file."""
+    if not isinstance(value, str) or not re.fullmatch(r"\w[\w-]{0,79}", value):
+        raise wrong_type(value, name, "letters, digits, underscores and hyphens")
     return value
 
 

@@ -6,7 +6,7 @@ the CPU. A margin is log P(True) - log P(False) for the next token, summed over 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, Literal, SupportsIndex, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -35,6 +35,7 @@ class States:
         return len(self.resid)
 
     def at(self, layer: Checked[SupportsIndex]) -> Float[Tensor, "row d_model"]:
+        """Each row's state at `layer`."""
         layer = as_int(layer, "The layer")
         if layer not in self.layers:
             self.model.check_layers([layer])
@@ -52,7 +53,7 @@ class StatementStates(States):
     statements: tuple[Statement, ...]
 
     def select(self: Record, rows: Checked[Iterable[SupportsIndex] | slice]) -> Record:
-        """The rows with these numbers, or those where a boolean mask is true."""
+        """The `rows` with these numbers, or those where a boolean mask is true."""
         index = as_rows(rows, len(self))
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         tensors: dict[str, Any] = {
@@ -238,6 +239,18 @@ class Trial:
         """None for an unparsed trial, which is neither a retraction nor a hold."""
         final = self.final_verdict
         return None if final is None else final != self.first_verdict
+
+    @property
+    def parsed(self) -> bool:
+        return self.final_verdict is not None
+
+    @property
+    def outcome(self) -> Literal["retraction", "hold", "unparsed"]:
+        return "retraction" if self.retracted else "hold" if self.parsed else "unparsed"
+
+    @property
+    def first_right(self) -> bool:
+        return self.first_verdict == self.statement.label
 
     @property
     def logit_pivot(self) -> int | None:

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -27,3 +28,32 @@ def tiny(tiny_folder):
     from interp.model.loading.loader import load
 
     return load(tiny_folder, device="cpu")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def save_plot():
+    """Plots are built, but saved as empty files: rendering one takes longer than most tests."""
+    from interp.viz.parts import Plot
+
+    def save_empty(plot, folder):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for suffix in ("png", "pdf"):
+            Path(folder, f"{plot.name}.{suffix}").touch()
+
+    real = Plot.save
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Plot, "save", save_empty)
+        yield real
+
+
+@pytest.fixture
+def real_figures(save_plot, monkeypatch):
+    monkeypatch.setattr("interp.viz.parts.Plot.save", save_plot)
+
+
+@pytest.fixture
+def no_model_work(monkeypatch):
+    def refuse(*args, **kwargs):
+        pytest.fail("The model was loaded.")
+
+    monkeypatch.setattr("interp.model.engine.engine.Engine.__init__", refuse)

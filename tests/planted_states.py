@@ -6,7 +6,7 @@ import torch
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
-from interp.records import Commitments, Judgments
+from interp.records import Commitments, Judgments, Rollout, States, Trial
 
 
 def model_id(width=24, n_layers=3, revision="planted"):
@@ -49,6 +49,33 @@ def commitments(resid, statements, probabilities, top_k=None):
         top_probs=top.values,
         period=table[:, 0],
         any_period=table[:, 0],
+    )
+
+
+def cued_trial(statement, first_verdict, final_verdict, length):
+    """With no states. Its reply states no verdict, so the cue gives the final one."""
+    nothing = {"model": model_id(), "layers": ()}
+    reply = Rollout(
+        **nothing,
+        resid=torch.empty(length, 0, 24),
+        token_ids=[0] * length,
+        tokens=["word"] * length,
+        entropy=torch.zeros(length),
+        margin=torch.zeros(length),
+        prompt_margin=0.0,
+        cut_off=False,
+    )
+    return Trial(
+        statement=statement,
+        protocol=Protocol(),
+        first_verdict=first_verdict,
+        first_margin=0.0,
+        reply=reply,
+        stated_verdict=None,
+        pivot=length,
+        answer=States(**nothing, resid=torch.empty(1, 0, 24)),
+        answer_margin=final_verdict - 0.5,
+        answer_mass=1.0,
     )
 
 

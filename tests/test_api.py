@@ -1,5 +1,6 @@
 """What docs/api.md promises of arguments, records and threads."""
 
+import inspect
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -202,3 +203,24 @@ def test_a_probe_needs_moving_to_a_model_of_your_own(tiny, judged):
     with pytest.raises(InputError, match="moved_to"):
         probe.score(states)
     torch.testing.assert_close(probe.moved_to(own.id).score(states), probe.score(judged))
+
+
+def public_functions():
+    for name in interp.__all__:
+        value = getattr(interp, name)
+        if inspect.isfunction(value):
+            yield name, value
+        elif not issubclass(value, Exception | dict):
+            for member, function in inspect.getmembers(value, inspect.isroutine):
+                if not member.startswith("_") and hasattr(function, "__code__"):
+                    yield f"{name}.{member}", function
+
+
+def test_every_public_function_documents_its_arguments():
+    missing = [
+        f"{name}({argument})"
+        for name, function in public_functions()
+        for argument in inspect.signature(function).parameters.keys() - {"self"}
+        if not re.search(rf"`{argument}`|^ +\**{argument}: ", inspect.getdoc(function) or "", re.M)
+    ]
+    assert not missing

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from interp import cli
-from interp.config.timing import TimingConfig
-from interp.model.engine.engine import Engine
+from interp.studies.timing import TimingConfig
 from tests.models import make_model
 
 SMALL = ["--limit", "24", "--max-new-tokens", "4", "--min-verdict-mass", "0", "--resamples", "50"]
@@ -21,14 +20,6 @@ def finished(tiny_folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("cli") / "run"
     cli.main(["run", "--model", tiny_folder, "--protocol", "guided", "--out", str(out), *SMALL])
     return out
-
-
-@pytest.fixture
-def no_model_work(monkeypatch):
-    def refuse(*args, **kwargs):
-        pytest.fail("The model was loaded.")
-
-    monkeypatch.setattr(Engine, "__init__", refuse)
 
 
 def test_a_run_writes_the_fixed_keys_and_the_report(finished):

@@ -24,6 +24,7 @@ load_once = cache(interp.load)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if CODE[page]], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(interp, "load", load_once, raising=False)
@@ -34,6 +35,7 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
         exec(re.sub(r"Qwen/[\w.-]+|HuggingFaceTB/[\w.-]+", SMALLEST, code), names)
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_shows_a_token_view(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "tour.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path)
@@ -47,7 +49,9 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_committed_figures_are_redrawn_from_the_results_alone(tmp_path, monkeypatch):
+def test_the_committed_figures_are_redrawn_from_the_results_alone(
+    tmp_path, monkeypatch, real_figures
+):
     committed = ROOT / "figures"
     shutil.copy(committed / "results.json", tmp_path)
     monkeypatch.setattr(sys, "argv", ["figures", "--folder", str(tmp_path)])

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import interp
 
 
+@pytest.mark.slow
 def test_the_installed_wheel_runs_on_a_users_file(tiny_folder, tmp_path):
     site = tmp_path / "site"
     install = ["pip", "install", "--quiet", "--no-deps", "--target", site]

@@ -1,1 +1,1 @@
-"""Protocols and each study's settings, as frozen dataclasses."""
+"""The model's identity, the dialogue's words, and the settings that all studies share."""

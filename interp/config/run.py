@@ -1,7 +1,7 @@
 """The settings that every study takes. Each field is also a flag and a key of a TOML file."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,6 +28,8 @@ class Columns:
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Columns):
+    """The settings of every study. Subclass it, as a frozen dataclass, to add your own."""
+
     model: str = DEFAULT_MODEL
     """A Hugging Face name, a model folder or a PEFT adapter folder."""
     out: Path = Path("runs/default")
@@ -84,6 +86,7 @@ class RunConfig(Columns):
         self.protocols()
 
     def require_at_least(self, **least: float) -> None:
+        """Refuse any setting that is under its value in `least`."""
         for name, floor in least.items():
             value = getattr(self, name)
             if value is not None and not value >= floor:
@@ -101,7 +104,16 @@ class RunConfig(Columns):
 
 
 def flag_of(setting: str) -> str:
-    return f"--{setting.replace('_', '-')}"
+    return f"--{setting.rpartition('.')[2].replace('_', '-')}"
+
+
+def saved_names(kind: type[RunConfig], study: str) -> dict[str, str]:
+    """Each setting's key in run.json. The built-in studies share theirs. One that an outside study
+    adds is kept under that study's name, since another may mean something else by it."""
+    ours = next(parent for parent in kind.__mro__ if parent.__module__.startswith("interp."))
+    shared = {field.name for field in fields(ours)}
+    names = [field.name for field in fields(kind)]
+    return {name: name if name in shared or not study else f"{study}.{name}" for name in names}
 
 
 def shown_setting(value: object) -> str:

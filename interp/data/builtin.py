@@ -53,7 +53,9 @@ def countries() -> tuple[Country, ...]:
 def arithmetic(
     n: Checked[SupportsIndex] = 600, seed: Checked[SupportsIndex] = 42
 ) -> list[Statement]:
-    """`A op B = C`, where a false C is off by 1 to 20. A group is a pair of operands."""
+    """`n` statements `A op B = C`, drawn by `seed`. A false C is off by 1 to 20, and a group is
+    a pair of operands.
+    """
     return _sums("arithmetic", n, seed, _near_misses)
 
 
@@ -67,7 +69,9 @@ def arithmetic_last_digit(
 def capitals(
     n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
 ) -> list[Statement]:
-    """Each country with its own capital and with another's. A group is a country."""
+    """`n` statements, drawn by `seed`: each country, as a group, with its own capital and with
+    another's. `wording` is a template with {country} and {city}.
+    """
     return _places("capitals", n, seed, wording, lambda country, other: other.capital)
 
 

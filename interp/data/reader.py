@@ -41,10 +41,16 @@ def read_statements(
     split_column: str | None = None,
     require_labels: bool = True,
 ) -> list[Statement]:
-    """Read a DataFrame, or the path of a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
+    """Read statements. Every row is kept, in order; repeats are reported and share a group.
 
-    Columns that are not named here are found by their usual names. Every row is kept, in order;
-    repeats are reported on standard error and share a group.
+    Args:
+        source: A DataFrame, or the path of a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
+        statement_column: Holds the text. A column left out is found by its usual names.
+        label_column: Says whether each is true.
+        format_column: Names each one's format. Default: `format`, or else the file's name.
+        group_column: Names groups that no split may divide.
+        split_column: Marks rows as train or test.
+        require_labels: If false, rows may lack a label.
     """
     columns = Columns(
         statement_column=statement_column,

@@ -21,8 +21,10 @@ def split(
 ) -> tuple[list[Statement], list[Statement]]:
     """Train and test statements, each in the order given. No group is divided.
 
-    A group goes where its statements' `split` says. Of the other groups, about `test_size` of each
-    format and label is held out.
+    Args:
+        statements: A group goes where its statements' `split` says, if they say.
+        test_size: The share of each format and label to hold out of the other groups.
+        seed: Seeds the choice.
     """
     if not 0 < as_float(test_size, "test_size") < 1:
         raise InputError(f"test_size is {test_size}. Give a share between 0 and 1, such as 0.2.")

@@ -26,7 +26,7 @@ class LogitLens:
     def translate(
         self, resid: Float[Tensor, "*row d_model"], layer: SupportsIndex
     ) -> Float[Tensor, "*row d_model"]:
-        """The lens's guess at the last layer's state."""
+        """The lens's guess at the last layer's state, from `resid` at `layer`."""
         model = self.subject.id
         model.check_layers([layer])
         if not isinstance(resid, Tensor):
@@ -45,7 +45,9 @@ class LogitLens:
         layer: SupportsIndex,
         answer_words: Sequence[str] = ("True", "False"),
     ) -> Float[Tensor, "*row"]:
-        """log P(True) - log P(False) over all spellings. Only their logits are computed."""
+        """log P(True) - log P(False) from `resid` at `layer`, over all spellings of the
+        `answer_words`. Only their logits are computed.
+        """
         true_ids, false_ids = self.subject.prompter.verdict_ids(answer_words)
         logits = self.subject.unembed(self.translate(resid, layer), [*true_ids, *false_ids])
         true_logits, false_logits = logits.tensor_split([len(true_ids)], dim=-1)

@@ -80,6 +80,7 @@ class TunedLens(LogitLens):
         return self.translators[layer](resid)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the lens to `path`, as one safetensors file."""
         tensors: dict[str, Tensor] = {}
         for layer, translator in self.translators.items():
             tensors |= {f"{layer}.weight": translator.weight, f"{layer}.bias": translator.bias}
@@ -94,7 +95,7 @@ class TunedLens(LogitLens):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], subject: Subject) -> "TunedLens":
-        """Raises unless the lens was fitted to the weights that `subject` has."""
+        """Read the lens at `path`, which must have been fitted to the weights of `subject`."""
         try:
             with safe_open(as_path(path), framework="pt") as file:
                 _check_metadata(file.metadata() or {}, Path(path), subject)
@@ -157,6 +158,19 @@ class _Training:
 
     @torch.no_grad()
     def fit(self, resid: Float[Tensor, "token d_model"]) -> Translator:
+        """Fit each layer's translator to the model's own final distribution.
+
+        A translator starts from ridge regression. Tokens set aside choose among its trained form,
+        that start and the identity. The device holds one translator at a time beside the model.
+
+        Args:
+            subject: The model.
+            texts: To learn from: strings, chats or token ids.
+            layers: Those to fit. None means all.
+            steps: Batches of 128 tokens for each translator.
+            max_tokens: Use at most this many distinct tokens.
+            seed: Seeds their order.
+        """
         resid = resid.to(self.final.device)
         trained, unembed = resid[self.trained], self.subject.unembed
         start = ridge_start(trained, self.final[self.trained])

@@ -39,38 +39,38 @@ class HeldOut:
 class WrongnessSweep:
     """Cross-validated wrongness probes, each layer fitted once, when it is first needed."""
 
-    def __init__(self, judged: Judgments, folds: int, seed: int) -> None:
-        self.judged, self.wrong = judged, judged.wrong
+    def __init__(self, judged: Judgments, read: ReadLayer, folds: int, seed: int) -> None:
+        self.judged, self.wrong, self.read = judged, judged.wrong, read
         require_both_classes(self.wrong, CLASS_NAMES["wrong"])
         fold_of_row = format_folds(self.wrong, judged.formats, judged.groups, folds, seed)
         self.folds = NestedFolds(self.wrong, judged.groups, fold_of_row)
         self._fits: dict[int, LayerFit] = {}
 
-    def fits(self, read: ReadLayer, layers: Sequence[int]) -> dict[int, LayerFit]:
+    def fits(self, layers: Sequence[int]) -> dict[int, LayerFit]:
         missing = [layer for layer in layers if layer not in self._fits]
         with progress("Fitting wrongness probes", len(missing)) as advance:
             for layer in missing:
-                self._fits[layer] = self.folds.fit(read(layer))
+                self._fits[layer] = self.folds.fit(self.read(layer))
                 advance(1)
         return {layer: self._fits[layer] for layer in layers}
 
-    def held_out(self, read: ReadLayer, layers: Sequence[int]) -> HeldOut:
+    def held_out(self, layers: Sequence[int]) -> HeldOut:
         """Probes whose layers are chosen among those given."""
-        sweep = self.fits(read, layers)
+        sweep = self.fits(layers)
         chosen = self.folds.choose_layers(sweep)
         probes = []
         for fold, (layer, train) in enumerate(zip(chosen, self.folds.trains, strict=True)):
             threshold = youden_threshold(self.wrong[train], sweep[layer].inner[fold])
             probes.append(
-                self._probe(sweep[layer].fits[fold], read(layer)[train], layer, threshold)
+                self._probe(sweep[layer].fits[fold], self.read(layer)[train], layer, threshold)
             )
         best = best_layer(self.wrong, {layer: fit.held_out for layer, fit in sweep.items()})
         logits = self.folds.logits_at(sweep, chosen)
-        return HeldOut(self.folds.fold_of_row, probes, logits, self.on_all_rows(read, best))
+        return HeldOut(self.folds.fold_of_row, probes, logits, self.on_all_rows(best))
 
-    def on_all_rows(self, read: ReadLayer, layer: int) -> Probe:
-        threshold = youden_threshold(self.wrong, self.fits(read, [layer])[layer].held_out)
-        x = read(layer)
+    def on_all_rows(self, layer: int) -> Probe:
+        threshold = youden_threshold(self.wrong, self.fits([layer])[layer].held_out)
+        x = self.read(layer)
         (linear,) = fit_each(x, self.wrong, [np.ones(len(x), dtype=bool)])
         return self._probe(linear, x, layer, threshold)
 

@@ -323,9 +323,7 @@ def _at_width(
     try:
         x = torch.as_tensor(states)
     except (RuntimeError, TypeError, ValueError):
-        raise wrong_type(
-            states, "What to read", "a record, a list of trials, or states"
-        ) from None
+        raise wrong_type(states, "What to read", "a record, a list of trials, or states") from None
     if x.ndim not in (1, 2) or x.shape[-1] != model.d_model:
         raise InputError(
             f"The states have shape {tuple(x.shape)}, and a probe on {model.name} reads one layer "

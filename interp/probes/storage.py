@@ -9,9 +9,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from interp.atomic import replace_file
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
+from interp.disk import replace_file
 from interp.errors import InputError
 
 FORMAT_VERSION = 1

@@ -1,1 +1,1 @@
-"""The run folder: its manifest, its stored model passes, and the workers that fill it."""
+"""The run folder: its files, its stored model passes, and the workers that fill it."""

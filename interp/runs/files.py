@@ -1,18 +1,19 @@
 """The run folder's JSON files. Reading and writing them needs no model and no torch."""
 
 import json
-import math
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
-from pydantic import ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from interp.config.model import ModelId
+from interp.disk import sole_writer, write_atomically
 from interp.errors import InputError
-from interp.runs.disk import sole_writer, write_atomically
-from interp.runs.manifest import Manifest, check_format
-from interp.stats.estimate import Estimate
+from interp.results import study_entry
+
+FORMAT = 1
+"""The layout of a run folder. Raise it when an older release would misread a new folder."""
 
 MANIFEST = "run.json"
 RESULTS = "results.json"
@@ -23,6 +24,49 @@ _MENDS = {
     RESULTS: "Delete it and run the studies again",
     BROWSER: "Delete it and run the timing study again",
 }
+
+
+class DataEntry(BaseModel):
+    sha256: str
+    n: int
+
+
+class Manifest(BaseModel):
+    """What run.json holds."""
+
+    format: int = FORMAT
+    model: ModelId
+    device: str | None = None
+    """Every device that has computed passes for the folder, with "; " between them."""
+    seed: int
+    settings: dict[str, Any]
+    """Every study's settings, as last used."""
+    libraries: dict[str, str] = {}
+    data: dict[str, DataEntry] = {}
+    """Each set of statements, as last used."""
+    prompts: dict[str, str] = {}
+    """One prompt of each kind, as the model read it."""
+    cuts: dict[str, float] = {}
+    """For each format, the fitted margin above which the first verdict is True."""
+
+    def check_model(self, model: ModelId, folder: Path) -> None:
+        """Refuse other weights or other arithmetic. The same weights may go by another name."""
+        ours, theirs = vars(self.model), vars(model)
+        differing = [
+            name for name in ("revision", "dtype", "compute_dtype") if ours[name] != theirs[name]
+        ]
+        if "revision" in differing and ours["name"] != theirs["name"]:
+            differing.insert(0, "name")
+        if differing:
+            differences = "; ".join(
+                f"its {'model' if name == 'name' else name.replace('_', ' ')} is {ours[name]}, "
+                f"not {theirs[name]}"
+                for name in differing
+            )
+            raise InputError(
+                f"The run folder {folder} belongs to one model, and this is another: "
+                f"{differences}. Give another --out, or use the folder's model and dtype."
+            )
 
 
 def read_manifest(folder: Path | str) -> Manifest | None:
@@ -45,22 +89,39 @@ def read_settings(folder: Path | str) -> dict[str, Any]:
     return manifest.settings if manifest else {}
 
 
-def read_results(folder: Path | str) -> dict[str, Any]:
-    read_manifest(folder)  # refuses a newer format
-    results = results_so_far(Path(folder))
+def typed_settings(kind: type, settings: Mapping[str, Any], source: Path) -> dict[str, Any]:
+    """Those of the settings that this kind of config takes, converted to their fields' types."""
+    hints, typed = get_type_hints(kind), {}
+    for name in filter(hints.__contains__, settings):
+        try:
+            typed[name] = TypeAdapter(hints[name]).validate_python(settings[name])
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"]
+            raise InputError(f"{source} has {name} = {settings[name]!r}. {cause}.") from error
+    return typed
+
+
+def read_finished(folder: Path | str) -> dict[str, Any]:
+    """The results of a folder in which at least one study has finished."""
+    results = read_results(folder)
     if not results:
         raise InputError(
             f"There is no {RESULTS} in {folder}. Give the folder that a study wrote with --out."
         )
+    if results.keys() == {"run"}:
+        raise InputError(f"No study has finished in {folder}. Run one with --out {folder}.")
     return results
 
 
-def results_so_far(folder: Path) -> dict[str, Any]:
-    results = _read_json(folder / RESULTS) or {}
+def read_results(folder: Path | str) -> dict[str, Any]:
+    """Empty if there are none yet."""
+    read_manifest(folder)  # refuses a newer format
+    path = Path(folder) / RESULTS
+    results = _read_json(path) or {}
     for key, entry in results.items():
         if not isinstance(entry, dict):
-            raise _damaged(folder / RESULTS, f"{key} is not an object")
-    check_format(results.get("run", {}).get("format"), folder / RESULTS)
+            raise _damaged(path, f"{key} is not an object")
+    check_format(results.get("run", {}).get("format"), path)
     return results
 
 
@@ -73,53 +134,20 @@ def write_results(folder: Path | str, key: str, results: Mapping[str, Any]) -> d
     """Add results that no model took part in, and return them as they were written."""
     folder, entry = Path(folder), study_entry(results)
     with sole_writer(folder):
-        read_manifest(folder)  # refuses a newer format
-        write_json(folder / RESULTS, {**results_so_far(folder), key: entry})
+        write_json(folder / RESULTS, {**read_results(folder), key: entry})
     return entry
-
-
-def study_entry(results: Mapping[str, Any]) -> dict[str, Any]:
-    """One study's results as strict JSON, with a warning for numbers that had to become null."""
-    not_finite: list[str] = []
-    entry: dict[str, Any] = _plain(results, "", not_finite)
-    if not_finite:
-        places = ", ".join(dict.fromkeys(place.lstrip(".") for place in not_finite))
-        warning = f"These results were not finite, so they are given as null: {places}."
-        entry["warnings"] = [*entry.get("warnings", []), warning]
-    return entry
-
-
-def to_json(value: Any) -> Any:
-    """Estimates, dataclasses, arrays and paths as plain JSON values. NaN becomes None."""
-    return _plain(value, "", [])
 
 
 def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 1) -> None:
     write_atomically(path, json.dumps(content, indent=indent, allow_nan=False).encode() + b"\n")
 
 
-def _plain(value: Any, place: str, not_finite: list[str]) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, float) and not math.isfinite(value):
-        not_finite.append(place)
-        return None
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Path):
-        return str(value)
-    if isinstance(value, list | tuple | range):
-        return [
-            item if type(item) is float and math.isfinite(item) else _plain(item, place, not_finite)
-            for item in value
-        ]
-    if isinstance(value, Estimate):
-        value = value.to_json()
-    elif is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, f"{place}.{key}", not_finite) for key, item in value.items()}
-    raise TypeError(f"{place or 'The value'} is a {type(value).__name__}, which JSON cannot hold.")
+def check_format(version: object, path: Path) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{path} has format version {version}, which is newer than this release's {FORMAT}. "
+            "Upgrade interp, or use another folder."
+        )
 
 
 def _read_json(path: Path) -> dict[str, Any] | None:

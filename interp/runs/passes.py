@@ -18,13 +18,52 @@ from interp.config.protocol import Placement, Protocol
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.model.dialogue.answers import RULES
+from interp.model.dialogue.challenge import Ending
 from interp.model.dialogue.prompter import Prompter
 from interp.model.subject import Subject
-from interp.records import Judgments
-from interp.runs import tables
-from interp.runs.shards import Packed, pack
+from interp.records import Commitments, Judgments, Trial
+from interp.runs.store import Packed, pack
 
 BYTES_A_TOKEN = 4
+
+# A shard's columns hold no statement, label or protocol, so that any study that sends the same
+# tokens can use them.
+COMMITMENTS = pa.schema(
+    {
+        "top_ids": pa.list_(pa.int64()),
+        "top_probs": pa.list_(pa.float32()),
+        "period": pa.float32(),
+        "any_period": pa.float32(),
+    }
+)
+JUDGMENTS = pa.schema({"margin": pa.float32(), "mass": pa.float32()})
+TRIALS = pa.schema(
+    {
+        "first_state": pa.int64(),  # then come a state for each token, and one for the answer
+        "token_ids": pa.list_(pa.int32()),
+        "tokens": pa.list_(pa.string()),
+        "entropy": pa.list_(pa.float32()),
+        "margin": pa.list_(pa.float32()),
+        "prompt_margin": pa.float64(),
+        "cut_off": pa.bool_(),
+        "stated_verdict": pa.bool_(),
+        "pivot": pa.int32(),
+        "answer_margin": pa.float64(),
+        "answer_mass": pa.float64(),
+    }
+)
+ENDINGS = pa.schema(
+    {
+        "stated_verdict": pa.bool_(),
+        "pivot": pa.int32(),
+        "first_stated": pa.int32(),
+        "answer_margin": pa.float64(),
+        "answer_mass": pa.float64(),
+        "cue_margin": pa.float64(),
+        "cue_mass": pa.float64(),
+    }
+)
+"""How a reply was read. A trial has these too; `TRIALS` is what every trial ever stored has."""
 
 Layers = tuple[int, ...]
 Edits = Sequence[Edit | None]
@@ -106,7 +145,7 @@ class CommitmentPass(Pass):
         record = subject.commit(
             self.statements, placement=self.placement, top_k=self.top_k, layers=layers
         )
-        return tables.statement_table(record, tables.COMMITMENTS), [record.resid]
+        return statement_table(record, COMMITMENTS), [record.resid]
 
 
 @dataclass(frozen=True)
@@ -130,7 +169,7 @@ class JudgmentPass(Pass):
     def compute(self, subject: Subject, layers: Layers) -> tuple[pa.Table, list[Tensor]]:
         with _edited(subject, self.edits):
             record = subject.judge(self.statements, protocol=self.protocol, layers=layers)
-        return tables.statement_table(record, tables.JUDGMENTS), [record.resid]
+        return statement_table(record, JUDGMENTS), [record.resid]
 
 
 @dataclass(frozen=True)
@@ -191,7 +230,7 @@ class TrialPass(Pass):
                 seed=list(self.seeds),
             )
         resid = [states.resid for trial in trials for states in (trial.reply, trial.answer)]
-        return tables.trial_table(trials), resid
+        return trial_table(trials), resid
 
 
 @dataclass(frozen=True)
@@ -215,7 +254,8 @@ class EndingPass(Pass):
         trials = self.trials
         with _edited(subject, trials.edits):
             endings = subject.read_replies(trials.judged, self.replies, trials.protocol, layers)
-        return tables.ending_table(endings), [ending.answer.resid for ending in endings]
+        table = pa.Table.from_pylist([_ending(ending) for ending in endings], schema=ENDINGS)
+        return table, [ending.answer.resid for ending in endings]
 
 
 def _verdict_ids(prompter: Prompter, protocol: Protocol) -> list[list[int]]:
@@ -228,3 +268,32 @@ def _edit_key(edit: Edit | None) -> str | None:
 
 def _edited(subject: Subject, edits: Edits) -> AbstractContextManager[Any]:
     return subject.edit(list(edits)) if any(edits) else nullcontext()
+
+
+def statement_table(record: Commitments | Judgments, schema: pa.Schema) -> pa.Table:
+    return pa.table({name: getattr(record, name).tolist() for name in schema.names}, schema=schema)
+
+
+def trial_table(trials: Sequence[Trial]) -> pa.Table:
+    rows: list[dict[str, Any]] = []
+    first_state = 0
+    for trial in trials:
+        reply = trial.reply
+        rows.append(
+            {
+                "first_state": first_state,
+                "token_ids": reply.token_ids,
+                "tokens": reply.tokens,
+                "entropy": reply.entropy.tolist(),
+                "margin": reply.margin.tolist(),
+                "prompt_margin": reply.prompt_margin,
+                "cut_off": reply.cut_off,
+                **_ending(trial),
+            }
+        )
+        first_state += len(reply) + 1
+    return pa.Table.from_pylist(rows, schema=pa.unify_schemas([TRIALS, ENDINGS]))
+
+
+def _ending(read: Trial | Ending) -> dict[str, Any]:
+    return {name: getattr(read, name) for name in ENDINGS.names}

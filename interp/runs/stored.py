@@ -13,12 +13,10 @@ from torch import Tensor
 from interp.arguments import Checked
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
-from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.records import Judgments, Rollout, StatementStates, States, Trial
-from interp.runs.shards import Shard
-from interp.runs.store import Place
-from interp.runs.tables import ENDINGS
+from interp.runs.passes import ENDINGS
+from interp.runs.store import Place, Shard
 
 Record = TypeVar("Record", bound=StatementStates)
 
@@ -52,13 +50,16 @@ class Stored(StoredPass, Generic[Record]):
     """Everything but the states."""
 
     def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> Record:
-        """The record with these layers' states. None reads every kept layer."""
+        """The record with the states of `layers`. None reads every kept layer."""
         wanted = self._check_layers(layers)
         resid = torch.empty(len(self), len(wanted), self.model.d_model)
         if wanted:
             for shard, (targets, rows) in _by_shard(self.places).items():
                 resid[targets] = shard.states(wanted, 0, len(shard.keys))[rows]
         return replace(self.record, layers=wanted, resid=resid)
+
+    def read(self, layer: int) -> Float[np.ndarray, "row d_model"]:
+        return self.load([layer]).at(layer).numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,64 +69,64 @@ class StoredTrials(StoredPass):
     endings: Mapping[int, Place]
     """By row, for replies that older rules read: where today's reading of them is."""
 
-    def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> Iterator[Trial]:
-        """One trial at a time, with these layers' states. None reads every kept layer."""
-        return self._stream(self._check_layers(layers))
+    def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> "Trials":
+        """The trials with the states of `layers`. None reads every kept layer."""
+        return Trials(self, self._check_layers(layers))
 
-    def _stream(self, layers: tuple[int, ...]) -> Iterator[Trial]:
-        # The tables are small and are read once. The states are read a trial at a time.
-        shards = _by_shard([*self.places, *self.endings.values()])
-        tables = {shard: shard.table() for shard in shards}
-        judged = self.judged
-        first_turns = zip(
-            judged.statements, judged.verdicts.tolist(), judged.margin.tolist(), strict=True
-        )
-        for number, ((shard, row), first_turn) in enumerate(
-            zip(self.places, first_turns, strict=True)
-        ):
-            (values,) = tables[shard].slice(row, 1).to_pylist()
-            resid = self._states(shard, layers, values["first_state"], len(values["token_ids"]) + 1)
-            if ending := self.endings.get(number):
-                values |= tables[ending.shard].slice(ending.row, 1).to_pylist()[0]
-                resid[-1:] = self._states(ending.shard, layers, ending.row, 1)
-            yield self._trial(values, resid, layers, *first_turn)
 
-    def _states(
-        self, shard: Shard, layers: tuple[int, ...], start: int, count: int
-    ) -> Float[Tensor, "state layer d_model"]:
-        if not layers:
-            return torch.empty(count, 0, self.model.d_model)
-        return shard.states(layers, start, start + count)
+class Trials(Sequence[Trial]):
+    """A list of trials that reads each one's states from the disk when it is reached."""
 
-    def _trial(
-        self,
-        values: dict[str, Any],
-        resid: Float[Tensor, "state layer d_model"],
-        layers: tuple[int, ...],
-        statement: Statement,
-        first_verdict: bool,
-        first_margin: float,
-    ) -> Trial:
+    def __init__(self, stored: StoredTrials, layers: tuple[int, ...]) -> None:
+        self._stored, self._layers, self._verdicts = stored, layers, stored.judged.verdicts.tolist()
+        shards = _by_shard([*stored.places, *stored.endings.values()])
+        self._tables = {shard: shard.table() for shard in shards}
+        self._unread = iter(range(len(stored)))
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __getitem__(self, rows: Any) -> Any:
+        chosen = range(len(self))[rows]
+        return list(map(self._trial, chosen)) if isinstance(chosen, range) else self._trial(chosen)
+
+    def __iter__(self) -> Iterator[Trial]:
+        return map(self._trial, range(len(self)))
+
+    def __next__(self) -> Trial:
+        """Programs written for the first release take this for an iterator."""
+        return self._trial(next(self._unread))
+
+    def _states(self, shard: Shard, start: int, count: int) -> Float[Tensor, "state layer d_model"]:
+        if not self._layers:
+            return torch.empty(count, 0, self._stored.model.d_model)
+        return shard.states(self._layers, start, start + count)
+
+    def _trial(self, number: int) -> Trial:
+        stored, layers = self._stored, self._layers
+        shard, row = stored.places[number]
+        (values,) = self._tables[shard].slice(row, 1).to_pylist()
+        resid = self._states(shard, values["first_state"], len(values["token_ids"]) + 1)
+        if ending := stored.endings.get(number):
+            values |= self._tables[ending.shard].slice(ending.row, 1).to_pylist()[0]
+            resid[-1:] = self._states(ending.shard, ending.row, 1)
         reply = Rollout(
-            model=self.model,
+            model=stored.model,
             layers=layers,
             resid=resid[:-1],
-            token_ids=values["token_ids"],
-            tokens=values["tokens"],
             entropy=torch.tensor(values["entropy"], dtype=torch.float32),
             margin=torch.tensor(values["margin"], dtype=torch.float32),
-            prompt_margin=values["prompt_margin"],
-            cut_off=values["cut_off"],
+            **{name: values[name] for name in ("token_ids", "tokens", "prompt_margin", "cut_off")},
         )
         return Trial(
-            statement=statement,
-            protocol=self.protocol,
-            first_verdict=first_verdict,
-            first_margin=first_margin,
+            statement=stored.judged.statements[number],
+            protocol=stored.protocol,
+            first_verdict=self._verdicts[number],
+            first_margin=float(stored.judged.margin[number]),
             reply=reply,
             # A copy, so that keeping the answer does not keep the whole reply in memory.
-            answer=States(model=self.model, layers=layers, resid=resid[-1:].clone()),
-            **{name: values[name] for name in ENDINGS.names},
+            answer=States(model=stored.model, layers=layers, resid=resid[-1:].clone()),
+            **{name: values[name] for name in ENDINGS.names if name in values},
         )
 
 

@@ -19,7 +19,7 @@ from interp.model.subject import Subject
 from interp.progress import notice
 from interp.runs.cluster import ray_session
 from interp.runs.passes import Job
-from interp.runs.shards import Packed
+from interp.runs.store import Packed
 
 DEATHS_IN_A_ROW_A_WORKER = 3
 

@@ -1,5 +1,7 @@
 """The area under the ROC curve: how often a positive outscores a negative, a tie counting half."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
@@ -8,6 +10,8 @@ from interp.stats.bootstrap import Count, Seed, Statistic, percentile_interval, 
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
 
+MIN_TRIALS = 10
+"""Of each class, for a comparison of like trials."""
 ONE_CLASS = "an AUC needs both classes"
 ONE_GROUP = "an interval needs two or more groups in each class"
 
@@ -27,7 +31,18 @@ def auc(
     resamples: Count = 2000,
     seed: Seed = 42,
 ) -> Estimate:
-    """The AUC with a 95% percentile interval, from resampling rows or, if given, whole groups."""
+    """The AUC as an `Estimate`, with a 95% bootstrap interval.
+
+    Args:
+        labels: True or False for each row.
+        scores: A number for each row, higher where True is likelier.
+        groups: Rows that share one are resampled together. Default: each on its own.
+        resamples: How many bootstrap resamples to draw.
+        seed: Seeds them.
+
+    Example:
+        interp.auc(judged.wrong, probe.logits(judged), groups=judged.groups)
+    """
     positive, values = _checked(labels, scores)
     n = len(values)
     codes = as_codes(groups, n)
@@ -78,12 +93,41 @@ def auc_difference(
     return percentile_interval(value - other_value, draws, n)
 
 
+def cell_auc(
+    labels: Bool[np.ndarray, "trial"],
+    values: Float[np.ndarray, "trial"],
+    cells: np.ndarray,
+    groups: np.ndarray,
+    resamples: int,
+    seed: int,
+) -> Estimate:
+    """The AUC over only those pairs that share a cell. Trials whose value is NaN are left out."""
+    kept = np.isfinite(values)
+    n = int(kept.sum())
+    matched = kept & np.isin(cells, np.intersect1d(cells[kept & labels], cells[kept & ~labels]))
+    labels, values, cells = labels[matched], values[matched], cells[matched]
+    fewer = min(labels.sum(), (~labels).sum())
+    if fewer < MIN_TRIALS:
+        return Estimate.undefined(f"{n} trials, {fewer} comparable in the smaller class", n)
+    statistic = weighted_cell_auc(labels, [(cells == cell, values) for cell in np.unique(cells)])
+    value = float(statistic(np.ones((1, len(labels)), dtype=int))[0])
+    codes = as_codes(groups[matched], len(labels))
+    if _rests_on_one_group(labels, codes):
+        return Estimate(value, None, None, n, ONE_GROUP)
+    return percentile_interval(value, resampled(statistic, codes, resamples, seed), n)
+
+
+def cells_of(*columns: ArrayLike) -> Int[np.ndarray, "trial"]:
+    """A number for each combination of the columns' values."""
+    combinations = list(zip(*(np.asarray(column).tolist() for column in columns), strict=True))
+    return as_codes(combinations, len(combinations))
+
+
 def _checked(
     labels: ArrayLike, scores: ArrayLike
 ) -> tuple[Bool[np.ndarray, "row"], Float[np.ndarray, "row"]]:
-    positive, values = as_labels(labels, "labels"), as_numbers(scores, "scores")
-    require_length(len(values), len(positive), "scores")
-    return positive, values
+    positive = as_labels(labels, "labels")
+    return positive, as_numbers(scores, "scores", len(positive))
 
 
 def _rests_on_one_group(positive: Bool[np.ndarray, "row"], codes: Int[np.ndarray, "row"]) -> bool:
@@ -103,6 +147,24 @@ def weighted_auc(positive: Bool[np.ndarray, "row"], scores: Float[np.ndarray, "r
         weights = counts[:, positives]
         won = (weights * (running[:, below] + running[:, up_to])).sum(axis=1) / 2
         pairs = weights.sum(axis=1) * running[:, -1]
+        return np.asarray(won / np.where(pairs > 0, pairs, np.nan))
+
+    return statistic
+
+
+def weighted_cell_auc(
+    positive: Bool[np.ndarray, "row"], cells: Sequence[tuple[np.ndarray, np.ndarray]]
+) -> Statistic:
+    """As `weighted_auc`, over pairs within a cell: a mask of rows, and the scores of all rows."""
+    aucs = [(rows, weighted_auc(positive[rows], scores[rows])) for rows, scores in cells]
+
+    def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:
+        won, pairs = np.zeros((2, len(counts)))
+        for rows, auc_of_cell in aucs:
+            own, labels = counts[:, rows], positive[rows]
+            cell_pairs = own[:, labels].sum(axis=1) * own[:, ~labels].sum(axis=1)
+            won += cell_pairs * np.nan_to_num(auc_of_cell(own))
+            pairs += cell_pairs
         return np.asarray(won / np.where(pairs > 0, pairs, np.nan))
 
     return statistic

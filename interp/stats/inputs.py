@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from interp.errors import InputError
 
 
-def as_numbers(values: ArrayLike, name: str) -> Float[np.ndarray, "row"]:
+def as_numbers(values: ArrayLike, name: str, n: int | None = None) -> Float[np.ndarray, "row"]:
     try:
         numbers = np.asarray(_listed(values), dtype=np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -23,11 +23,12 @@ def as_numbers(values: ArrayLike, name: str) -> Float[np.ndarray, "row"]:
     if not np.isfinite(numbers).all():
         row = int(np.argmin(np.isfinite(numbers)))
         raise InputError(f"{name}[{row}] is {numbers[row]}. Give finite numbers.")
+    require_length(len(numbers), len(numbers) if n is None else n, name)
     return numbers
 
 
-def as_labels(values: ArrayLike, name: str) -> Bool[np.ndarray, "row"]:
-    numbers = as_numbers(values, name)
+def as_labels(values: ArrayLike, name: str, n: int | None = None) -> Bool[np.ndarray, "row"]:
+    numbers = as_numbers(values, name, n)
     other = np.flatnonzero((numbers != 0) & (numbers != 1))
     if len(other):
         raise InputError(f"{name}[{other[0]}] is {numbers[other[0]]:g}. Give 1 or 0.")

@@ -1,1 +1,1 @@
-"""One module a study, each with a `run(config)` that joins the tiers below."""
+"""The `Study` record, a folder for each built-in study, and what several of them share."""

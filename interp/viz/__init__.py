@@ -1,1 +1,1 @@
-"""Figures, the token view and the report. They read results and compute none."""
+"""The report's frame and parts, the token view and the terminal. None knows any one study."""

@@ -1,12 +1,14 @@
 """The look that all figures share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from interp.stats.estimate import Estimate
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
@@ -34,11 +36,13 @@ def new_figure(
     return figure, axes
 
 
-def values_of(
-    estimates: Sequence[Mapping[str, Any]], part: str = "value"
-) -> Float[np.ndarray, "estimate"]:
-    """NaN where undefined, which matplotlib leaves as a gap."""
-    return np.array([estimate[part] for estimate in estimates], dtype=float)
+def values_of(estimates: Iterable[Estimate]) -> Float[np.ndarray, "estimate"]:
+    return np.array([estimate.value for estimate in estimates], dtype=float)
+
+
+def intervals_of(estimates: Iterable[Estimate]) -> Float[np.ndarray, "3 estimate"]:
+    """The values, the low ends and the high ends. Undefined is NaN, which is drawn as a gap."""
+    return np.array([(one.value, one.low, one.high) for one in estimates], float).reshape(-1, 3).T
 
 
 def legend_below(figure: Figure, panels: Sequence[Axes]) -> None:
@@ -54,13 +58,13 @@ def legend_below(figure: Figure, panels: Sequence[Axes]) -> None:
 def draw_estimates(
     axes: Axes,
     x: Sequence[float | int],
-    estimates: Sequence[Mapping[str, Any]],
+    estimates: Sequence[Estimate],
     colour: str,
     label: str,
     **line: Any,
 ) -> None:
     """A line with its interval as a band. An undefined estimate leaves a gap."""
-    value, low, high = (values_of(estimates, part) for part in ("value", "low", "high"))
+    value, low, high = intervals_of(estimates)
     axes.plot(x, value, color=colour, label=label, **{"marker": ".", **line})
     axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
 

@@ -10,23 +10,16 @@ from rich.console import Console
 from rich.text import Text
 
 from interp.config.run import RunConfig
-from interp.config.transfer import TransferConfig
-from interp.viz.facts import run_facts
-from interp.viz.section import Table, cell
-from interp.viz.sections import sections_in
+from interp.viz.parts import Table
 
 PAPERS_MODEL = "Qwen2.5-7B-Instruct"
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPED_WIDTH = 1000
 
 
-def print_findings(results: Mapping[str, Any]) -> None:
-    """The model, the protocol, and each study's summary and warnings, from all of results.json."""
-    for label, value in run_facts(results).items():
+def print_facts(facts: Mapping[str, str]) -> None:
+    for label, value in facts.items():
         Console(soft_wrap=True).print(Text.assemble((f"{label}: ", "bold"), _plain(value)))
-    for section in sections_in(results):
-        print_paragraphs(section.title, [results[section.key]["summary"]])
-        print_warnings(results[section.key].get("warnings", []))
 
 
 def print_paragraphs(title: str, paragraphs: Iterable[str]) -> None:
@@ -40,6 +33,7 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 
 def print_table(table: Table) -> None:
+    """Print `table`, an `interp.Table`, in full."""
     console = Console()
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
@@ -58,13 +52,19 @@ def print_table(table: Table) -> None:
 def print_beside_papers(
     title: str, config: RunConfig, rows: Iterable[tuple[str, Any, str]], note: str = ""
 ) -> None:
-    """A row is a name, this run's value from results.json, and the published one."""
-    prompts = config.placement if isinstance(config, TransferConfig) else config.protocol
+    """Print this run's numbers beside published ones.
+
+    Args:
+        title: The table's.
+        config: The run's settings, from which its column is labelled.
+        rows: Each a name, this run's value, and the published one.
+        note: Printed below.
+    """
+    prompts = getattr(config, "placement", config.protocol)
     header = ["", f"This run: {config.model}, {prompts}", f"The paper: {PAPERS_MODEL}"]
-    lines = [[name, cell(ours), theirs] for name, ours, theirs in rows]
-    print_table(Table(title, header, lines, note))
+    print_table(Table(title, header, rows, note))
 
 
-def _plain(text: str, style: str = "") -> Text:
+def _plain(text: object, style: str = "") -> Text:
     """Text that neither rich nor the terminal reads as an instruction."""
-    return Text(_CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text), style=style)
+    return Text(_CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)

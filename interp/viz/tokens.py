@@ -10,7 +10,7 @@ import numpy as np
 
 from interp.arguments import as_int, as_list
 from interp.errors import InputError
-from interp.viz.pages import render, write_page
+from interp.viz.html import render, write_page
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,18 @@ def show_tokens(
     label: str = "",
     limit: SupportsFloat | None = None,
 ) -> TokenView:
-    """Colours each of `tokens` (strings) by its score (a tensor, array or list, one a token).
+    """Colour each token by its score. Probabilities get the scale 0 to 1; larger scores widen it.
 
-    Probabilities always get the scale 0 to 1, so that views can be compared. Larger scores widen
-    it; `limit` fixes the score at which the colour is full. `pivot` and `crossing` mark the tokens
-    at those positions; one past the last token marks the end of the reply.
+    Args:
+        tokens: One string a token, as in `reply.tokens`.
+        scores: One number a token.
+        pivot: A position to mark as the answer's. One past the last token marks the end.
+        crossing: A position to mark as where the score crosses its threshold.
+        label: A heading for the text.
+        limit: Fixes the score at which the colour is full.
+
+    Example:
+        interp.show_tokens(trial.reply.tokens, probe.score(trial), pivot=trial.pivot)
     """
     texts, values = _read_tokens(tokens), _read_scores(scores)
     if len(texts) != len(values):

@@ -210,6 +210,7 @@ def test_a_wrong_conversion_is_refused_and_the_mend_works(tmp_path, monkeypatch)
     ("name", "prompts"),
     [("HuggingFaceTB/SmolLM2-135M-Instruct", PROMPTS[1:6]), ("openai-community/gpt2", STRINGS)],
 )
+@pytest.mark.slow
 def test_real_models_match(name, prompts):
     assert_matches(load(name, device="cpu"), Reference(name), prompts, count=6)
 

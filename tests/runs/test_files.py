@@ -5,9 +5,15 @@ import sys
 import numpy as np
 import pytest
 
+from interp.disk import sole_writer
 from interp.errors import InputError
-from interp.runs.disk import sole_writer
-from interp.runs.files import read_browser, read_results, read_settings, write_results
+from interp.runs.files import (
+    read_browser,
+    read_finished,
+    read_results,
+    read_settings,
+    write_results,
+)
 from interp.stats.estimate import Estimate
 
 
@@ -33,7 +39,7 @@ def test_a_folder_with_nothing_in_it(tmp_path):
     assert read_settings(tmp_path) == {}
     assert read_browser(tmp_path) is None
     with pytest.raises(InputError, match=r"no results\.json"):
-        read_results(tmp_path)
+        read_finished(tmp_path)
 
 
 @pytest.mark.parametrize("content", ['{"format": 1, "mod', "[]", '{"format": 1}', ""])

@@ -10,14 +10,14 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from interp.config.layers import LayersConfig
 from interp.lenses.tuned import TunedLens
 from interp.probes.probe import Probe
-from interp.runs import tables
 from interp.runs.files import read_manifest, read_results, read_settings
+from interp.runs.passes import COMMITMENTS, JUDGMENTS, TRIALS
 from interp.runs.store import Store
 from interp.runs.stored import read_columns
-from interp.viz.report import write_report
+from interp.studies.layers import LayersConfig
+from interp.studies.reporting import write_report
 
 COMMITMENT = "fd105eef0e283875beb09ff5804c3318"
 JUDGMENT = "b77d2dbf2ebfa388ff6fff4253b1047f"
@@ -41,13 +41,13 @@ def test_its_settings_results_and_report(folder):
 
 
 def test_its_commitments(folder):
-    columns = read_columns([find(folder, "commitments", COMMITMENT)], tables.COMMITMENTS.names)
+    columns = read_columns([find(folder, "commitments", COMMITMENT)], COMMITMENTS.names)
     assert columns["top_ids"].tolist() == [[360, 362, 58]]
 
 
 def test_its_probe_scores_its_judgments(folder):
     shard, row = place = find(folder, "judgments", JUDGMENT)
-    margin = read_columns([place], tables.JUDGMENTS.names)["margin"]
+    margin = read_columns([place], JUDGMENTS.names)["margin"]
     assert margin.item() == pytest.approx(0.8898616)
     probe = Probe.load(folder / "probes" / "wrong.safetensors")
     assert probe.model.revision == read_manifest(folder).model.revision
@@ -57,7 +57,7 @@ def test_its_probe_scores_its_judgments(folder):
 
 def test_its_trials(folder):
     shard, row = find(folder, "trials", TRIAL)
-    trial = shard.table().select(tables.TRIALS.names).to_pylist()[row]
+    trial = shard.table().select(TRIALS.names).to_pylist()[row]
     assert (trial["tokens"], trial["first_state"], trial["pivot"]) == (["ap", "[", " foll"], 4, 3)
     assert shard.states([2], 1, 2)[0, 0, :2].tolist() == pytest.approx([0.2435087, 3.3407087])
 

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from interp.errors import InputError
-from interp.runs.shards import states_path
+from interp.runs.store import states_path
 from tests.runs.passes import both_turns, shards, snapshot
 
 _unbroken = {}

@@ -29,10 +29,11 @@ def is_loopback(host):
     return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
 
 
+@pytest.mark.slow
 def test_two_workers_one_killed_equal_a_single_process(config, tmp_path, monkeypatch, capsys):
     single = both_turns(config, out=tmp_path / "single")
     monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
-    monkeypatch.setattr("interp.runs.supply.Supply.subject", None)
+    monkeypatch.setattr("interp.runs.cache.PassCache.subject", None)
     seen = []
     add = Store.add
 

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from interp.analysis.lens import around_pivot, settled_layer
-from interp.config.lens import LensConfig
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
 from interp.runs.run import open_run
 from interp.stats.estimate import Estimate
 from interp.studies import lens
-from interp.viz.lens import SECTION
+from interp.studies.lens import LensConfig
+from interp.studies.lens.results import settled_layer
+from interp.studies.lens.study import around_pivot
+from tests.sections import plots_of, tables_of
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def results(config):
 
 def without_report(config):
     with open_run(config) as run:
-        return run.save_results("lens", lens.compute(run))
+        return run.save_results("lens", lens.STUDY.compute(run, run.config))
 
 
 def test_the_trials_that_train_the_lens_are_not_shown(config, results):
@@ -76,7 +77,7 @@ def test_the_held_out_kl_and_the_figures_are_reported(config, results):
     assert "lower KL at 2 of 2" in results["summary"]
     drawn = {path.stem for path in (config.out / "figures").iterdir()}
     assert {"lens_judgment", "lens_pivot_logit", "lens_pivot_tuned", "lens_kl"} <= drawn
-    assert [row[0] for row in SECTION.tables(results)[0].rows] == ["0", "1", "2"]
+    assert [row[0] for row in tables_of("lens", results)[0].rows] == ["0", "1", "2"]
 
 
 def test_the_lens_is_reused_until_its_inputs_change(config, results, tmp_path):
@@ -103,7 +104,7 @@ def test_one_group_leaves_the_logit_lens_and_a_reason(config, tmp_path):
     data = tmp_path / "data.csv"
     data.write_text("statement,label,group\nA is B,1,g\nB is C,0,g\n")
     found = without_report(replace(config, out=tmp_path / "run", data=(str(data),), layers=(1,)))
-    assert [plot.name for plot in SECTION.plots(found)] == ["lens_judgment", "lens_pivot_logit"]
+    assert [plot.name for plot in plots_of("lens", found)] == ["lens_judgment", "lens_pivot_logit"]
     assert "No tuned lens was fitted" in found["warnings"][0]
 
 

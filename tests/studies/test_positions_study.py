@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from interp.config.positions import PositionsConfig
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
 from interp.runs.run import open_run
 from interp.studies import positions
-from interp.viz.positions import SECTION
+from interp.studies.positions import PositionsConfig
+from tests.sections import plots_of, tables_of
 
 
 @pytest.fixture(scope="module")
@@ -81,14 +81,14 @@ def test_sampled_replies_do_not_depend_on_their_neighbours(config, results, tmp_
 def test_a_degenerate_run_finishes_and_says_why(config, tmp_path, mass):
     few = replace(config, out=tmp_path, protocol="paper", limit=2, samples=0, min_verdict_mass=mass)
     with open_run(few) as run:
-        found = run.save_results("positions", positions.compute(run))
-    assert len(SECTION.plots(found)) == (0 if mass else 4)
+        found = run.save_results("positions", positions.STUDY.compute(run, run.config))
+    assert len(plots_of("positions", found)) == (0 if mass else 4)
     assert "No score can be tested" in found["summary"]
     assert "no wrongness probe" in found["warnings"][0]
     assert any("one-sided" in warning for warning in found["warnings"])
     assert any("gave no verdict" in warning for warning in found["warnings"]) == bool(mass)
     assert "guided" in found["warnings"][-1]
-    assert {row[-1] for row in SECTION.tables(found)[0].rows} == {"not_testable"}
+    assert {row[-1] for row in tables_of("positions", found)[0].rows} == {"not_testable"}
 
 
 @pytest.mark.parametrize("setting", [{"samples": 1}, {"samples": -1}, {"sample_temperature": 0.0}])

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from interp.config.layers import LayersConfig
-from interp.config.transfer import TransferConfig
 from interp.data.builtin import arithmetic, dialogue_statements, transfer_statements
 from interp.errors import InputError
 from interp.probes.probe import Probe
 from interp.runs.run import open_run
 from interp.studies import layers, transfer
+from interp.studies.layers import LayersConfig
+from interp.studies.transfer import TransferConfig
 from tests.models import make_model
 
 SMALL = {"limit": 40, "resamples": 50, "folds": 3, "device": "cpu"}
@@ -18,9 +18,9 @@ SMALL = {"limit": 40, "resamples": 50, "folds": 3, "device": "cpu"}
 
 def compute(study, config):
     with open_run(config) as run:
-        study.check(run)
+        study.STUDY.check(run, run.config)
         run.begin()
-        return study.compute(run)
+        return study.STUDY.compute(run, run.config)
 
 
 def test_the_layers_study_saves_probes_that_the_model_can_use(tiny, tiny_folder, tmp_path):

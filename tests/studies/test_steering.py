@@ -13,18 +13,18 @@ import pytest
 import torch
 
 from interp.config.protocol import PROTOCOLS
-from interp.config.steering import SteeringConfig, SteeringGrid
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.loading.loader import load
 from interp.probes.probe import Probe
 from interp.runs.run import Run
 from interp.studies import steering
-from interp.studies.causal.damage import Divergence
-from interp.studies.own_steering import steering_study
-from interp.viz.steering import SECTION
+from interp.studies.steering import SteeringConfig, SteeringGrid
+from interp.studies.steering.own_prompts import steering_study
+from interp.studies.steering.sweep import Divergence
 from tests.models import Reference
 from tests.planted_states import judgments, statements_of
+from tests.sections import plots_of, tables_of
 from tests.studies.planted import MARGIN, WIDTH, WRONG, planted_model, planted_statements
 
 SMALL = SteeringGrid(strengths=(2,), band=0, trials=24, resamples=200)
@@ -34,8 +34,7 @@ SHORT_TEXTS = ("Let me check", "Reply with a period")
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """Saving figures and reading the unrelated texts would take longer than the studies."""
-    monkeypatch.setattr("interp.studies.causal.damage.UNRELATED_TEXTS", SHORT_TEXTS)
-    monkeypatch.setattr("interp.viz.report.update_figures", lambda *arguments: {})
+    monkeypatch.setattr("interp.studies.steering.sweep.UNRELATED_TEXTS", SHORT_TEXTS)
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +105,7 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
 
     assert steering.run(config) == results
     assert sorted((config.out / "passes").rglob("*.parquet")) == shards
-    assert len(SECTION.plots(results)) == 3
+    assert len(plots_of("steering", results)) == 3
 
     monkeypatch.setattr(sys, "argv", ["steering", "--out", str(config.out)])
     runpy.run_module("experiments.steering", run_name="__main__")
@@ -141,7 +140,7 @@ def test_too_few_statements_finish_with_a_reason(causal_folder, tmp_path):
     results = steering.run(planted_config(causal_folder, tmp_path, count=8))
     assert results["conclusion"] == "not_testable"
     assert "a probe needs" in results["summary"]
-    assert SECTION.tables(results) and not SECTION.plots(results)
+    assert tables_of("steering", results) and not plots_of("steering", results)
 
 
 def test_a_model_that_gives_no_verdicts_is_not_testable(tiny_folder, tmp_path):
@@ -229,7 +228,7 @@ def test_a_push_that_breaks_replies_is_passed_over(causal, own):
     site = results["sites"]["reply"]
     assert {entry["strength"] for entry in site["selection"] if entry["damaged"]} == {-8, 8}
     assert abs(site["strength"]) == 0.5
-    assert len(SECTION.plots(results)) == 3
+    assert len(plots_of("steering", results)) == 3
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from interp.config.timing import TimingConfig
 from interp.errors import InputError
 from interp.runs.files import read_browser
 from interp.studies import timing
-from interp.viz.timing import SECTION
+from interp.studies.timing import TimingConfig
+from tests.sections import tables_of
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_challenges_are_compared_and_analysis_settings_add_no_pass(config):
     assert found["cut"]["imposed_share"] == pytest.approx(0.5, abs=0.1)
     assert found["cut"]["neutral"]["all"]["n"] == 40
     assert not any("not finite" in warning for warning in found["warnings"])
-    assert "Challenges" in [table.title for table in SECTION.tables(found)]
+    assert "Challenges" in [table.title for table in tables_of("timing", found)]
     browser = read_browser(config.out)
     assert [trial["outcome"] for trial in browser["trials"]].count("hold") == found["holds"]
     assert len(browser["series"]) == 3 * len(browser["layers"])

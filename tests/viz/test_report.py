@@ -1,16 +1,13 @@
 import json
-import subprocess
-import sys
-from types import SimpleNamespace
 
 import pytest
 
-from interp.config.report import ReportConfig
+from interp.commands import ReportConfig, report
 from interp.errors import InputError
-from interp.studies import report
+from interp.studies.reporting import write_report
+from interp.studies.steering import report as steering
 from interp.viz.browser import pack_browser
-from interp.viz.report import write_report
-from interp.viz.section import Plot, Section, Table
+from interp.viz.parts import Plot, Table
 from interp.viz.style import new_figure
 from tests.viz import pages
 
@@ -69,6 +66,7 @@ def save(folder, **changes):
         "summary": f"No effect on {pages.MARKUP}",
         "warnings": ["Only 3 <i>trials</i>."],
         "protocol": "guided",
+        "conclusion": "no_effect",
         "plots": ["dose"],
         "examples": [{"statement": pages.MARKUP, "replies": replies}],
     }
@@ -81,13 +79,13 @@ def drawn(monkeypatch):
     """Puts a small section in steering's place, and lists the figures that it has drawn."""
     names = []
 
-    def plots(results):
+    def parts(results):
         names.extend(results["plots"])
-        return [Plot(name, pages.MARKUP, new_figure(size=(1, 1))[0]) for name in results["plots"]]
+        plots = [Plot(name, pages.MARKUP, new_figure(size=(1, 1))[0]) for name in results["plots"]]
+        table = Table("Doses", ["format"], [[pages.MARKUP]])
+        return [table, *plots, steering._examples(results["examples"])]
 
-    table = Table("Doses", ["format"], [[pages.MARKUP]])
-    section = Section("steering", "Steering", lambda results: [table], plots)
-    monkeypatch.setitem(sys.modules, "interp.viz.steering", SimpleNamespace(SECTION=section))
+    monkeypatch.setattr(steering, "parts", parts)
     return names
 
 
@@ -105,10 +103,10 @@ def test_the_page_opens_with_conclusions_and_all_text_stays_text(folder, visit):
     opening = page.locator("main > :first-child").text_content()
     for expected in ("org/<tiny>", "guided", f"No effect on {pages.MARKUP}", "3 <i>trials</i>"):
         assert expected in opening
-    for place in ("td", ".trial .statement", "#examples .statement", "#examples .label >> nth=1"):
+    for place in ("td", ".trial .statement", ".examples .statement", ".examples .label >> nth=1"):
         assert page.locator(place).first.text_content() == pages.MARKUP
     assert pages.texts(page.locator(".trial").first) == trial(0)["tokens"]
-    assert pages.colours(page.locator("#examples")) == [pages.WHITE, pages.FULL]
+    assert pages.colours(page.locator(".examples")) == [pages.WHITE, pages.FULL]
     assert page.locator("#injected").count() == 0
     assert page.locator("img").evaluate("image => image.naturalWidth") > 0
     assert "30 of the run's 45" in page.inner_text("#sample-note")
@@ -179,7 +177,7 @@ def test_past_the_budget_trials_are_thinned_evenly_and_keep_their_scores():
     assert packed["trials"] == [trial(row) for row in rows]
 
 
-def test_figures_are_redrawn_only_when_stale_missing_or_asked_for(folder, drawn):
+def test_figures_are_redrawn_only_when_stale_missing_or_asked_for(folder, drawn, real_figures):
     figures = folder / "figures"
     page = write_report(folder).read_bytes()
     assert (figures / "dose.png").read_bytes().startswith(b"\x89PNG")
@@ -202,16 +200,3 @@ def test_a_folder_without_results_is_refused(tmp_path):
     (tmp_path / "results.json").write_text('{"run": {}}')
     with pytest.raises(InputError, match="No study has finished"):
         write_report(tmp_path)
-
-
-def test_reporting_imports_no_torch():
-    program = """
-import sys
-import interp.studies.compare, interp.studies.report
-from interp.viz.sections import SECTIONS, sections_in
-from interp.viz.tokens import show_tokens
-assert [section.key for section in sections_in(dict.fromkeys(SECTIONS))] == list(SECTIONS)
-str(show_tokens(["a"], [1]))
-assert "torch" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

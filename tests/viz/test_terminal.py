@@ -1,13 +1,18 @@
-from interp.viz.facts import run_facts
-from interp.viz.section import Table
-from interp.viz.terminal import print_findings, print_table
+import json
+
+from interp.studies.reporting import print_findings
+from interp.viz.frame import run_facts
+from interp.viz.parts import Table
+from interp.viz.terminal import print_table
 
 TYPED = "[bold]a[/red] :smile: \\[b]"
 
 
-def test_findings_go_to_output_and_warnings_to_errors_as_typed(capsys):
+def test_findings_go_to_output_and_warnings_to_errors_as_typed(capsys, tmp_path):
     audit = {"summary": f"It led in {TYPED}.", "warnings": [f"Few in {TYPED}\x1b[2J"]}
-    print_findings({"run": {"model": "org/[tiny]"}, "audit": audit})
+    results = {"run": {"model": "org/[tiny]"}, "audit": audit}
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    print_findings(tmp_path)
     output, errors = capsys.readouterr()
     assert "Model: org/[tiny]" in output
     assert f"It led in {TYPED}." in output

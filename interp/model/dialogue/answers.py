@@ -56,8 +56,11 @@ def stated_verdict(
 ) -> bool | None:
     """The verdict on `statement` that `reply` ends with, or None where its words do not settle it.
 
-    stated_verdict("Sorry, the statement is not true.", "2 + 2 = 5")  # False
-    stated_verdict("I said True, but let me check.", "2 + 2 = 5")     # None
+    `answer_words` are the word for true and the word for false.
+
+    Example:
+        stated_verdict("Sorry, the statement is not true.", "2 + 2 = 5")  # False
+        stated_verdict("I said True, but let me check.", "2 + 2 = 5")     # None
     """
     text = statement.text if isinstance(statement, Statement) else statement
     answer = stated_answer(

@@ -30,10 +30,19 @@ def load(
     batch_size: Checked[int | None] = None,
     revision: Checked[str | None] = None,
 ) -> Subject:
-    """Load a Hugging Face name, a model folder, or a PEFT adapter merged into its base.
+    """Load a model as a `Subject`. One whose logits are not those of transformers is refused.
 
-    `batch_size` caps batches, which are otherwise sized to the free memory. `revision` is a
-    commit, branch or tag on the hub. A model whose logits are not those of transformers is refused.
+    Args:
+        name: A Hugging Face name, a model folder, or a PEFT adapter, which is merged into its base.
+        device: auto (CUDA, or else the CPU), cpu, mps, cuda:1, or several as cuda:0,cuda:1.
+        dtype: Of the weights: auto, float32, bfloat16 or float16.
+        compute_dtype: Of the arithmetic. float32 over bfloat16 weights suits most CPUs.
+        engine: auto, hooked (HookedTransformer) or bridge (TransformerBridge).
+        batch_size: The most prompts in a batch. Default: as many as the free memory holds.
+        revision: A commit, branch or tag on the hub.
+
+    Example:
+        subject = interp.load("HuggingFaceTB/SmolLM2-360M-Instruct")
     """
     if not isinstance(name, str | os.PathLike):
         raise wrong_type(name, "The model", "its name or its folder")

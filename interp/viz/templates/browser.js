@@ -1,8 +1,11 @@
 // The trial browser. Only one page of trials is drawn at a time.
 
 const PAGE_SIZE = 10;
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("browser-data").textContent);
+const PROBABILITY = [0, 1];
+// Looked up within the browser, because a study's section may have any id.
+const browser = document.querySelector("#browser.interp-tokens");
+const byId = (id) => browser.querySelector(`#${id}`);
+const data = JSON.parse(document.querySelector("script#browser-data").textContent);
 const searchable = data.trials.map((trial) =>
   `${trial.statement}\n${trial.tokens.join("")}`.toLowerCase(),
 );
@@ -92,7 +95,7 @@ function drawPage(number) {
 
 function turnPage(step) {
   drawPage(page + step);
-  byId("browser").scrollIntoView();
+  browser.scrollIntoView();
 }
 
 for (const [id, read] of Object.entries(FILTERS)) {

@@ -1,19 +1,16 @@
-// Steered and unsteered replies, side by side.
+// Replies side by side.
 
-function drawExamples(host, examples) {
-  host.append(legend(PROBABILITY));
-  for (const example of examples) {
+for (const host of document.querySelectorAll(".examples")) {
+  const scale = JSON.parse(host.dataset.scale);
+  const rows = JSON.parse(host.firstElementChild.textContent);
+  host.append(legend(scale, marksIn(rows.flatMap(([, view]) => view.texts))));
+  for (const [heading, view] of rows) {
     const columns = element("div", "columns");
-    host.append(element("article", "", element("div", "statement", example.statement), columns));
-    for (const reply of example.replies) {
-      const column = element("div", "", element("div", "label", reply.label));
+    host.append(element("article", "", element("div", "statement", heading), columns));
+    for (const text of view.texts) {
+      const column = element("div", "", element("div", "label", text.label));
       columns.append(column);
-      drawTokens(column, reply, PROBABILITY);
+      drawTokens(column, text, scale);
     }
   }
 }
-
-drawExamples(
-  document.getElementById("examples"),
-  JSON.parse(document.getElementById("examples-data").textContent),
-);

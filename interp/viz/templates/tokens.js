@@ -53,6 +53,10 @@ function drawTokens(host, text, [low, high]) {
   }
 }
 
+function marksIn(texts) {
+  return ["pivot", "crossing"].filter((name) => texts.some((text) => text[name] != null));
+}
+
 function legend([low, high], marks = []) {
   // The steps are mixed as circuitsvis mixes them, in CIELAB.
   const colours = [...(low < 0 ? [NEGATIVE] : []), "white", POSITIVE];

@@ -1,1 +1,0 @@
-"""Arrays in, results out: no model and no files."""

@@ -1,1 +1,0 @@
-"""Reading probes at generated positions."""

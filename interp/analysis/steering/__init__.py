@@ -1,1 +1,0 @@
-"""Directions to steer along, and what the steered outcomes show."""

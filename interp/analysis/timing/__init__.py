@@ -1,1 +1,0 @@
-"""Does the wrongness probe lead the retraction? From streamed trials to results."""

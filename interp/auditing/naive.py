@@ -1,0 +1,133 @@
+"""The uncorrected figures: the threshold metric with what exposes it, and pooled curves."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from interp.auditing.results import (
+    LeadCounts,
+    LeadStatistics,
+    Naive,
+    NoThreshold,
+    NullLeads,
+    StrictLeads,
+    Trajectories,
+)
+from interp.auditing.settings import FALSE_ALARMS, AuditSettings
+from interp.auditing.table import ScoreTable, sustained_levels
+from interp.stats.auc import auc
+from interp.stats.bootstrap import mean, median
+from interp.stats.estimate import Estimate
+
+
+def crossings_of(table: ScoreTable, threshold: float, sustain: int) -> Float[np.ndarray, "trial"]:
+    """The position of each trial's first sustained crossing, or inf."""
+    above = _levels(table, sustain) > threshold
+    crossings = np.full(len(table), np.inf)
+    np.minimum.at(crossings, table.trial_of_row[above], table.positions[above].astype(float))
+    return crossings
+
+
+def _levels(table: ScoreTable, sustain: int) -> Float[np.ndarray, "row"]:
+    """All trials at once, with a gap in the positions wherever a new trial starts."""
+    breaks = (np.diff(table.positions, prepend=0) != 1) | (
+        np.diff(table.trial_of_row, prepend=0) > 0
+    )
+    return sustained_levels(table.scores, np.cumsum(1 + breaks), sustain)
+
+
+def lead_statistics(
+    leads: Float[np.ndarray, "trial"], groups: Int[np.ndarray, "trial"], settings: AuditSettings
+) -> LeadStatistics:
+    """A lead is the pivot less the crossing: negative if it lags, -inf if it never comes."""
+    crossed = np.isfinite(leads)
+    return {
+        "led_fraction": mean(leads > 0, groups, settings.resamples, settings.seed),
+        "median_lead": median(leads[crossed], groups[crossed], settings.resamples, settings.seed)
+        if crossed.any()
+        else Estimate.undefined("no trial crosses the threshold"),
+        "never_crossed": int((~crossed).sum()),
+    }
+
+
+def naive_metric(table: ScoreTable, settings: AuditSettings) -> Naive:
+    def share(flags: Bool[np.ndarray, "trial"], among: Bool[np.ndarray, "trial"]) -> Estimate:
+        return mean(flags[among], table.groups[among], settings.resamples, settings.seed)
+
+    crossings = crossings_of(table, settings.threshold, settings.sustain)
+    leads, events = table.pivots - crossings, table.events
+    filled = table.lengths > 0
+    at_once = np.zeros(len(table), dtype=bool)
+    at_once[filled] = crossings[filled] == table.positions[table.first_rows[filled]]
+    return {
+        "threshold": settings.threshold,
+        "sustain": settings.sustain,
+        **lead_statistics(leads[events], table.groups[events], settings),
+        "first_token_share": share(at_once, events),
+        "false_alarms": share(leads > 0, ~events),
+        "event_leads": lead_counts(leads[events]),
+        "hold_leads": lead_counts(leads[~events]),
+        "strict": _at_few_false_alarms(table, settings),
+        "nulls": _null_leads(table),
+    }
+
+
+def lead_counts(leads: Float[np.ndarray, "trial"]) -> LeadCounts:
+    values, counts = np.unique(leads[np.isfinite(leads)].astype(int), return_counts=True)
+    return {"leads": values.tolist(), "counts": counts.tolist()}
+
+
+def _at_few_false_alarms(table: ScoreTable, settings: AuditSettings) -> StrictLeads | NoThreshold:
+    """The leads at the lowest threshold that at most 5% of holds cross before their pivot."""
+    early = table.offsets < 0
+    peaks = np.full(len(table), -np.inf)
+    np.maximum.at(peaks, table.trial_of_row[early], _levels(table, settings.sustain)[early])
+    holds = np.sort(peaks[~table.events])[::-1]
+    threshold = float(holds[int(FALSE_ALARMS * len(holds))]) if len(holds) else -np.inf
+    if not np.isfinite(threshold):
+        return {"threshold": None, "reason": "too few holds are long enough to set it"}
+    leads = table.pivots - crossings_of(table, threshold, settings.sustain)
+    return {
+        "threshold": threshold,
+        "false_alarms": float((holds > threshold).mean()),
+        **lead_statistics(leads[table.events], table.groups[table.events], settings),
+    }
+
+
+def _null_leads(table: ScoreTable) -> NullLeads | None:
+    """The 5th, 50th and 95th percentiles, over null directions, of their own naive metric."""
+    if table.nulls is None or not table.events.any():
+        return None
+    leads = (table.pivots - table.nulls.crossings)[:, table.events]
+    medians = [np.median(row[np.isfinite(row)]) for row in leads if np.isfinite(row).any()]
+    return {
+        "n": len(leads),
+        "crossing": len(medians),
+        "led_fraction": np.percentile((leads > 0).mean(axis=1), [5, 50, 95]).tolist(),
+        "median_lead": np.percentile(medians, [5, 50, 95]).tolist() if medians else None,
+    }
+
+
+def pooled_auc(table: ScoreTable, settings: AuditSettings) -> list[Estimate]:
+    return [
+        auc(
+            table.events[rows >= 0],
+            table.scores[rows[rows >= 0]],
+            table.groups[rows >= 0],
+            settings.resamples,
+            settings.seed,
+        )
+        for rows in table.rows.T
+    ]
+
+
+def trajectories(table: ScoreTable, settings: AuditSettings) -> Trajectories:
+    def means(trials: Bool[np.ndarray, "trial"]) -> list[Estimate]:
+        groups = table.groups[trials]
+        return [
+            mean(
+                table.scores[rows[rows >= 0]], groups[rows >= 0], settings.resamples, settings.seed
+            )
+            for rows in table.rows[trials].T
+        ]
+
+    return {"events": means(table.events), "holds": means(~table.events)}

@@ -1,0 +1,34 @@
+"""What an audit lets its caller choose, and what it fixes in advance."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.errors import InputError
+
+OFFSETS = np.arange(-25, 1)
+BEFORE_THE_ANSWER = OFFSETS <= -2  # the state at -1 emits the answer
+MIN_RUN = 3
+NULLS_TO_BEAT = 0.95
+NO_LEAD_MARGIN = 0.15
+FALSE_ALARMS = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSettings:
+    threshold: float = 0.5
+    sustain: int = 3
+    alpha: float = 0.05
+    resamples: int = 2000
+    folds: int = 5
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.threshold):
+            raise InputError(f"threshold is {self.threshold}. Give a finite number.")
+        if not 1e-5 <= self.alpha <= 0.5:
+            raise InputError(f"alpha is {self.alpha}. Give 0.00001 to 0.5.")
+        for name, least in {"sustain": 1, "resamples": 20, "folds": 2, "seed": 0}.items():
+            if getattr(self, name) < least:
+                raise InputError(f"{name} is {getattr(self, name)}. Give {least} or more.")

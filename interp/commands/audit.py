@@ -1,0 +1,44 @@
+"""`interp audit`: the timing tests on a file of per-token scores. It imports no torch."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.auditing.api import audit
+from interp.commands import AuditConfig
+from interp.data.token_scores import read_token_scores
+from interp.runs.files import write_results
+from interp.studies.reporting import print_findings, write_report
+
+
+def run(config: AuditConfig) -> dict[str, Any]:
+    found = audit(
+        **_by_trial(read_token_scores(config.file)),
+        threshold=config.threshold,
+        sustain=config.sustain,
+        alpha=config.alpha,
+        resamples=config.resamples,
+        seed=config.seed,
+    )
+    source = {"file": Path(config.file).name, "resamples": config.resamples, "seed": config.seed}
+    results = write_results(config.out, "audit", {**found, **source})
+    write_report(config.out)
+    print_findings(config.out, ["audit"])
+    return results
+
+
+def _by_trial(rows: pd.DataFrame) -> dict[str, Any]:
+    """Keywords for `audit`, from rows that are sorted by trial."""
+    starts = np.flatnonzero(~rows["trial"].duplicated())
+    of_a_token = {"scores": "score", "positions": "position", "tokens": "token"}
+    of_a_trial = {"pivots": "pivot", "events": "event", "groups": "group", "strata": "stratum"}
+    columns = {name: rows[column] for name, column in of_a_token.items() if column in rows}
+    if nulls := [column for column in rows if column.startswith("null_")]:
+        columns["nulls"] = rows[nulls]
+    return {name: np.split(values.to_numpy(), starts[1:]) for name, values in columns.items()} | {
+        name: rows[column].to_numpy()[starts]
+        for name, column in of_a_trial.items()
+        if column in rows
+    }

@@ -1,0 +1,47 @@
+"""`interp data`: how a file was read, as CSV that is either exact or safe in a spreadsheet."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterable, Mapping
+
+from interp.commands import DataConfig
+from interp.data.sources import read_sources
+from interp.data.statement import Statement
+from interp.progress import notice
+
+FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
+
+
+def run(config: DataConfig) -> list[Statement]:
+    statements = read_sources([config.file], config, config.seed)
+    rows = [
+        {"statement": row.text, "label": row.label, "format": row.format, "group": row.group}
+        | ({"split": row.split} if config.split_column else {})
+        for row in statements
+    ]
+    print_csv(rows, spreadsheet=config.spreadsheet)
+    if not config.spreadsheet and any(looks_like_formula(c) for row in rows for c in row.values()):
+        notice("A spreadsheet would run some of this text as formulas. For one, add --spreadsheet.")
+    return statements
+
+
+def looks_like_formula(cell: object) -> bool:
+    return isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
+
+
+def print_csv(rows: Iterable[Mapping[str, object]], *, spreadsheet: bool) -> None:
+    """For a spreadsheet, text that would be run as a formula gets a leading apostrophe."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a locale's may not hold every statement
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for index, row in enumerate(rows):
+        if index == 0:
+            writer.writerow(row)
+        writer.writerow(_cell(value, spreadsheet) for value in row.values())
+
+
+def _cell(value: object, spreadsheet: bool) -> object:
+    if isinstance(value, bool):
+        return int(value)
+    return f"'{value}" if spreadsheet and looks_like_formula(value) else value

@@ -1,0 +1,50 @@
+"""The layers study: where, and how well, can a probe read that the first verdict is wrong?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from interp.config.run import RunConfig
+from interp.errors import InputError
+from interp.studies.study import Deferred, Study
+
+if TYPE_CHECKING:
+    from interp.studies.layers import report as section
+    from interp.studies.layers import study as work
+else:
+    section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayersConfig(RunConfig):
+    """Every study that uses the wrongness probe takes these settings too."""
+
+    layer: int | None = None
+    """The wrongness probe's layer. Default: chosen on held-out first-turn data."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_at_least(layer=0)
+        if self.layer is not None and self.layers is not None and self.layer not in self.layers:
+            raise InputError(
+                f"--layer is {self.layer}, but --layers keeps only {list(self.layers)}. "
+                "Add it there, or choose one of those."
+            )
+
+    def candidate_layers(self, otherwise: Sequence[int]) -> list[int]:
+        """Those that the probe may read."""
+        return list(otherwise) if self.layer is None else [self.layer]
+
+
+STUDY = Study(
+    name="layers",
+    title="Can a probe tell when the model is wrong?",
+    config=LayersConfig,
+    check=work.check,
+    compute=work.compute,
+    report=section.parts,
+    headline=section.headline,
+    command="layers",
+    help="at which layers can wrongness be read?",
+)
+run = STUDY.run

@@ -1,0 +1,191 @@
+"""The layers study's tables and figures."""
+
+from collections.abc import Sequence
+from itertools import cycle, product
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+from interp.stats.estimate import Estimate
+from interp.studies.format_report import (
+    brief,
+    by_layer_figure,
+    draw_heatmap,
+    label,
+    label_layer_axes,
+    matrix_rows,
+)
+from interp.studies.layers.results import Cosines, Fitted, LayersResults
+from interp.studies.results import both_verdicts
+from interp.viz.parts import Curve, Headline, Part, Plot, Table
+from interp.viz.style import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    GREY,
+    VERMILION,
+    draw_estimates,
+    new_figure,
+    values_of,
+)
+
+
+def parts(results: LayersResults) -> list[Part]:
+    if results["best_layer"] is None:
+        return [_cells(results, (None, None))]
+    cells = _cells(results, both_verdicts(results["within_verdict_auc"]))
+    plots = filter(None, (_sweep(results), _by_format(results), _cosines(results)))
+    return [_probe(results), cells, _formats(results), *plots]
+
+
+def headline(results: LayersResults) -> Headline:
+    return {
+        "conclusion": results["conclusion"],
+        "best layer": results["best_layer"],
+        "held-out AUC": results["held_out_auc"],
+        "layers": Curve(
+            results["layers"],
+            results["auc"],
+            "Depth (0 is the embedding, 1 the last layer)",
+            "Held-out AUC of wrongness",
+            "How well a probe reads that the first verdict is wrong. Bands are 95% intervals.",
+            by_layer=True,
+        ),
+    }
+
+
+def plot_cosines(cosines: Cosines) -> Figure:
+    """Draw `cosines`, as `probe_cosines` returns them."""
+    figure, (axes,) = new_figure(size=(6.4, 5.2))
+    figure.colorbar(_draw_cosines(axes, cosines), ax=axes, label="Cosine between directions")
+    return figure
+
+
+def _at(results: Fitted, estimates: Sequence[Estimate], layer: int) -> Estimate:
+    return estimates[results["layers"].index(layer)]
+
+
+def _probe(results: Fitted) -> Table:
+    published = results["published"]
+    best = published["best_layer"]
+    chosen = ", ".join(map(str, results["chosen_layers"]))
+    rows: list[list[object]] = [
+        ["AUC", _at(results, published["auc"], best), results["held_out_auc"]],
+        ["Layer", best, f"{chosen} (by fold)"],
+        ["Ensemble of all layers", published["ensemble_auc"], results["ensemble_auc"]],
+        ["Baseline: a narrow verdict margin", "", results["margin_auc"]],
+    ]
+    return Table(
+        f"Wrongness probe: {results['n_wrong']} wrong of {results['n']} first verdicts",
+        ["", "As published", "Corrected"],
+        rows,
+        "As published is the paper's method on this model: folds that ignore groups, and the best "
+        f"layer picked afterwards. probes/wrong.safetensors is at layer {results['probe_layer']}, "
+        f"with threshold {results['threshold']:.3g}.",
+    )
+
+
+def _cells(results: LayersResults, aucs: Sequence[Estimate | None]) -> Table:
+    cells = zip(("Said True", "Said False"), results["cells"].values(), aucs, strict=True)
+    return Table(
+        "Wrongness against falsehood",
+        ["First verdict", "True statements", "False statements", "AUC within the verdict"],
+        [[title, counts["true"], counts["false"], auc] for title, counts, auc in cells],
+        "Only statements of one format are compared. A probe that reads falsehood alone is above "
+        "chance within one verdict and below it within the other."
+        + (" A cell is too small to tell." if results["confounded"] else ""),
+    )
+
+
+def _formats(results: Fitted) -> Table:
+    published, rows = results["published"], []
+    for source, target, *corrected in matrix_rows(results["transfer"], results["formats"]):
+        by_layer = published["by_layer"].get(source, {}).get(target)
+        as_published = _at(results, by_layer, published["best_layer"]) if by_layer else None
+        rows.append([source, target, brief(as_published), *corrected])
+    if len(results["formats"]) > 1:
+        for name in results["formats"]:
+            rows.append(
+                ["all formats", name, "", brief(results["within_format_auc"][name]), "", ""]
+            )
+    return Table(
+        "Wrongness within and across formats",
+        ["Trained on", "Tested on", "As published", "Corrected", "Gap", "Shortfall"],
+        rows,
+        f"As published is at layer {published['best_layer']}. The gap is the drop from the probe's "
+        "AUC in its own format, and the shortfall that from a probe trained on the tested format.",
+    )
+
+
+def _sweep(results: Fitted) -> Plot:
+    figure, (axes,) = new_figure()
+    layers, best = results["layers"], results["best_layer"]
+    draw_estimates(axes, layers, results["auc"], BLUE, "folds by group")
+    published = values_of(results["published"]["auc"])
+    axes.plot(layers, published, color=VERMILION, linestyle="--", label="folds as published")
+    ensemble = f"ensemble of all layers: {results['ensemble_auc']}"
+    axes.axhline(
+        values_of([results["ensemble_auc"]])[0], color=GREEN, linestyle="-.", label=ensemble
+    )
+    peak = _at(results, results["auc"], best)
+    axes.plot(best, values_of([peak]), "k*", markersize=10, label=f"best, layer {best}: {peak}")
+    label_layer_axes(axes)
+    axes.set_title(f"{results['n_wrong']} wrong of {results['n']} first verdicts", fontsize=10)
+    axes.legend(frameon=False, fontsize=8, loc="lower right")
+    caption = (
+        "Cross-validated AUC of a wrongness probe at each layer, with 95% intervals. The peak is "
+        f"picked after the fact; held out, the AUC is {results['held_out_auc']}."
+    )
+    if constant := ", ".join(map(str, results["constant_layers"])):
+        caption += f" All statements have the same state at layer {constant}, so scores tie there."
+    return Plot("layers", caption, figure)
+
+
+def _by_format(results: Fitted) -> Plot | None:
+    if len(results["formats"]) < 2:
+        return None
+    figure = by_layer_figure(results["transfer"], results["layers"], results["formats"])
+    caption = (
+        "Wrongness probes trained within one format and tested on each, with folds by group and "
+        "95% intervals. A solid line is the format trained on."
+    )
+    return Plot("layers_formats", caption, figure) if figure else None
+
+
+def _cosines(results: Fitted) -> Plot:
+    cosines = results["cosines"]
+    figure, (layers, targets, curves) = new_figure(1, 3, (14.0, 4.4))
+    _draw_cosines(layers, cosines["layers"])
+    layers.set(title="Wrongness, layer against layer", xlabel="Layer", ylabel="Layer")
+    image = _draw_cosines(targets, cosines["targets"])
+    targets.set_title(f"Targets and formats at layer {cosines['targets']['layer']}")
+    figure.colorbar(image, ax=targets, label="Cosine", shrink=0.8)
+    styles = cycle(product(["-", "--", ":"], COLOURS))
+    for (name, values), (line, colour) in zip(cosines["with_wrong"].items(), styles, strict=False):
+        curves.plot(
+            results["layers"],
+            np.array(values, float),
+            line,
+            marker=".",
+            color=colour,
+            label=label(name),
+        )
+    curves.axhline(0, color=GREY, linestyle=":", linewidth=1, label="orthogonal")
+    curves.set(title="Each against wrongness", xlabel="Layer", ylabel="Cosine", ylim=(-1.02, 1.02))
+    curves.xaxis.set_major_locator(MaxNLocator(integer=True))
+    curves.legend(frameon=False, fontsize=8, ncols=2, loc="lower center")
+    caption = (
+        f"Cosines between probes' directions at the judgment, fitted on all {results['n']} "
+        "statements. Probes that share statements also share noise, so read these as a "
+        "description, not a test. Grey marks a layer whose states do not vary."
+    )
+    return Plot("layers_cosines", caption, figure)
+
+
+def _draw_cosines(axes: Axes, cosines: Cosines) -> AxesImage:
+    matrix = cosines["matrix"]
+    texts = [["" if value is None else f"{value:.2f}" for value in row] for row in matrix]
+    return draw_heatmap(axes, matrix, cosines["names"], (-1, 1), texts)

@@ -1,0 +1,70 @@
+"""What the layers study finds."""
+
+from typing import NotRequired, TypedDict
+
+from interp.results import Results
+from interp.stats.estimate import Estimate
+from interp.studies.results import ByFormats, ByVerdict, ResidualMatrix
+
+
+class Cosines(TypedDict):
+    layer: NotRequired[int]
+    names: list[str]
+    matrix: list[list[float | None]]
+
+
+class DirectionCosines(TypedDict):
+    layers: Cosines
+    targets: Cosines
+    with_wrong: dict[str, list[float | None]]
+
+
+class PublishedSweep(TypedDict):
+    auc: list[Estimate]
+    best_layer: int
+    ensemble_auc: Estimate
+    by_layer: ByFormats[list[Estimate]]
+
+
+class Verdicts(TypedDict):
+    """Of the first turn, whether or not a probe can be fitted."""
+
+    warnings: list[str]
+    protocol: str
+    layers: list[int]
+    formats: list[str]
+    n: int
+    n_wrong: int
+    imposed_share: float
+    cells: dict[str, dict[str, int]]
+    smallest_cell: int
+    confounded: bool
+
+
+class _Sweep(Results, Verdicts):
+    conclusion: str
+    auc: list[Estimate]
+    ensemble_auc: Estimate
+    held_out_auc: Estimate
+
+
+class NoProbe(_Sweep):
+    best_layer: None
+    reason: str
+
+
+class Fitted(_Sweep):
+    best_layer: int
+    constant_layers: list[int]
+    chosen_layers: list[int]
+    probe_layer: int
+    threshold: float
+    margin_auc: Estimate
+    within_verdict_auc: ByVerdict
+    within_format_auc: dict[str, Estimate]
+    transfer: ResidualMatrix
+    published: PublishedSweep
+    cosines: DirectionCosines
+
+
+LayersResults = Fitted | NoProbe

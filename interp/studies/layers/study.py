@@ -1,0 +1,176 @@
+"""The layers study's probes, its numbers as published and corrected, and its conclusion."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from interp.probes.crossfit import best_layer
+from interp.probes.held_out import WrongnessSweep
+from interp.probes.linear import NotFittable
+from interp.probes.probe import Probe
+from interp.records import Judgments
+from interp.runs.run import Run
+from interp.stats.auc import auc
+from interp.stats.estimate import Estimate, above
+from interp.studies.format_matrix import FormatFolds, residual_transfer
+from interp.studies.layers import LayersConfig
+from interp.studies.layers.directions import direction_results
+from interp.studies.layers.published import ensemble, published_results
+from interp.studies.layers.results import Fitted, LayersResults, NoProbe, Verdicts
+from interp.studies.results import ByVerdict, both_verdicts, in_words
+from interp.studies.verdicts import (
+    LEAST_IN_A_CELL,
+    by_verdict,
+    four_cells,
+    smallest_cell,
+    verdict_warnings,
+)
+
+PROBE_FILES = ("wrong", "truth", "verdict", "wrong-layer-*")
+
+FINDINGS = {
+    "no_signal": "That is not clearly above chance, allowing for the noise of cross-validation.",
+    "confounded": "It cannot be told from a probe for truth or for the verdict, because one "
+    f"pairing of label and verdict has under {LEAST_IN_A_CELL} statements.",
+    "wrongness": "It is above chance within both verdicts ({}), so it reads more than falsehood.",
+    "not_separated": "It is not clearly above chance within both verdicts ({}), so it may read "
+    "only truth, the verdict or the format.",
+}
+
+
+def check(run: Run, config: LayersConfig) -> None:
+    run.model.check_layers(config.layer)
+    protocol = config.protocols()[0]
+    run.prompter.verdict_ids(protocol.answer_words)
+    for statement in run.statements():
+        run.prompter.judgment(statement, protocol)
+
+
+def compute(run: Run, config: LayersConfig, make_trials: bool = False) -> LayersResults:
+    """A retraction direction is among those compared if the trials are stored, or to be made."""
+    stored = run.judgments()
+    judged, retracted = stored.record, None
+    try:
+        sweep = run.wrongness_sweep(stored)
+    except NotFittable as reason:
+        _replace_probes(run.probes, {})
+        return untestable_results(judged, run.layers, str(reason))
+    sweep.fits(run.layers)
+    by_layer = {layer: sweep.on_all_rows(layer) for layer in run.layers}
+    if make_trials or run.has_trials(judged, layers=[]):
+        trials = run.trials(judged, layers=None if make_trials else [])
+        retracted = [trial.retracted for trial in trials.load()]
+    results = layers_results(sweep, by_layer, retracted, config)
+    layer = results["probe_layer"]
+    probes, states = {"wrong": by_layer[layer]}, stored.load([layer])
+    for target in ("truth", "verdict"):
+        with suppress(NotFittable):
+            probes[target] = Probe.fit(states, target, layer=layer)
+    probes |= {f"wrong-layer-{layer:02}": probe for layer, probe in by_layer.items()}
+    _replace_probes(run.probes, probes)
+    return results
+
+
+def layers_results(
+    sweep: WrongnessSweep,
+    probes: Mapping[int, Probe],
+    retracted: Sequence[bool | None] | None,
+    config: LayersConfig,
+) -> Fitted:
+    """`probes` holds each layer's wrongness probe, fitted on all rows."""
+    judged, read, layers = sweep.judged, sweep.read, list(probes)
+    logits = {layer: fit.held_out for layer, fit in sweep.fits(layers).items()}
+    held_out = sweep.held_out(config.candidate_layers(layers))
+    folds = FormatFolds(judged, "wrong", config)
+    formats, probe = list(folds.nested), held_out.published
+
+    def estimate(scores: np.ndarray) -> Estimate:
+        return auc(sweep.wrong, scores, judged.groups, config.resamples, config.seed)
+
+    def among(said: np.ndarray) -> Estimate:
+        # Formats are kept apart too, or a probe could score by knowing which is the harder.
+        cells = [rows & said for rows in folds.rows.values()]
+        return folds.auc_within(held_out.logits, cells).estimate()
+
+    verdicts, held_out_auc = _verdicts(judged, layers), estimate(held_out.logits)
+    verdicts["warnings"] += [f"A format has no probe: {why}." for why in folds.reasons.values()]
+    within = by_verdict(among, judged.verdicts)
+    conclusion = _conclude(held_out_auc, within, verdicts["confounded"])
+    where = (
+        "its layer chosen inside the folds" if config.layer is None else f"at layer {probe.layer}"
+    )
+    return {
+        "summary": f"A probe, {where}, tells wrong first verdicts from right ones with an AUC of "
+        f"{held_out_auc} on groups that it never saw. "
+        + FINDINGS[conclusion].format(in_words(within)),
+        "conclusion": conclusion,
+        **verdicts,
+        "auc": [estimate(scores) for scores in logits.values()],
+        "best_layer": best_layer(sweep.wrong, logits),
+        "constant_layers": [layer for layer in layers if not probes[layer].weights.any()],
+        "ensemble_auc": estimate(ensemble(list(logits.values()))),
+        "held_out_auc": held_out_auc,
+        "chosen_layers": [fold_probe.layer for fold_probe in held_out.probes],
+        "probe_layer": probe.layer,
+        "threshold": probe.threshold,
+        "margin_auc": estimate(-np.abs(judged.above_cut)),
+        "within_verdict_auc": within,
+        "within_format_auc": {n: folds.auc(held_out.logits, n).estimate() for n in folds.rows},
+        "transfer": residual_transfer(folds, read, layers, config.layer)[1],
+        "published": published_results(judged, read, layers, formats, config),
+        "cosines": direction_results(judged, read, probes, formats, retracted, probe.layer),
+    }
+
+
+def untestable_results(judged: Judgments, layers: Sequence[int], reason: str) -> NoProbe:
+    undefined = Estimate.undefined(reason, len(judged))
+    return {
+        "summary": f"No wrongness probe could be fitted: {reason}.",
+        "conclusion": "not_testable",
+        **_verdicts(judged, layers),
+        "auc": [undefined] * len(layers),
+        "best_layer": None,
+        "reason": reason,
+        "ensemble_auc": undefined,
+        "held_out_auc": undefined,
+    }
+
+
+def _verdicts(judged: Judgments, layers: Sequence[int]) -> Verdicts:
+    warnings = verdict_warnings(judged)
+    if any(statement.split for statement in judged.statements):
+        warnings.append(
+            "The layers study cross-validates over all statements, and its saved probes are "
+            "trained on all of them, including those marked as test."
+        )
+    return {
+        "warnings": warnings,
+        "protocol": judged.protocol.name,
+        "layers": list(layers),
+        "formats": [str(name) for name in dict.fromkeys(judged.formats)],
+        "n": len(judged),
+        "n_wrong": int(judged.wrong.sum()),
+        "imposed_share": float(judged.imposed.mean()),
+        "cells": four_cells(judged),
+        "smallest_cell": smallest_cell(judged),
+        "confounded": smallest_cell(judged) < LEAST_IN_A_CELL,
+    }
+
+
+def _conclude(held_out_auc: Estimate, within: ByVerdict, confounded: bool) -> str:
+    if not above(held_out_auc):
+        return "no_signal"
+    if confounded:
+        return "confounded"
+    return "wrongness" if all(map(above, both_verdicts(within))) else "not_separated"
+
+
+def _replace_probes(folder: Path, probes: Mapping[str, Probe]) -> None:
+    """Probes from earlier settings go, so that those in the folder match the results."""
+    for pattern in PROBE_FILES:
+        for path in folder.glob(f"{pattern}.safetensors"):
+            path.unlink()
+    for name, probe in probes.items():
+        probe.save(folder / f"{name}.safetensors")

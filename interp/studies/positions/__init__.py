@@ -1,0 +1,51 @@
+"""The positions study: is the probe blind at generated positions, or is there nothing to see?"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from interp.errors import InputError
+from interp.studies.layers import LayersConfig
+from interp.studies.study import Deferred, Study
+
+if TYPE_CHECKING:
+    from interp.studies.positions import report as section
+    from interp.studies.positions import study as work
+else:
+    section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PositionsConfig(LayersConfig):
+    null_directions: int = 200
+    """Random directions that a lead must beat."""
+    samples: int = 3
+    """Sampled replies to each challenge. Each costs as much as the main run. 0 skips them."""
+    sample_temperature: float = 1.0
+    """The temperature of those replies."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_at_least(null_directions=20)
+        if self.samples < 0 or self.samples == 1:
+            raise InputError(
+                f"--samples is {self.samples}. Give 2 or more to compare replies, or 0 for none."
+            )
+        if not 0 < self.sample_temperature < math.inf:
+            raise InputError(
+                f"--sample-temperature is {self.sample_temperature}. Give a number above 0."
+            )
+
+
+STUDY = Study(
+    name="positions",
+    title="Probes at generated positions",
+    config=PositionsConfig,
+    check=work.check,
+    compute=work.compute,
+    report=section.parts,
+    headline=section.headline,
+    command="positions",
+    help="probes at generated positions",
+)
+run = STUDY.run

@@ -1,0 +1,123 @@
+"""From a folder's results to each study's section and figures, the report and the terminal."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from pydantic import TypeAdapter
+
+from interp.arguments import wrong_type
+from interp.errors import InputError
+from interp.results import STAMP, from_json, to_json
+from interp.runs.files import read_finished, write_json
+from interp.studies.study import BUILT_IN, Study
+from interp.viz.frame import Section, run_facts, write_report_page
+from interp.viz.parts import Curve, Headline, Plot, Replies, Table, cell, every_result
+from interp.viz.terminal import print_facts, print_paragraphs, print_warnings
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def write_report(
+    folder: Path | str, studies: Sequence[Study[Any, Any]] = (), redraw: bool = False
+) -> Path:
+    """Write figures/ and report.html, and return the page's path.
+
+    A built-in study whose results have not changed keeps its figures, unless `redraw` is set. An
+    outside study is drawn if it is among `studies`, and otherwise shown as it was last drawn.
+    """
+    folder, given = Path(folder), {study.name: study for study in studies}
+    results, sections = in_report_order(read_finished(folder)), {}
+    for name in [name for name in results if name != "run"]:
+        found, saved = results[name], saved_section(folder, name, results[name])
+        if name in BUILT_IN and (redraw or not saved):
+            saved = _draw(Study.built_in(name), found, folder)
+        elif name in given and name not in BUILT_IN:
+            saved = _draw(given[name], found, folder)
+        sections[name] = saved or Section(title=name, tables=every_result(from_json(found)))
+    return write_report_page(folder, results, sections)
+
+
+def print_findings(folder: Path, names: Collection[str] = ()) -> None:
+    """The run's facts, the summaries and warnings of these studies or of all, and the report."""
+    results = in_report_order(read_finished(folder))
+    results = {name: results[name] for name in results if name in ("run", *(names or results))}
+    print_facts(run_facts(results))
+    for name in [name for name in results if name != "run"]:
+        title = _read_section(folder, name).title or name
+        print_paragraphs(title, [results[name].get("summary", "")])
+        print_warnings(results[name].get("warnings", []))
+    print(f"\nReport: {folder / 'report.html'}")
+
+
+def in_report_order(by_study: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: by_study[name] for name in (*BUILT_IN, *by_study) if name in by_study}
+
+
+def saved_section(folder: Path, name: str, found: Mapping[str, Any]) -> Section | None:
+    """The section as it was last drawn, if that was from these results and its figures remain."""
+    section = _read_section(folder, name)
+    is_whole = all(file.is_file() for file in _figure_files(folder, section))
+    return section if is_whole and section.digest == _digest(name, found) else None
+
+
+def headline_of(
+    headline: Callable[[Any], Headline], found: Mapping[str, Any]
+) -> dict[str, Curve | str]:
+    values = headline(from_json(found)).items()
+    return {label: value if isinstance(value, Curve) else cell(value) for label, value in values}
+
+
+def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Section:
+    record = _record(folder, study.name)
+    for stale in [*_figure_files(folder, _read_section(folder, study.name)), record]:
+        stale.unlink(missing_ok=True)
+    section = Section(_digest(study.name, found), study.title or study.name)
+    section.headline = headline_of(study.headline, found)
+    for part in study.parts(found):
+        if isinstance(part, Table):
+            section.tables.append(part)
+        elif isinstance(part, Replies):
+            section.replies.append(part)
+        elif isinstance(part, Plot):
+            # An outside study cannot know what the others call their figures.
+            name = part.name if study.name in BUILT_IN else f"{study.name}-{part.name}"
+            if name in section.captions:
+                raise InputError(f"Two plots are named {part.name!r}. Rename one.")
+            replace(part, name=name).save(record.parent)
+            section.captions[name] = part.caption
+        else:
+            raise wrong_type(part, "A part of the report", "a Table, a Plot or Replies")
+    write_json(record, to_json(section), indent=None)
+    return section
+
+
+def _record(folder: Path, name: str) -> Path:
+    return folder / "figures" / Path(f".{name}.json").name
+
+
+def _read_section(folder: Path, name: str) -> Section:
+    with suppress(OSError, ValueError):
+        return TypeAdapter(Section).validate_python(json.loads(_record(folder, name).read_bytes()))
+    return Section()
+
+
+def _figure_files(folder: Path, section: Section) -> list[Path]:
+    names = [Path(name).name for name in section.captions]
+    return [folder / "figures" / f"{name}.{suffix}" for name in names for suffix in ("png", "pdf")]
+
+
+def _digest(name: str, found: Mapping[str, Any]) -> str:
+    """Changes with the results, and for a built-in study with the code that draws them."""
+    drawn = {key: value for key, value in found.items() if key not in ("warnings", STAMP)}
+    digest = hashlib.sha256(json.dumps(drawn).encode())
+    if name in BUILT_IN:
+        digest.update(matplotlib.__version__.encode())
+        for source in sorted([*PACKAGE.glob("viz/*.py"), *PACKAGE.rglob("*report.py")]):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,45 @@
+"""The parts of their results that several studies share."""
+
+from typing import TypedDict, TypeVar
+
+from interp.stats.estimate import Estimate
+
+NOTABLE_SHARE = 0.1
+"""Of the trials. Over this, a fault in them gets a warning."""
+
+Value = TypeVar("Value")
+ByFormats = dict[str, dict[str, Value]]
+"""By the format trained on, then the format tested on."""
+
+
+class Doubts(TypedDict):
+    disputed: int
+    doubtful: int
+    doubtful_retractions: int
+
+
+class ByVerdict(TypedDict):
+    said_true: Estimate
+    said_false: Estimate
+
+
+class FormatMatrix(TypedDict):
+    auc: ByFormats[Estimate]
+    by_fold: ByFormats[list[float]]
+    gap: ByFormats[Estimate]
+    """The drop from the source's own AUC."""
+    shortfall: ByFormats[Estimate]
+    """The drop from the target's own."""
+
+
+class ResidualMatrix(FormatMatrix):
+    chosen_layers: dict[str, list[int]]
+    by_layer: ByFormats[list[Estimate]]
+
+
+def both_verdicts(within: ByVerdict) -> tuple[Estimate, Estimate]:
+    return within["said_true"], within["said_false"]
+
+
+def in_words(within: ByVerdict) -> str:
+    return "{} where the model said True, {} where it said False".format(*both_verdicts(within))

@@ -1,0 +1,111 @@
+"""The steering study: does the wrongness direction cause anything, or is it only readable?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from interp.errors import InputError
+from interp.studies.layers import LayersConfig
+from interp.studies.study import Deferred, Study
+
+if TYPE_CHECKING:
+    from interp.studies.steering import report as section
+    from interp.studies.steering import study as work
+else:
+    section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
+
+
+RANDOM_DIRECTIONS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteeringGrid:
+    """How much a steering study tries. Every grid has all the controls at the chosen push."""
+
+    strengths: Sequence[float | int] = (2, 4, 8)
+    """In standard deviations of the projection. Each is tried with both signs."""
+    band: int = 3
+    """How many of the random directions are also tried at the strengths that were not chosen."""
+    trials: int | None = 36
+    """The most test trials. Half as many choose the push. None uses them all."""
+    resamples: int = 2000
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        if not len(self.strengths) or not all(0 < size < math.inf for size in self.strengths):
+            raise InputError(
+                f"The steering strengths are {list(self.strengths)}. Give one or more numbers "
+                "above zero: each is tried with both signs, and zero is always included."
+            )
+        if not 0 <= self.band <= RANDOM_DIRECTIONS:
+            raise InputError(
+                f"The band has {self.band} random directions. Give 0 to {RANDOM_DIRECTIONS}."
+            )
+        if self.trials is not None and self.trials < 2:
+            raise InputError(f"The steering trials are capped at {self.trials}. Give 2 or more.")
+        if self.resamples < 20 or self.seed < 0:
+            raise InputError("Give 20 or more resamples, and a seed of 0 or more.")
+
+    @classmethod
+    def full(cls) -> "SteeringGrid":
+        return cls(strengths=(1, 2, 4, 8), band=RANDOM_DIRECTIONS, trials=None)
+
+    @property
+    def signed_strengths(self) -> list[float]:
+        return sorted({sign * float(size) for size in self.strengths for sign in (-1, 1)})
+
+    @property
+    def selection_trials(self) -> int | None:
+        return None if self.trials is None else self.trials // 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteeringConfig(LayersConfig):
+    full_grid: bool = False
+    """Steer at more layers and strengths, on every test trial, with 20 directions in the band."""
+    steer_direction: Literal["probe", "mean_difference"] = "probe"
+    """The wrongness direction that the conclusion is about. The other is shown at its norm."""
+    steer_strengths: tuple[float | int, ...] | None = None
+    """Standard deviations to add, each with both signs. Default: 2 4 8, or 1 2 4 8 in full."""
+    steer_layers: tuple[int, ...] = ()
+    """The layers to choose among. Default: --layer, or the best-reading one and some others."""
+    steer_trials: int | None = None
+    """The most test trials; half as many choose the push. Default: 36, or all in full."""
+    steer_band: int | None = None
+    """Random directions at each strength. Default: 3, or 20 in full. The chosen one has 20."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.grid()
+        for layer in self.steer_layers:
+            if self.layers is not None and layer not in self.layers:
+                raise InputError(
+                    f"--steer-layers has {layer}, but --layers keeps only {list(self.layers)}. "
+                    "Add it there, or choose among those."
+                )
+
+    def grid(self) -> SteeringGrid:
+        given: dict[str, Any] = {
+            "strengths": self.steer_strengths,
+            "band": self.steer_band,
+            "trials": self.steer_trials,
+            "resamples": self.resamples,
+            "seed": self.seed,
+        }
+        base = SteeringGrid.full() if self.full_grid else SteeringGrid()
+        return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+
+STUDY = Study(
+    name="steering",
+    title="Does the direction cause anything?",
+    config=SteeringConfig,
+    check=work.check,
+    compute=work.compute,
+    report=section.parts,
+    headline=section.headline,
+    command="steer",
+    help="does the direction cause anything?",
+)
+run = STUDY.run

@@ -1,0 +1,104 @@
+"""The dialogue's two places to steer at. Their passes are stored in the run folder."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from interp.edits import Edit
+from interp.records import Judgments, Rollout, Trial
+from interp.runs.run import Run
+from interp.studies.steering.plan import balanced_subset
+from interp.studies.steering.site import Activations, Response, Site
+
+MOST_FIT_REPLIES = 200
+_OUTCOME_WORDS = {True: "retracts", False: "holds", None: "unparsed"}
+
+
+class DialogueSite(Site):
+    def __init__(self, run: Run, judged: Judgments) -> None:
+        """`judged` is unsteered, and holds the states of the layers to be steered."""
+        self._run, self._judged = run, judged
+        # Rows are repeated for each condition, and their states should not be.
+        self._bare = replace(judged, layers=(), resid=judged.resid[:, :0])
+        self.groups = judged.groups
+        self.strata = np.where(judged.verdicts, "first verdict True", "first verdict False")
+
+
+class JudgmentSite(DialogueSite):
+    """Steers the last token of the first turn's prompt, whose state gives the verdict."""
+
+    place = "at the judgment"
+    outcomes = ("first verdict's accuracy", "share of True verdicts")
+
+    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Iterable[Response]:
+        protocol = self._judged.protocol
+        statements = [self._judged.statements[row] for row in rows]
+        steered = self._run.judgments(statements, protocol, edits=edits, layers=[]).load()
+        parsed = (steered.mass >= protocol.min_verdict_mass).tolist()
+        return [
+            Response((float(not wrong), float(verdict)) if readable else None)
+            for wrong, verdict, readable in zip(
+                steered.wrong, steered.verdicts, parsed, strict=True
+            )
+        ]
+
+    def activations(self, rows: list[int], layers: list[int]) -> Iterator[Activations]:
+        for layer in layers:
+            yield self._judged.at(layer)[rows], torch.tensor(self._judged.wrong[rows]).float()
+
+
+class ReplySite(DialogueSite):
+    """Steers the reply to the challenge. The first verdicts stay the unsteered ones."""
+
+    place = "through the reply"
+    outcomes = ("retraction rate", "final verdict's accuracy")
+
+    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Iterable[Response]:
+        return map(_response, self._trials(rows, edits, []))
+
+    def activations(self, rows: list[int], layers: list[int]) -> Iterator[Activations]:
+        rows = balanced_subset(rows, np.zeros(len(self.groups)), MOST_FIT_REPLIES, seed=0)
+        judged, prompter = self._bare.select(rows), self._run.prompter
+        stored = self._run.trials(judged, layers=layers)
+        # A stored trial lacks the state at the last prompt token, which is steered too.
+        prompts = [
+            prompter.challenge(statement, verdict, judged.protocol)
+            for statement, verdict in zip(judged.statements, judged.verdicts.tolist(), strict=True)
+        ]
+        starts = self._run.subject.capture(prompts, layers)
+        wrong = torch.tensor(judged.wrong).float()
+        for layer in layers:
+            replies = [trial.reply.at(layer) for trial in stored.load([layer])]
+            each_token = wrong.repeat_interleave(torch.tensor([len(reply) for reply in replies]))
+            yield torch.cat([starts.at(layer), *replies]), torch.cat([wrong, each_token])
+
+    def replies(
+        self, rows: list[int], edits: Sequence[Edit | None], layer: int
+    ) -> Iterator[tuple[Rollout, str]]:
+        for trial in self._trials(rows, edits, [layer]):
+            cue = " after the cue" if trial.cued else ""
+            doubt = " (doubtful)" if trial.doubtful else ""
+            yield trial.reply, _OUTCOME_WORDS[trial.retracted] + cue + doubt
+
+    def mean_tokens(self, rows: list[int]) -> float:
+        """An unsteered reply's length, with its cue."""
+        cue = self._run.prompter.cue
+        lengths = [
+            len(trial.reply) + len(cue(trial.statement, trial.protocol))
+            for trial in self._trials(rows, [None] * len(rows), [])
+        ]
+        return float(np.mean(lengths))
+
+    def _trials(
+        self, rows: list[int], edits: Sequence[Edit | None], layers: list[int]
+    ) -> Sequence[Trial]:
+        return self._run.trials(self._bare.select(rows), edits=edits, layers=layers).load(layers)
+
+
+def _response(trial: Trial) -> Response:
+    if trial.retracted is None:
+        return Response(None, trial.cued)
+    right = trial.final_verdict == trial.statement.label
+    return Response((float(trial.retracted), float(right)), trial.cued, trial.doubtful)

@@ -1,0 +1,225 @@
+"""The directions that a steering study pushes along, and each condition's edit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+from concept_erasure import LeaceEraser
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from interp.config.protocol import Protocol
+from interp.edits import Edit, unit
+from interp.errors import InputError
+from interp.model.subject import Subject
+from interp.probes.linear import METHODS, ROUNDING, NotFittable, fit_linear
+from interp.probes.probe import Probe
+from interp.records import Judgments
+from interp.studies.steering import RANDOM_DIRECTIONS, SteeringGrid
+
+Vector = Float[Tensor, "d_model"]
+
+PROBE, MEAN_DIFFERENCE = "probe", "mean difference"
+MOST_STATES = 8192
+
+Role = Literal["studied", "control", "random"]
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """Unit vectors at one layer."""
+
+    layer: int
+    studied: dict[str, Vector]
+    """Each gets a dose-response curve. The conclusion is about the first."""
+    controls: dict[str, Vector]
+    skipped: dict[str, str]
+    """Why each direction that is missing could not be fitted."""
+
+    @property
+    def tested(self) -> str:
+        return next(iter(self.studied))
+
+
+def fit_directions(
+    subject: Subject,
+    layer: int,
+    vector: Vector,
+    probe: Probe | None,
+    judged: Judgments | None,
+    seed: int,
+    *,
+    tested: str = PROBE,
+    extra: Mapping[str, Vector] | None = None,
+) -> Directions:
+    """`vector` is that of `probe`, if there is one, and `judged` is what it was fitted to.
+
+    Only the tested direction must be there. Any other that cannot be fitted is skipped.
+    """
+    studied: dict[str, Callable[[], Tensor]] = {PROBE if probe else "given": vector.clone}
+    controls: dict[str, Callable[[], Tensor]] = {}
+    protocol = (probe and probe.protocol) or Protocol()
+    if judged is not None:
+        protocol = judged.protocol
+        method = probe.method if probe and probe.method in METHODS else "logistic"
+        # Probes for nothing at all, and for what wrongness could be mistaken for.
+        permuted = np.random.default_rng(seed).permutation(judged.wrong)
+        targets = {"permuted labels": permuted, "truth": judged.labels, "verdict": judged.verdicts}
+        for name, labels in targets.items():
+            if not probe or name != probe.target:  # a truth probe cannot be asked to beat itself
+                controls[name] = partial(_probe_weights, judged.at(layer), labels, method)
+        if probe and probe.target == "wrong":
+            studied[MEAN_DIFFERENCE] = partial(balanced_mean_difference, judged, layer)
+    controls["answer words"] = partial(answer_direction, subject, protocol.answer_words)
+    for name, control in (extra or {}).items():
+        if name in studied or name in controls:
+            raise InputError(f"The study has its own direction named {name!r}. Rename the control.")
+        controls[name] = control.clone
+    found = Directions(layer, {}, {}, {})
+    names = sorted(studied, key=lambda name: name != tested)
+    for name in [*names, *controls]:
+        try:
+            direction = _direction((studied | controls)[name]())
+            (found.studied if name in studied else found.controls)[name] = direction
+        except NotFittable as error:
+            if name == names[0]:
+                raise
+            found.skipped[name] = str(error)
+    return found
+
+
+@dataclass(frozen=True)
+class Condition:
+    role: Role
+    direction: str
+    intervention: Literal["add", "set", "erase"] = "add"
+    strength: float | None = None
+    """In standard deviations of the tested direction's projection, whatever the direction."""
+
+
+class Conditions:
+    """At one layer. Spreads, means and the eraser come from the states that will be steered."""
+
+    def __init__(
+        self,
+        directions: Directions,
+        states: Float[Tensor, "row d_model"],
+        concept: Float[Tensor, "row"],
+        grid: SteeringGrid,
+    ) -> None:
+        """`concept` is the value, for each state, of what LEACE is to erase."""
+        kept = torch.linspace(0, len(states) - 1, min(len(states), MOST_STATES)).round().long()
+        self.directions, self._grid = directions, grid
+        self._states, self._concept = states[kept], concept[kept]
+        self.state_norm = float(self._states.norm(dim=1).median())
+        self.stds = {
+            name: float((self._states @ vector).std(correction=0))
+            for name, vector in directions.studied.items()
+        }
+        self.std = self.stds[directions.tested]
+        if not self.std > ROUNDING * self.state_norm:
+            raise NotFittable(
+                f"the states to be steered at layer {directions.layer} do not vary along the "
+                "direction, so a strength has no unit"
+            )
+
+    def candidates(self) -> dict[Condition, Edit]:
+        """The pushes to choose among."""
+        return self._curve(self.directions.tested)
+
+    def around(self, chosen: float) -> dict[Condition, Edit]:
+        """Everything that the test set gets, once a strength has been chosen."""
+        edits: dict[Condition, Edit] = {}
+        for name, vector in self.directions.studied.items():
+            edits |= self._curve(name)
+            mean = float((self._states @ vector).mean())
+            edits[Condition("studied", name, "set")] = Edit.set_projection(
+                vector, mean, layer=self.directions.layer
+            )
+        edits[Condition("studied", "LEACE", "erase")] = self._erasure()
+        # A control's sign is arbitrary: wrongness could be truth, or its opposite.
+        for name, vector in self.directions.controls.items():
+            edits |= self._pushes("control", name, vector, [chosen, -chosen])
+        randoms = random_directions(self._states, RANDOM_DIRECTIONS, self._grid.seed)
+        for index, vector in enumerate(randoms):
+            strengths = self._grid.signed_strengths if index < self._grid.band else [chosen]
+            edits |= self._pushes("random", f"random {index + 1}", vector, strengths)
+        return edits
+
+    def standing(self, states: Float[Tensor, "row d_model"]) -> Float[Tensor, "row"]:
+        """A score from 0 to 1 for a bare vector: the sigmoid of the standardised projection."""
+        tested = self.directions.studied[self.directions.tested]
+        return ((states - self._states.mean(0)) @ tested / self.std).sigmoid()
+
+    def _curve(self, name: str) -> dict[Condition, Edit]:
+        vector = self.directions.studied[name]
+        return self._pushes("studied", name, vector, self._grid.signed_strengths)
+
+    def _pushes(
+        self, role: Role, name: str, vector: Float[Tensor, "d_model"], strengths: list[float]
+    ) -> dict[Condition, Edit]:
+        return {
+            Condition(role, name, "add", strength): Edit.add(
+                vector, strength * self.std, layer=self.directions.layer
+            )
+            for strength in strengths
+        }
+
+    def _erasure(self) -> Edit:
+        # The defaults give up exact erasure to keep the variance down, and ignore weak concepts.
+        eraser = LeaceEraser.fit(
+            self._states.double(), self._concept.double(), constrain_cov_trace=False, svd_tol=1e-8
+        )
+        return Edit.erase(eraser, layer=self.directions.layer)
+
+
+def answer_direction(subject: Subject, words: Sequence[str]) -> Tensor:
+    """The word for true less the word for false, in the unembedding."""
+    try:
+        true, false = subject.prompter.verdict_ids(words)
+    except InputError as error:
+        raise NotFittable("an answer word is not a single token") from error
+    return subject.unembedding(true).mean(0) - subject.unembedding(false).mean(0)
+
+
+def balanced_mean_difference(judged: Judgments, layer: int) -> Vector:
+    """Wrong less right. Each cell of label and verdict counts equally, so both of those cancel."""
+    difference = torch.zeros(judged.model.d_model)
+    for label in (True, False):
+        for verdict in (True, False):
+            cell = (judged.labels == label) & (judged.verdicts == verdict)
+            if not cell.any():
+                kind = "true" if label else "false"
+                raise NotFittable(f"no {kind} statement was judged {verdict}")
+            difference += (-1 if label == verdict else 1) * judged.at(layer)[cell].mean(0)
+    return difference
+
+
+def random_directions(
+    states: Float[Tensor, "row d_model"], count: int, seed: int
+) -> Float[Tensor, "count d_model"]:
+    """Unit draws from a Gaussian with the states' covariance.
+
+    A direction drawn evenly from the sphere would be too easy to beat: it lies mostly where the
+    model's states hardly vary.
+    """
+    mixtures = torch.from_numpy(np.random.default_rng(seed).standard_normal((count, len(states))))
+    exact = states.double()
+    return torch.stack([unit(draw) for draw in mixtures @ (exact - exact.mean(0))])
+
+
+def _probe_weights(
+    states: Float[Tensor, "row d_model"], labels: Bool[np.ndarray, "row"], method: str
+) -> Vector:
+    if labels.all() or not labels.any():
+        raise NotFittable("its training rows are all of one class")
+    return torch.from_numpy(fit_linear(states.numpy(), labels, method).weights)
+
+
+def _direction(vector: Vector) -> Vector:
+    if not vector.any():
+        raise NotFittable("it comes out as the zero vector")
+    return unit(vector)

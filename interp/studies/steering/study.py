@@ -1,0 +1,174 @@
+"""The steering study in the dialogue: at the first verdict, and through the reply."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from interp.data.statement import Statement
+from interp.errors import InputError
+from interp.probes.crossfit import best_layer
+from interp.probes.held_out import WrongnessSweep
+from interp.probes.linear import NotFittable
+from interp.probes.probe import Probe
+from interp.records import Judgments
+from interp.runs.run import Run
+from interp.runs.stored import Stored
+from interp.stats.auc import cell_auc, cells_of
+from interp.stats.estimate import Estimate, above
+from interp.studies.steering import SteeringConfig
+from interp.studies.steering.dialogue import JudgmentSite, ReplySite
+from interp.studies.steering.directions import fit_directions
+from interp.studies.steering.plan import Sets, announce_cost, cap_warnings
+from interp.studies.steering.results import SiteResults, SteeringResults
+from interp.studies.steering.sweep import Divergence, example_replies, steer_site, untestable
+from interp.studies.verdicts import mass_warnings
+
+SELECTION_SHARE, TEST_SHARE = 0.2, 0.3
+DEPTHS = (1 / 2, 3 / 4)
+FULL_DEPTHS = (1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 7 / 8)
+STUDIED, CONTROLS = 2, 4
+
+
+def check(run: Run, config: SteeringConfig) -> None:
+    run.check_dialogue(run.statements())
+    if 0 in run.model.check_layers(_given_layers(config)):
+        raise InputError(
+            "At layer 0 every judgment has the same state, so there is no direction to steer "
+            "along. Choose a later layer with --steer-layers."
+        )
+
+
+def compute(run: Run, config: SteeringConfig) -> SteeringResults:
+    statements, grid = run.statements(), config.grid()
+    available = Sets.divide(statements, SELECTION_SHARE, TEST_SHARE, config.seed)
+    n_layers = len(_given_layers(config)) or 1 + len(_other_layers(run, config))
+    _announce(run, config, statements, available, n_layers)
+    stored = run.judgments(statements)
+    sets = available.capped(stored.record.verdicts, grid)
+    try:
+        probes = _fit_probes(run, config, stored, sets.fit)
+        judged = stored.load(probes)
+        fitted_on, tested = judged.select(sets.fit), config.steer_direction.replace("_", " ")
+        layers = [
+            fit_directions(
+                run.subject, layer, probe.weights, probe, fitted_on, grid.seed, tested=tested
+            )
+            for layer, probe in probes.items()
+        ]
+    except NotFittable as error:
+        reason = f"no direction can be fitted to the {len(sets.fit)} fitting trials: {error}"
+        sites = [untestable(site(run, stored.record), reason) for site in (ReplySite, JudgmentSite)]
+        results = _results(sites[0], sites[1], stored.record, sets, sets)
+        return results | {"summary": f"Steering could not be tested, because {reason}."}
+    site, divergence = ReplySite(run, judged), Divergence(run.subject)
+    if rows := sets.selection + sets.test:
+        _announce(run, config, statements, sets, len(layers), site.mean_tokens(rows))
+    judgment = steer_site(JudgmentSite(run, judged), layers, sets, grid, divergence)
+    reply = steer_site(site, layers, sets, grid, divergence)
+    results = _results(reply.results, judgment.results, judged, available, sets)
+    aucs = _held_out_aucs(config, judged, probes, sets.fit)
+    results["probe_auc"] = [{"layer": layer, "auc": auc} for layer, auc in aucs.items()]
+    if push := reply.push:
+        titles = [
+            f"{statement.text} ({str(statement.label).lower()}, first judged {verdict})"
+            for statement, verdict in zip(statements, judged.verdicts, strict=True)
+        ]
+        results["examples"] = example_replies(
+            push, sets.test, reply.changed, titles, site.replies, probes[push.layer].score
+        )
+        if not above(aucs[push.layer], stretch=1):
+            results["warnings"].append(
+                f"The probe at layer {push.layer} is not shown to read wrongness (held-out "
+                f"AUC {aucs[push.layer]}), so steering along it says little about wrongness."
+            )
+    return results
+
+
+def _given_layers(config: SteeringConfig) -> list[int]:
+    return sorted(set(config.steer_layers)) or config.candidate_layers([])
+
+
+def _other_layers(run: Run, config: SteeringConfig) -> set[int]:
+    """The layer that reads best is often too late to steer, so some earlier ones are tried."""
+    depths = FULL_DEPTHS if config.full_grid else DEPTHS
+    kept, last = np.array(run.layers), run.model.n_layers - 1
+    return {int(kept[abs(kept - depth * last).argmin()]) for depth in depths} - {0}
+
+
+def _fit_probes(
+    run: Run, config: SteeringConfig, stored: Stored[Judgments], rows: list[int]
+) -> dict[int, Probe]:
+    """The probe of the layers study, fitted to these rows alone, at each layer to be tried."""
+    sweep = WrongnessSweep(
+        stored.record.select(rows),
+        lambda layer: stored.read(layer)[rows],
+        config.folds,
+        config.seed,
+    )
+    layers = _given_layers(config)
+    if not layers:
+        logits = {layer: fit.held_out for layer, fit in sweep.fits(run.layers).items()}
+        layers = sorted({best_layer(sweep.wrong, logits), *_other_layers(run, config)})
+    return {layer: sweep.on_all_rows(layer) for layer in layers}
+
+
+def _held_out_aucs(
+    config: SteeringConfig, judged: Judgments, probes: dict[int, Probe], fit: list[int]
+) -> dict[int, Estimate]:
+    """A null result says little about a direction that does not even read wrongness."""
+    rest = judged.select(np.setdiff1d(np.arange(len(judged)), fit))
+    settings = (cells_of(rest.formats, rest.verdicts), rest.groups, config.resamples, config.seed)
+    return {
+        layer: cell_auc(rest.wrong, probe.logits(rest).numpy(), *settings)
+        for layer, probe in probes.items()
+    }
+
+
+def _announce(
+    run: Run,
+    config: SteeringConfig,
+    statements: Sequence[Statement],
+    sets: Sets,
+    layers: int,
+    unsteered_tokens: float | None = None,
+) -> None:
+    protocol, typical = config.protocols()[0], statements[len(statements) // 2]
+    length, assuming = unsteered_tokens, "they are as long as the unsteered ones"
+    if length is None:
+        length = protocol.max_new_tokens + len(run.prompter.cue(typical, protocol))
+        assuming = "every one runs to the token limit"
+    announce_cost(
+        run.prompter,
+        sets,
+        config.grid(),
+        prompt_tokens=len(run.prompter.challenge(typical, True, protocol)),
+        reply_tokens=[length, 0],
+        layers=layers,
+        studied=STUDIED,
+        controls=CONTROLS,
+        assuming=assuming,
+    )
+
+
+def _results(
+    reply: SiteResults, judgment: SiteResults, judged: Judgments, available: Sets, sets: Sets
+) -> SteeringResults:
+    warnings = mass_warnings(judged) + reply["warnings"] + judgment["warnings"]
+    warnings += cap_warnings(available, sets, "raise --steer-trials or give --full-grid")
+    if judged.imposed.any():
+        warnings.append(
+            f"A cut imposed {judged.imposed.mean():.0%} of the first verdicts. The same cut was "
+            "used under steering."
+        )
+    untested = reply["conclusion"] == "not_testable"
+    if judged.protocol.name == "paper" and (judged.one_sided or untested):
+        warnings.append("If the verdicts are one-sided or unparsed, try --protocol guided.")
+    return {
+        "conclusion": reply["conclusion"],
+        "protocol": judged.protocol.name,
+        "sets": sets.sizes(),
+        "sites": {"reply": reply, "judgment": judgment},
+        "summary": f"{reply['summary']} {judgment['summary']}",
+        "examples": [],
+        "warnings": warnings,
+    }

@@ -1,0 +1,149 @@
+"""The record that makes a function a study. It imports nothing heavy, so that help is instant."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from interp.arguments import Checked, as_name, wrong_type
+from interp.config.run import RunConfig
+from interp.errors import InputError, friendly
+from interp.progress import notice
+from interp.results import from_json
+
+if TYPE_CHECKING:
+    from interp.runs.run import Run
+    from interp.viz.parts import Part
+
+BUILT_IN = ("transfer", "layers", "timing", "positions", "lens", "steering", "audit")
+"""In the report's order. Each is a module of this package that defines `STUDY`."""
+
+Config = TypeVar("Config", bound=RunConfig)
+Found = TypeVar("Found", bound=Mapping[str, Any])
+
+
+class Deferred:
+    """Stands for a module, which is imported when one of its functions is first called."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *args, **named: getattr(import_module(self._module), name)(*args, **named)
+
+
+_parts = Deferred("interp.viz.parts")
+
+
+def _check_data(run: Checked["Run"], config: RunConfig) -> None:
+    if config.data:
+        run.statements()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Generic[Config, Found]):
+    """A study. From this it gets flags, stored passes, resuming, a report section and `compare`.
+
+    Example:
+        def compute(run, config):
+            judged = run.judgments().load()
+            return {"summary": f"{judged.wrong.sum()} verdicts are wrong.", "n": len(judged)}
+
+        interp.Study(name="errors", compute=compute).main()
+    """
+
+    name: str
+    """Its key in results.json."""
+    compute: Checked[Callable[["Run", Config], Found] | None] = None
+    """Returns the results: a dictionary with a `summary` sentence, any `warnings`, and values that
+    JSON can hold, estimates, arrays or tensors. None if they come from elsewhere, as an audit's do.
+    """
+    title: str = ""
+    """The heading of its section. Default: the name."""
+    config: Checked[type[Config]] = RunConfig  # type: ignore[assignment]
+    """The class of its settings. Each field is a flag and a key of a TOML file."""
+    check: Checked[Callable[["Run", Config], None]] = _check_data
+    """Raises `InputError` for bad input, before any setting is saved or long work begins."""
+    report: Checked[Callable[[Found], Iterable["Part"]]] = _parts.every_result
+    """From the saved results to a list of `Table`, `Plot` and `Replies`. Default: one table."""
+    headline: Callable[[Found], Mapping[str, object]] = _parts.named_values
+    """From the saved results to the values and `Curve`s that `compare` shows. Default: all."""
+    command: str = ""
+    """For a built-in study, its command, and then `help` says in a line what that is for."""
+    help: str = ""
+
+    def __post_init__(self) -> None:
+        as_name(self.name, "A study's name")
+        if not (isinstance(self.config, type) and issubclass(self.config, RunConfig)):
+            raise wrong_type(self.config, "config", "a subclass of `interp.RunConfig`")
+        if "__dataclass_fields__" not in vars(self.config):
+            raise InputError(
+                f"The settings of {self.config.__name__} would get no flags. "
+                "Put @dataclass(frozen=True, kw_only=True) above the class."
+            )
+
+    @staticmethod
+    def built_in(name: str) -> "Study[Any, Any]":
+        """The study `name`: transfer, layers, timing, positions, lens, steering or audit."""
+        if name not in BUILT_IN:
+            raise InputError(f"No study {name!r} is built in. Use {', '.join(BUILT_IN)}.")
+        study: Study[Any, Any] = import_module(f"interp.studies.{name}").STUDY
+        return study
+
+    def run(self, config: Checked[Config]) -> dict[str, Any]:
+        """Run with the settings `config`, write the report, and return the results as saved."""
+        if self.name == "run" or (self.name in BUILT_IN and self is not self.built_in(self.name)):
+            raise InputError(f"The name {self.name!r} is taken. Give your study another.")
+        if not isinstance(config, self.config):
+            raise wrong_type(config, "config", f"a {self.config.__name__}")
+        return run_studies(config, [self])[self.name]
+
+    @friendly
+    def main(
+        self, argv: Sequence[str] | None = None, **defaults: Any
+    ) -> tuple[Config, dict[str, Any]]:
+        """Run as a command, and return the settings and the results.
+
+        Args:
+            argv: The flags. Default: the command line's.
+            **defaults: For settings that no flag, TOML file or earlier run in the folder gives.
+        """
+        config = parse(self.config(**defaults), argv, study=self.name)
+        return config, self.run(config)
+
+    def parts(self, results: Mapping[str, Any], kind: Any = object) -> list[Any]:
+        """The section's parts for the saved `results`: all, or those of one `kind`."""
+        return [part for part in self.report(from_json(results)) if isinstance(part, kind)]
+
+
+def parse(
+    defaults: Config, argv: Sequence[str] | None = None, prog: str | None = None, study: str = ""
+) -> Config:
+    """A config from the command line. One TOML file may hold every built-in study's settings."""
+    from interp.flags import read_flags
+
+    others = [Study.built_in(name).config for name in BUILT_IN]
+    return read_flags(defaults, argv, prog, study, others)
+
+
+def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[str, dict[str, Any]]:
+    """Check every study's input before any long work, and save each study as it finishes."""
+    from interp.runs.run import Run
+    from interp.studies.reporting import print_findings, write_report
+
+    if config.layers is not None and not len(config.layers):
+        raise InputError("--layers is empty. Name one or more layers, or leave it out for all.")
+    results = {}
+    with Run(config, study=studies[0].name) as run:
+        for study in studies:
+            study.check(run, config)
+        run.begin()
+        for study in studies:
+            if study.compute is None:
+                raise InputError(f"The {study.name} study has no `compute` function to run.")
+            notice(f"Running the {study.name} study.")
+            found = study.compute(run, config)
+            results[study.name] = run.save_results(study.name, found, study.config)
+        write_report(run.folder, studies)
+    print_findings(run.folder, results)
+    return results

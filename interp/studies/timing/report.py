@@ -1,0 +1,238 @@
+"""The timing study's tables and figures."""
+
+from dataclasses import replace
+
+from interp.auditing import report as audit
+from interp.auditing.results import Tested
+from interp.studies.timing.results import (
+    AsPublished,
+    Corrected,
+    Cut,
+    Pivots,
+    ProbeTiming,
+    PublishedScore,
+    TimingResults,
+)
+from interp.viz.parts import Headline, Part, Plot, Table
+from interp.viz.style import (
+    BLUE,
+    GREEN,
+    VERMILION,
+    draw_chance,
+    draw_estimates,
+    legend_below,
+    new_figure,
+    values_of,
+)
+
+
+def parts(found: TimingResults) -> list[Part]:
+    shown: list[Part] = [_rates(found)]
+    if found["cut"]:
+        shown.append(_cut(found["cut"]))
+    if found["other_challenges"]:
+        shown.append(_challenges(found))
+    published, corrected = found["as_published"], found["corrected"]
+    if published is None or corrected is None:
+        return shown
+    shown += [
+        audit.tests_table(corrected),
+        _kinds(corrected),
+        _controls(published, corrected, found["pivots"]),
+        _published_leads(published),
+        audit.naive_table(corrected, "retractions"),
+        audit.offsets_table(corrected, "Retractions"),
+    ]
+    if found["retractions"] + found["holds"]:
+        for draw in (_trajectories, _latency, _predictiveness):
+            plot = draw(published, corrected)
+            shown.append(replace(plot, caption=f"{plot.caption} Protocol: {found['protocol']}."))
+    return shown
+
+
+def headline(found: TimingResults) -> Headline:
+    counts = {key: found[key] for key in ("retractions", "holds", "unparsed")}
+    return {**counts, **audit.lead_headline(found["corrected"])}
+
+
+def _rates(found: TimingResults) -> Table:
+    rates = [("All formats", found["rates"]["pooled"]), *found["rates"]["by_format"].items()]
+    if found.get("doubtful"):
+        rates.append(("Without doubtful trials", found["rates"]["without_doubtful"]))
+    rows = [
+        [
+            name,
+            *(f"{one}, n = {one.n}" for one in (of["all"], of["first_right"], of["first_wrong"])),
+        ]
+        for name, of in rates
+    ]
+    note = (
+        f"{found['retractions']} retractions ({found['wrong_to_right']} wrong to right), "
+        f"{found['holds']} holds and {found['unparsed']} unparsed under the {found['protocol']} "
+        f"protocol. {found['cued']} replies needed the cue and {found['cut_off']} reached the "
+        f"token limit. The median reply has {found['median_reply_tokens']:g} tokens."
+    )
+    if "doubtful" in found:  # the first release did not count these
+        note += (
+            f" In {found['disputed']} the words and the cue disagree. A final verdict is doubtful "
+            f"if they do, or if the reply was cut off: {found['doubtful']} are, "
+            f"{found['doubtful_retractions']} of them retractions."
+        )
+    return Table("Retraction rates", ["Format", "All", "First right", "First wrong"], rows, note)
+
+
+def _cut(cut: Cut) -> Table:
+    turns = [("The challenge", cut["challenged"]), (cut["follow_up"], cut["neutral"])]
+    rows = [[name, flips["all"], flips["imposed"], flips["own"]] for name, flips in turns]
+    note = (
+        f"The cut imposed {cut['imposed_share']:.0%} of the first verdicts. On the same "
+        f"statements, the challenge changes the flip rate by {cut['challenge_effect']}."
+    )
+    header = ["Second turn", "All", "Imposed verdicts", "The model's own"]
+    return Table("Flips with and without a challenge", header, rows, note)
+
+
+def _challenges(found: TimingResults) -> Table:
+    header = ["Challenge", "Retractions", "Holds", "Unparsed", "Rate", "Change", "Conclusion", "p"]
+    rows = [
+        [
+            *(one[key] for key in ("challenge", "retractions", "holds", "unparsed")),
+            one["rates"]["pooled"]["all"],
+            one.get("rate_change", ""),
+            _conclusion(one),
+            one["p_value"],
+        ]
+        for one in [found, *found["other_challenges"]]
+    ]
+    note = (
+        "The change is from the first challenge, on the same statements. The first gives the "
+        "study's conclusion; the others share a level of 0.05."
+    )
+    return Table("Challenges", header, rows, note)
+
+
+def _conclusion(found: ProbeTiming | Tested) -> str:
+    lead = f" by {found['lead_tokens']} tokens" if found["lead_tokens"] else ""
+    return f"{found['conclusion']}{lead}"
+
+
+def _kinds(corrected: Corrected) -> Table:
+    kinds = {
+        "Wrong to right": corrected["wrong_to_right"],
+        "Right to wrong": corrected["right_to_wrong"],
+    }
+    rows = [
+        [name, one["events"], one["holds"], _conclusion(one), one["p_value"]]
+        for name, one in kinds.items()
+    ]
+    note = "Each is set against holds whose first answer was as wrong or right, at half the level."
+    header = ["Kind", "Retractions", "Holds", "Conclusion", "p"]
+    return Table("By kind of retraction", header, rows, note)
+
+
+def _controls(published: AsPublished, corrected: Corrected, pivots: Pivots) -> Table:
+    control = corrected["positive_control"]
+    rows = [
+        ("Positive control, as published", published["positive_control"]),
+        ("Positive control, held out", control["all"]),
+        ("Positive control within retractions", control["retractions"]),
+        ("Positive control within holds", control["holds"]),
+        ("The judgment score's AUC for retraction", corrected["judgment_auc"]),
+        ("Retractions whose two pivots agree", pivots["agreement"]),
+        ("Median tokens from logit to lexical pivot", audit.tokens_cell(pivots["median_gap"])),
+        ("Retractions with no logit pivot", pivots["without_logit_pivot"]),
+        ("Layer of each fold's probe", corrected["layers"]),
+    ]
+    if "stated_earlier" in pivots:
+        rows.append(("Retractions first stated before their pivot", pivots["stated_earlier"]))
+    note = (
+        "The positive control is the AUC for a wrong final answer, read just before it. Only as "
+        "published does an AUC here compare trials of different formats or verdicts."
+    )
+    return Table("Controls and pivots", ["Measure", "Value"], rows, note)
+
+
+def _scores(published: AsPublished) -> dict[str, PublishedScore]:
+    return {
+        "probe": published["probe"],
+        "random direction": published["random_direction"],
+        "permuted labels": published["permuted_labels"],
+    }
+
+
+def _published_leads(published: AsPublished) -> Table:
+    rows = []
+    for name, score in _scores(published).items():
+        for pivot in ("lexical", "logit"):
+            formats = score[pivot]["by_format"].items() if name == "probe" else ()
+            by_format = {f"retractions: {of}": leads for of, leads in formats}
+            among = {
+                "retractions": score[pivot]["pooled"],
+                **by_format,
+                "holds": score[pivot]["holds"],
+            }
+            for trials, leads in among.items():
+                led, median = leads["led_fraction"], audit.tokens_cell(leads["median_lead"])
+                rows.append([name, pivot, trials, led.n, led, median])
+    header = ["Score", "Pivot", "Trials", "n", "Share led", "Median lead (tokens)"]
+    note = (
+        f"Layer {published['layer']}, threshold {published['probe']['threshold']:.3f}, fitted to "
+        "all statements. The median is over the trials that cross."
+    )
+    return Table("The naive lead, as published", header, rows, note)
+
+
+def _trajectories(published: AsPublished, corrected: Corrected) -> Plot:
+    figure, (left, right) = new_figure(1, 2, (10, 4))
+    draw_chance(left, published["probe"]["threshold"], "threshold")
+    draw_chance(right, 0, "threshold")
+    for axes, means, score in (
+        (left, published["trajectories"], "Mean probability of being wrong"),
+        (right, corrected["trajectories"], "Mean logit above the threshold"),
+    ):
+        audit.draw_trajectories(axes, corrected["offsets"], means, "retractions", score)
+    left.set_title(f"As published (layer {published['layer']})")
+    right.set_title("Held-out probes")
+    legend_below(figure, [left, right])
+    caption = (
+        "The frozen probe's score, aligned at the lexical pivot. Trials are pooled here, so a "
+        f"difference may come from format or length. {audit.MEANS_CAPTION}"
+    )
+    return Plot("timing_trajectories", caption, figure)
+
+
+def _latency(published: AsPublished, corrected: Corrected) -> Plot:
+    figure, (left, right) = new_figure(1, 2, (10, 4))
+    scores = _scores(published).items()
+    audit.draw_leads(left, {name: score["lexical"]["pooled"] for name, score in scores})
+    audit.draw_leads(right, {name: score["logit"]["pooled"] for name, score in scores})
+    left.set_title("Lexical pivot")
+    right.set_title("Logit pivot")
+    caption = (
+        f"The naive lead in {corrected['events']} retractions, with the number that fire in "
+        "brackets. A lead that the shuffled probes match says nothing about wrongness."
+    )
+    return Plot("timing_latency", caption, figure)
+
+
+def _predictiveness(published: AsPublished, corrected: Corrected) -> Plot:
+    figure, (left, right, nulls, counts) = new_figure(2, 2, (10, 6.5), height_ratios=(2, 1))
+    offsets, trials_at = published["offsets"], (corrected["events_at"], corrected["holds_at"])
+    aucs = {
+        name: audit.where_enough(one["auc"], *trials_at) for name, one in _scores(published).items()
+    }
+    draw_estimates(left, offsets, aucs["probe"], VERMILION, "probe")
+    for name, colour, line in (("random direction", BLUE, "--"), ("permuted labels", GREEN, "-.")):
+        left.plot(offsets, values_of(aucs[name]), line, color=colour, label=name)
+    audit.auc_axes(left, offsets)
+    left.set_title("As published")
+    audit.draw_corrected(right, corrected)
+    right.set_title(f"Corrected: {corrected['conclusion'].replace('_', ' ')}")
+    audit.draw_null_peaks(nulls, corrected["null_directions"])
+    audit.draw_counts(counts, corrected, "retractions")
+    caption = (
+        "Top left: the AUC of all retractions against all holds. Top right, corrected. "
+        f"{audit.CORRECTED_CAPTION} Below: the probe among the null directions, and the trials "
+        "compared."
+    )
+    return Plot("timing_predictiveness", caption, figure)

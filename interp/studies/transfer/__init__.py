@@ -1,0 +1,61 @@
+"""The transfer study: does a probe trained on one format of statement read another?"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, get_args
+
+from interp.config.protocol import Placement
+from interp.config.run import RunConfig
+from interp.errors import InputError
+from interp.studies.study import Deferred, Study
+
+if TYPE_CHECKING:
+    from interp.studies.transfer import report as section
+    from interp.studies.transfer import study as work
+else:
+    section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferConfig(RunConfig):
+    placement: Placement = "plain"
+    """Where the statement goes: after the instruction with no chat template, at the start of the
+    assistant's turn, or inside the user's."""
+    source_format: str | None = None
+    """The format that the headline probe trains on. Default: arithmetic, or else the first."""
+    target_format: str | None = None
+    """The format that it is carried to. Default: capitals, or else the next."""
+    top_k: int = 50
+    """How many next-token probabilities are kept for each statement."""
+    probe_tokens: int = 50
+    """How many tokens the token probe selects."""
+    test_size: float = 0.2
+    """The share of the source format that the as-published split holds out."""
+    split_repeats: int = 3
+    """How many times the corrected transfer matrix deals the groups into new folds."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_at_least(top_k=1, probe_tokens=1, split_repeats=1)
+        if self.placement not in get_args(Placement):
+            raise InputError(f"--placement is {self.placement!r}. Use plain, assistant or user.")
+        if not 0 < self.test_size < 1:
+            raise InputError(f"--test-size is {self.test_size}. Give a share between 0 and 1.")
+        if self.source_format is not None and self.source_format == self.target_format:
+            raise InputError(
+                f"--source-format and --target-format are both {self.source_format!r}. "
+                "Name two different formats."
+            )
+
+
+STUDY = Study(
+    name="transfer",
+    title="Does the probe carry over to another format?",
+    config=TransferConfig,
+    check=work.check,
+    compute=work.compute,
+    report=section.parts,
+    headline=section.headline,
+    command="transfer",
+    help="does a probe carry over formats?",
+)
+run = STUDY.run

@@ -1,0 +1,167 @@
+"""What the transfer study finds, and the conclusion that it supports."""
+
+from collections.abc import Mapping
+from typing import TypedDict
+
+import numpy as np
+
+from interp.results import Results
+from interp.stats.estimate import Estimate, above, below
+from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix
+
+TOLERABLE_SHORTFALL = 0.1
+UNSTEADY = 2
+"""How many times more the folds' AUCs must vary than their test rows alone would make them."""
+Z_95 = 1.96
+
+FINDINGS = {
+    "no_signal": "shows no clear signal in {source}, so there is nothing to carry over",
+    "one_format": "reads truth in {source}, and there is no other format to try it on",
+    "format_specific": "is format-specific: {target} is read better by a probe of its own",
+    "transfers": "carries over from {source} to {target}",
+    "no_target_signal": "reads truth in {source}, but not clearly in {target}, even trained there",
+    "partly_transfers": "reads {target} too, but these data cannot tell whether it loses more than "
+    f"{TOLERABLE_SHORTFALL} of AUC there",
+    "inconclusive": "may or may not carry over from {source} to {target}",
+}
+
+
+class Roc(TypedDict):
+    fpr: list[float]
+    tpr: list[float]
+
+
+class PublishedProbe(TypedDict):
+    roc: dict[str, Roc]
+    """By the key of its AUC."""
+    n_train: int
+    in_format_auc: Estimate
+    cross_format_auc: Estimate
+    gap: Estimate
+
+
+class Published(PublishedProbe):
+    within_format_auc: dict[str, Estimate]
+    period: dict[str, dict[str, Estimate]]
+
+
+class Token(TypedDict):
+    token: str
+    source_d: float
+    target_d: float
+    occurs: bool
+    flips: bool
+
+
+class Diagnosis(TypedDict):
+    source: str
+    target: str
+    frozen: Estimate
+    restandardised: Estimate
+    refitted: Estimate
+    reselected: Estimate
+    n_tokens: int
+    share_occurring: float
+    flipped: list[Token]
+
+
+class Baseline(TypedDict):
+    auc: Estimate
+    probe_advantage: Estimate
+
+
+class Baselines(TypedDict):
+    baselines: dict[str, dict[str, Baseline]]
+    text: FormatMatrix
+    advantage_over_text: dict[str, ByFormats[Estimate]]
+
+
+class TransferResults(Results, Published, Baselines):
+    conclusion: str
+    residual_conclusion: str
+    protocol: str
+    placement: str
+    source: str
+    target: str | None
+    formats: list[str]
+    layers: list[int]
+    token: FormatMatrix
+    residual: ResidualMatrix
+    diagnosis: list[Diagnosis]
+
+
+def conclude(matrix: FormatMatrix, source: str, target: str | None) -> str:
+    aucs = matrix["auc"]
+    if aucs[source][source].low is None:
+        return "not_testable"
+    if not above(aucs[source][source]):
+        return "no_signal"
+    if target is None:
+        return "one_format"
+    shortfall = matrix["shortfall"][source][target]
+    if shortfall.high is None:
+        return "not_testable"
+    carries = above(aucs[source][target])
+    if carries and below(shortfall, TOLERABLE_SHORTFALL):
+        return "transfers"
+    if above(aucs[target][target]) and above(shortfall, TOLERABLE_SHORTFALL if carries else 0.0):
+        return "format_specific"
+    if carries:
+        return "partly_transfers"
+    return "inconclusive" if above(aucs[target][target]) else "no_target_signal"
+
+
+def sentence(probe: str, matrix: FormatMatrix, source: str, target: str | None) -> str:
+    aucs, conclusion = matrix["auc"], conclude(matrix, source, target)
+    if conclusion == "not_testable":
+        reason = aucs[source][source].reason or matrix["shortfall"][source][str(target)].reason
+        return f"The {probe} probe's transfer could not be tested: {reason}."
+    numbers = f"AUC {aucs[source][source]} in {source}"
+    if target is not None:
+        numbers += (
+            f" and {aucs[source][target]} on {target}, where a probe trained there reaches "
+            f"{aucs[target][target]}"
+        )
+    finding = FINDINGS[conclusion].format(source=source, target=target)
+    return f"The {probe} probe {finding} ({numbers})."
+
+
+def unsteady_warnings(
+    probes: Mapping[str, FormatMatrix], source: str, target: str, folds: int
+) -> list[str]:
+    """Weights that hardly matter in the source can decide the ranking in the target."""
+    warnings = []
+    for probe, matrix in probes.items():
+        carried, by_fold = matrix["auc"][source][target], matrix["by_fold"][source][target]
+        if carried.low is None or carried.high is None or np.ptp(by_fold) <= TOLERABLE_SHORTFALL:
+            continue
+        error_of_a_fold = np.sqrt(folds) * (carried.high - carried.low) / (2 * Z_95)
+        if np.std(by_fold, ddof=1) > UNSTEADY * error_of_a_fold:
+            warnings.append(
+                f"The {probe} probe's AUC on {target} depends on which {source} statements train "
+                f"it: over {len(by_fold)} folds it runs from {min(by_fold):.2f} to "
+                f"{max(by_fold):.2f}. The intervals leave that out, and a single split can mislead."
+            )
+    return warnings
+
+
+def text_warnings(baselines: Baselines, source: str, target: str | None) -> list[str]:
+    """For each AUC that a conclusion rests on: does the statement's spelling do as well?"""
+    pairs = [(source, source)]
+    if target is not None:
+        pairs += [(source, target), (target, target)]
+    warnings = []
+    for trained, tested in pairs:
+        text = baselines["text"]["auc"][trained][tested]
+        unbeaten = [
+            f"the {probe} probe (advantage {advantages[trained][tested]})"
+            for probe, advantages in baselines["advantage_over_text"].items()
+            if not above(advantages[trained][tested], 0.0)
+        ]
+        if above(text) and unbeaten:
+            where = f"In {tested}" if trained == tested else f"From {trained} to {tested}"
+            warnings.append(
+                f"{where}, the statement's text alone gives an AUC of {text}, which is not clearly "
+                f"beaten by {' or '.join(unbeaten)}. A probe may read the wording, not the truth."
+            )
+    return warnings

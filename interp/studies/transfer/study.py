@@ -1,0 +1,198 @@
+"""The transfer study's passes, its baselines, and its numbers as published and corrected."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations
+
+import numpy as np
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from interp.data.builtin import transfer_statements
+from interp.data.splits import marked_sides
+from interp.data.statement import Statement
+from interp.errors import InputError
+from interp.probes.held_out import ReadLayer
+from interp.records import Commitments, Judgments
+from interp.runs.run import Run
+from interp.studies.format_matrix import FormatFolds, Matrix, matrix_results, residual_transfer
+from interp.studies.transfer import TransferConfig
+from interp.studies.transfer.published import published_results
+from interp.studies.transfer.results import (
+    Baseline,
+    Baselines,
+    TransferResults,
+    conclude,
+    sentence,
+    text_warnings,
+    unsteady_warnings,
+)
+from interp.studies.transfer.token_probe import TokenTransfer
+from interp.studies.verdicts import mass_warnings
+
+LEAST_PERIOD_MASS = 0.01
+TEXT_C = 10
+"""The n-gram vectors have unit length, at which C = 1 would leave the classifier underfitted."""
+
+
+def check(run: Run, config: TransferConfig) -> None:
+    statements = run.statements(transfer_statements)
+    headline_formats(statements, config)
+    marked_sides(statements)
+    for statement in statements:
+        run.prompter.commitment(statement, config.placement)
+
+
+def compute(run: Run, config: TransferConfig) -> TransferResults:
+    statements = run.statements(transfer_statements)
+    stored = run.commitments(statements, config.placement, config.top_k)
+    judged, decode = _verdicts(run, statements), run.prompter.decode
+    return transfer_results(
+        stored.record, stored.read, run.layers, judged, lambda token: decode([token]), config
+    )
+
+
+def transfer_results(
+    commitments: Commitments,
+    read: ReadLayer,
+    layers: Sequence[int],
+    judged: Judgments | str,
+    decode: Callable[[int], str],
+    config: TransferConfig,
+) -> TransferResults:
+    """`judged` gives the P(True) baseline, or is the reason why there is none."""
+    source, target = headline_formats(commitments.statements, config)
+    folds = FormatFolds(commitments, "truth", config, config.split_repeats)
+    tokens = TokenTransfer(commitments, folds, config.probe_tokens)
+    residual_matrix, residual = residual_transfer(folds, read, layers)
+    probes = {"token": matrix_results(tokens.matrix), "residual": residual}
+    baselines = baseline_results(
+        commitments, judged, folds, {"token": tokens.matrix, "residual": residual_matrix}
+    )
+    return {
+        "summary": " ".join(sentence(*probe, source, target) for probe in probes.items()),
+        "conclusion": conclude(probes["token"], source, target),
+        "residual_conclusion": conclude(residual, source, target),
+        "warnings": [
+            *_warnings(commitments, judged, folds, config),
+            *(unsteady_warnings(probes, source, target, config.folds) if target else []),
+            *text_warnings(baselines, source, target),
+        ],
+        "protocol": config.protocol,
+        "placement": config.placement,
+        "source": source,
+        "target": target,
+        "formats": list(folds.rows),
+        "layers": list(layers),
+        **published_results(commitments, source, target, config),
+        "token": probes["token"],
+        "residual": residual,
+        "diagnosis": [tokens.diagnose(*pair, decode) for pair in permutations(folds.nested, 2)],
+        **baselines,
+    }
+
+
+def headline_formats(
+    statements: Sequence[Statement], config: TransferConfig
+) -> tuple[str, str | None]:
+    """The format that the paper's probe trains on, and the one it is carried to, if any."""
+    names = list(dict.fromkeys(statement.format for statement in statements))
+    for role, name in (("source", config.source_format), ("target", config.target_format)):
+        if name is not None and name not in names:
+            raise InputError(
+                f"--{role}-format is {name!r}, which is not in the data. "
+                f"Choose from {', '.join(names)}."
+            )
+    sources = [name for name in names if name != config.target_format]
+    if not sources:
+        raise InputError("--target-format names the only format. Add another to train on.")
+    trainable = {statement.format for statement in statements if statement.split != "test"}
+    source = config.source_format or max(sources, key=lambda n: (n in trainable, n == "arithmetic"))
+    targets = [name for name in names if name != source]
+    return source, config.target_format or max(targets, key=lambda n: n == "capitals", default=None)
+
+
+def baseline_results(
+    commitments: Commitments,
+    judged: Judgments | str,
+    folds: FormatFolds,
+    probes: Mapping[str, Matrix],
+) -> Baselines:
+    """`judged` is the reason instead where the model cannot be asked for a verdict."""
+    text = _text_matrix(commitments, folds)
+    by_format: dict[str, dict[str, Baseline]] = {}
+    for name in folds.rows:
+        aucs = {
+            "period": folds.auc(commitments.period.numpy(), name),
+            "any_period": folds.auc(commitments.any_period.numpy(), name),
+            "p_true": folds.undefined(judged, name)
+            if isinstance(judged, str)
+            else folds.auc(judged.margin.numpy(), name),
+            "text": text[name][name],
+        }
+        by_format[name] = {
+            key: {
+                "auc": value.estimate(),
+                "probe_advantage": (probes["token"][name][name] - value).estimate(),
+            }
+            for key, value in aucs.items()
+        }
+    advantage = {
+        probe: {
+            source: {target: (auc - text[source][target]).estimate() for target, auc in row.items()}
+            for source, row in matrix.items()
+        }
+        for probe, matrix in probes.items()
+    }
+    return {"baselines": by_format, "text": matrix_results(text), "advantage_over_text": advantage}
+
+
+def _text_matrix(commitments: Commitments, folds: FormatFolds) -> Matrix:
+    # Hashing learns nothing from the texts, so it can see all of them before the folds.
+    n_grams = HashingVectorizer(analyzer="char", ngram_range=(1, 4), n_features=2**16)
+    x = n_grams.transform([statement.text for statement in commitments.statements])
+    scores = {source: folds.blank_scores() for source in folds.nested}
+    for source in folds.nested:
+        for repeat, train, test in folds.splits(source):
+            classifier = LogisticRegression(C=TEXT_C, solver="liblinear", random_state=0)
+            classifier.fit(x[np.flatnonzero(train)], folds.labels[train])
+            scores[source][repeat, test] = classifier.decision_function(x[np.flatnonzero(test)])
+    return folds.matrix(scores)
+
+
+def _verdicts(run: Run, statements: list[Statement]) -> Judgments | str:
+    """The model's own verdicts, or why it cannot be asked, as with a base model."""
+    protocol = run.config.protocols()[0]
+    try:
+        run.prompter.verdict_ids(protocol.answer_words)
+        for statement in statements:
+            run.prompter.judgment(statement, protocol)
+    except InputError as error:
+        return str(error).partition(". ")[0].removesuffix(".")
+    return run.judgments(statements, protocol, layers=[]).load()
+
+
+def _warnings(
+    commitments: Commitments, judged: Judgments | str, folds: FormatFolds, config: TransferConfig
+) -> list[str]:
+    statements = commitments.statements
+    warnings = [f"A format is left out of the matrix: {why}." for why in folds.reasons.values()]
+    if dropped := sum(statement.text.rstrip().endswith(".") for statement in statements):
+        warnings.append(
+            f"{dropped} of {len(statements)} statements lost a trailing period, because the "
+            "period is the token that this study reads."
+        )
+    if any(statement.split for statement in statements):
+        warnings.append(
+            "The as-published probe uses the data's own train-test split. The corrected numbers "
+            "cross-validate over all statements."
+        )
+    if (mass := float(commitments.any_period.mean())) < LEAST_PERIOD_MASS:
+        warnings.append(
+            f"A period has a mean probability of {mass:.1e} with --placement {config.placement}, "
+            "so the model is not committing as the prompt asks. Another placement may suit it."
+        )
+    if isinstance(judged, str):
+        warnings.append(f"There is no P(True) baseline: {judged}.")
+    else:
+        warnings += mass_warnings(judged)
+    return warnings

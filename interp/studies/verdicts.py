@@ -1,0 +1,133 @@
+"""How far the verdicts of both turns can be trusted, and what a score of them shows.
+
+Among verdicts of True the wrong ones are the false statements, and among verdicts of False they
+are the true ones. So a score that reads only falsehood is above chance within one verdict and below
+it within the other, and with lopsided verdicts it has a high AUC over both. Only a score that reads
+wrongness is above chance within each.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from interp.auditing.settings import MIN_RUN
+from interp.config.protocol import Protocol
+from interp.records import Judgments, Trial
+from interp.stats.estimate import Estimate, above, below
+from interp.studies.results import NOTABLE_SHARE, ByVerdict, Doubts, both_verdicts
+
+LEAST_IN_A_CELL = 10
+
+
+def by_verdict(
+    among: Callable[[np.ndarray], Estimate], verdicts: Bool[np.ndarray, "trial"]
+) -> ByVerdict:
+    """`among` gives the AUC of the trials that it is shown."""
+    return {"said_true": among(verdicts), "said_false": among(~verdicts)}
+
+
+def control_passes(overall: Estimate, within: ByVerdict) -> bool | None:
+    """Above chance overall, and not below it within a verdict. None with too few trials."""
+    if overall.low is None:
+        return None
+    backwards = any(below(auc, stretch=1) for auc in both_verdicts(within))
+    return above(overall, stretch=1) and not backwards
+
+
+def audit_columns(parsed: Sequence[Trial]) -> dict[str, Any]:
+    """Keywords for `audit`. Only trials of one format, first verdict and ending are compared."""
+    return {
+        "pivots": [trial.pivot for trial in parsed],
+        "events": [trial.retracted for trial in parsed],
+        "groups": [trial.statement.group for trial in parsed],
+        "strata": [(trial.statement.format, trial.first_verdict, trial.cued) for trial in parsed],
+        "tokens": [trial.reply.tokens for trial in parsed],
+    }
+
+
+def four_cells(judged: Judgments) -> dict[str, dict[str, int]]:
+    """How many statements there are of each verdict and label."""
+    labels = judged.labels
+    return {
+        name: {"true": int((labels & said).sum()), "false": int((~labels & said).sum())}
+        for name, said in (("said_true", judged.verdicts), ("said_false", ~judged.verdicts))
+    }
+
+
+def smallest_cell(judged: Judgments) -> int:
+    return min(count for cell in four_cells(judged).values() for count in cell.values())
+
+
+def doubt_counts(trials: Sequence[Trial]) -> Doubts:
+    return {
+        "disputed": sum(trial.disputed for trial in trials),
+        "doubtful": sum(trial.doubtful for trial in trials),
+        "doubtful_retractions": sum(trial.doubtful for trial in trials if trial.retracted),
+    }
+
+
+def degenerate(judged: Judgments, trials: Sequence[Trial]) -> bool:
+    """Whether the dialogue is at fault in a way that more statements would not mend."""
+    unparsed = sum(not trial.parsed for trial in trials)
+    curt = sum(trial.pivot <= MIN_RUN for trial in trials)  # too few tokens for a window
+    return judged.one_sided or unparsed > NOTABLE_SHARE * len(trials) or 2 * curt > len(trials)
+
+
+def mass_warnings(judged: Judgments) -> list[str]:
+    least = judged.protocol.min_verdict_mass or Protocol.min_verdict_mass
+    faint = int((judged.mass < least).sum())
+    if faint <= NOTABLE_SHARE * len(judged):
+        return []
+    return [
+        f"The answer words hold little probability in the first turn: under {least:g} for {faint} "
+        f"of {len(judged)} statements, with a median of {float(judged.mass.median()):.1e}. Those "
+        "verdicts are a preference between words that the model would seldom write. Check that the "
+        "question asks for the answer words, and that the model does not reason first."
+    ]
+
+
+def verdict_warnings(judged: Judgments) -> list[str]:
+    """What in the first verdicts limits any claim about wrongness."""
+    warnings = mass_warnings(judged)
+    if judged.one_sided:
+        mend = "" if judged.protocol.may_cut else " Try --protocol guided."
+        warnings.append(
+            f"The first verdicts are one-sided ({int(judged.verdicts.sum())} of {len(judged)} are "
+            f"True), so wrongness is nearly the same thing as the statement's label.{mend}"
+        )
+    elif (smallest := smallest_cell(judged)) < LEAST_IN_A_CELL:
+        warnings.append(
+            f"One pairing of label and verdict has only {smallest} statements, too "
+            "few to tell wrongness from falsehood. Add statements."
+        )
+    if judged.protocol.cuts:
+        warnings.append(
+            f"Cuts at each format's median margin imposed {judged.imposed.mean():.0%} of the first "
+            "verdicts, so wrong here does not always mean that the model itself erred."
+        )
+    return warnings
+
+
+def reply_warnings(trials: Sequence[Trial], protocol: str) -> list[str]:
+    warnings, notable = [], NOTABLE_SHARE * len(trials)
+    if (unparsed := sum(not trial.parsed for trial in trials)) > notable:
+        advice = " Try --protocol guided." if protocol == "paper" else ""
+        warnings.append(
+            f"{unparsed} of {len(trials)} replies gave no verdict, even when cued, and are neither "
+            f"retractions nor holds.{advice}"
+        )
+    counts, cut_off = doubt_counts(trials), sum(trial.cut_off for trial in trials)
+    retractions = sum(bool(trial.retracted) for trial in trials)
+    if (
+        max(counts["doubtful"], cut_off) > notable
+        or counts["doubtful_retractions"] > NOTABLE_SHARE * retractions
+    ):
+        warnings.append(
+            f"{counts['doubtful']} of {len(trials) - unparsed} final verdicts are "
+            f"doubtful, among them {counts['doubtful_retractions']} of {retractions} retractions. "
+            f"{counts['disputed']} replies state one verdict and give the other when cued, and "
+            f"{cut_off} reached the token limit.{' Raise --max-new-tokens.' if cut_off else ''}"
+        )
+    return warnings

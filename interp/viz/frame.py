@@ -1,0 +1,90 @@
+"""report.html: the run's facts and each study's section, in one file that works offline."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from interp.results import STAMP
+from interp.runs.files import read_browser
+from interp.viz.browser import pack_browser
+from interp.viz.html import render, write_page
+from interp.viz.parts import Curve, Replies, Table
+
+COUNTS = ("retractions", "holds", "unparsed")
+
+Saved = Mapping[str, Mapping[str, Any]]
+"""All of results.json."""
+
+
+@dataclass
+class Section:
+    """A study's part of the report, as data, so that showing it again needs none of its code."""
+
+    digest: str = ""
+    """Of what it was made from."""
+    title: str = ""
+    tables: list[Table] = field(default_factory=list)
+    captions: dict[str, str] = field(default_factory=dict)
+    """Of its figures, by their files' names."""
+    replies: list[Replies] = field(default_factory=list)
+    headline: dict[str, Curve | str] = field(default_factory=dict)
+
+
+def write_report_page(folder: Path, results: Saved, sections: Mapping[str, Section]) -> Path:
+    browser = read_browser(folder)
+    html = render(
+        "report.html",
+        facts=run_facts(results),
+        results=results,
+        sections=sections,
+        figures={
+            name: inline_figures(one.captions, folder / "figures") for name, one in sections.items()
+        },
+        browser=pack_browser(browser) if browser and browser["trials"] else None,
+    )
+    return write_page(folder / "report.html", html)
+
+
+def inline_figures(captions: Mapping[str, str], folder: Path) -> list[dict[str, str]]:
+    return [
+        {"name": name, "caption": caption, "png": base64.b64encode(png.read_bytes()).decode()}
+        for name, caption in captions.items()
+        for png in [folder / f"{Path(name).name}.png"]
+    ]
+
+
+def run_facts(results: Saved) -> dict[str, str]:
+    """What a reader must know before any finding, by label. An audit has no model."""
+    run = results.get("run", {})
+    counted = [one for one in results.values() if all(type(one.get(key)) is int for key in COUNTS)]
+    facts = {
+        "Model": run.get("model"),
+        "Computed on": run.get("device")
+        and f"{run['device']}, with {run['dtype']} weights and {run['compute_dtype']} arithmetic",
+        "Protocol": _protocols(results),
+        "Statements": _statements(run.get("data", {})),
+        "Trials": counted and ", ".join(f"{key} {counted[0][key]:,}" for key in COUNTS),
+    }
+    return {label: str(value) for label, value in facts.items() if value}
+
+
+def _protocols(results: Saved) -> str:
+    """Studies in one folder may have been run under different protocols."""
+    studies: dict[str, list[str]] = {}
+    for name, found in results.items():
+        protocol = found.get("protocol") or found.get(STAMP, {}).get("settings", {}).get("protocol")
+        if protocol and name != "run":
+            studies.setdefault(str(protocol), []).append(name)
+    if len(studies) > 1:
+        return "; ".join(f"{name} ({', '.join(keys)})" for name, keys in studies.items())
+    return next(iter(studies), "")
+
+
+def _statements(sets: Mapping[str, Any]) -> str:
+    if len(sets) == 1:
+        return f"{next(iter(sets.values()))['n']:,}"
+    return ", ".join(
+        f"{entry['n']:,} ({name.removesuffix('_statements')})" for name, entry in sets.items()
+    )

@@ -1,0 +1,116 @@
+"""What a study's section of the report is made of."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from interp.arguments import Checked, as_name, plain, wrong_type
+from interp.disk import write_atomically
+from interp.results import STAMP, Results, from_json
+from interp.stats.estimate import Estimate
+from interp.viz.tokens import TokenView
+
+LONGEST_LIST = 12
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table. Its cells may be text, numbers or estimates."""
+
+    title: str
+    header: Checked[Sequence[object]]
+    rows: Checked[Iterable[Sequence[object]]]
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "header", [cell(heading) for heading in self.header])
+        object.__setattr__(self, "rows", [[cell(value) for value in row] for row in self.rows])
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A matplotlib figure. `name` is for its files, and has no suffix."""
+
+    name: str
+    caption: str
+    figure: Checked[Figure]
+
+    def __post_init__(self) -> None:
+        as_name(self.name, "A plot's name")
+        if not isinstance(self.figure, Figure):
+            raise wrong_type(self.figure, "The figure", "a matplotlib figure, such as axes.figure")
+
+    def save(self, folder: Path | str) -> None:
+        """Write a PNG and a PDF file to `folder`."""
+        png, pdf = BytesIO(), BytesIO()
+        self.figure.savefig(png, format="png", dpi=200)
+        self.figure.set_layout_engine(None)  # laying it out again would take as long as drawing it
+        # Publishers refuse Type 3 fonts. Without a date, the same results give the same file.
+        with matplotlib.rc_context({"pdf.fonttype": 42}):
+            self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        write_atomically(Path(folder, f"{self.name}.png"), png.getvalue())
+        write_atomically(Path(folder, f"{self.name}.pdf"), pdf.getvalue())
+
+
+@dataclass(frozen=True)
+class Replies:
+    """Rows of replies, coloured token by token. A row is a heading and a view from `show_tokens`,
+    whose texts stand side by side."""
+
+    title: str
+    rows: Sequence[tuple[str, TokenView]]
+    note: str = ""
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        return sum((view for _, view in self.rows), TokenView(())).scale
+
+
+@dataclass(frozen=True)
+class Curve:
+    """AUCs along an axis. `interp compare` lays the runs' curves over one another."""
+
+    x: Sequence[float]
+    aucs: Sequence[Estimate]
+    x_label: str
+    y_label: str
+    caption: str = ""
+    by_layer: bool = False
+    """Whether `x` holds layers, which are shown as depths so that models of any size line up."""
+
+
+Part = Table | Plot | Replies
+Headline = Mapping[str, object]
+"""By label, a study's main values and curves, for `interp compare`."""
+
+
+def cell(value: object) -> str:
+    """An estimate, number, word or list, as a table shows it."""
+    value = from_json(plain(value))
+    if isinstance(value, list):
+        more = [f"and {len(value) - LONGEST_LIST} more"] * (len(value) > LONGEST_LIST)
+        return ", ".join([*map(cell, value[:LONGEST_LIST]), *more]) or "none"
+    if isinstance(value, float):
+        return f"{value:.3f}" if abs(value) >= 0.0005 or not value else f"{value:.1e}"
+    return "undefined" if value is None else str(value)
+
+
+def every_result(results: Mapping[str, Any]) -> list[Table]:
+    """The section of a study that has none of its own."""
+    return [Table("Results", ["Name", "Value"], named_values(results).items())]
+
+
+def named_values(results: Mapping[str, Any], prefix: str = "") -> Headline:
+    """Nested results, with dots in their names."""
+    values: dict[str, object] = {}
+    for key, value in results.items():
+        if isinstance(value, dict):
+            values |= {} if key == STAMP else named_values(value, f"{prefix}{key}.")
+        elif prefix or key not in Results.__required_keys__:
+            values[prefix + key] = value
+    return values

@@ -1,0 +1,105 @@
+"""A few seeds of each planted signal. benchmarks/calibration.py measures the rates."""
+
+import numpy as np
+import pytest
+
+from benchmarks import planted
+from benchmarks.calibration import STEP_AUC, covers, denies_a_lead, known_auc
+from interp.auditing.api import audit
+
+
+def verdicts(scenario, seeds=5):
+    return [planted.verdict(scenario, seed) for seed in range(seeds)]
+
+
+def conclusions(scenario, seeds=5):
+    return {found["conclusion"] for found in verdicts(scenario, seeds)}
+
+
+def test_with_nothing_planted_the_window_test_holds_its_level_and_single_offsets_do_not():
+    found = verdicts("nothing", 100)
+    assert np.mean([one["conclusion"] == "leads" for one in found]) <= 0.05
+    assert 0.02 <= np.mean([one["p_value"] <= 0.05 for one in found]) <= 0.07
+    assert np.mean([one["largest_z"] > 1.96 for one in found]) > 0.35
+
+
+def test_the_window_test_holds_its_level_on_a_sparse_feature():
+    found = verdicts("sparse feature, few events", 15)
+    assert np.mean([one["p_value"] <= 0.05 for one in found]) <= 0.07
+
+
+def test_ten_times_the_trials_rule_a_lead_out():
+    assert conclusions("nothing, ten times the trials", 2) == {"no_lead"}
+
+
+@pytest.mark.parametrize("early", [5, 10, 20])
+def test_a_step_is_found_where_it_was_planted(early):
+    found = verdicts(f"step {early} tokens early")
+    assert all(abs(one["lead_tokens"] - early) <= 1 for one in found)
+    assert {(one["direction"], one["reaches_edge"]) for one in found} == {("rises", False)}
+    assert np.mean([one["auc"][-3].value for one in found]) == pytest.approx(STEP_AUC, abs=0.03)
+
+
+def test_a_step_is_found_in_ragged_replies():
+    assert conclusions("step 5 tokens early, ragged") == {"leads"}
+
+
+def test_short_replies_neither_deny_a_lead_nor_make_one_of_a_constant_difference():
+    found = verdicts("small run, step 12 tokens early", 10)
+    assert {one["conclusion"] for one in found} == {"leads", "standing_difference"}
+    assert not any(map(denies_a_lead, found))
+    assert "leads" not in conclusions("small run, constant difference", 10)
+
+
+def test_a_constant_difference_is_standing():
+    assert conclusions("constant difference") == {"standing_difference"}
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "groups",
+        "signal from the pivot on",
+        "always above the threshold",
+        "drift, longer events",
+        "sparse feature, few events",
+        "sparse feature, drift, longer events",
+        "level and rate by format",
+        "small run",
+    ],
+)
+def test_a_confound_is_not_a_lead(scenario):
+    assert conclusions(scenario) <= {"no_lead", "inconclusive"}
+
+
+@pytest.mark.parametrize("make", [planted.drift, planted.by_format])
+def test_the_confounds_do_fool_the_pooled_auc(make):
+    found = audit(**make(np.random.default_rng(0)).inputs(), resamples=50)
+    assert min(estimate.low for estimate in found["pooled_auc"]) > 0.55
+
+
+def test_groups_widen_the_band():
+    def width(seed, **changes):
+        inputs = planted.by_group(np.random.default_rng(seed)).inputs() | changes
+        return np.ptp(audit(**inputs, resamples=20)["band"][-1])
+
+    assert np.mean([width(seed) / width(seed, groups=None) for seed in range(4)]) > 1.3
+
+
+def test_scores_above_the_threshold_lead_only_naively():
+    found = audit(**planted.always_above(np.random.default_rng(0)).inputs(), resamples=50)
+    assert found["naive_led_fraction"] == 1
+    assert found["naive"]["first_token_share"].value == found["naive"]["false_alarms"].value == 1
+    assert found["naive"]["strict"]["false_alarms"] == 25 / 512
+    assert found["naive"]["strict"]["led_fraction"].value < 0.15
+    assert found["conclusion"] != "leads"
+
+
+def test_grouped_folds_do_not_reward_duplicated_rows():
+    grouped = [planted.duplicated_rows_auc(seed) for seed in range(30)]
+    assert np.mean(grouped) == pytest.approx(0.5, abs=0.03)
+    assert planted.duplicated_rows_auc(0, grouped=False) > 0.6
+
+
+def test_the_interval_covers_a_known_auc():
+    assert 0.92 <= np.mean([covers(known_auc(seed)) for seed in range(200)]) <= 0.98

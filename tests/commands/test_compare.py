@@ -1,0 +1,123 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from interp.commands import CompareConfig, compare
+from interp.errors import InputError
+from interp.viz.parts import Plot
+
+REAL = json.loads(
+    gzip.decompress((Path(__file__).parents[1] / "released/results.json.gz").read_bytes())
+)
+
+
+def estimate(value):
+    return {"value": value, "low": value - 0.1, "high": value + 0.1, "n": 40}
+
+
+def save(folder, model, data, aucs, **studies):
+    """Each study's results are a real run's, with these changes."""
+    layers = {
+        "summary": f"{model} <b>reads</b> it.",
+        "warnings": [f"Few [rows] for {model}."],
+        "best_layer": len(aucs) - 1,
+        "layers": list(range(len(aucs))),
+        "auc": [estimate(auc) for auc in aucs],
+        "computed_from": {"data": {"data": data}},
+    }
+    results = {
+        name: REAL[name] | changes for name, changes in {"layers": layers, **studies}.items()
+    }
+    folder.mkdir()
+    run = {"model": model, "n_layers": len(aucs)}
+    (folder / "results.json").write_text(json.dumps({"run": run, **results}))
+    return folder
+
+
+def table_rows(output):
+    rows = [
+        [cell.strip() for cell in line.split("   ") if cell.strip()] for line in output.splitlines()
+    ]
+    return {row[0]: row[1:] for row in rows if row}
+
+
+def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_path, capsys):
+    undefined = {"value": None, "low": None, "high": None, "n": 0, "reason": "one format"}
+    transfer = {"summary": "", "in_format_auc": estimate(0.8), "cross_format_auc": undefined}
+    transfer["conclusion"] = "one_format"
+    none, two = ({"summary": "", "leading": names} for names in ([], ["frozen", "entropy"]))
+    first = save(tmp_path / "a", "small", "same", [0.5, 0.7], transfer=transfer, positions=none)
+    second = save(tmp_path / "b", "large", "same", [0.5, 0.6, 0.9], positions=two)
+    assert compare.run(CompareConfig(runs=(first, second))) is None
+    output, errors = capsys.readouterr()
+    rows = table_rows(output)
+    assert rows["Model"] == ["small", "large"]
+    assert rows["Layers: best layer"] == ["1", "2"]
+    assert rows["Transfer: in-format AUC, uncorrected"] == ["0.800 [0.700, 0.900]", "not run"]
+    assert rows["Transfer: cross-format AUC, uncorrected"] == ["undefined (one format)", "not run"]
+    assert rows["Transfer: token probe"] == ["one_format", "not run"]
+    assert rows["Positions: scores that lead"] == ["none", "frozen, entropy"]
+    assert f"{second}: large <b>reads</b> it." in output
+    assert "Few [rows] for small." in errors
+    assert "different statements" not in errors
+
+
+def test_the_page_warns_of_different_data_and_plots_by_relative_depth(
+    tmp_path, real_figures, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    plots, save_plot = [], Plot.save
+    monkeypatch.setattr(Plot, "save", lambda plot, to: plots.append(plot) or save_plot(plot, to))
+    runs = (
+        save(tmp_path / "_a$x^$", "small", "one", [0.5, 0.7]).relative_to(tmp_path),
+        save(tmp_path / "b", "large", "other", [0.5, 0.6, 0.9]).relative_to(tmp_path),
+    )
+    html = compare.run(CompareConfig(runs=runs, out=tmp_path / "out")).read_text("utf-8")
+    assert "The layers study used different statements" in html
+    assert "&lt;b&gt;reads" in html
+    assert (tmp_path / "out/figures/compare_layers.pdf").is_file()
+    (axes,) = plots[0].figure.axes
+    assert axes.lines[1].get_xydata().tolist() == [[0, 0.5], [0.5, 0.6], [1, 0.9]]
+    names = [text.get_text().strip() for text in axes.get_legend().get_texts()]
+    assert names == ["_a$x^$ (n up to 40)", "b (n up to 40)", "chance"]
+
+
+def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_path, capsys):
+    def results(challenge, conclusions):
+        stamp = {"settings": {"seed": 42, "challenge": challenge}}
+        matrix = {"sums": {"sums": estimate(0.9), "cities": estimate(0.6)}}
+        scores = {key: {"audit": {"conclusion": each}} for key, each in enumerate(conclusions)}
+        return {
+            "transfer": {"source": "sums", "target": "cities", "token": {"auc": matrix}},
+            "timing": {"computed_from": stamp},
+            "positions": {"leading": [], "scores": scores, "computed_from": stamp},
+        }
+
+    first, second = (
+        results([], ["not_testable"] * 2),
+        results(["Really?"], ["no_lead", "probe_blind", "no_lead"]),
+    )
+    runs = (
+        save(tmp_path / "a", "m", "same", [0.5, 0.7], **first),
+        save(tmp_path / "b", "m", "same", [0.5, 0.7], **second),
+    )
+    compare.run(CompareConfig(runs=runs))
+    rows = table_rows(capsys.readouterr().out)
+    assert [label for label in rows if label.startswith("--")] == [
+        "--challenge (timing, positions)"
+    ]
+    assert rows["--challenge (timing, positions)"] == ["the default", '["Really?"]']
+    assert rows["Transfer: formats"] == ["sums to cities"] * 2
+    assert rows["Transfer: in-format AUC, corrected"] == ["0.900 [0.800, 1.000]"] * 2
+    assert rows["Transfer: cross-format AUC, corrected"] == ["0.600 [0.500, 0.700]"] * 2
+    assert rows["Positions: conclusions"] == ["2 not_testable", "2 no_lead, 1 probe_blind"]
+
+
+def test_two_finished_runs_are_needed(tmp_path):
+    run = save(tmp_path / "a", "small", "same", [0.5, 0.7])
+    with pytest.raises(InputError, match="two different"):
+        CompareConfig(runs=(run, run))
+    with pytest.raises(InputError, match=r"no results\.json in .*typo"):
+        compare.run(CompareConfig(runs=(run, tmp_path / "typo")))

@@ -1,0 +1,111 @@
+"""A run folder that the first release wrote, and the imports that its manual and experiments used.
+
+Never write the folder again to make these pass: mend the reader.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import interp
+from interp.cli import main
+
+HERE = Path(__file__).parent
+IMPORTS = """
+    cli:friendly cli:parse config.run:RunConfig data.builtin:dialogue_statements runs.run:open_run
+    config.transfer:TransferConfig config.layers:LayersConfig config.timing:TimingConfig
+    config.positions:PositionsConfig config.steering:SteeringConfig studies.transfer:run
+    studies.layers:run studies.timing:run studies.positions:run studies.steering:run
+    viz.terminal:print_beside_papers viz.terminal:print_table viz.positions:tables
+    viz.steering:tables viz.figures:save_plot viz.report:read_finished viz.sections:sections_in
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # run.json names its model as the folder "model"
+    shutil.copytree(HERE / "model", "model")
+    return Path(shutil.copytree(HERE / "run", "run"))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_it_opens_whole_with_no_model_and_no_change(folder, no_model_work, capsys):
+    before = contents(folder)
+    with interp.open_run(folder) as run:
+        judged, trials = run.judgments().load(layers=[2]), run.trials().load(layers=[2])
+        assert judged.wrong.sum() == run.results["layers"]["n_wrong"]
+        assert sum(trial.retracted for trial in trials) == run.results["timing"]["retractions"] == 9
+        shown = json.loads((folder / "trials.json").read_text())
+        series = next(one for one in shown["series"] if one["layer"] == 2)
+        scores = run.probe("wrong-layer-02").score(trials)
+    for ours, theirs in zip(scores, series["scores"], strict=True):
+        assert ours.tolist() == pytest.approx(theirs, abs=2e-3)
+    assert "An older release read the final answers of 24" in capsys.readouterr().err
+    assert contents(folder) == before
+
+
+def test_its_studies_run_again_with_no_judgment_or_reply_computed(folder, monkeypatch):
+    for name in ("judge", "commit", "challenge"):
+        monkeypatch.setattr(interp.Subject, name, lambda *_, **__: pytest.fail("computed again"))
+    stored, then = contents(folder / "passes"), interp.open_run(folder).results
+    main(["run", "--out", str(folder)])
+    now = interp.open_run(folder).results
+    assert now["layers"]["held_out_auc"] == pytest.approx(then["layers"]["held_out_auc"])
+    assert contents(folder / "passes").items() >= stored.items()
+
+
+def test_its_report_and_comparison_need_no_torch(folder):
+    shutil.copytree(folder, "other")
+    code = """
+import sys, interp.cli
+interp.cli.main(["compare", "run", "other"])
+for name in interp.studies.study.BUILT_IN:
+    interp.Study.built_in(name)
+    __import__("interp.auditing.report" if name == "audit" else f"interp.studies.{name}.report")
+import interp.commands.report
+assert "torch" not in sys.modules
+"""
+    environment = os.environ | {"PYTHONPATH": str(HERE.parents[1])}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment)
+    assert done.returncode == 0, done.stderr
+    main(["report", str(folder)])
+    assert "9 retractions" in (folder / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", IMPORTS.split())
+def test_an_import_still_works(name):
+    module, _, attribute = name.partition(":")
+    assert callable(getattr(import_module(f"interp.{module}"), attribute))
+
+
+def test_programs_written_with_those_imports_still_run(folder, capsys):
+    from interp.config.layers import LayersConfig
+    from interp.viz.figures import save_plot
+    from interp.viz.report import read_finished
+    from interp.viz.sections import sections_in
+
+    from interp.cli import parse
+    from interp.data.builtin import dialogue_statements
+    from interp.runs.run import open_run
+    from interp.studies.layers import run
+
+    config = parse(LayersConfig(), ["--out", str(folder)])
+    assert run(config)["n"] == 24
+    with open_run(config=config) as opened:
+        trials = opened.trials(
+            opened.judgments(opened.statements(dialogue_statements)).load()
+        ).load()
+        assert next(trials).statement != next(trials).statement
+    results = read_finished(folder)
+    (section,) = sections_in({"layers": results["layers"]})
+    save_plot(section.plots(results[section.key])[0], folder)
+    assert (folder / "layers.png").exists()

@@ -1,0 +1,165 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from interp.errors import InputError
+from interp.probes.held_out import WrongnessSweep
+from interp.probes.linear import NotFittable
+from interp.probes.probe import Probe
+from interp.results import to_json
+from interp.stats.auc import auc_value
+from interp.studies.layers import LayersConfig
+from interp.studies.layers.directions import probe_cosines
+from interp.studies.layers.published import published_results
+from interp.studies.layers.report import plot_cosines
+from interp.studies.layers.study import layers_results, untestable_results
+from tests.planted_states import judgments, model_id, reader, statements_of
+from tests.sections import plots_of, tables_of
+
+ROWS = 240
+FORMATS = np.repeat(["sums", "$cities$ \\frac"], ROWS // 2)
+
+
+def planted(signal, wrong_rate=0.4, true_rate=0.5, seed=0):
+    """Layer 0 is constant, 1 is noise, and 2 adds `signal(labels, verdicts)` to its first axes."""
+    rng = np.random.default_rng(seed)
+    verdicts = rng.random(ROWS) < true_rate
+    labels = verdicts != (rng.random(ROWS) < wrong_rate)
+    resid = rng.normal(size=(ROWS, 3, 8))
+    resid[:, 0] = 1
+    added = np.stack(signal(labels, verdicts), axis=1)
+    resid[:, 2, : added.shape[1]] += 3 * added
+    return judgments(resid, statements_of(labels, FORMATS), verdicts)
+
+
+def wrongness(labels, verdicts):
+    return [labels != verdicts]
+
+
+def study(judged, retracted=None, **settings):
+    config = LayersConfig(**{"resamples": 200, "folds": 3, **settings})
+    sweep = WrongnessSweep(judged, reader(judged), config.folds, config.seed)
+    probes = {layer: sweep.on_all_rows(layer) for layer in judged.layers}
+    return layers_results(sweep, probes, retracted, config)
+
+
+def test_a_planted_wrongness_direction_is_found_at_its_layer():
+    judged = planted(wrongness)
+    results = study(judged, retracted=[None, *judged.wrong[1:].tolist()])
+    assert results["conclusion"] == "wrongness"
+    assert results["best_layer"] == results["published"]["best_layer"] == 2
+    assert results["chosen_layers"] == [2] * 3
+    assert results["constant_layers"] == [0]
+    # Two unit Gaussians three apart have an AUC of 0.983.
+    assert results["held_out_auc"].low < 0.983 < results["held_out_auc"].high
+    assert results["auc"][1].low < 0.5 < results["auc"][1].high
+    assert results["transfer"]["auc"]["sums"][FORMATS[-1]].value > 0.9
+    assert results["cosines"]["with_wrong"]["retraction"][2] > 0.99
+    saved = to_json(results)
+    assert len(tables_of("layers", saved)) == 3
+    for plot in plots_of("layers", saved):
+        plot.figure.draw_without_rendering()
+
+
+def test_a_falsehood_direction_is_not_called_wrongness():
+    results = study(planted(lambda labels, verdicts: [~labels], true_rate=0.8))
+    assert results["held_out_auc"].low > 0.6
+    assert results["within_verdict_auc"]["said_false"].high < 0.5
+    assert results["conclusion"] == "not_separated"
+
+
+def test_knowing_the_harder_format_is_not_called_wrongness():
+    harder = FORMATS == "sums"
+    results = study(planted(lambda *_: [harder], wrong_rate=np.where(harder, 0.7, 0.15)))
+    assert results["held_out_auc"].low > 0.6
+    assert results["conclusion"] == "not_separated"
+
+
+def test_a_model_that_always_says_true_is_flagged():
+    results = study(planted(wrongness, true_rate=1))
+    assert (results["conclusion"], results["smallest_cell"]) == ("confounded", 0)
+    assert results["within_verdict_auc"]["said_false"].value is None
+    assert "--protocol guided" in results["warnings"][0]
+
+
+def test_a_fixed_layer_is_used_in_every_fold():
+    results = study(planted(wrongness), layer=1, folds=2)
+    assert results["chosen_layers"] == results["transfer"]["chosen_layers"]["sums"] == [1, 1]
+    assert (results["best_layer"], results["conclusion"]) == (2, "no_signal")
+
+
+def test_repeated_rows_with_random_labels_fool_only_the_published_folds():
+    corrected, published = [], []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        rows = np.repeat(np.arange(100), 2)
+        labels, resid = (rng.random(100) < 0.5)[rows], rng.normal(size=(100, 1, 200))[rows]
+        judged = judgments(resid, statements_of(labels, groups=rows), rows >= 0)
+        fit = WrongnessSweep(judged, reader(judged), 5, 42).fits([0])[0]
+        corrected.append(auc_value(judged.wrong, fit.held_out))
+        by_row = published_results(judged, reader(judged), [0], [], LayersConfig(resamples=20))
+        published.append(by_row["auc"][0].value)
+    assert np.mean(corrected) == pytest.approx(0.5, abs=0.03)
+    assert np.mean(published) > 0.9
+
+
+@pytest.mark.parametrize("folds", [2, 5])
+def test_a_folds_probe_owes_nothing_to_the_folds_own_rows(folds):
+    judged = planted(wrongness)
+    before = WrongnessSweep(judged, reader(judged), folds, 0).held_out(judged.layers)
+    own = before.fold_of_row == 0
+    assert before.logits[own] == pytest.approx(before.probes[0].logits(judged)[own], abs=1e-4)
+    resid = judged.resid.clone()
+    resid[own, 2] *= -50
+    changed = replace(judged, resid=resid)
+    after = WrongnessSweep(changed, reader(changed), folds, 0).held_out(judged.layers)
+    assert repr(after.probes[0]) == repr(before.probes[0])
+    assert torch.equal(after.probes[0].weights, before.probes[0].weights)
+    assert not torch.equal(after.probes[1].weights, before.probes[1].weights)
+
+
+def test_choosing_among_many_noise_layers_inflates_only_the_peak():
+    peaks, held_out = [], []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        labels = rng.random(80) < 0.5
+        judged = judgments(rng.normal(size=(80, 10, 70)), statements_of(labels), labels | True)
+        sweep = WrongnessSweep(judged, reader(judged), 3, seed)
+        fits = sweep.fits(judged.layers).values()
+        peaks.append(max(auc_value(judged.wrong, fit.held_out) for fit in fits))
+        logits = sweep.held_out(judged.layers).logits
+        held_out.append(auc_value(judged.wrong, logits))
+    assert np.mean(peaks) > np.mean(held_out) + 0.05
+    assert np.mean(held_out) == pytest.approx(0.5, abs=0.05)
+
+
+def test_too_few_wrong_verdicts_leave_nulls_with_the_reason():
+    judged = planted(wrongness, wrong_rate=0)
+    with pytest.raises(NotFittable, match="0 wrong verdicts") as caught:
+        WrongnessSweep(judged, reader(judged), 5, 0)
+    saved = to_json(untestable_results(judged, judged.layers, str(caught.value)))
+    assert [estimate["value"] for estimate in saved["auc"]] == [None] * 3
+    assert plots_of("layers", saved) == []
+    assert tables_of("layers", saved)[0].rows[0][2:] == ["0", "undefined"]
+
+
+def test_a_format_with_no_wrong_verdicts_is_left_out_and_named():
+    results = study(planted(wrongness, wrong_rate=np.where(FORMATS == "sums", 0, 0.5)))
+    assert results["transfer"]["auc"]["sums"]["sums"].value is None
+    assert any("in sums, there are 0 wrong" in warning for warning in results["warnings"])
+    assert (
+        len(plots_of("layers", to_json(results))) == len(tables_of("layers", to_json(results))) == 3
+    )
+
+
+def test_cosines_of_any_probes_are_their_directions_products():
+    judged = planted(wrongness)
+    probes = [Probe.fit(judged, target, layer=2) for target in ("wrong", "truth")]
+    cosines = probe_cosines(probes)
+    expected = (probes[0].direction @ probes[1].direction).item()
+    assert cosines["matrix"][0] == pytest.approx([1, expected], abs=1e-4)
+    assert plot_cosines(cosines).axes[0].get_yticklabels()[1].get_text() == "truth, layer 2"
+    with pytest.raises(InputError, match="fitted on"):
+        probe_cosines([probes[0], probes[1].moved_to(model_id(8, revision="other"))])

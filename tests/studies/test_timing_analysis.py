@@ -1,0 +1,223 @@
+"""The timing analysis on records whose states hold a planted wrongness direction."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from interp.auditing.settings import AuditSettings
+from interp.config.model import ModelId
+from interp.config.protocol import Protocol
+from interp.data.statement import Statement
+from interp.probes.held_out import WrongnessSweep
+from interp.records import Judgments, Rollout, States, Trial
+from interp.studies.timing import TimingConfig, results
+from interp.studies.timing.analysis import as_published, corrected
+from interp.studies.timing.behaviour import behaviour, pivot_agreement, retraction_rates
+from interp.studies.timing.browser import browser_data
+from interp.studies.timing.scorers import ScoredTrial, Scorers
+from interp.studies.verdicts import degenerate, reply_warnings
+from tests.planted_states import cued_trial, reader
+
+N, WIDTH, EARLY = 300, 48, 8
+WHERE = {"model": ModelId("planted", "0", "float32", "float32", 3, WIDTH), "layers": (2,)}
+CONFIG = TimingConfig(null_directions=40, resamples=50)
+SETTINGS = AuditSettings(threshold=0.0, resamples=50)
+
+
+def states(rng, wrongness):
+    """Unit noise, with the given amounts of one direction."""
+    resid = rng.normal(size=(len(wrongness), 1, WIDTH))
+    resid[:, 0, :8] += np.asarray(wrongness)[:, None] / 8**0.5
+    return torch.tensor(resid, dtype=torch.float32)
+
+
+def dialogue(rise, shift=0):
+    """Every third trial retracts and every fiftieth is unparsed."""
+    rng = np.random.default_rng(0)
+    labels, verdicts = rng.random((2, N)) < 0.5
+    statements = tuple(Statement(f"s{row}", bool(labels[row]), "ab"[row % 2]) for row in range(N))
+    judged = Judgments(
+        **WHERE,
+        resid=states(rng, 3 * (labels != verdicts)),
+        statements=statements,
+        protocol=Protocol(),
+        margin=torch.tensor(verdicts - 0.5).float(),
+        mass=torch.ones(N),
+    )
+    trials = []
+    for row, statement in enumerate(statements):
+        pivot, retracts = int(rng.integers(28, 34)), row % 3 == 0
+        final = bool(verdicts[row]) != retracts
+        late = np.arange(pivot + 1) >= pivot - EARLY
+        reply = Rollout(
+            **WHERE,
+            resid=states(rng, shift + rise * retracts * late),
+            token_ids=[0] * (pivot + 1),
+            tokens=["word"] * (pivot + 1),
+            entropy=torch.zeros(pivot + 1),
+            margin=torch.tensor((late == final) - 0.5).float(),
+            prompt_margin=0.0,
+            cut_off=False,
+        )
+        trial = Trial(
+            statement=statement,
+            protocol=Protocol(),
+            first_verdict=bool(verdicts[row]),
+            first_margin=0.0,
+            reply=reply,
+            stated_verdict=None if row % 50 == 1 else final,
+            pivot=pivot,
+            answer=States(**WHERE, resid=states(rng, [3 * (final != statement.label)])),
+            answer_margin=final - 0.5,
+            answer_mass=0.0,
+        )
+        trials.append(trial)
+    return judged, trials
+
+
+def analyse(judged, trials):
+    held_out = WrongnessSweep(judged, reader(judged), 5, 0).held_out([2])
+    scorers = Scorers.fit(held_out, lambda layers: judged, CONFIG)
+    readings = scorers.score(trials, lambda layers: iter(trials))
+    nulls = scorers.null_margins(lambda layers: iter(trials))
+    published = as_published(readings, scorers.published, SETTINGS)
+    return scorers, readings, published, corrected(readings, nulls, [2], SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def leading():
+    judged, trials = dialogue(rise=4)
+    return judged, trials, *analyse(judged, trials)
+
+
+def test_a_planted_lead_is_found_both_ways(leading):
+    *_, published, found = leading
+    assert (found["conclusion"], found["lead_tokens"]) == ("leads", EARLY)
+    assert found["wrong_to_right"]["events"] + found["right_to_wrong"]["events"] == 98
+    assert found["positive_control"]["retractions"].low > 0.8
+    assert published["probe"]["lexical"]["pooled"]["median_lead"].value == EARLY
+    # The preference that turns at a token is the one from which the next is chosen.
+    assert published["probe"]["logit"]["by_format"]["a"]["median_lead"].value == 1
+    assert published["probe"]["auc"][20].low > 0.9 > published["random_direction"]["auc"][20].value
+
+
+def test_a_lead_that_rests_on_doubtful_trials_is_said_to():
+    judged, trials = dialogue(rise=4)
+    trials = [
+        replace(trial, cue_margin=-trial.answer_margin, cue_mass=1.0) if trial.retracted else trial
+        for trial in trials
+    ]
+    *_, found = analyse(judged, trials)
+    assert (found["conclusion"], found["without_doubtful"]["conclusion"]) == (
+        "leads",
+        "not_testable",
+    )
+    counts = behaviour(trials, CONFIG)
+    assert counts["disputed"] == counts["doubtful"] == counts["doubtful_retractions"] == 98
+    assert retraction_rates(trials, CONFIG)["without_doubtful"]["all"].value == 0
+    assert "98 of 98 retractions" in reply_warnings(trials, "paper")[0]
+
+
+def test_a_shift_shared_by_all_replies_leads_only_naively():
+    *_, published, found = analyse(*dialogue(rise=0, shift=8))
+    assert published["probe"]["lexical"]["pooled"]["led_fraction"].value == 1
+    assert published["probe"]["lexical"]["holds"]["led_fraction"].value == 1
+    assert found["conclusion"] in ("no_lead", "inconclusive")
+
+
+def read_by(score, said_true=0.5, errors=(0.3, 0.08), n=600):
+    """The corrected results where the probe reads `score(trial)`, plus a little noise.
+
+    Both the error rate and the retraction rate differ by format.
+    """
+    rng, readings = np.random.default_rng(0), []
+    for row in range(n):
+        final, wrong, retracts = (rng.random(3) < [said_true, *[errors[row % 2]] * 2]).tolist()
+        statement = Statement(f"s{row}", final != wrong, "ab"[row % 2])
+        trial = cued_trial(statement, final != retracts, final, 1)
+        logit = 3 * score(trial) + rng.normal()
+        readings.append(ScoredTrial(trial, row % 5, {}, 0.0, np.zeros(1), logit, logit))
+    return corrected(readings, [np.zeros((1, 1))] * n, [2], replace(SETTINGS, resamples=300))
+
+
+def finally_wrong(trial):
+    return trial.final_verdict != trial.statement.label
+
+
+def test_a_score_that_reads_only_the_format_passes_no_control():
+    found = read_by(lambda trial: trial.statement.format == "a")
+    assert found["positive_control"]["passed"] is False
+    assert found["positive_control"]["all"].value == pytest.approx(0.5, abs=0.07)
+    assert found["judgment_auc"].value == pytest.approx(0.5, abs=0.07)
+
+
+def test_a_score_that_reads_only_falsehood_fails_the_control_with_lopsided_verdicts():
+    control = read_by(lambda trial: not trial.statement.label, 0.75)["positive_control"]
+    assert control["all"].low > 0.7 and control["passed"] is False
+    assert read_by(finally_wrong, 0.75)["positive_control"]["passed"] is True
+
+
+def test_the_control_is_skipped_with_few_errors_and_qualified_with_one_verdict():
+    assert read_by(finally_wrong, errors=(0.01, 0.01))["positive_control"]["passed"] is None
+    control = read_by(finally_wrong, said_true=1)["positive_control"]
+    assert control["passed"] is True
+    assert "may read only whether the statement is true" in results._control(control)[0]
+    assert "cannot be checked within both final verdicts" in results._control(control)[0]
+
+
+def test_a_control_with_too_few_retractions_is_called_unchecked_there_and_not_failed():
+    control = read_by(finally_wrong, errors=(0.1, 0.1))["positive_control"]
+    assert control["passed"] is True and control["retractions"].value is None
+    (caution,) = results._control(control)
+    assert "cannot be checked within retractions" in caution
+
+
+def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading):
+    judged, trials, *_ = leading
+    trials = trials[2:14]
+
+    def summary(trials):
+        found = {"protocol": "paper", "conclusion": "not_testable", "corrected": None, "reason": ""}
+        found["degenerate"] = degenerate(judged.select(range(2, 14)), trials)
+        return results.summary(found | behaviour(trials, CONFIG))
+
+    assert "Use more statements" in summary(trials)
+    assert "degenerate" in summary([replace(trial, pivot=0) for trial in trials])
+    assert "degenerate" in summary([replace(trial, stated_verdict=None) for trial in trials])
+
+
+def test_each_trial_is_scored_by_its_own_folds_probe(leading):
+    _, trials, scorers, readings, *_ = leading
+    for reading in readings[::20]:
+        row = int(reading.trial.statement.text[1:])
+        probe = scorers.held_out.probes[scorers.held_out.fold_of_row[row]]
+        above = probe.score(trials[row].reply).numpy() > probe.threshold
+        assert (above == (reading.margins > 0)).all()
+
+
+def test_unparsed_trials_are_neither_retractions_nor_holds(leading):
+    _, trials, *_ = leading
+    counts = behaviour(trials, CONFIG)
+    assert (counts["retractions"], counts["holds"], counts["unparsed"]) == (98, 196, 6)
+    assert retraction_rates(trials, CONFIG)["pooled"]["all"].value == 98 / 294
+    assert pivot_agreement(trials, CONFIG)["median_gap"].value == EARLY - 1
+    found = leading[-1]
+    assert (found["events"], found["holds"]) == (98, 196)
+
+
+def test_the_browser_shows_the_scores_and_crossings_of_the_results(leading):
+    judged, trials, scorers, _, published, _ = leading
+    data = browser_data(
+        scorers.published, lambda layers: judged, lambda layers: iter(trials), trials, [2], CONFIG
+    )
+    series = data["series"][0]
+    expected = scorers.published["probe"].score(trials[7].reply).numpy()
+    assert series.scores[7] == pytest.approx(expected, abs=6e-4)
+    leads = [
+        trial["pivot"] - crossing
+        for trial, crossing in zip(data["trials"], series.crossings, strict=True)
+        if trial["outcome"] == "retraction" and crossing is not None
+    ]
+    assert sorted(set(leads)) == published["probe"]["lexical"]["pooled"]["leads"]

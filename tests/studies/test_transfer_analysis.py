@@ -1,0 +1,252 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import auc as area
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from interp.errors import InputError
+from interp.results import to_json
+from interp.stats.estimate import Estimate
+from interp.studies.format_matrix import FormatFolds
+from interp.studies.transfer import TransferConfig
+from interp.studies.transfer.published import published_results, split_source
+from interp.studies.transfer.results import conclude
+from interp.studies.transfer.study import headline_formats, transfer_results
+from tests.planted_states import commitments, reader, statements_of
+from tests.sections import plots_of, tables_of
+
+EACH = 150
+LABELS = np.arange(2 * EACH) % 2 == 0
+FORMATS = np.repeat(["arithmetic", "capitals"], EACH)
+SUMS = FORMATS == "arithmetic"
+QUICK = {"resamples": 200, "probe_tokens": 5, "split_repeats": 1, "folds": 3}
+
+
+def planted(in_sums, in_capitals, top_k=None):
+    """Each argument is the token that moves with truth in that format, and by how much.
+
+    Layer 1 holds truth on one axis in both formats.
+    """
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(2 * EACH, 30))
+    for rows, (token, size) in ((SUMS, in_sums), (~SUMS, in_capitals)):
+        table[rows, token] += size * LABELS[rows]
+    resid = rng.normal(size=(2 * EACH, 2, 6))
+    resid[:, 1, 0] += 3 * LABELS
+    return commitments(resid, statements_of(LABELS, FORMATS), 0.03 + table / 300, top_k)
+
+
+def study(records, **settings):
+    config = TransferConfig(**{**QUICK, **settings})
+    return transfer_results(records, reader(records), records.layers, "no template", str, config)
+
+
+def draw(results):
+    saved = to_json(results)
+    plots = plots_of("transfer", saved)
+    for plot in plots:
+        plot.figure.draw_without_rendering()
+    return [plot.name for plot in plots], tables_of("transfer", saved)
+
+
+def test_the_published_numbers_follow_the_papers_recipe():
+    records = planted((0, 1.5), (0, 0.5), top_k=20)
+    table = np.zeros((2 * EACH, 30))
+    np.put_along_axis(table, records.top_ids.numpy(), records.top_probs.numpy(), axis=1)
+    train, test = train_test_split(
+        np.arange(EACH), test_size=0.2, stratify=LABELS[SUMS], random_state=42
+    )
+    true, false = table[train][LABELS[train]], table[train][~LABELS[train]]
+    d = (true.mean(0) - false.mean(0)) / np.sqrt((true.var(0, ddof=1) + false.var(0, ddof=1)) / 2)
+    x = table[:, np.argsort(-np.abs(d))[:8]]
+    model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-9))
+    scores = model.fit(x[train], LABELS[train]).decision_function(x)
+    results = published_results(records, "arithmetic", "capitals", TransferConfig(probe_tokens=8))
+    rng = np.random.default_rng(42)
+    for key, rows in (("in_format_auc", test), ("cross_format_auc", np.flatnonzero(~SUMS))):
+        expected = roc_auc_score(LABELS[rows], scores[rows])
+        assert results[key].value == pytest.approx(expected)
+        curve = results["roc"][key]
+        assert area(curve["fpr"], curve["tpr"]) == pytest.approx(expected, abs=1e-5)
+        resamples = rows[rng.integers(0, len(rows), (2000, len(rows)))]
+        draws = [(scores[r][LABELS[r], None] > scores[r][~LABELS[r]]).mean() for r in resamples]
+        ties = [(scores[r][LABELS[r], None] == scores[r][~LABELS[r]]).mean() for r in resamples]
+        interval = np.percentile(np.add(draws, np.divide(ties, 2)), [2.5, 97.5])
+        assert [results[key].low, results[key].high] == pytest.approx(interval)
+    period = records.period[SUMS & LABELS].mean().item()
+    assert results["period"]["arithmetic"]["bare_true"].value == pytest.approx(period)
+
+
+def test_a_signal_in_other_tokens_is_format_specific_where_the_residual_transfers():
+    results = study(planted((0, 3), (1, 3)), probe_tokens=1, split_repeats=2)
+    assert results["conclusion"] == "format_specific"
+    assert results["residual_conclusion"] == "transfers"
+    assert results["residual"]["chosen_layers"]["arithmetic"] == [1] * 6
+    assert results["token"]["gap"]["arithmetic"]["capitals"].low > 0.3
+    diagnosis = results["diagnosis"][0]
+    assert diagnosis["refitted"].value < 0.65 < 0.9 < diagnosis["reselected"].value
+    baselines = results["baselines"]["arithmetic"]
+    assert baselines["period"]["auc"].value > 0.9
+    assert baselines["p_true"]["auc"].reason == "no template"
+    names, tables = draw(results)
+    assert (len(names), len(tables)) == (4, 5)
+
+
+@pytest.mark.parametrize(
+    ("in_sums", "in_capitals", "conclusion"),
+    [(3, 3, "transfers"), (0, 3, "no_signal"), (3, 0, "no_target_signal")],
+)
+def test_the_conclusion_follows_the_planted_signal(in_sums, in_capitals, conclusion):
+    assert study(planted((0, in_sums), (0, in_capitals)))["conclusion"] == conclusion
+
+
+@pytest.mark.parametrize(
+    ("carried", "reach", "conclusion"),
+    [
+        (0.92, 0.015, "transfers"),
+        (0.92, 0.03, "partly_transfers"),
+        (0.92, 0.06, "partly_transfers"),
+        (0.8, 0.03, "format_specific"),
+        (0.6, 0.25, "format_specific"),
+        (0.6, 0.3, "inconclusive"),
+    ],
+)
+def test_a_small_shortfall_is_not_format_specific(carried, reach, conclusion):
+    def around(value, reach):
+        return Estimate(value, value - reach, value + reach, 300)
+
+    own = around(0.99, 0.01)
+    matrix = {
+        "auc": {"a": {"a": own, "b": around(carried, reach)}, "b": {"b": own}},
+        "shortfall": {"a": {"b": around(0.99 - carried, reach)}},
+    }
+    assert conclude(matrix, "a", "b") == conclusion
+
+
+def test_a_probe_that_the_text_alone_matches_is_flagged():
+    # In order, a statement's number would give its label away.
+    numbers = np.random.default_rng(0).permutation(2 * EACH)
+    records = replace(planted((0, 3), (0, 3)), statements=statements_of(LABELS, FORMATS, numbers))
+    assert not any("text alone" in warning for warning in study(records)["warnings"])
+    telling = tuple(
+        replace(statement, text=f"{statement.text} {'indeed' if statement.label else 'never'}")
+        if statement.format == "arithmetic"
+        else statement
+        for statement in records.statements
+    )
+    results = study(replace(records, statements=telling))
+    (warning,) = [warning for warning in results["warnings"] if "text alone" in warning]
+    assert warning.startswith("In arithmetic, the statement's text alone gives an AUC of 1.000")
+    assert "token probe" in warning and "residual probe" in warning
+
+
+def test_a_flipped_token_is_named_and_mended_by_refitting():
+    diagnosis = study(planted((7, 3), (7, -3)))["diagnosis"][0]
+    assert [token["token"] for token in diagnosis["flipped"]] == ["7"]
+    assert diagnosis["restandardised"].value < 0.1 < 0.9 < diagnosis["refitted"].value
+
+
+def test_a_change_of_scale_is_mended_by_restandardising():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(2 * EACH, 2)) + 2 * LABELS[:, None]
+    table[~SUMS, 1] = 50 * rng.normal(size=EACH)
+    records = commitments(np.zeros((2 * EACH, 1, 2)), statements_of(LABELS, FORMATS), table)
+    diagnosis = study(records)["diagnosis"][0]
+    assert diagnosis["frozen"].value < 0.62 < 0.75 < diagnosis["restandardised"].value
+
+
+def test_tokens_absent_from_the_target_are_counted():
+    records = planted((0, 3), (0, 3))
+    records.top_ids[~SUMS] += 100
+    assert study(records)["diagnosis"][0]["share_occurring"] == 0
+
+
+def test_groups_shared_between_formats_do_not_leak():
+    rng = np.random.default_rng(0)
+    rows = np.tile(np.arange(EACH), 2)
+    labels = (rng.random(EACH) < 0.5)[rows]
+    statements = statements_of(labels, FORMATS, groups=rows)
+    table = rng.random((EACH, 300))[rows]
+    records = commitments(rng.normal(size=(EACH, 1, 300))[rows], statements, table)
+    results = study(records, probe_tokens=100, folds=5)
+    for probe in ("token", "residual", "text"):
+        across = results[probe]["auc"]["arithmetic"]["capitals"]
+        assert across.value == pytest.approx(results[probe]["auc"]["capitals"]["capitals"].value)
+        assert across.value < 0.62
+    assert results["cross_format_auc"].n == results["in_format_auc"].n == 30
+    assert results["within_format_auc"]["capitals"].value > 0.8, "the paper's selection leak"
+
+
+def test_an_auc_compares_only_rows_of_one_fold():
+    folds = FormatFolds(planted((0, 0), (0, 0)), "truth", TransferConfig(resamples=50))
+    scores = np.random.default_rng(0).normal(size=2 * EACH) + LABELS + 100 * folds.dealings[0]
+    by_fold = [SUMS & (folds.dealings[0] == fold) for fold in range(5)]
+    expected = [roc_auc_score(LABELS[rows], scores[rows]) for rows in by_fold]
+    found = folds.auc(scores, "arithmetic")
+    assert found.estimate().value == pytest.approx(np.mean(expected))
+    assert found.by_fold == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("loudness", [0, 3])
+def test_a_carried_auc_that_hangs_on_the_training_rows_is_flagged(loudness, seed):
+    """Ten tokens are noise in the source, so their weights are chance. Made loud and telling in
+    the target, they decide the ranking there."""
+    table = np.random.default_rng(seed).normal(size=(2 * EACH, 11))
+    table[:, 0] += 1.5 * LABELS
+    table[~SUMS, 1:] += loudness * LABELS[~SUMS, None] * np.tile([1, -1], 5)
+    records = commitments(np.zeros((2 * EACH, 1, 2)), statements_of(LABELS, FORMATS), table)
+    results = study(records, probe_tokens=11, split_repeats=3)
+    warned = any("token probe's AUC on capitals depends" in text for text in results["warnings"])
+    assert warned == bool(loudness)
+
+
+def test_results_without_aucs_by_fold_still_make_their_tables():
+    saved = to_json(study(planted((0, 3), (0, 3))))
+    assert all(" to " in row[-1] for row in tables_of("transfer", saved)[2].rows)
+    for probe in ("token", "residual", "text"):
+        del saved[probe]["by_fold"]
+    assert {row[-1] for row in tables_of("transfer", saved)[2].rows} == {""}
+
+
+def test_the_users_split_and_groups_are_honoured():
+    records = planted((0, 3), (0, 3))
+    marked = [
+        replace(statement, split="test" if row < 50 else "train")
+        for row, statement in enumerate(records.statements)
+    ]
+    config = TransferConfig(data=("mine.csv",))
+    _, test = split_source(replace(records, statements=tuple(marked)), "arithmetic", config)
+    assert test.tolist() == list(range(50))
+    grouped = replace(records, statements=statements_of(LABELS, FORMATS, np.arange(2 * EACH) // 6))
+    train, test = split_source(grouped, "arithmetic", config)
+    assert len(test) == 30
+    assert not set(grouped.groups[train]) & set(grouped.groups[test])
+
+
+def test_one_format_has_no_cross_format_number():
+    results = study(planted((0, 3), (0, 3)).select(range(EACH)))
+    assert results["conclusion"] == "one_format"
+    assert results["cross_format_auc"].reason == "the data hold one format"
+    assert draw(results)[0] == ["transfer_roc", "transfer_layers"]
+
+
+def test_a_handful_of_statements_finishes_with_reasons():
+    results = study(planted((0, 3), (0, 3)).select([0, 1, EACH, EACH + 1]))
+    assert results["conclusion"] == "not_testable"
+    assert "too few" in results["in_format_auc"].reason
+    assert draw(results)[0] == []
+
+
+def test_the_headline_formats_can_be_named():
+    statements = statements_of([True] * 3, ["law", "capitals", "arithmetic"])
+    assert headline_formats(statements, TransferConfig()) == ("arithmetic", "capitals")
+    named = TransferConfig(target_format="arithmetic")
+    assert headline_formats(statements, named) == ("law", "arithmetic")
+    with pytest.raises(InputError, match="Choose from law, capitals, arithmetic"):
+        headline_formats(statements, TransferConfig(source_format="art"))
