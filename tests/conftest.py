@@ -11,8 +11,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+SLOW_FIXTURES = {"chromium", "smol", "smollm3"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """Whole studies go first, so that no worker is left with a long file at the end."""
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker("slow")
+    # Whole studies go first, so that no worker is left with a long file at the end.
     items.sort(key=lambda item: item.path.parent.name not in ("tests", "studies", "runs"))
 
 

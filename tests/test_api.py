@@ -212,11 +212,12 @@ def public_functions():
             yield name, value
         elif not issubclass(value, Exception | dict):
             for member, function in inspect.getmembers(value, inspect.isroutine):
-                if not member.startswith("_") and hasattr(function, "__code__"):
+                is_setting = member in getattr(value, "__dataclass_fields__", ())
+                if not (member.startswith("_") or is_setting) and hasattr(function, "__code__"):
                     yield f"{name}.{member}", function
 
 
-def test_every_public_function_documents_its_arguments():
+def test_every_public_function_documents_its_arguments(real_figures):
     missing = [
         f"{name}({argument})"
         for name, function in public_functions()

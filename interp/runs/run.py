@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -108,7 +108,7 @@ class Run:
                 self.model.check_layers(config.layers)
             self._cleanup = cleanup.pop_all()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Run":
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -162,7 +162,7 @@ class Run:
     def statements(
         self, default: Callable[..., list[Statement]] = dialogue_statements
     ) -> list[Statement]:
-        """The statements of `--data`, or else those of `default(seed)`, within `--limit`."""
+        """The statements of `--data`, or else those that `default` makes, within `--limit`."""
         statements = gather(self.config, default)
         name = USER_DATA if self.config.data else getattr(default, "__name__", "default")
         if self._provenance.note_data(name, statements) and not self._computes:

@@ -31,7 +31,7 @@ def test_for_a_spreadsheet_no_text_is_a_formula(tmp_path, capsys):
 def test_a_csv_needs_no_heavy_import_and_no_unicode_locale(tmp_path):
     (tmp_path / "facts.csv").write_text(CONTENT, encoding="utf-8")
     script = (
-        "import sys; from interp.studies.data import DataConfig, run;"
+        "import sys; from interp.commands.data import DataConfig, run;"
         "sys.stdout.reconfigure(encoding='ascii'); run(DataConfig(file=sys.argv[1]));"
         "assert not {'torch', 'pandas', 'sklearn'} & set(sys.modules)"
     )

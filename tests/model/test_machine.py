@@ -84,6 +84,7 @@ def test_what_auto_dtypes_mean(monkeypatch, device, parameters, has_bfloat16, dt
     assert hardware.choose_dtypes("auto", "auto", device, parameters) == dtypes
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_known_by_its_commit():
     commit = Checkpoint.open(SMALLEST).id.revision
     assert len(bytes.fromhex(commit)) == 20

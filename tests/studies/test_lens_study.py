@@ -6,12 +6,13 @@ import torch
 
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
+from interp.lenses.logit import LogitLens
 from interp.runs.run import open_run
 from interp.stats.estimate import Estimate
 from interp.studies import lens
 from interp.studies.lens import LensConfig
 from interp.studies.lens.results import settled_layer
-from interp.studies.lens.study import around_pivot
+from interp.studies.lens.study import _divide, _pivot_margins, around_pivot
 from tests.sections import plots_of, tables_of
 
 
@@ -42,9 +43,7 @@ def without_report(config):
 def test_the_trials_that_train_the_lens_are_not_shown(config, results):
     with open_run(config) as run:
         judged = run.judgments(run.statements(dialogue_statements)).load()
-        training, held_out, shown = lens._divide(
-            run, config, judged, list(run.trials(judged).load())
-        )
+        training, held_out, shown = _divide(run, config, judged, list(run.trials(judged).load()))
     assert (len(training), len(held_out)) == ((~shown).sum(), results["trials"])
     assert training
     assert not set(judged.groups[shown]) & set(judged.groups[~shown])
@@ -59,8 +58,8 @@ def test_the_last_layer_around_the_pivot_is_the_models_own_margin(config):
     with open_run(config) as run:
         stored = run.trials(run.judgments(run.statements(dialogue_statements)).load())
         trials = list(stored.load())
-        (margins,) = lens._pivot_margins(
-            run, {"logit": lens.LogitLens(run.subject)}, stored.load(None)
+        (margins,) = _pivot_margins(
+            run, {"logit": LogitLens(run.subject)}, stored.load(None)
         ).values()
     for trial, found in zip(trials, margins[:, :, -1], strict=True):
         own = dict(enumerate(trial.reply.margin.tolist()))
@@ -111,7 +110,7 @@ def test_one_group_leaves_the_logit_lens_and_a_reason(config, tmp_path):
 def test_a_token_that_few_replies_have_is_a_gap_with_its_count():
     margins = np.ones((7, 2, 3))
     margins[:3, 0] = np.nan
-    panel = around_pivot(margins, [True] * 7, [False] * 6 + [None])[1]
+    panel = around_pivot(margins, [(True, False)] * 6 + [(True, None)])[1]
     assert (panel["trials"], panel["counts"]) == (6, [3, 6])
     assert panel["margin"] == [None, [1, 1, 1]]
 

@@ -11,6 +11,7 @@ from interp.errors import InputError
 from interp.runs.run import open_run
 from interp.studies import positions
 from interp.studies.positions import PositionsConfig
+from interp.studies.positions.study import _trial_signals
 from tests.sections import plots_of, tables_of
 
 
@@ -69,7 +70,7 @@ def test_sampled_replies_do_not_depend_on_their_neighbours(config, results, tmp_
     def disagreement(config, rows):
         with open_run(config) as run:
             judged = run.judgments(run.statements(dialogue_statements)).load()
-            return positions._trial_signals(run, config, judged.select(rows))["disagreement"]
+            return _trial_signals(run, config, judged.select(rows))["disagreement"]
 
     together = disagreement(config, range(120))
     assert set(together) == {0, 1}

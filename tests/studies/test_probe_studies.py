@@ -35,7 +35,7 @@ def test_the_layers_study_saves_probes_that_the_model_can_use(tiny, tiny_folder,
     assert (saved.layer, saved.threshold) == (results["best_layer"], results["threshold"])
     with open_run(config) as run:
         statements = run.statements(dialogue_statements)
-        held_out = layers.held_out_probes(run, run.judgments(statements))
+        held_out = run.wrongness_sweep(run.judgments(statements)).held_out(run.layers)
     judged = tiny.judge(statements, saved.protocol)
     assert Probe.fit(judged, layer=saved.layer).direction @ saved.direction > 0.999
     scores = np.choose(held_out.fold_of_row, [p.logits(judged).numpy() for p in held_out.probes])

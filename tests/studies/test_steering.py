@@ -17,10 +17,10 @@ from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.loading.loader import load
 from interp.probes.probe import Probe
-from interp.runs.run import Run
 from interp.studies import steering
 from interp.studies.steering import SteeringConfig, SteeringGrid
 from interp.studies.steering.own_prompts import steering_study
+from interp.studies.steering.study import _held_out_aucs
 from interp.studies.steering.sweep import Divergence
 from tests.models import Reference
 from tests.planted_states import judgments, statements_of
@@ -132,8 +132,7 @@ def test_a_probe_that_reads_only_the_format_has_a_held_out_auc_of_one_half():
     wrong = rng.random(400) < np.where(harder, 0.4, 0.08)
     judged = judgments(harder[:, None, None], statements_of(verdicts != wrong, harder), verdicts)
     probe = Mock(Probe, logits=lambda records: records.at(0)[:, 0])
-    run = Mock(Run, config=SteeringConfig(resamples=20))
-    assert steering._held_out_aucs(run, judged, {0: probe}, [0])[0]["auc"].value == 0.5
+    assert _held_out_aucs(SteeringConfig(resamples=20), judged, {0: probe}, [0])[0].value == 0.5
 
 
 def test_too_few_statements_finish_with_a_reason(causal_folder, tmp_path):

@@ -184,8 +184,8 @@ def test_groups_shared_between_formats_do_not_leak():
 
 def test_an_auc_compares_only_rows_of_one_fold():
     folds = FormatFolds(planted((0, 0), (0, 0)), "truth", TransferConfig(resamples=50))
-    scores = np.random.default_rng(0).normal(size=2 * EACH) + LABELS + 100 * folds.dealings[0]
-    by_fold = [SUMS & (folds.dealings[0] == fold) for fold in range(5)]
+    scores = np.random.default_rng(0).normal(size=2 * EACH) + LABELS + 100 * folds.repeats[0]
+    by_fold = [SUMS & (folds.repeats[0] == fold) for fold in range(5)]
     expected = [roc_auc_score(LABELS[rows], scores[rows]) for rows in by_fold]
     found = folds.auc(scores, "arithmetic")
     assert found.estimate().value == pytest.approx(np.mean(expected))
