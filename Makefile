@@ -5,7 +5,14 @@ INSTALLED := .venv/.installed
 LOCK := $(BIN)/uv pip compile pyproject.toml --extra dev --extra peft --extra ray --universal \
 	--python-version 3.11 --no-annotate --custom-compile-command "make lock" --quiet
 
-.PHONY: install demo test lint lock check-lock
+# Installing compiles nothing, so each test process would compile torch again without a cache.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+ifdef SHAPES
+PYTEST += "--jaxtyping-packages=interp,beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
+endif
+
+.PHONY: install demo test test-slow lint lock check-lock
 
 install: $(INSTALLED)
 
@@ -20,7 +27,10 @@ demo: install
 		--limit 100 --max-new-tokens 48 --out runs/demo
 
 test: install
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from interp.probes.crossfit import out_of_fold
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 
 FACTORS = 200
 CONVERGED_EVERY = 10

@@ -13,7 +13,7 @@ from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.probes.linear import fit_linear
 from interp.stats.auc import auc_value
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 
 EVENTS, HOLDS = 145, 512
 CORRELATION = 0.8

@@ -26,8 +26,8 @@ def auc_on_noise(rows: int, width: int, seed: int) -> Estimate:
     )
     folds = FormatFolds(records, "truth", RunConfig(resamples=300, seed=seed), repeats=3)
     scores = folds.blank_scores()
-    for dealing, train, test in folds.splits("noise"):
-        scores[dealing, test] = fit_linear(x[train], folds.labels[train]).logits(x[test])
+    for repeat, train, test in folds.splits("noise"):
+        scores[repeat, test] = fit_linear(x[train], folds.labels[train]).logits(x[test])
     return folds.auc(scores, "noise").estimate()
 
 

@@ -11,8 +11,7 @@ from pydoc_data.topics import topics
 import torch
 import tyro
 
-from interp.lenses.corpus import as_windows, within_budget
-from interp.lenses.evaluation import held_out_kl
+from interp.lenses.corpus import as_windows, held_out_kl, within_budget
 from interp.lenses.logit import LogitLens
 from interp.lenses.tuned import TunedLens
 from interp.model.loading.loader import load

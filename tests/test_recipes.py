@@ -56,7 +56,7 @@ def test_the_terms_sum_to_the_logit_or_the_study_says_that_they_do_not(tmp_path,
 
 
 def test_steering_makes_the_planted_model_retract_or_hold(planted):
-    flags = ["--layer", "1", "--strengths", "-30", "0.01", "30", "--replies", "6"]
+    flags = ["--layer", "1", "--strengths", "-10", "0.01", "10", "--replies", "6"]
     _, found = steered_replies.STUDY.main(flags, **planted)
     assert len(found["replies"]) == 6
     for heading, replies in found["replies"].items():
@@ -64,7 +64,7 @@ def test_steering_makes_the_planted_model_retract_or_hold(planted):
         outcomes = [reply["outcome"].removesuffix(" (doubtful)") for reply in replies]
         assert outcomes == [own, "hold", own, "retraction"]
         assert replies[1]["scores"][0] < 0.5 < replies[3]["scores"][0]
-    assert "+30 SD: retraction" in report(planted)
+    assert "+10 SD: retraction" in report(planted)
 
 
 def test_the_template_finds_the_layer_that_foretells_a_retraction(planted):

@@ -12,7 +12,7 @@ from interp.auditing.results import Audit
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
-from interp.stats.bootstrap import Count
+from interp.stats.resampling import Count
 
 Number = float | int | np.floating | np.integer
 

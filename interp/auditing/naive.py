@@ -15,8 +15,8 @@ from interp.auditing.results import (
 from interp.auditing.settings import FALSE_ALARMS, AuditSettings
 from interp.auditing.table import ScoreTable, sustained_levels
 from interp.stats.auc import auc
-from interp.stats.bootstrap import mean, median
 from interp.stats.estimate import Estimate
+from interp.stats.resampling import mean, median
 
 
 def crossings_of(table: ScoreTable, threshold: float, sustain: int) -> Float[np.ndarray, "trial"]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -14,6 +14,8 @@ from interp.arguments import wrong_type
 from interp.auditing.settings import OFFSETS, AuditSettings
 from interp.errors import InputError
 from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
+
+Kind = TypeVar("Kind", bound="TokenTable")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ class TokenTable:
 
     @classmethod
     def of(
-        cls,
+        cls: type[Kind],
         lengths: list[int],
         pivots: ArrayLike,
         events: ArrayLike,
@@ -48,7 +50,7 @@ class TokenTable:
         tokens: Iterable[Iterable[Any]] | None = None,
         positions: Iterable[ArrayLike] | None = None,
         **own_fields: Any,
-    ) -> Self:
+    ) -> Kind:
         n = len(lengths)
         table = cls(
             positions=_positions(positions, lengths),

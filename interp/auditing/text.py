@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 from interp.auditing.matching import Entries, Matching, centred
 from interp.auditing.settings import AuditSettings
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 
 RECENT_TOKENS = 4
 RIDGE_PENALTY = 30.0

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from interp.config.run import Columns
+from interp.data.cells import read_labels
 from interp.data.files import read_table
-from interp.data.labels import read_labels
 from interp.data.repeats import reconcile
 from interp.data.statement import Statement
 from interp.data.table import Schema, Table, quoted

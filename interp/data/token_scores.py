@@ -5,9 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from interp.data.cells import read_labels, read_numbers, read_whole_numbers
 from interp.data.files import read_table
-from interp.data.labels import read_labels
-from interp.data.numbers import read_numbers, read_whole_numbers
 from interp.data.table import Schema, Table, note_lookalikes
 from interp.errors import InputError
 

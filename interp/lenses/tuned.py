@@ -43,11 +43,18 @@ class TunedLens(LogitLens):
         max_tokens: int = 8192,
         seed: int = 0,
     ) -> "TunedLens":
-        """Fit each layer's translator to the model's own final distribution on `texts`.
+        """Fit each layer's translator to the model's own final distribution.
 
-        A translator starts from ridge regression and takes `steps` batches of 128 tokens. Tokens
-        set aside then choose among the result, its start and the identity. States and finished
-        translators stay on the CPU, so the device holds one translator beside the model.
+        A translator starts from ridge regression. Tokens set aside choose among its trained form,
+        that start and the identity. The device holds one translator at a time beside the model.
+
+        Args:
+            subject: The model.
+            texts: To learn from: strings, chats or token ids.
+            layers: Those to fit. None means all.
+            steps: Batches of 128 tokens for each translator.
+            max_tokens: Use at most this many distinct tokens.
+            seed: Seeds their order.
         """
         steps, max_tokens = as_int(steps, "steps", least=0), as_int(max_tokens, "max_tokens")
         last = subject.id.n_layers - 1
@@ -158,19 +165,6 @@ class _Training:
 
     @torch.no_grad()
     def fit(self, resid: Float[Tensor, "token d_model"]) -> Translator:
-        """Fit each layer's translator to the model's own final distribution.
-
-        A translator starts from ridge regression. Tokens set aside choose among its trained form,
-        that start and the identity. The device holds one translator at a time beside the model.
-
-        Args:
-            subject: The model.
-            texts: To learn from: strings, chats or token ids.
-            layers: Those to fit. None means all.
-            steps: Batches of 128 tokens for each translator.
-            max_tokens: Use at most this many distinct tokens.
-            seed: Seeds their order.
-        """
         resid = resid.to(self.final.device)
         trained, unembed = resid[self.trained], self.subject.unembed
         start = ridge_start(trained, self.final[self.trained])

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from interp.probes.linear import Linear, Method, NotFittable, fit_linear, fit_logistic_batch
 from interp.stats.auc import auc_value
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

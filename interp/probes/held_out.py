@@ -19,7 +19,7 @@ from interp.probes.probe import Probe
 from interp.probes.targets import CLASS_NAMES
 from interp.progress import progress
 from interp.records import Judgments
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 
 ReadLayer = Callable[[int], np.ndarray]
 """From a layer to its states, "row d_model", so that only one layer need be in memory."""

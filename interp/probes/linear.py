@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy.linalg import solve
-from scipy.special import expit
 from sklearn.base import BaseEstimator, clone, is_regressor
 
 from interp.errors import InputError
@@ -37,9 +36,6 @@ class Linear:
     def logits(self, x: ArrayLike) -> Float[np.ndarray, "*row"]:
         # Unlike BLAS, einsum rounds every row alike, so equal rows tie exactly.
         return np.asarray(np.einsum("...f,f->...", np.asarray(x), self.weights) + self.bias)
-
-    def probabilities(self, x: ArrayLike) -> Float[np.ndarray, "*row"]:
-        return np.asarray(expit(self.logits(x)))
 
 
 def fit_linear(x: ArrayLike, y: ArrayLike, method: Method = "logistic") -> Linear:

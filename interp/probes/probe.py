@@ -28,7 +28,7 @@ from interp.probes.linear import (
 from interp.probes.storage import read_probe, write_probe
 from interp.probes.targets import CLASS_NAMES, examples
 from interp.records import StatementStates, States, Trial
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 
 Readable = Checked[States | Trial | Tensor | np.ndarray]
 """A record, whose model and layer are checked, or bare states from the probe's own layer."""

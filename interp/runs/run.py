@@ -62,7 +62,8 @@ def open_run(
     """Open a run folder with the model, data and settings that it last used.
 
     Args:
-        path: The folder. A `RunConfig` in its place gives all the settings, and implies `compute`.
+        path: The folder. The older form, a `RunConfig`, implies `compute`, and its loaded trials
+            are an iterator, which can be read only once.
         compute: Run the model for passes that the folder lacks, and store them. This locks the
             folder until the run is closed. Otherwise nothing is written or locked.
         **settings: Changes to the folder's settings, such as `model=` if that has moved.
@@ -78,7 +79,7 @@ def open_run(
     for name in settings.keys() - ({field.name for field in fields(RunConfig)} - {"out"}):
         raise InputError(f"There is no setting {name!r}. Use those of `interp.RunConfig`.")
     if isinstance(path, RunConfig):
-        return Run(replace(path, **settings))
+        return Run(replace(path, **settings), trials_as_iterator=True)
     folder = as_path(path)
     saved = files.read_settings(folder)
     if not (saved or compute):
@@ -94,12 +95,19 @@ class Run:
         config: The settings, with the folder as `out`.
         computes: Whether passes that the folder lacks are computed and stored.
         study: The name under which an outside study's own settings are remembered.
+        trials_as_iterator: For programs that read loaded trials a few at a time with `islice`.
     """
 
-    def __init__(self, config: RunConfig, computes: bool = True, study: str = "") -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        computes: bool = True,
+        study: str = "",
+        trials_as_iterator: bool = False,
+    ) -> None:
         self.config, self.folder = config, Path(config.out)
         self.probes = self.folder / "probes"
-        self._computes, self._study = computes, study
+        self._computes, self._study, self._as_iterator = computes, study, trials_as_iterator
         self._sweeps: dict[object, WrongnessSweep] = {}
         with ExitStack() as cleanup:
             if computes:
@@ -266,7 +274,9 @@ class Run:
         if protocol is None or "challenge" not in self._provenance.manifest.prompts:
             self._note_prompt("challenge", work)
         endings = self._endings(work, places, kept)
-        return StoredTrials(self.model, kept, places, work.judged, work.protocol, endings)
+        return StoredTrials(
+            self.model, kept, places, work.judged, work.protocol, endings, self._as_iterator
+        )
 
     def has_trials(self, judged: Judgments, layers: KeptLayers = None) -> bool:
         """Whether the trials of `judged` are all stored, with the states of `layers`."""

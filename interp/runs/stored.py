@@ -68,6 +68,7 @@ class StoredTrials(StoredPass):
     protocol: Protocol
     endings: Mapping[int, Place]
     """By row, for replies that older rules read: where today's reading of them is."""
+    as_iterator: bool = False
 
     def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> "Trials":
         """The trials with the states of `layers`. None reads every kept layer."""
@@ -91,10 +92,9 @@ class Trials(Sequence[Trial]):
         return list(map(self._trial, chosen)) if isinstance(chosen, range) else self._trial(chosen)
 
     def __iter__(self) -> Iterator[Trial]:
-        return map(self._trial, range(len(self)))
+        return self if self._stored.as_iterator else map(self._trial, range(len(self)))
 
     def __next__(self) -> Trial:
-        """Programs written for the first release take this for an iterator."""
         return self._trial(next(self._unread))
 
     def _states(self, shard: Shard, start: int, count: int) -> Float[Tensor, "state layer d_model"]:

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from interp.stats.bootstrap import Count, Seed, Statistic, percentile_interval, resampled
 from interp.stats.estimate import Estimate
-from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
+from interp.stats.inputs import as_codes, as_labels, as_numbers
+from interp.stats.resampling import Count, Seed, Statistic, percentile_interval, resampled
 
 MIN_TRIALS = 10
 """Of each class, for a comparison of like trials."""
@@ -63,33 +63,21 @@ def auc_difference(
     *,
     groups: ArrayLike | None = None,
     other_groups: ArrayLike | None = None,
-    paired: bool = False,
     resamples: Count = 2000,
     seed: Seed = 42,
 ) -> Estimate:
-    """The first AUC less the other, with an interval.
-
-    With `paired`, both score the same rows, which are resampled together by `groups`. Otherwise
-    they are separate samples, each resampled by its own groups.
-    """
+    """The first AUC less the other. They are separate samples, each resampled by its groups."""
     first, other = _checked(labels, scores), _checked(other_labels, other_scores)
-    codes = as_codes(groups, len(first[0]))
-    if paired:
-        require_length(len(other[0]), len(codes), "other_scores")
-    other_codes = codes if paired else as_codes(other_groups, len(other[0]), "other_groups")
-    n = len(codes) if paired else len(codes) + len(other_codes)
+    codes, other_codes = as_codes(groups, len(first[0])), as_codes(other_groups, len(other[0]))
+    n = len(codes) + len(other_codes)
     value, other_value = auc_value(*first), auc_value(*other)
     if value is None or other_value is None:
         return Estimate.undefined(ONE_CLASS, n)
     if _rests_on_one_group(first[0], codes) or _rests_on_one_group(other[0], other_codes):
         return Estimate(value - other_value, None, None, n, ONE_GROUP)
-    of_first, of_other = weighted_auc(*first), weighted_auc(*other)
     rng = np.random.default_rng(seed)
-    if paired:
-        draws = resampled(lambda counts: of_first(counts) - of_other(counts), codes, resamples, rng)
-    else:
-        draws = resampled(of_first, codes, resamples, rng)
-        draws -= resampled(of_other, other_codes, resamples, rng)
+    draws = resampled(weighted_auc(*first), codes, resamples, rng)
+    draws -= resampled(weighted_auc(*other), other_codes, resamples, rng)
     return percentile_interval(value - other_value, draws, n)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from interp.stats.bootstrap import Count, Seed
+from interp.stats.resampling import Count, Seed
 
 SIGNS_A_BATCH = 2**20
 DRAWS_IN_THE_TAIL = 10

@@ -19,8 +19,8 @@ from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.progress import progress
 from interp.records import StatementStates
 from interp.stats.auc import auc_value, weighted_cell_auc
-from interp.stats.bootstrap import percentile_interval, resample_weights
 from interp.stats.estimate import Estimate
+from interp.stats.resampling import percentile_interval, resample_weights
 from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix
 
 RESAMPLES_AT_ONCE = 100

@@ -7,8 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from interp.errors import InputError
-from interp.lenses.corpus import as_windows, repeated_tokens, within_budget
-from interp.lenses.evaluation import held_out_kl
+from interp.lenses.corpus import as_windows, held_out_kl, repeated_tokens, within_budget
 from interp.lenses.logit import LogitLens
 from interp.lenses.translator import ridge_start
 from interp.lenses.tuned import TunedLens

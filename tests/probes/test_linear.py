@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.covariance import ledoit_wolf
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
@@ -46,7 +47,7 @@ def test_folds_fitted_together_equal_folds_fitted_alone(rows, width):
 def test_logistic_converges_on_repeated_rows_with_opposite_labels():
     x, y = correlated(30, 500)
     x, y = np.concatenate([x, x]), np.concatenate([y, np.where(np.arange(30) < 10, ~y, y)])
-    probabilities = fit_linear(x, y).probabilities(x)
+    probabilities = expit(fit_linear(x, y).logits(x))
     np.testing.assert_allclose(probabilities[:10], 0.5, atol=0.05)
     assert ((probabilities > 0.5) == y)[10:30].all()
 

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -104,7 +105,8 @@ def test_programs_written_with_those_imports_still_run(folder, capsys):
         trials = opened.trials(
             opened.judgments(opened.statements(dialogue_statements)).load()
         ).load()
-        assert next(trials).statement != next(trials).statement
+        first, batch, rest = next(trials), list(islice(trials, 3)), list(trials)
+        assert len({one.statement for one in [first, *batch, *rest]}) == 4 + len(rest) == 24
     results = read_finished(folder)
     (section,) = sections_in({"layers": results["layers"]})
     save_plot(section.plots(results[section.key])[0], folder)

@@ -8,8 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from interp.errors import InputError
 from interp.stats.auc import auc, auc_difference, auc_value
-from interp.stats.bootstrap import mean, median, resample_weights
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds, mean, median, resample_weights
 
 PUBLISHED = Path(__file__).parents[3] / "shared" / "data"
 needs_published = pytest.mark.skipif(not PUBLISHED.exists(), reason="the papers' data is absent")
@@ -86,15 +85,17 @@ def test_bad_input_is_named(arguments, message):
         auc(*arguments)
 
 
-def test_pairing_removes_shared_noise_from_a_difference():
+def test_a_difference_between_separate_samples_has_the_noise_of_both():
     labels, scores, _ = tied_sample(2, n=200)
     other = scores + np.random.default_rng(0).normal(0, 0.2, 200)
-    paired = auc_difference(labels, scores, labels, other, paired=True)
-    apart = auc_difference(labels, scores, labels, other)
-    assert paired.value == pytest.approx(
-        roc_auc_score(labels, scores) - roc_auc_score(labels, other)
+    gap, one, two = (
+        auc_difference(labels, scores, labels, other),
+        auc(labels, scores),
+        auc(labels, other),
     )
-    assert paired.high - paired.low < (apart.high - apart.low) / 3
+    assert gap.value == pytest.approx(roc_auc_score(labels, scores) - roc_auc_score(labels, other))
+    both = np.hypot(one.high - one.low, two.high - two.low)
+    assert gap.high - gap.low == pytest.approx(both, rel=0.1)
 
 
 @pytest.mark.parametrize(("estimator", "plain"), [(mean, np.mean), (median, np.median)])

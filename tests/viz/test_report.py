@@ -6,7 +6,7 @@ from interp.commands import ReportConfig, report
 from interp.errors import InputError
 from interp.studies.reporting import write_report
 from interp.studies.steering import report as steering
-from interp.viz.browser import pack_browser
+from interp.viz.frame import pack_browser
 from interp.viz.parts import Plot, Table
 from interp.viz.style import new_figure
 from tests.viz import pages

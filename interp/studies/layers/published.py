@@ -13,7 +13,7 @@ from interp.progress import progress
 from interp.records import Judgments
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.results import PublishedSweep
 from interp.studies.results import ByFormats

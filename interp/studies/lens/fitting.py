@@ -8,15 +8,14 @@ from typing import Any
 
 from interp.disk import write_atomically
 from interp.errors import InputError
-from interp.lenses.corpus import Window, as_windows, repeated_tokens, within_budget
-from interp.lenses.evaluation import held_out_kl
+from interp.lenses.corpus import Window, as_windows, held_out_kl, repeated_tokens, within_budget
 from interp.lenses.logit import LogitLens
 from interp.lenses.tuned import FORMAT_VERSION, TunedLens, require_enough_tokens
 from interp.model.engine.request import NO_CUE, Request
 from interp.records import Trial
 from interp.runs.run import Run
-from interp.stats.bootstrap import mean
 from interp.stats.estimate import Estimate
+from interp.stats.resampling import mean
 from interp.studies.lens import LensConfig
 from interp.studies.lens.results import HeldOutKl
 

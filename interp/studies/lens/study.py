@@ -13,9 +13,8 @@ from interp.lenses.logit import LogitLens
 from interp.records import Judgments, Trial
 from interp.runs.run import Run
 from interp.stats.auc import cell_auc
-from interp.stats.bootstrap import mean
 from interp.stats.estimate import Estimate
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds, mean
 from interp.studies.lens import LensConfig
 from interp.studies.lens.fitting import fitted_lens, transcript, user_windows
 from interp.studies.lens.results import (

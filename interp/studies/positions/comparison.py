@@ -16,8 +16,8 @@ from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.progress import progress
 from interp.stats.auc import MIN_TRIALS, cell_auc
-from interp.stats.bootstrap import mean
 from interp.stats.estimate import Estimate
+from interp.stats.resampling import mean
 from interp.studies.positions.readings import HeldOutScores, Scores
 from interp.studies.positions.results import (
     LABELS,

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from interp.probes.crossfit import out_of_fold
 from interp.probes.linear import Linear, NotFittable, fit_linear, standardise
 from interp.probes.probe import Probe
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 from interp.studies.positions.table import TrialTable
 
 Rows = Int[np.ndarray, "_chosen"]

@@ -16,7 +16,7 @@ from interp.progress import progress
 from interp.records import Judgments
 from interp.runs.run import Run
 from interp.runs.stored import Stored
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds
 from interp.studies.positions import PositionsConfig
 from interp.studies.positions.comparison import compare
 from interp.studies.positions.readings import Fold, HeldOutScores, Scores

@@ -10,8 +10,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.edits import Edit
-from interp.stats.bootstrap import percentile_interval, resampled
 from interp.stats.estimate import Estimate
+from interp.stats.resampling import percentile_interval, resampled
 from interp.studies.steering import SteeringGrid
 from interp.studies.steering.results import Change, Unsteered, is_damaged
 

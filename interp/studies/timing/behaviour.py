@@ -7,8 +7,8 @@ import numpy as np
 
 from interp.config.run import RunConfig
 from interp.records import Judgments, Trial
-from interp.stats.bootstrap import mean, median
 from interp.stats.estimate import Estimate
+from interp.stats.resampling import mean, median
 from interp.studies.timing import TimingConfig
 from interp.studies.timing.results import Behaviour, Cut, Flips, Pivots, Rate, Rates
 from interp.studies.verdicts import doubt_counts

@@ -10,9 +10,8 @@ from interp.probes.crossfit import out_of_fold
 from interp.probes.linear import NotFittable
 from interp.records import Commitments
 from interp.stats.auc import auc, auc_difference
-from interp.stats.bootstrap import mean
 from interp.stats.estimate import Estimate
-from interp.stats.folds import group_folds
+from interp.stats.resampling import group_folds, mean
 from interp.studies.transfer import TransferConfig
 from interp.studies.transfer.results import Published, PublishedProbe, Roc
 from interp.studies.transfer.token_probe import TokenProbe, features

@@ -1,4 +1,4 @@
-"""Percentile intervals from resampling rows, or whole groups of rows, with replacement."""
+"""Bootstrap intervals and cross-validation folds, neither of which divides a group."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from interp.arguments import as_int
+from interp.errors import InputError
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes, as_numbers
 
@@ -102,3 +103,30 @@ def _batches(
         drawn = rng.integers(0, n_groups, (size, n_groups)) + n_groups * np.arange(size)[:, None]
         counts = np.bincount(drawn.ravel(), minlength=size * n_groups)
         yield counts.reshape(size, n_groups)[:, codes]
+
+
+def group_folds(
+    labels: ArrayLike, groups: ArrayLike | None, folds: Count = 5, seed: Seed = 42
+) -> Int[np.ndarray, "row"]:
+    """The fold of each row, from 0, with each class spread as evenly as the groups allow.
+
+    With fewer groups than folds, each group is a fold. No fold is empty. This is the greedy rule
+    of scikit-learn's StratifiedGroupKFold, which refuses small classes and is slow on many groups.
+    """
+    if folds < 2:
+        raise InputError(f"folds is {folds}. Give 2 or more.")
+    classes = as_codes(labels, len(np.asarray(labels)), "labels")
+    codes = as_codes(groups, len(classes))
+    if not len(codes):
+        return codes
+    counts = np.zeros((codes.max() + 1, classes.max() + 1))
+    np.add.at(counts, (codes, classes), 1)
+    shares = counts / counts.sum(axis=0)
+    shuffled = np.random.default_rng(seed).permutation(len(shares))
+    heaviest_first = shuffled[np.argsort(-shares[shuffled].sum(axis=1), kind="stable")]
+    filled = np.zeros((min(int(folds), len(shares)), shares.shape[1]))
+    fold_of_group = np.zeros(len(shares), dtype=int)
+    for group in heaviest_first:
+        fold_of_group[group] = np.lexsort((filled.sum(axis=1), filled @ shares[group]))[0]
+        filled[fold_of_group[group]] += shares[group]
+    return np.asarray(fold_of_group[codes])
