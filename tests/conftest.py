@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,9 @@ from hypothesis import settings
 
 # The expected values are a CPU's, in float32. With a GPU in sight, `auto` would mean bfloat16.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+# Importing torch and transformers makes a million objects, which the collector would keep visiting.
+gc.set_threshold(100_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -49,6 +49,7 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
+@pytest.mark.slow
 def test_the_committed_figures_are_redrawn_from_the_results_alone(
     tmp_path, monkeypatch, real_figures
 ):

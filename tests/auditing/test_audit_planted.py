@@ -101,5 +101,6 @@ def test_grouped_folds_do_not_reward_duplicated_rows():
     assert planted.duplicated_rows_auc(0, grouped=False) > 0.6
 
 
+@pytest.mark.slow
 def test_the_interval_covers_a_known_auc():
     assert 0.92 <= np.mean([covers(known_auc(seed)) for seed in range(200)]) <= 0.98

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from benchmarks import planted
 
@@ -12,6 +13,7 @@ WITHOUT_TORCH = (
 )
 
 
+@pytest.mark.slow
 def test_a_shuffled_file_with_every_column_is_audited_without_torch(tmp_path):
     rng = np.random.default_rng(0)
     trials = planted.trials(rng, planted.outcomes(60, 90), rng.integers(15, 20, 150))

@@ -84,6 +84,7 @@ def test_shared_prefixes_are_computed_once(tiny, monkeypatch):
     assert sum(counts) == len({tuple(p[: n + 1]) for p in prompts for n in range(len(p))})
 
 
+@pytest.mark.slow
 def test_batches_halve_when_memory_runs_out(tiny_folder):
     subject, most_rows = interp.load(tiny_folder, "cpu"), 2
     expected = [reply.token_ids for reply in subject.generate(PROMPTS * 3, max_new_tokens=4)]

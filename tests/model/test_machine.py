@@ -112,6 +112,7 @@ assert not attempts, attempts
 """
 
 
+@pytest.mark.slow
 def test_loading_starts_no_process_even_for_a_multimodal_model(tiny_folder, tmp_path):
     tokenizer = make_tokenizer()
     text = {**SHAPE, "head_dim": 8, "vocab_size": len(tokenizer)}

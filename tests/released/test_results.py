@@ -47,6 +47,7 @@ def leaves(value, place=""):
         yield place, value
 
 
+@pytest.mark.slow
 def test_every_study_gives_the_results_that_it_gave(tmp_path):
     expected = dict(leaves(json.loads(gzip.decompress(EXPECTED.read_bytes()))))
     found = dict(leaves(compute(tmp_path)))

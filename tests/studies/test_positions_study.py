@@ -45,6 +45,7 @@ def test_every_score_is_audited_at_the_shared_level_and_drawn(config, results):
     assert {f"positions_{name}" for name in ("shift", "wrongness", "matrix", "audits")} <= drawn
 
 
+@pytest.mark.slow
 def test_the_experiment_prints_the_study_beside_the_paper(config, results, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["generation_probes", "--out", str(config.out)])
     runpy.run_module("experiments.generation_probes", run_name="__main__")

@@ -72,6 +72,7 @@ def effects(site, intervention="add", role="studied"):
     }
 
 
+@pytest.mark.slow
 def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys, monkeypatch):
     config = planted_config(causal_folder, tmp_path, steer_layers=(1, 2))
     results = steering.run(config)
@@ -113,6 +114,7 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
     assert re.search(rf"Unsteered retraction rate +{rate:.3f} +0\.221", printed)
 
 
+@pytest.mark.slow
 def test_a_readable_but_unused_direction_is_not_specific(tmp_path):
     unused = planted_model(tmp_path / "unused", causal=False)
     results = steering.run(
