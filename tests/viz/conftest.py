@@ -15,7 +15,7 @@ def chromium():
 
 
 @pytest.fixture
-def visit(chromium):
+def visit(chromium, real_figures):
     """Opens a file offline. The test fails if the page logs an error or asks for anything else."""
     context = chromium.new_context(offline=True)
     context.set_default_timeout(60_000)
