@@ -64,7 +64,8 @@ def decompose(
     parts, rest = {}, last[start] @ probe.weights + probe.bias
     for i, z, mlp in zip(blocks, hooks[::2], hooks[1::2], strict=True):
         attention = model.blocks[i].attn
-        rest += attention.b_O.cpu().float() @ probe.weights
+        if attention.b_O is not None:
+            rest += attention.b_O.cpu().float() @ probe.weights
         for head, read in enumerate(attention.W_O.cpu().float() @ probe.weights):
             outputs = last[z][:, head]
             parts[f"L{i}H{head}"] = Part(hook=z, head=head, outputs=outputs, terms=outputs @ read)

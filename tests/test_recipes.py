@@ -42,11 +42,15 @@ def test_the_planted_head_is_found_and_patching_agrees(planted):
     assert "L0H0" in report(planted)
 
 
-@pytest.mark.parametrize(("family", "adds_up"), [("qwen2", True), ("gemma2", False)])
-def test_the_terms_sum_to_the_logit_or_the_study_says_that_they_do_not(tmp_path, family, adds_up):
-    settings = {"model": make_model(tmp_path / "model", family), "out": tmp_path / "run"}
+@pytest.mark.parametrize("engine", ["hooked", "bridge"])
+@pytest.mark.parametrize(
+    ("family", "adds_up"), [("qwen2", True), ("gpt2", True), ("gemma2", False)]
+)
+def test_the_terms_sum_to_the_logit_or_the_study_says_so(tmp_path, family, adds_up, engine):
+    model = make_model(tmp_path / "model", family, num_key_value_heads=4)
+    settings = {"model": model, "out": tmp_path / "run"}
     _, found = heads_and_mlps.STUDY.main(
-        [], **settings, protocol="guided", limit=16, layer=2, top=10
+        [], **settings, protocol="guided", limit=16, layer=2, top=10, engine=engine
     )
     assert (found["sum_error"] < 1e-3) == adds_up
     assert any("do not sum" in warning for warning in found["warnings"]) != adds_up
