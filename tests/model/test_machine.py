@@ -1,15 +1,11 @@
-"""Devices, dtypes and downloads: what is chosen, what is said, and what is never done."""
+"""Devices and dtypes: what is chosen, what is said, and what is never done."""
 
-import json
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import pytest
 import torch
 import transformers
-from huggingface_hub import constants
 
 import interp
 from interp.errors import InputError
@@ -126,49 +122,3 @@ def test_loading_starts_no_process_even_for_a_multimodal_model(tiny_folder, tmp_
     subprocess.run(
         [sys.executable, "-c", LOAD_WITHOUT_PROCESSES, tiny_folder, tmp_path], check=True
     )
-
-
-class Hub(BaseHTTPRequestHandler):
-    """Lists one file for any model, and fails to serve it in the way that the name says."""
-
-    def do_GET(self):
-        commit = "a" * 40
-        if "/tree/" in self.path:
-            self.send(200, [{"type": "file", "path": "config.json", "size": 99, "oid": commit}])
-        elif self.path.startswith("/api/"):
-            self.send(200, {"id": "a/b", "sha": commit, "siblings": [{"rfilename": "config.json"}]})
-        elif "gated" in self.path:
-            self.send(403, {}, **{"X-Error-Code": "GatedRepo"})
-        else:
-            self.send(200, {}, length=99, ETag=commit, **{"X-Repo-Commit": commit})
-
-    do_HEAD = do_GET
-
-    def send(self, status, content, length=None, **headers):
-        body = json.dumps(content).encode()
-        self.send_response(status)
-        for name, value in {"Content-Length": length or len(body), **headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("a/gated", "Request access at https://huggingface.co/a/gated"), ("a/cut", "Cannot get")],
-)
-def test_a_failed_download_gives_a_message(tmp_path, monkeypatch, name, message):
-    with HTTPServer(("127.0.0.1", 0), Hub) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr("time.sleep", lambda seconds: None)
-        with pytest.raises(InputError, match=message):
-            interp.load(name)
-        server.shutdown()

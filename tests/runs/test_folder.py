@@ -51,6 +51,7 @@ def test_a_folder_asks_the_hub_for_its_own_commit(config, tiny_folder, tmp_path,
     monkeypatch.setattr(
         "interp.model.loading.source.snapshot_download", lambda _, revision, **__: commits[revision]
     )
+    monkeypatch.setattr("interp.model.loading.source.file_exists", lambda *_: False)
     for limit in (2, 4):
         with open_run(replace(config, model="some/model", limit=limit)) as run:
             run.judgments(run.statements(dialogue_statements))

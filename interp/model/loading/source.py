@@ -1,10 +1,11 @@
 """A model's files: finding them in a folder or on the hub, and identifying them."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import file_exists, hf_hub_download, snapshot_download
 from huggingface_hub.errors import GatedRepoError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -61,10 +62,9 @@ class Source:
 
 def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
     try:
+        commit = revision or _served_commit(name)
         return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
-            )
+            snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
         )
     except GatedRepoError as error:
         raise InputError(
@@ -77,6 +77,15 @@ def _download(name: str, patterns: list[str], revision: str | None = None) -> Pa
             f"it ({first_line(error)}). Check the name, the connection and the free disk, and run "
             "the command again. A private model needs `hf auth login`."
         ) from error
+
+
+def _served_commit(name: str) -> str | None:
+    """The commit that the config file comes from. A mirror may list a newer one than it holds."""
+    with suppress(Exception):  # the snapshot then comes from the cache, or names the cause
+        for config in ("config.json", ADAPTER_CONFIG):
+            if file_exists(name, config):  # unlike a download, this fails at once when offline
+                return Path(hf_hub_download(name, config)).parent.name
+    return None
 
 
 def _files(folder: Path, patterns: list[str]) -> list[Path]:
