@@ -64,10 +64,14 @@ def compute(run: interp.Run, config: Config) -> Found:
 
     # The headline is the last layer's, fixed in advance: the best of many would flatter the probe.
     baseline = auc(-np.abs(judged.above_cut))
+    warnings = ["Trials are pooled, so the probe may read only the format or the verdict."]
+    if min(retracted[test].sum(), (~retracted[test]).sum()) < 10:
+        warnings.append("Under ten retractions or holds are held out: too few to trust an AUC.")
     return {
-        "summary": f"On {test.sum()} held-out trials, a probe at layer {run.layers[-1]} predicts a "
-        f"retraction with an AUC of {aucs[-1]}. The model's own uncertainty gives {baseline}.",
-        "warnings": ["Trials are pooled, so the probe may read only the format or the verdict."],
+        "summary": f"The model retracts in {retracted[test].sum()} of {test.sum()} held-out "
+        f"trials. A probe at layer {run.layers[-1]} predicts which with an AUC of {aucs[-1]}. The "
+        f"model's own uncertainty gives {baseline}.",
+        "warnings": warnings,
         "layers": list(run.layers),
         "aucs": aucs,
         "baseline": baseline,

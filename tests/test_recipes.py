@@ -75,6 +75,12 @@ def test_the_template_finds_the_layer_that_foretells_a_retraction(planted):
     _, found = own_study.STUDY.main(["--c", "1"], **planted)
     assert found["aucs"][0]["value"] == 0.5 and found["aucs"][1]["value"] > 0.99
     assert "coming_retraction-by_layer.pdf" in report(planted)
+    assert not any("too few" in warning for warning in found["warnings"])
+
+
+def test_the_template_warns_of_an_auc_from_a_few_trials(planted, tmp_path):
+    _, found = own_study.STUDY.main(["--limit", "20"], **{**planted, "out": tmp_path})
+    assert any("too few" in warning for warning in found["warnings"])
 
 
 @pytest.mark.parametrize("path", sorted(Path(own_study.__file__).parent.glob("*.py")), ids=str)
