@@ -23,7 +23,7 @@ Task = Literal["capture", "unshared", "generate", "ragged"]
 
 
 @dataclass(frozen=True)
-class AuditSettings:
+class Settings:
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Llama-like or Qwen-like chat model."""
     tasks: tuple[Task, ...] = ("capture", "unshared", "generate", "ragged")
@@ -48,7 +48,7 @@ def unshared_prompts(count: int, seed: int) -> Prompts:
 
 
 class Bench:
-    def __init__(self, settings: AuditSettings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.subject = subject = interp.load(settings.model)
         self.peers = Peers(subject, settings.batch_size)
@@ -121,7 +121,7 @@ class Bench:
                 self._same_states(our_states, their_states)
 
 
-def main(settings: AuditSettings) -> None:
+def main(settings: Settings) -> None:
     bench = Bench(settings)
     subject = bench.subject
     print(f"{settings.model} in {subject.id.compute_dtype} on {hardware(subject.device)}")
@@ -140,4 +140,4 @@ def main(settings: AuditSettings) -> None:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(AuditSettings))
+    main(tyro.cli(Settings))
