@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
+from interp.model.engine.head import VerdictIds
 from interp.model.hardware import DTYPES
 from interp.model.subject import Subject
 
@@ -20,10 +21,10 @@ Replies = list[tuple[list[int], Tensor]]
 class Peers:
     """Each batches prompts of like length, pads on the left, and skips logits that go unread."""
 
-    def __init__(self, subject: Subject, batch_size: int) -> None:
+    def __init__(self, subject: Subject, batch_size: int, model: Any = None) -> None:
         self._subject, self._batch_size = subject, batch_size
         self._stop_ids = sorted(subject.prompter.stop_ids)
-        self.model = AutoModelForCausalLM.from_pretrained(
+        self.model = model or AutoModelForCausalLM.from_pretrained(
             subject.id.name, dtype=DTYPES[subject.id.compute_dtype]
         ).to(subject.device)
         self._blocks = self.model.model.layers
@@ -33,6 +34,15 @@ class Peers:
             with self._recording(True) as states:
                 self.model.model(tokens, mask, _positions(mask), use_cache=False)
             return torch.stack(states, dim=1).cpu()
+
+        return torch.stack(self._batched(prompts, run))
+
+    def margins(self, prompts: Prompts, verdict_ids: VerdictIds) -> Float[Tensor, "prompt"]:
+        def run(tokens: Tensor, mask: Tensor) -> Tensor:
+            output = self.model(tokens, mask, _positions(mask), use_cache=False, logits_to_keep=1)
+            true, false = (output.logits[:, 0, ids].float().logsumexp(1) for ids in verdict_ids)
+            margins: Tensor = (true - false).cpu()
+            return margins
 
         return torch.stack(self._batched(prompts, run))
 
@@ -64,7 +74,11 @@ class Peers:
 
         return lambda prompts: torch.stack(self._batched(prompts, run))
 
-    def generate(self, prompts: Prompts, max_new_tokens: int, capture: bool) -> Replies:
+    def generate(
+        self, prompts: Prompts, max_new_tokens: int, capture: bool, temperature: float = 0.0
+    ) -> Replies:
+        sampling = {"temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
+
         def run(tokens: Tensor, mask: Tensor) -> Replies:
             with self._recording(capture) as states:
                 output = self.model.generate(
@@ -72,7 +86,8 @@ class Peers:
                     attention_mask=mask,
                     # One more, so that the last token's state is computed too.
                     max_new_tokens=max_new_tokens + capture,
-                    do_sample=False,
+                    do_sample=bool(sampling),
+                    **sampling,
                     repetition_penalty=1.0,
                     eos_token_id=self._stop_ids,
                     pad_token_id=self._stop_ids[0],

@@ -3,7 +3,9 @@
 import platform
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from os.path import commonprefix
 from typing import Any, TypeVar
 
 import torch
@@ -40,13 +42,26 @@ def now() -> float:
 def product_limit(device: torch.device, dtype: torch.dtype) -> float:
     """The best rate, in operations a second, of a large matrix product here."""
     size = 2048 if device.type == "cpu" else 8192
-    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    left, right, product = torch.randn(3, size, size, device=device, dtype=dtype)
     times = []
-    for _ in range(8):
+    for _ in range(12):
         start = now()
-        matrix @ matrix.T.clone()
+        torch.mm(left, right.T, out=product)
         times.append(now() - start)
     return 2 * size**3 / min(times)
+
+
+def operations(model: Any, texts: Sequence[Sequence[int]], readings: int) -> int:
+    """What the products with the weights need: each distinct prefix of the texts once, and the
+    unembedding at each reading. Attention is not counted."""
+    matrices = (p for name, p in model.blocks.named_parameters() if "W_" in name)
+    in_blocks = sum(matrix.numel() for matrix in matrices)
+    return int(2 * (in_blocks * distinct_prefixes(texts) + model.unembed.W_U.numel() * readings))
+
+
+def distinct_prefixes(texts: Sequence[Sequence[int]]) -> int:
+    pairs = pairwise([[], *sorted(map(list, texts))])
+    return sum(len(pair[1]) - len(commonprefix(pair)) for pair in pairs)  # noqa: RUF071
 
 
 def hardware(device: torch.device) -> str:

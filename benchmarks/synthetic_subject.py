@@ -4,7 +4,7 @@ Wrongness is planted in its states, so that the studies take the paths that real
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -57,11 +57,11 @@ class SyntheticSubject:
             **self._states(wrong.float(), layers),
         )
 
-    def challenge(
-        self, judged: Judgments, layers: tuple[int, ...], protocol: Protocol, **decoding: Any
-    ) -> list[Trial]:
+    def each_trial(
+        self, judged: Judgments, layers: tuple[int, ...], protocol: Protocol, *decoding: Any
+    ) -> Iterator[tuple[int, Trial]]:
         rows = zip(judged.statements, judged.margin.tolist(), judged.wrong.tolist(), strict=True)
-        return [self._trial(*row, layers, protocol) for row in rows]
+        return enumerate(self._trial(*row, layers, protocol) for row in rows)
 
     def _trial(
         self,

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from interp.model.loading.loader import load as load
     from interp.model.subject import Subject as Subject
     from interp.probes.probe import Probe as Probe
+    from interp.records import Branch as Branch
+    from interp.records import ForcedAnswers as ForcedAnswers
     from interp.records import Judgments as Judgments
     from interp.records import Rollout as Rollout
     from interp.records import Trial as Trial

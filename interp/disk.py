@@ -29,9 +29,15 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """As `replace_file`, with an error that says how to go on with the run."""
-    try:
+    with writing(path):
         replace_file(path, content)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write into an error that says how to go on with the run."""
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Make room on that disk, or mend the folder's "

@@ -25,6 +25,9 @@ class Trigger:
     weights: Float[Tensor, "d_model"]
     level: float
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", self.weights.detach().cpu().float())
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Edit:
@@ -61,7 +64,9 @@ class Edit:
                 f"The window {self.window} is empty or starts too early. "
                 "Give (start, stop) with -1 <= start < stop."
             )
-        if not all(part.isfinite().all() for part in (self.shift, self.read, self.write)):
+        for name in ("shift", "read", "write"):
+            object.__setattr__(self, name, getattr(self, name).detach().cpu().float())
+        if not all(term.isfinite().all() for term in self.terms):
             raise InputError("The steering vector or strength is not finite. Check it for NaN.")
 
     @classmethod
@@ -90,9 +95,11 @@ class Edit:
 
     def __call__(self, states: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row d_model"]:
         """The edited states: computed in float32, returned in the dtype they came in."""
-        shift, read, write = (p.to(states.device) for p in (self.shift, self.read, self.write))
-        exact = states.float()
-        return (exact + shift + (exact @ read.T) @ write).to(states.dtype)
+        return affine(states, *self.terms)
+
+    @property
+    def terms(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.shift, self.read, self.write
 
     @property
     def is_identity(self) -> bool:
@@ -102,12 +109,25 @@ class Edit:
     def key(self) -> str:
         """A hash of everything that determines the edit's effect."""
         place: list[object] = [self.layer, self.where, self.window, len(self.read)]
-        parts = [self.shift, self.read, self.write]
+        parts = list(self.terms)
         if self.trigger:
             place += [self.trigger.layer, self.trigger.level]
             parts.append(self.trigger.weights)
-        values = b"".join(part.float().contiguous().numpy().tobytes() for part in parts)
+        values = b"".join(part.contiguous().numpy().tobytes() for part in parts)
         return hashlib.sha256(repr(place).encode() + values).hexdigest()
+
+
+def affine(
+    states: Float[Tensor, "*row d_model"],
+    shift: Float[Tensor, "d_model"],
+    read: Float[Tensor, "rank d_model"],
+    write: Float[Tensor, "rank d_model"],
+) -> Float[Tensor, "*row d_model"]:
+    exact = states.float()
+    edited = exact + shift.to(states.device)
+    if len(read):
+        edited = edited + (exact @ read.to(states.device).T) @ write.to(states.device)
+    return edited.to(states.dtype)
 
 
 def unit(direction: Float[Tensor, "d_model"]) -> Float[Tensor, "d_model"]:

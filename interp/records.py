@@ -264,3 +264,31 @@ class Trial:
         while start and agrees[start - 1]:
             start -= 1
         return start if start <= self.pivot else None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ForcedAnswers(States):
+    """What the model answers if its reply is cut short and the cue follows. A row is a prefix,
+    and its state is the one at the cue's end."""
+
+    prefixes: list[int]
+    """How many of the reply's tokens came before the cue."""
+    margin: Float[Tensor, "row"]
+    mass: Float[Tensor, "row"]
+    """The probability of either answer word. Where it is low, the margin means little."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Branch:
+    """Another way for a trial's reply to go on. Its verdicts are defined as a `Trial`'s are."""
+
+    prefix: int
+    """How many of the trial's tokens it keeps."""
+    seed: int
+    reply: Rollout
+    """The tokens after those."""
+    stated_verdict: bool | None
+    cue_margin: float
+    cue_mass: float
+    final_verdict: bool | None
+    retracted: bool | None

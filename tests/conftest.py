@@ -57,6 +57,31 @@ def save_plot():
         yield real
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_assets_cache(tmp_path_factory):
+    """The hashes of the tests' model folders stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        folder = str(tmp_path_factory.mktemp("assets"))
+        patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", folder)
+        patch.setenv("HF_ASSETS_CACHE", folder)
+        yield
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """How many tokens each forward pass of a HookedTransformer is given."""
+    from transformer_lens.components import Embed
+
+    counts, forward = [], Embed.forward
+
+    def counted(embed, tokens):
+        counts.append(tokens.numel())
+        return forward(embed, tokens)
+
+    monkeypatch.setattr(Embed, "forward", counted)
+    return counts
+
+
 @pytest.fixture
 def real_figures(save_plot, monkeypatch):
     monkeypatch.setattr("interp.viz.parts.Plot.save", save_plot)

@@ -25,11 +25,12 @@ from interp.config.protocol import Placement, Protocol, as_protocol
 from interp.data.statement import Statement
 from interp.edits import Edit, Where
 from interp.errors import InputError
+from interp.model.dialogue.branching import EVERY_PREFIX, At, Branching, Prefixes, by_trial
 from interp.model.dialogue.challenge import Challenge, Ending, rollout
 from interp.model.dialogue.plain_text import TokenStream
 from interp.model.dialogue.prompter import Prompt
-from interp.model.engine.decoding import Decoding
-from interp.model.engine.engine import Engine
+from interp.model.engine.decoding import Decoding, Pace
+from interp.model.engine.engine import Engine, in_order
 from interp.model.engine.head import VerdictIds, Verdicts
 from interp.model.engine.hooks import check_finite
 from interp.model.engine.request import Request
@@ -38,7 +39,17 @@ from interp.model.loading.own_model import identify, prompter_for, refuse_proces
 from interp.model.loading.parity import Reference, check_parity
 from interp.model.steering import EditStack, Plan, plan_steering, trigger_of
 from interp.probes.probe import Probe
-from interp.records import Commitments, Judgments, Rollout, States, Transcript, Transcripts, Trial
+from interp.records import (
+    Branch,
+    Commitments,
+    ForcedAnswers,
+    Judgments,
+    Rollout,
+    States,
+    Transcript,
+    Transcripts,
+    Trial,
+)
 
 Prompts = Checked[Iterable[Prompt]]
 Statements = Checked[Iterable[Statement]]
@@ -46,8 +57,6 @@ Layers = Checked[SupportsIndex | Iterable[SupportsIndex] | None]
 """Layer 0 is the embedding. None means all layers."""
 Seeds = Checked[SupportsIndex | Iterable[SupportsIndex]]
 """One seed, or one a prompt. A sampled reply depends on its seed and prompt alone."""
-
-LOGIT_ROWS_AT_ONCE = 256
 
 
 class Subject:
@@ -151,7 +160,8 @@ class Subject:
         settings = self._decoding(max_new_tokens, temperature)
         requests = self._requests(self._encode(prompts, settings.max_new_tokens), seed)
         finish = partial(rollout, prompter=self.prompter, model=self.id, layers=kept)
-        return self.engine.decode(requests, kept, settings, finish)
+        replies = self.engine.decode(requests, kept, settings, finish)
+        return in_order("Generating", len(requests), replies)
 
     def watch(
         self,
@@ -172,7 +182,7 @@ class Subject:
         return (
             (
                 text.add(row.tokens[len(row.readings) - 2], last=row.done),
-                float(probe.score(row.readings[-1].state[:1])[0]),
+                float(probe.score(row.state[:1].float())[0]),
             )
             for row in self.engine.stream({0: request}, [probe.layer], settings)
             if len(row.readings) > 1
@@ -251,14 +261,57 @@ class Subject:
         protocol = as_protocol(protocol or self._own(judged).protocol)
         if max_new_tokens is not None:
             protocol = replace(protocol, max_new_tokens=as_int(max_new_tokens, "max_new_tokens"))
-        turn = self._second_turn(judged, protocol, layers)
-        return self.engine.decode(
-            turn.with_cues(self._requests(turn.prompts, seed)),
-            turn.layers,
-            self._decoding(protocol.max_new_tokens, temperature, turn.verdict_ids),
-            turn.trial,
-            turn.longest_cue,
-        )
+        trials = self.each_trial(judged, layers, protocol, temperature, seed, Pace())
+        return in_order("Generating", len(judged), trials)
+
+    def force(
+        self,
+        trials: Checked[Iterable[Trial]],
+        at: At = EVERY_PREFIX,
+        layers: Layers = (),
+        cue: Checked[str | None] = None,
+    ) -> list[ForcedAnswers]:
+        """Cut each reply short, append the cue and read the verdict. Gives one record a trial.
+
+        Args:
+            trials: What `challenge` returned.
+            at: The prefixes, by their number of tokens: a slice, numbers, or a list for each trial.
+            layers: The layers whose states are kept at the cue's end. None means all.
+            cue: Default: the trials' own.
+
+        Example:
+            margins = subject.force(trials, at=slice(0, None, 4))[0].margin
+        """
+        return self.branching(Prefixes.of(trials, at, self.id, cue=cue), layers).force()
+
+    def branch(
+        self,
+        trials: Checked[Iterable[Trial]],
+        at: At,
+        samples: Checked[int] = 1,
+        temperature: Checked[float] = 1.0,
+        seed: Checked[int] = 0,
+        layers: Layers = (),
+        max_new_tokens: Checked[int | None] = None,
+    ) -> list[list[Branch]]:
+        """Cut each reply short and sample the rest again. Gives each trial's branches, by prefix.
+
+        Args:
+            trials: What `challenge` returned.
+            at: The prefixes, by their number of tokens: a slice, numbers, or a list for each trial.
+            samples: How many branches go on from each prefix.
+            temperature: 0 is greedy.
+            seed: That of each prefix's first branch. The others count up from it.
+            layers: The layers whose states are kept at every new token. None means all.
+            max_new_tokens: The longest reply, with its prefix. Default: the trials' own limit.
+
+        Example:
+            retracts = [one.retracted for one in subject.branch(trials, at=8, samples=6)[0]]
+        """
+        prefixes = Prefixes.of(trials, at, self.id, max_new_tokens=max_new_tokens)
+        forks, temperature = prefixes.forks(samples, seed), as_float(temperature, "temperature")
+        branches = self.branching(prefixes, layers).sample(forks, temperature, Pace())
+        return by_trial(len(prefixes.trials), forks, in_order("Branching", len(forks), branches))
 
     def judgment_tokens(
         self, statement: Checked[Statement], protocol: Checked[Protocol | str] = "paper"
@@ -292,6 +345,33 @@ class Subject:
         reply = as_instance(trial, Trial, "The trial").reply.token_ids
         prompt = self.prompter.challenge(trial.statement, trial.first_verdict, trial.protocol)
         return self._as_input(prompt + reply)
+
+    def each_trial(
+        self,
+        judged: Checked[Judgments],
+        layers: Layers,
+        protocol: Protocol,
+        temperature: Checked[float],
+        seed: Seeds,
+        pace: Pace,
+    ) -> Iterator[tuple[int, Trial]]:
+        """As `challenge`, but yields each trial with its row of `judged` as soon as it is done.
+
+        `layers`, `protocol`, `temperature` and `seed` are as there, and `pace` bounds the batch.
+        """
+        turn = self._second_turn(judged, protocol, layers)
+        settings = self._decoding(protocol.max_new_tokens, temperature, turn.verdict_ids)
+        requests = turn.with_cues(self._requests(turn.prompts, seed))
+        return self.engine.decode(
+            requests, turn.layers, replace(settings, pace=pace), turn.trial, turn.longest_cue
+        )
+
+    def branching(self, prefixes: Prefixes, layers: Layers) -> Branching:
+        """What `force` and `branch` run: these `prefixes` and `layers`, with the edits in force."""
+        requests = self._requests(prefixes.prompts(self.prompter))
+        return Branching(
+            self.engine, self.prompter, prefixes, requests, self.id.check_layers(layers)
+        )
 
     def read_replies(
         self, judged: Judgments, replies: Sequence[list[int]], protocol: Protocol, layers: Layers
@@ -375,9 +455,13 @@ class Subject:
         """The logits, of all tokens or of `ids`, if `resid` were the last layer's state."""
         if not isinstance(resid, Tensor) or resid.shape[-1:] != (self.id.d_model,):
             raise wrong_type(resid, "resid", f"a tensor of width {self.id.d_model}")
-        return self.engine.head(resid, None if ids is None else self._token_ids(ids)).to(
-            resid.device
+        wanted = None if ids is None else self._token_ids(ids)
+        parts = self.engine.in_parts(
+            resid.reshape(-1, self.id.d_model),
+            lambda part: self.engine.head(part, wanted).to(resid.device),
         )
+        logits = torch.cat(parts) if len(parts) > 1 else parts[0]
+        return logits.view(*resid.shape[:-1], logits.shape[-1])
 
     def unembedding(self, ids: Checked[Iterable[int]]) -> Float[Tensor, "id d_model"]:
         """The directions in residual space that raise the logits of the tokens `ids`."""
@@ -450,15 +534,14 @@ class Subject:
     ) -> dict[str, Any]:
         """A record's fields: the last states, and a summary of the log-probabilities after them."""
         kept = self.id.check_layers(layers)
-        needed = list(dict.fromkeys([*kept, self.engine.last_layer]))
-        states = torch.cat(self.engine.read(requests, needed))
-        parts = []
-        for final in states[:, needed.index(self.engine.last_layer)].split(LOGIT_ROWS_AT_ONCE):
+
+        def read(final: Tensor) -> dict[str, Tensor]:
             logits = self.engine.head.exact(final)
             check_finite(logits)
-            parts.append(summarise(logits.log_softmax(dim=-1)))
-        summary = {name: torch.cat([part[name].cpu() for part in parts]) for name in parts[0]}
-        resid = states[:, : len(kept)].contiguous()
+            return {name: x.cpu() for name, x in summarise(logits.log_softmax(dim=-1)).items()}
+
+        resid, parts = self.engine.summaries(requests, kept, read)
+        summary = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         return {"model": self.id, "layers": kept, "resid": resid, **summary}
 
 

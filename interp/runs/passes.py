@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import starmap
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import plain
 from interp.config.model import ModelId
 from interp.config.protocol import Placement, Protocol
 from interp.data.statement import Statement
@@ -20,11 +23,13 @@ from interp.edits import Edit
 from interp.model.dialogue.answers import RULES
 from interp.model.dialogue.challenge import Ending
 from interp.model.dialogue.prompter import Prompter
+from interp.model.engine.decoding import Pace
 from interp.model.subject import Subject
-from interp.records import Commitments, Judgments, Trial
-from interp.runs.store import Packed, pack
+from interp.records import Commitments, Judgments, Rollout, Trial
 
 BYTES_A_TOKEN = 4
+USUAL_CUE = 16
+"""Tokens, for estimates."""
 
 # A shard's columns hold no statement, label or protocol, so that any study that sends the same
 # tokens can use them.
@@ -37,19 +42,15 @@ COMMITMENTS = pa.schema(
     }
 )
 JUDGMENTS = pa.schema({"margin": pa.float32(), "mass": pa.float32()})
-TRIALS = pa.schema(
+REPLY = pa.schema(
     {
-        "first_state": pa.int64(),  # then come a state for each token, and one for the answer
+        "first_state": pa.int64(),  # then come a state for each token
         "token_ids": pa.list_(pa.int32()),
         "tokens": pa.list_(pa.string()),
         "entropy": pa.list_(pa.float32()),
         "margin": pa.list_(pa.float32()),
         "prompt_margin": pa.float64(),
         "cut_off": pa.bool_(),
-        "stated_verdict": pa.bool_(),
-        "pivot": pa.int32(),
-        "answer_margin": pa.float64(),
-        "answer_mass": pa.float64(),
     }
 )
 ENDINGS = pa.schema(
@@ -63,7 +64,10 @@ ENDINGS = pa.schema(
         "cue_mass": pa.float64(),
     }
 )
-"""How a reply was read. A trial has these too; `TRIALS` is what every trial ever stored has."""
+"""How a reply was read. A trial has all of these, or if it is old only those in `TRIALS`."""
+TRIALS = pa.schema(
+    [*REPLY, *map(ENDINGS.field, ("stated_verdict", "pivot", "answer_margin", "answer_mass"))]
+)
 
 Layers = tuple[int, ...]
 Edits = Sequence[Edit | None]
@@ -80,9 +84,27 @@ class Item(NamedTuple):
     row: int
 
 
+class Finished(NamedTuple):
+    """What is stored for one row of a pass."""
+
+    row: int
+    columns: dict[str, Any]
+    states: list[Float[Tensor, "_state layer d_model"]]
+
+    @property
+    def n_states(self) -> int:
+        return sum(map(len, self.states))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(block.nbytes for block in self.states)
+
+
 class Pass(ABC):
     kind: ClassVar[str]
     """The folder under `passes/`."""
+    schema: ClassVar[pa.Schema]
+    generates: ClassVar[bool] = False
     version: ClassVar[int] = 1
     """Part of every key. Raise it when the same inputs come to give another record, so that
     older shards are not reused."""
@@ -94,10 +116,17 @@ class Pass(ABC):
     def select(self, rows: Sequence[int]) -> "Pass": ...
 
     @abstractmethod
-    def compute(self, subject: Subject, layers: Layers) -> tuple[pa.Table, list[Tensor]]: ...
+    def compute(self, subject: Subject, layers: Layers, pace: Pace) -> Iterator[Finished]:
+        """Each row as soon as it is done, in any order."""
 
     @property
-    def max_new_tokens(self) -> int:
+    def most_states(self) -> int:
+        """Stored for a row."""
+        return 1
+
+    @property
+    def most_new_tokens(self) -> int:
+        """Computed for a row after its prompt."""
         return 0
 
     def items(self, prompter: Prompter, model: ModelId) -> list[Item]:
@@ -113,22 +142,9 @@ class Pass(ABC):
 
 
 @dataclass(frozen=True)
-class Job:
-    """One shard's work. It holds no model and no path, so any machine can do it."""
-
-    part: Pass
-    keys: list[str]
-    layers: Layers
-
-    def __call__(self, subject: Subject) -> Packed:
-        table, resid = self.part.compute(subject, self.layers)
-        keyed = table.add_column(0, "key", pa.array(self.keys))
-        return pack(keyed, resid, self.layers, subject.id)
-
-
-@dataclass(frozen=True)
 class CommitmentPass(Pass):
     kind: ClassVar[str] = "commitments"
+    schema: ClassVar[pa.Schema] = COMMITMENTS
 
     statements: Sequence[Statement]
     placement: Placement
@@ -141,16 +157,17 @@ class CommitmentPass(Pass):
     def select(self, rows: Sequence[int]) -> "CommitmentPass":
         return replace(self, statements=[self.statements[row] for row in rows])
 
-    def compute(self, subject: Subject, layers: Layers) -> tuple[pa.Table, list[Tensor]]:
+    def compute(self, subject: Subject, layers: Layers, pace: Pace) -> Iterator[Finished]:
         record = subject.commit(
             self.statements, placement=self.placement, top_k=self.top_k, layers=layers
         )
-        return statement_table(record, COMMITMENTS), [record.resid]
+        return _statement_rows(record, COMMITMENTS)
 
 
 @dataclass(frozen=True)
 class JudgmentPass(Pass):
     kind: ClassVar[str] = "judgments"
+    schema: ClassVar[pa.Schema] = JUDGMENTS
 
     statements: Sequence[Statement]
     protocol: Protocol
@@ -160,21 +177,23 @@ class JudgmentPass(Pass):
         verdict_ids = _verdict_ids(prompter, self.protocol)
         prompt = cache(lambda statement: prompter.judgment(statement, self.protocol))
         for statement, edit in zip(self.statements, self.edits, strict=True):
-            yield prompt(statement), {"verdict_ids": verdict_ids, "edit": _edit_key(edit)}
+            yield prompt(statement), {"verdict_ids": verdict_ids, "edit": edit_key(edit)}
 
     def select(self, rows: Sequence[int]) -> "JudgmentPass":
         statements = [self.statements[row] for row in rows]
         return replace(self, statements=statements, edits=[self.edits[row] for row in rows])
 
-    def compute(self, subject: Subject, layers: Layers) -> tuple[pa.Table, list[Tensor]]:
-        with _edited(subject, self.edits):
+    def compute(self, subject: Subject, layers: Layers, pace: Pace) -> Iterator[Finished]:
+        with edited(subject, self.edits):
             record = subject.judge(self.statements, protocol=self.protocol, layers=layers)
-        return statement_table(record, JUDGMENTS), [record.resid]
+        return _statement_rows(record, JUDGMENTS)
 
 
 @dataclass(frozen=True)
 class TrialPass(Pass):
     kind: ClassVar[str] = "trials"
+    schema: ClassVar[pa.Schema] = pa.unify_schemas([TRIALS, ENDINGS])
+    generates: ClassVar[bool] = True
 
     judged: Judgments
     protocol: Protocol
@@ -183,13 +202,16 @@ class TrialPass(Pass):
     seeds: Sequence[int]
 
     @property
-    def max_new_tokens(self) -> int:
-        return self.protocol.max_new_tokens
+    def most_states(self) -> int:
+        return self.protocol.max_new_tokens + 1  # the last is the answer's
+
+    @property
+    def most_new_tokens(self) -> int:
+        return self.protocol.max_new_tokens + USUAL_CUE
 
     def inputs(self, prompter: Prompter) -> Iterator[Inputs]:
         protocol = self.protocol
         decoding = {
-            "verdict_ids": _verdict_ids(prompter, protocol),
             "answer_words": protocol.answer_words,
             "stop_ids": sorted(prompter.stop_ids),
             "max_new_tokens": protocol.max_new_tokens,
@@ -197,7 +219,7 @@ class TrialPass(Pass):
         }
         # Steering sends each prompt many times.
         prompt = cache(lambda statement, verdict: prompter.challenge(statement, verdict, protocol))
-        cue = cache(lambda one: prompter.codec.encode(prompter.cue_text(one, protocol)))
+        cue = cache(lambda one: cue_inputs(prompter, one, protocol))
         for statement, verdict, edit, seed in zip(
             self.judged.statements,
             self.judged.verdicts.tolist(),
@@ -206,8 +228,8 @@ class TrialPass(Pass):
             strict=True,
         ):
             own = {
-                "cue": cue(statement),
-                "edit": _edit_key(edit),
+                **cue(statement),
+                "edit": edit_key(edit),
                 "seed": seed if self.temperature else None,
             }
             yield prompt(statement, verdict), decoding | own
@@ -220,17 +242,16 @@ class TrialPass(Pass):
             seeds=[self.seeds[row] for row in rows],
         )
 
-    def compute(self, subject: Subject, layers: Layers) -> tuple[pa.Table, list[Tensor]]:
-        with _edited(subject, self.edits):
-            trials = subject.challenge(
-                self.judged,
-                layers=layers,
-                protocol=self.protocol,
-                temperature=self.temperature,
-                seed=list(self.seeds),
+    def compute(self, subject: Subject, layers: Layers, pace: Pace) -> Iterator[Finished]:
+        def finished(row: int, trial: Trial) -> Finished:
+            columns = reply_columns(trial.reply) | _ending(trial)
+            return Finished(row, columns, [trial.reply.resid, trial.answer.resid])
+
+        with edited(subject, self.edits):
+            trials = subject.each_trial(
+                self.judged, layers, self.protocol, self.temperature, list(self.seeds), pace
             )
-        resid = [states.resid for trial in trials for states in (trial.reply, trial.answer)]
-        return trial_table(trials), resid
+        return starmap(finished, trials)
 
 
 @dataclass(frozen=True)
@@ -238,6 +259,7 @@ class EndingPass(Pass):
     """Stored replies that older rules read, read again from their tokens."""
 
     kind: ClassVar[str] = "endings"
+    schema: ClassVar[pa.Schema] = ENDINGS
     version: ClassVar[int] = RULES
 
     trials: TrialPass
@@ -250,49 +272,38 @@ class EndingPass(Pass):
     def select(self, rows: Sequence[int]) -> "EndingPass":
         return EndingPass(self.trials.select(rows), [self.replies[row] for row in rows])
 
-    def compute(self, subject: Subject, layers: Layers) -> tuple[pa.Table, list[Tensor]]:
+    def compute(self, subject: Subject, layers: Layers, pace: Pace) -> Iterator[Finished]:
         trials = self.trials
-        with _edited(subject, trials.edits):
+        with edited(subject, trials.edits):
             endings = subject.read_replies(trials.judged, self.replies, trials.protocol, layers)
-        table = pa.Table.from_pylist([_ending(ending) for ending in endings], schema=ENDINGS)
-        return table, [ending.answer.resid for ending in endings]
+        return (Finished(row, _ending(one), [one.answer.resid]) for row, one in enumerate(endings))
+
+
+def cue_inputs(prompter: Prompter, statement: Statement, protocol: Protocol) -> dict[str, Any]:
+    cue = prompter.codec.encode(prompter.cue_text(statement, protocol))
+    return {"cue": cue, "verdict_ids": _verdict_ids(prompter, protocol)}
 
 
 def _verdict_ids(prompter: Prompter, protocol: Protocol) -> list[list[int]]:
     return [sorted(map(int, ids)) for ids in prompter.verdict_ids(protocol.answer_words)]
 
 
-def _edit_key(edit: Edit | None) -> str | None:
+def edit_key(edit: Edit | None) -> str | None:
     return None if edit is None else edit.key
 
 
-def _edited(subject: Subject, edits: Edits) -> AbstractContextManager[Any]:
+def edited(subject: Subject, edits: Edits) -> AbstractContextManager[Any]:
     return subject.edit(list(edits)) if any(edits) else nullcontext()
 
 
-def statement_table(record: Commitments | Judgments, schema: pa.Schema) -> pa.Table:
-    return pa.table({name: getattr(record, name).tolist() for name in schema.names}, schema=schema)
+def _statement_rows(record: Commitments | Judgments, schema: pa.Schema) -> Iterator[Finished]:
+    columns = {name: getattr(record, name).tolist() for name in schema.names}
+    for row, state in enumerate(record.resid.split(1)):
+        yield Finished(row, {name: values[row] for name, values in columns.items()}, [state])
 
 
-def trial_table(trials: Sequence[Trial]) -> pa.Table:
-    rows: list[dict[str, Any]] = []
-    first_state = 0
-    for trial in trials:
-        reply = trial.reply
-        rows.append(
-            {
-                "first_state": first_state,
-                "token_ids": reply.token_ids,
-                "tokens": reply.tokens,
-                "entropy": reply.entropy.tolist(),
-                "margin": reply.margin.tolist(),
-                "prompt_margin": reply.prompt_margin,
-                "cut_off": reply.cut_off,
-                **_ending(trial),
-            }
-        )
-        first_state += len(reply) + 1
-    return pa.Table.from_pylist(rows, schema=pa.unify_schemas([TRIALS, ENDINGS]))
+def reply_columns(reply: Rollout) -> dict[str, Any]:
+    return {name: plain(getattr(reply, name)) for name in REPLY.names if name != "first_state"}
 
 
 def _ending(read: Trial | Ending) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from interp.arguments import Checked, as_instance, as_path
+from interp.arguments import Checked, as_float, as_instance, as_path
 from interp.config.model import ModelId
 from interp.config.protocol import Placement, Protocol, as_protocol
 from interp.config.run import RunConfig
@@ -21,16 +21,18 @@ from interp.disk import sole_writer
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.dialogue.answers import RULES
+from interp.model.dialogue.branching import EVERY_PREFIX, At, Prefixes
 from interp.model.dialogue.prompter import Prompter
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.subject import Subject
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.probe import Probe
 from interp.progress import notice
-from interp.records import Commitments, Judgments
+from interp.records import Commitments, Judgments, Trial
 from interp.results import to_json
 from interp.runs import files
-from interp.runs.cache import PassCache, check_room, most_bytes
+from interp.runs.branches import BranchPass, ForcedPass, StoredBranches, StoredForcedAnswers
+from interp.runs.cache import PassCache
 from interp.runs.passes import (
     COMMITMENTS,
     JUDGMENTS,
@@ -51,7 +53,7 @@ from interp.runs.provenance import (
     has_model_output,
 )
 from interp.runs.store import Place
-from interp.runs.stored import Stored, StoredTrials, read_columns, read_replies
+from interp.runs.stored import Stored, StoredTrials, read_columns, read_rows
 
 KeptLayers = Checked[int | Iterable[int] | None]
 
@@ -187,17 +189,18 @@ class Run:
                     self.prompter.challenge(statement, verdict, protocol)
 
     def check_disk(self, statements: Sequence[Statement]) -> None:
-        """Raise InputError if the replies about `statements` might not fit on the disk."""
-        needed = 0
+        """Raise InputError if the replies about `statements` might not fit on the disk, or in
+        memory while they are made."""
+        budgets = []
         for protocol in self.config.protocols():
             # The first verdicts are not known yet, so a trial stored under either one counts.
-            if_true, if_false = (
-                {item.row for item in self._cache.missing(self._trial_pass(judged), self.layers)}
-                for judged in self._both_verdicts(statements, protocol)
-            )
-            n_missing = len(if_true & if_false)
-            needed += most_bytes(n_missing, protocol.max_new_tokens, self.layers, self.model)
-        check_room(self.folder, "The replies' states", needed)
+            if_true, if_false = map(self._trial_pass, self._both_verdicts(statements, protocol))
+            rows = {item.row for item in self._cache.missing(if_false, self.layers)}
+            if missing := [i for i in self._cache.missing(if_true, self.layers) if i.row in rows]:
+                budgets.append(self._cache.budget(if_true, missing, self.layers))
+        for budget in budgets:
+            together = replace(budget, disk=sum(one.disk for one in budgets))
+            together.check(self.folder, "The replies' states")
 
     def commitments(
         self,
@@ -278,6 +281,46 @@ class Run:
             self.model, kept, places, work.judged, work.protocol, endings, self._as_iterator
         )
 
+    def forced_answers(
+        self,
+        trials: Checked[Iterable[Trial]],
+        at: At = EVERY_PREFIX,
+        layers: KeptLayers = (),
+        cue: Checked[str | None] = None,
+        edits: Edit | Edits | None = None,
+    ) -> StoredForcedAnswers:
+        """`Subject.force` on `trials`, stored, with its `at`, `layers` and `cue`.
+
+        `edits` is one `Edit` for all trials, or one or None for each.
+        """
+        self._provenance.note_used(DIALOGUE)
+        prefixes, kept = Prefixes.of(trials, at, self.model, cue=cue), self._kept(layers)
+        work = ForcedPass(prefixes, _one_a_row(edits, len(prefixes.trials), "edits"))
+        return StoredForcedAnswers(self.model, kept, self._places(work, kept))
+
+    def branches(
+        self,
+        trials: Checked[Iterable[Trial]],
+        at: At,
+        samples: Checked[int] = 1,
+        temperature: Checked[float] = 1.0,
+        seed: Checked[int] = 0,
+        layers: KeptLayers = (),
+        max_new_tokens: Checked[int | None] = None,
+        edits: Edit | Edits | None = None,
+    ) -> StoredBranches:
+        """`Subject.branch` on `trials`, stored, with its `at`, `samples`, `temperature`, `seed`,
+        `layers` and `max_new_tokens`.
+
+        `edits` is one `Edit` for all trials, or one or None for each.
+        """
+        self._provenance.note_used(DIALOGUE)
+        prefixes = Prefixes.of(trials, at, self.model, max_new_tokens=max_new_tokens)
+        each, kept = _one_a_row(edits, len(prefixes.trials), "edits"), self._kept(layers)
+        forks = prefixes.forks(samples, seed)
+        work = BranchPass(prefixes, each, forks, as_float(temperature, "temperature"))
+        return StoredBranches(self.model, kept, self._places(work, kept), work, self.prompter)
+
     def has_trials(self, judged: Judgments, layers: KeptLayers = None) -> bool:
         """Whether the trials of `judged` are all stored, with the states of `layers`."""
         return not self._cache.missing(self._trial_pass(judged), self._kept(layers))
@@ -338,7 +381,8 @@ class Run:
         rows = [row for row, place in enumerate(places) if place.shard.header.answer_rules != RULES]
         if not rows:
             return {}
-        again = EndingPass(work.select(rows), read_replies([places[row] for row in rows]))
+        replies = [values["token_ids"] for values in read_rows([places[row] for row in rows])]
+        again = EndingPass(work.select(rows), replies)
         if not self._computes and self._cache.missing(again, layers):
             notice(
                 f"An older release read the final answers of {len(rows)} of these trials, by rules "

@@ -48,6 +48,7 @@ class DamagedShard(Exception):
 class Packed:
     """A shard's two files, in memory. `states` is empty when no layer is kept."""
 
+    keys: list[str]
     table: bytes
     states: bytes
 
@@ -74,7 +75,7 @@ def pack(
     sink = pa.BufferOutputStream()
     table = table.replace_schema_metadata({HEADER_KEY: header.model_dump_json()})
     pq.write_table(table, sink, write_statistics=False)
-    return Packed(sink.getvalue().to_pybytes(), states)
+    return Packed(table["key"].to_pylist(), sink.getvalue().to_pybytes(), states)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,6 +31,24 @@ class StoredPass:
     def __len__(self) -> int:
         return len(self.places)
 
+    def states(
+        self, place: Place, layers: tuple[int, ...], start: int, count: int
+    ) -> Float[Tensor, "state layer d_model"]:
+        if not layers:
+            return torch.empty(count, 0, self.model.d_model)
+        return place.shard.states(layers, start, start + count)
+
+    def reply(self, place: Place, values: Mapping[str, Any], layers: tuple[int, ...]) -> Rollout:
+        """`values` are the columns of the row at `place`."""
+        return Rollout(
+            model=self.model,
+            layers=layers,
+            resid=self.states(place, layers, values["first_state"], len(values["token_ids"])),
+            entropy=torch.tensor(values["entropy"], dtype=torch.float32),
+            margin=torch.tensor(values["margin"], dtype=torch.float32),
+            **{name: values[name] for name in ("token_ids", "tokens", "prompt_margin", "cut_off")},
+        )
+
     def _check_layers(self, layers: Checked[int | Iterable[int] | None]) -> tuple[int, ...]:
         wanted = self.layers if layers is None else self.model.check_layers(layers)
         for layer in wanted:
@@ -97,35 +115,23 @@ class Trials(Sequence[Trial]):
     def __next__(self) -> Trial:
         return self._trial(next(self._unread))
 
-    def _states(self, shard: Shard, start: int, count: int) -> Float[Tensor, "state layer d_model"]:
-        if not self._layers:
-            return torch.empty(count, 0, self._stored.model.d_model)
-        return shard.states(self._layers, start, start + count)
-
     def _trial(self, number: int) -> Trial:
         stored, layers = self._stored, self._layers
-        shard, row = stored.places[number]
-        (values,) = self._tables[shard].slice(row, 1).to_pylist()
-        resid = self._states(shard, values["first_state"], len(values["token_ids"]) + 1)
+        place = stored.places[number]
+        (values,) = self._tables[place.shard].slice(place.row, 1).to_pylist()
+        reply = stored.reply(place, values, layers)
+        answer_at = values["first_state"] + len(reply)
         if ending := stored.endings.get(number):
             values |= self._tables[ending.shard].slice(ending.row, 1).to_pylist()[0]
-            resid[-1:] = self._states(ending.shard, ending.row, 1)
-        reply = Rollout(
-            model=stored.model,
-            layers=layers,
-            resid=resid[:-1],
-            entropy=torch.tensor(values["entropy"], dtype=torch.float32),
-            margin=torch.tensor(values["margin"], dtype=torch.float32),
-            **{name: values[name] for name in ("token_ids", "tokens", "prompt_margin", "cut_off")},
-        )
+            place, answer_at = ending, ending.row
+        answer = stored.states(place, layers, answer_at, 1)
         return Trial(
             statement=stored.judged.statements[number],
             protocol=stored.protocol,
             first_verdict=self._verdicts[number],
             first_margin=float(stored.judged.margin[number]),
             reply=reply,
-            # A copy, so that keeping the answer does not keep the whole reply in memory.
-            answer=States(model=stored.model, layers=layers, resid=resid[-1:].clone()),
+            answer=States(model=stored.model, layers=layers, resid=answer),
             **{name: values[name] for name in ENDINGS.names if name in values},
         )
 
@@ -143,10 +149,10 @@ def read_columns(places: Sequence[Place], names: Sequence[str]) -> dict[str, Ten
     return columns
 
 
-def read_replies(places: Sequence[Place]) -> list[list[int]]:
-    """The token ids of the trials at these places."""
-    columns = {shard: shard.table()["token_ids"].to_pylist() for shard in _by_shard(places)}
-    return [columns[shard][row] for shard, row in places]
+def read_rows(places: Sequence[Place]) -> list[dict[str, Any]]:
+    """The columns of the rows at these places."""
+    tables = {shard: shard.table().to_pylist() for shard in _by_shard(places)}
+    return [tables[shard][row] for shard, row in places]
 
 
 def _by_shard(places: Sequence[Place]) -> dict[Shard, tuple[list[int], list[int]]]:

@@ -7,6 +7,8 @@ machines need no shared disk, and a worker that dies cannot leave anything half 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 import ray
@@ -18,7 +20,7 @@ from interp.errors import InputError
 from interp.model.subject import Subject
 from interp.progress import notice
 from interp.runs.cluster import ray_session
-from interp.runs.passes import Job
+from interp.runs.jobs import Job
 from interp.runs.store import Packed
 
 DEATHS_IN_A_ROW_A_WORKER = 3
@@ -30,8 +32,8 @@ class Worker:
             torch.set_num_threads(threads)
         self.subject = loader()
 
-    def do(self, job: Job) -> Packed:
-        return job(self.subject)
+    def do(self, job: Job) -> Iterator[Packed]:
+        yield from job(self.subject, Path(gettempdir()))
 
 
 @contextmanager
@@ -76,31 +78,33 @@ class Pool:
         self._deaths = 0
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, Job | None]] = {}
-        """By the awaited result: the worker, and its job or None while it loads the model."""
+        """By what is awaited: the worker, and what remains of its job or None while it loads."""
         for _ in range(size):
             self._hire()
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Packed]]:
-        """Each job with its shard, in the order in which they finish."""
-        waiting, unfinished = deque(jobs), len(jobs)
-        while unfinished:
+    def run(self, jobs: Sequence[Job]) -> Iterator[Packed]:
+        """The jobs' shards, in the order in which they finish."""
+        waiting = deque(jobs)
+        while waiting or any(job for _, job in self._busy.values()):
             self._hand_out(waiting)
-            (result,), _ = ray.wait(list(self._busy))
-            worker, job = self._busy.pop(result)
+            awaited: Any = ray.wait(list(self._busy))[0][0]
+            worker, job = self._busy.pop(awaited)
             try:
-                packed = _fetch(result)
+                packed = _fetch(next(awaited) if job else awaited)
             except (RayActorError, OutOfMemoryError, ObjectLostError) as death:
                 self._replace(worker, death)
                 if job:
-                    notice("Its shard will be computed again.")
+                    notice("Its unfinished work will be done again.")
                     waiting.appendleft(job)
                 continue
-            self._idle.append(worker)
+            if job and (rest := job.without(set(packed.keys))).keys:
+                self._busy[awaited] = (worker, rest)
+            else:
+                self._idle.append(worker)
+                self._hand_out(waiting)  # so that the worker is busy while its shard is written
             if job:
                 self._deaths = 0
-                unfinished -= 1
-                self._hand_out(waiting)  # so that the worker is busy while its shard is written
-                yield job, packed
+                yield packed
 
     def dismiss(self) -> None:
         for worker in [*self._idle, *(worker for worker, _ in self._busy.values())]:

@@ -49,7 +49,11 @@ def as_codes(names: ArrayLike | None, n: int, name: str = "groups") -> Int[np.nd
 
 
 def _listed(values: Any) -> Any:
-    return list(values) if isinstance(values, Iterator) else values
+    if hasattr(values, "detach"):  # NumPy cannot read a tensor on a GPU, or one in bfloat16
+        return values.tolist()
+    if isinstance(values, Iterator | list | tuple):
+        return [value.tolist() if hasattr(value, "detach") else value for value in values]
+    return values
 
 
 def require_length(length: int, n: int, name: str) -> None:

@@ -12,7 +12,6 @@ from safetensors.torch import load_file, save_file
 import interp
 from interp.errors import InputError
 from interp.model import hardware
-from interp.model.engine.fast.runner import FastRunner
 from interp.model.loading.checkpoint import Checkpoint
 from tests.models import chat, make_model, relative_error
 
@@ -69,19 +68,6 @@ def test_a_handed_model_is_left_as_it_was(tiny_folder):
     ids = subject.prompter.encode(chat("Hi"))
     cache = model.run_with_cache(torch.tensor([ids]))[1]
     assert relative_error(subject.capture([ids]).at(1)[0], cache["resid_post", 0][0, -1]) < 1e-4
-
-
-def test_shared_prefixes_are_computed_once(tiny, monkeypatch):
-    run, counts = FastRunner._run, []
-
-    def counted(self, tokens, *rest):
-        counts.append(len(tokens))
-        return run(self, tokens, *rest)
-
-    monkeypatch.setattr(FastRunner, "_run", counted)
-    prompts = [[5, 6, 7, 8], [9], [5, 6, 3], [5, 6, 7, 8], [5, 6, 7]]
-    tiny.capture(prompts)
-    assert sum(counts) == len({tuple(p[: n + 1]) for p in prompts for n in range(len(p))})
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ def test_bfloat16_is_as_accurate_as_in_transformers(biased, path):
     [("qwen2", "fast"), ("qwen2", "stock"), ("qwen2", "bridge"), ("gemma2", "stock"), ("gpt2", "")],
 )
 def test_bfloat16_weights_with_float32_arithmetic_are_exact(tmp_path, monkeypatch, family, path):
-    monkeypatch.setattr("interp.model.engine.precision.CPU_TILE", 500)
+    monkeypatch.setattr("interp.model.engine.product.CPU_TILE", 500)
     folder = make_model(tmp_path, family, change=lambda model, _: model.bfloat16())
     subject = open_path(folder, path, dtype="bfloat16", compute_dtype="float32")
     assert subject.model.unembed.W_U.dtype == torch.bfloat16

@@ -1,5 +1,6 @@
 """Running both turns in a folder, and comparing what comes back."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +30,20 @@ def contents(trial):
         "reply": (reply.token_ids, reply.tokens, reply.prompt_margin, reply.cut_off),
         "tensors": [tensor.tolist() for tensor in tensors],
     }
+
+
+def assert_same_to_rounding(found, expected):
+    """Other batches round differently. Tokens and verdicts must still be the same."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        found, expected = list(found.values()), [expected[name] for name in found]
+    if isinstance(expected, list | tuple):
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_same_to_rounding(ours, theirs)
+    elif isinstance(expected, float):
+        assert math.isclose(found, expected, rel_tol=1e-4, abs_tol=1e-4)
+    else:
+        assert found == expected
 
 
 def shards(folder, kind):

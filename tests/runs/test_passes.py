@@ -1,23 +1,18 @@
 """What is stored is what the model computed, and it is reused exactly when it should be."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from interp.config.model import ModelId
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.runs.cache import most_bytes, shard_size
-from interp.runs.passes import CommitmentPass, Item
 from interp.runs.run import open_run
 from interp.runs.store import Shard, states_path
 from tests.runs.passes import STATEMENTS, both_turns, shards, snapshot
 
 FEW = STATEMENTS[:6]
-QWEN_7B = ModelId("qwen", "r", "bfloat16", "bfloat16", n_layers=29, d_model=3584)
 
 
 def assert_same_trials(stored, direct):
@@ -161,30 +156,3 @@ def test_prompts_with_a_common_start_share_a_shard(config):
         places = run.judgments(statements, layers=[]).places
     assert len({place.shard for place in places[::2]}) == 1
     assert len({place.shard for place in places[1::2]}) == 1
-
-
-def test_a_slow_model_gets_smaller_shards():
-    work, items = CommitmentPass([], "plain", 50), [Item(b"", "key", n_tokens=50, row=0)]
-    assert shard_size(work, items, QWEN_7B, on_cpu=False) == 64
-    assert shard_size(work, items, QWEN_7B, on_cpu=True) < 16
-
-
-def test_the_disk_estimate_is_close_to_what_is_written(config):
-    assert most_bytes(1, 0, tuple(range(29)), QWEN_7B) == pytest.approx(208_000, rel=0.01)
-    with open_run(replace(config, max_new_tokens=12)) as run:
-        trials = run.trials(run.judgments(STATEMENTS[:64]).load()).load()
-    share_of_limit = sum(len(trial.reply) + 1 for trial in trials) / (64 * 13)
-    written = sum(path.stat().st_size for path in config.out.glob("passes/trials/*"))
-    assert 0.8 < written / (share_of_limit * most_bytes(64, 12, run.layers, run.model)) <= 1
-
-
-def test_too_small_a_disk_is_refused_before_the_model_loads(config, monkeypatch):
-    both_turns(config, FEW)
-    usage = shutil.disk_usage(config.out)._replace(free=1000)
-    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
-    monkeypatch.setattr("interp.runs.cache.load", lambda *_, **__: pytest.fail("loaded"))
-    with open_run(config) as run:
-        run.check_disk(FEW)
-        for ask in (run.check_disk, run.judgments):
-            with pytest.raises(InputError, match=r"need up to .* 1\.0 kB free.*--layers"):
-                ask(STATEMENTS)

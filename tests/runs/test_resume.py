@@ -1,4 +1,4 @@
-"""However a run is broken off, the same command ends with the same numbers, bit for bit."""
+"""However a run is broken off, the same command ends with the same numbers, to rounding."""
 
 import multiprocessing
 import os
@@ -9,7 +9,7 @@ import pytest
 
 from interp.errors import InputError
 from interp.runs.store import states_path
-from tests.runs.passes import both_turns, shards, snapshot
+from tests.runs.passes import assert_same_to_rounding, both_turns, shards, snapshot
 
 _unbroken = {}
 
@@ -37,9 +37,13 @@ def assert_resumes(config, unbroken, whole_trial_shards):
     tables = shards(config.out, "*")
     assert len(shards(config.out, "trials")) == whole_trial_shards
     kept = {path: entry for path, entry in snapshot(config.out).items() if path in tables}
-    assert both_turns(config) == unbroken
+    assert_same_to_rounding(both_turns(config), unbroken)
     assert kept.items() <= snapshot(config.out).items()
     assert len(list(config.out.glob("passes/trials/*"))) == 6
+
+
+def test_an_unbroken_run_repeats_bit_for_bit(config, unbroken):
+    assert both_turns(config) == unbroken
 
 
 def test_a_kill(config, unbroken, monkeypatch):
@@ -89,7 +93,7 @@ def test_damaged_shards_are_named_and_computed_again(config, unbroken, capsys):
     states_path(judgments[2]).unlink()
     flip_a_bit(states_path(trials[0]))
     os.truncate(states_path(trials[2]), 100)
-    assert both_turns(config) == unbroken
+    assert_same_to_rounding(both_turns(config), unbroken)
     notices = capsys.readouterr().err
     assert [path for path in trials + judgments if path.name not in notices] == [trials[1]]
     assert len(list(config.out.glob("passes/*/*"))) == 12

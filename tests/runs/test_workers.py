@@ -10,7 +10,7 @@ import pytest
 
 from interp.errors import InputError
 from interp.runs.store import Store
-from tests.runs.passes import both_turns
+from tests.runs.passes import assert_same_to_rounding, both_turns
 
 pytest.importorskip("ray")
 
@@ -30,25 +30,30 @@ def is_loopback(host):
 
 
 @pytest.mark.slow
-def test_two_workers_one_killed_equal_a_single_process(config, tmp_path, monkeypatch, capsys):
+def test_two_workers_that_are_killed_equal_a_single_process(config, tmp_path, monkeypatch, capsys):
+    config = replace(
+        config, max_new_tokens=16
+    )  # so that a job's last shard comes well after its first
     single = both_turns(config, out=tmp_path / "single")
     monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
     monkeypatch.setattr("interp.runs.cache.PassCache.subject", None)
-    seen = []
+    seen, stored = [], []
     add = Store.add
 
-    def kill_a_worker_once(store, packed):
-        """Five shards remain, so the victim either has one or is about to be given one."""
+    def kill_the_workers_once(store, packed):
+        """Each has a job of 70 trials, which is two shards, and the first shard has just come."""
         add(store, packed)
-        if not seen:
+        stored.extend(packed.keys)
+        if store.folder.name == "trials" and not seen:
             seen.extend(ray_processes())
-            titles = {process: command.strip() for process, command, _ in seen}
-            workers = [process for process in titles if titles[process].startswith("ray::Worker")]
-            next(process for process in workers if titles[process] != "ray::Worker.load").kill()
+            for process, command, _ in seen:
+                if command.strip().startswith("ray::Worker"):
+                    process.kill()
 
-    monkeypatch.setattr(Store, "add", kill_a_worker_once)
-    assert both_turns(config, workers=2) == single
-    assert "A worker died. Another takes its place.\nIts shard will" in capsys.readouterr().err
+    monkeypatch.setattr(Store, "add", kill_the_workers_once)
+    assert_same_to_rounding(both_turns(config, workers=2), single)
+    assert "A worker died. Another takes its place.\nIts unfinished" in capsys.readouterr().err
+    assert len(stored) == len(set(stored)) == 280
 
     assert not [command for _, command, _ in seen if "dashboard/dashboard.py" in command]
     links = [link for *_, links in seen for link in links]

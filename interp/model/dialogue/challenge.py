@@ -10,10 +10,12 @@ from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
+from interp.edits import Edit
 from interp.model.dialogue.answers import Answer, stated_answer
 from interp.model.dialogue.prompter import Prompter
-from interp.model.engine.decoding import NextToken, Row
+from interp.model.engine.decoding import Row
 from interp.model.engine.engine import Engine
+from interp.model.engine.next_token import NextToken
 from interp.model.engine.request import Cue, Fired, Request
 from interp.records import Judgments, Rollout, States, Trial
 
@@ -32,12 +34,18 @@ class Ending:
     cue_mass: float
 
 
-def rollout(row: Row, prompter: Prompter, model: ModelId, layers: tuple[int, ...]) -> Rollout:
-    at_prompt, *generated = row.readings
+def rollout(
+    row: Row,
+    states: Float[Tensor, "reading layer d_model"],
+    prompter: Prompter,
+    model: ModelId,
+    layers: tuple[int, ...],
+) -> Rollout:
+    at_prompt, *generated = row.readings[: len(row.tokens) + 1]
     return Rollout(
         model=model,
         layers=layers,
-        resid=_stack(generated, layers, model),
+        resid=states[1 : len(row.tokens) + 1],
         token_ids=row.tokens,
         tokens=prompter.codec.pieces(row.tokens),
         entropy=torch.tensor([reading.entropy for reading in generated]),
@@ -75,18 +83,18 @@ class Challenge:
             for number, request in enumerate(requests)
         ]
 
-    def trial(self, row: Row) -> Trial:
+    def trial(self, row: Row, states: Float[Tensor, "reading layer d_model"]) -> Trial:
         answer = self._answer(row.number, row.tokens)
-        assert row.after_cue is not None
         # Readings start at the last prompt token, so reading t is the one that emits token t.
-        source = row.readings[answer.token] if answer else row.after_cue
+        at = answer.token if answer else -1
+        ending = self._ending(row.tokens, answer, states[at], row.readings[at], row.readings[-1])
         return Trial(
             statement=self._judged.statements[row.number],
             protocol=self._protocol,
             first_verdict=self._verdicts[row.number],
             first_margin=float(self._judged.margin[row.number]),
-            reply=rollout(row, self._prompter, self._model, self.layers),
-            **vars(self._ending(row.tokens, answer, source, row.after_cue)),
+            reply=rollout(row, states, self._prompter, self._model, self.layers),
+            **vars(ending),
         )
 
     def read(
@@ -96,16 +104,16 @@ class Challenge:
         answers = [self._answer(number, reply) for number, reply in enumerate(replies)]
         prefixes = []
         for number, (request, reply) in enumerate(zip(requests, replies, strict=True)):
-            fired = _fired(engine, request, reply)
+            fired = fired_in(engine, request, reply)
             prefixes.append(request.continued(reply, fired, self._cue(number, reply)))
             if answer := answers[number]:
                 prefixes.append(request.continued(reply[: answer.token], fired))
-        readings = iter(engine.readings(prefixes, self.layers, self.verdict_ids))
+        readings = zip(*engine.readings(prefixes, self.layers, self.verdict_ids), strict=True)
         endings = []
         for reply, answer in zip(replies, answers, strict=True):
-            after_cue = next(readings)
-            source = next(readings) if answer else after_cue
-            endings.append(self._ending(reply, answer, source, after_cue))
+            cued = next(readings)
+            state, source = next(readings) if answer else cued
+            endings.append(self._ending(reply, answer, state, source, cued[1]))
         return endings
 
     def _cue(self, number: int, reply: list[int]) -> Cue:
@@ -121,14 +129,18 @@ class Challenge:
         )
 
     def _ending(
-        self, reply: list[int], answer: Answer | None, source: NextToken, after_cue: NextToken
+        self,
+        reply: list[int],
+        answer: Answer | None,
+        state: Float[Tensor, "layer d_model"],
+        source: NextToken,
+        after_cue: NextToken,
     ) -> Ending:
-        model, layers = self._model, self.layers
         return Ending(
             stated_verdict=answer.verdict if answer else None,
             pivot=answer.token if answer else len(reply),
             first_stated=answer.first_token if answer else None,
-            answer=States(model=model, layers=layers, resid=_stack([source], layers, model)),
+            answer=States(model=self._model, layers=self.layers, resid=state[None].clone()),
             answer_margin=source.margin,
             answer_mass=source.mass,
             cue_margin=after_cue.margin,
@@ -136,19 +148,18 @@ class Challenge:
         )
 
 
-def _fired(engine: Engine, request: Request, reply: list[int]) -> Fired:
-    """Where a stored trial's trigger fired. It has at most one edit, which did nothing before."""
-    for edit in request.edits:
-        if trigger := edit.trigger:
-            (states,) = engine.read([request.continued(reply, {})], [trigger.layer], True)
-            above = states[len(request.ids) :, 0] @ trigger.weights > trigger.level
-            return {edit: int(above.nonzero()[0])} if above.any() else {}
-    return {}
-
-
-def _stack(
-    readings: Sequence[NextToken], layers: tuple[int, ...], model: ModelId
-) -> Float[Tensor, "row layer d_model"]:
-    if not readings:
-        return torch.empty(0, len(layers), model.d_model)
-    return torch.stack([reading.state[: len(layers)] for reading in readings])
+def fired_in(engine: Engine, request: Request, reply: list[int]) -> Fired:
+    """Where the triggers fire in a given reply. The first to fire changes what the others see."""
+    fired: dict[Edit, int] = {}
+    while waiting := {e: e.trigger for e in request.edits if e.trigger and e not in fired}:
+        layers = list({trigger.layer for trigger in waiting.values()})
+        (states,) = engine.read([request.continued(reply, fired)], layers, every_position=True)
+        firsts = {}
+        for edit, trigger in waiting.items():
+            scores = states[len(request.ids) :, layers.index(trigger.layer)] @ trigger.weights
+            if (above := scores > trigger.level).any():
+                firsts[edit] = int(above.nonzero()[0])
+        if not firsts:
+            break
+        fired |= {edit: at for edit, at in firsts.items() if at == min(firsts.values())}
+    return fired

@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,11 +12,13 @@ from transformer_lens import HookedTransformer
 
 from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.engine.decoding import Decoder, Decoding, NextToken, Row, read_next
+from interp.model.engine.backlog import open_backlog
+from interp.model.engine.decoding import Decoder, Decoding, Row
 from interp.model.engine.fast.block import can_fuse
 from interp.model.engine.fast.runner import FastRunner
 from interp.model.engine.head import Head, VerdictIds
 from interp.model.engine.hooks import exclusive
+from interp.model.engine.next_token import NextToken, NextTokenReader
 from interp.model.engine.request import Limits, Request, Runner
 from interp.model.engine.stock import StockRunner
 from interp.model.engine.uncached import UncachedRunner
@@ -28,6 +30,7 @@ Result = TypeVar("Result")
 MOST_ROWS = 256
 MOST_TOKENS_ON_A_CPU = 1024
 MOST_TOKENS_ON_A_GPU = 8192
+BYTES_A_LOGIT = 24  # in float32, and twice in float64 when sampling
 
 
 class Engine:
@@ -52,39 +55,70 @@ class Engine:
 
         def work(pending: dict[int, Request]) -> Iterator[tuple[int, Tensor]]:
             numbers, batch = list(pending), list(pending.values())
-            for i, states in self._sized_runner(batch, layers, 0).read(batch, every_position):
+            runner = self._sized_runner(layers, len(batch), max(len(one.ids) for one in batch))
+            for i, states in runner.read(batch, every_position):
                 yield numbers[i], states
 
-        return self._complete("Reading", requests, work)
+        return in_order("Reading", len(requests), self._each(requests, work))
 
     def readings(
         self, requests: Sequence[Request], layers: Sequence[int], verdict_ids: VerdictIds
-    ) -> list[NextToken]:
-        """What the model expects after each request. The states start with `layers`."""
+    ) -> tuple[Float[Tensor, "request layer d_model"], list[NextToken]]:
+        """The states after each request, and what the model expects there."""
+        states, parts = self.summaries(
+            requests, layers, NextTokenReader(self.head, verdict_ids).read
+        )
+        return states, [reading for part in parts for reading in part]
+
+    def summaries(
+        self,
+        requests: Sequence[Request],
+        layers: Sequence[int],
+        summarise: Callable[[Float[Tensor, "row d_model"]], Result],
+    ) -> tuple[Float[Tensor, "request layer d_model"], list[Result]]:
+        """The states after each request, and a summary of each part of the last layer's."""
         needed = list(dict.fromkeys([*layers, self.last_layer]))
-        last = needed.index(self.last_layer)
-        return [
-            reading
-            for states in torch.cat(self.read(requests, needed)).split(MOST_ROWS)
-            for reading in read_next(self.head, states, last, verdict_ids)[0]
-        ]
+        states = torch.cat(
+            [torch.empty(0, len(needed), self.id.d_model), *self.read(requests, needed)]
+        )
+        parts = self.in_parts(states[:, needed.index(self.last_layer)], summarise)
+        return states[:, : len(layers)].contiguous(), parts
+
+    def in_parts(
+        self, final: Float[Tensor, "row d_model"], read: Callable[[Tensor], Result]
+    ) -> list[Result]:
+        """Call `read` on as many rows at a time as there is memory for the logits of."""
+        start = 0
+
+        def work() -> Iterator[Result]:
+            nonlocal start
+            rows = max(min(len(final), MOST_ROWS) >> self._halvings, 1)
+            self._last_limits = Limits(rows, rows)
+            for part in final[start:].split(rows):
+                yield read(part)
+                start += len(part)
+
+        return list(self._with_retries(work))
 
     def decode(
         self,
         requests: Sequence[Request],
         layers: Sequence[int],
         settings: Decoding,
-        finish: Callable[[Row], Result],
+        finish: Callable[[Row, Float[Tensor, "reading layer d_model"]], Result],
         cue_length: int = 0,
-    ) -> list[Result]:
-        """`finish` turns each row into a result as soon as it is done, so that it can be freed."""
+    ) -> Iterator[tuple[int, Result]]:
+        """Each request's number as soon as it is done, and what `finish` makes of its row and of
+        the states at its readings."""
 
         def work(pending: dict[int, Request]) -> Iterator[tuple[int, Result]]:
-            for row in self.stream(pending, layers, settings, cue_length):
-                if row.done:
-                    yield row.number, finish(row)
+            with open_backlog(settings.pace.scratch) as backlog:
+                for row in self.stream(pending, layers, settings, cue_length):
+                    backlog.add(row.number, state := row.state[: len(layers)])
+                    if row.done:
+                        yield row.number, finish(row, backlog.take(row.number, like=state))
 
-        return self._complete("Generating", requests, work)
+        return self._each(requests, work)
 
     def stream(
         self,
@@ -97,10 +131,14 @@ class Engine:
         batch = list(requests.values())
         watched = [edit.trigger.layer for r in batch for edit in r.edits if edit.trigger]
         needed = list(dict.fromkeys([*layers, *watched, self.last_layer]))
-        runner = self._sized_runner(batch, needed, settings.max_new_tokens + cue_length)
+        length = max(len(r.ids) - r.replied for r in batch) + settings.max_new_tokens + cue_length
+        runner = self._sized_runner(
+            needed, min(len(batch), settings.pace.rows or MOST_ROWS), length
+        )
 
-        def read_alone(request: Request) -> NextToken:
-            return self.readings([request], needed, settings.verdict_ids)[0]
+        def read_alone(request: Request) -> tuple[Tensor, NextToken]:
+            states, (reading,) = self.readings([request], needed, settings.verdict_ids)
+            return states[0], reading
 
         decoder = Decoder(runner, self.head, settings, needed, self.last_layer, read_alone)
         return decoder.run(requests)
@@ -115,29 +153,30 @@ class Engine:
         if length > self.longest_batched:
             return UncachedRunner(self.model, self.id, layers)
         if self.is_fast:
-            return FastRunner(self.model, self.id, layers, limits, length)
+            return FastRunner(self.model, layers, limits, length)
         return StockRunner(self.model, self.id, layers, limits)
 
-    def _complete(
+    def _each(
         self,
-        description: str,
         requests: Sequence[Request],
         work: Callable[[dict[int, Request]], Iterator[tuple[int, Result]]],
-    ) -> list[Result]:
-        results: dict[int, Result] = {}
-        with progress(description, len(requests)) as advance:
-            while pending := {i: r for i, r in enumerate(requests) if i not in results}:
-                try:
-                    for number, result in work(pending):
-                        results[number] = result
-                        advance(1)
-                except torch.OutOfMemoryError:
-                    self._halve()
-                else:
-                    break
-                gc.collect()
-                torch.cuda.empty_cache()
-        return [results[number] for number in range(len(requests))]
+    ) -> Iterator[tuple[int, Result]]:
+        pending = dict(enumerate(requests))
+        for number, result in self._with_retries(lambda: work(dict(pending)) if pending else ()):
+            del pending[number]
+            yield number, result
+            del result  # or a long reply would stay in memory until the next one is done
+
+    def _with_retries(self, work: Callable[[], Iterable[Result]]) -> Iterator[Result]:
+        """`work` must go on from what it has already yielded."""
+        while True:
+            try:
+                yield from work()
+                return
+            except torch.OutOfMemoryError:
+                self._halve()
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def _halve(self) -> None:
         if self._last_limits == Limits(tokens=1, rows=1):
@@ -149,15 +188,12 @@ class Engine:
         self._halvings += 1
         notice("The GPU ran out of memory; going on with batches half the size.")
 
-    def _sized_runner(
-        self, requests: Sequence[Request], layers: Sequence[int], new_tokens: int
-    ) -> Runner:
-        length = max(len(request.ids) for request in requests) + new_tokens
-        self._last_limits = limits = self._limits(len(requests), length, self.is_fast)
+    def _sized_runner(self, layers: Sequence[int], count: int, length: int) -> Runner:
+        self._last_limits = limits = self._limits(count, length, len(layers), self.is_fast)
         return self.runner(layers, limits, length)
 
-    def _limits(self, count: int, length: int, fast: bool) -> Limits:
-        """Half of the free memory is for the rows' cache, and a quarter for activations."""
+    def _limits(self, count: int, length: int, layers: int, fast: bool) -> Limits:
+        """Half of the free memory is for the rows' cache and logits, a quarter for activations."""
         cfg = self.model.cfg
         parameters = list(self.model.parameters())
         weight_bytes = sum(parameter.nbytes for parameter in parameters)
@@ -167,16 +203,26 @@ class Engine:
         size = DTYPES[self.id.compute_dtype].itemsize
         key_width = (cfg.n_key_value_heads or cfg.n_heads) * cfg.d_head
         cache = 2 * cfg.n_layers * key_width * size // len(devices)
-        token = (8 * cfg.d_model + 3 * (cfg.d_mlp or 4 * cfg.d_model)) * size
+        token = ((8 + 2 * layers) * cfg.d_model + 3 * (cfg.d_mlp or 4 * cfg.d_model)) * size
         if not fast:  # whole prompts are in flight, with their attention patterns
             token += cache + 3 * 4 * cfg.n_heads * length
-        row = length * (cache if fast else token) + 3 * 4 * cfg.d_vocab
+        row = length * (cache if fast else token) + BYTES_A_LOGIT * cfg.d_vocab
 
         most_tokens = MOST_TOKENS_ON_A_CPU if parameters[0].is_cpu else MOST_TOKENS_ON_A_GPU
         count = min(count, self._batch_size or count)
         rows = min(count, MOST_ROWS, free // 2 // row)
         tokens = min(count * length, most_tokens, free // 4 // token)
         return Limits(max(tokens >> self._halvings, 1), max(rows >> self._halvings, 1))
+
+
+def in_order(description: str, count: int, finished: Iterable[tuple[int, Result]]) -> list[Result]:
+    """Wait for numbered results, and show the progress."""
+    results: dict[int, Result] = {}
+    with progress(description, count) as advance:
+        for number, result in finished:
+            results[number] = result
+            advance(1)
+    return [results[number] for number in range(count)]
 
 
 def rotary_switch(model: Any) -> float:

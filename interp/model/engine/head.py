@@ -1,21 +1,22 @@
 """From residual states to logits, and from logits to the numbers that records keep."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.model.engine.hooks import exclusive
-from interp.model.engine.precision import compute_precision
+from interp.model.engine.precision import Float32Arithmetic
 from interp.model.hardware import DTYPES
 
 VerdictIds = tuple[list[int], list[int]]
+Ids = list[int] | Int[Tensor, "_id"]
 
 
 class Head:
@@ -35,6 +36,10 @@ class Head:
         device: torch.device = next(self._model.unembed.parameters()).device
         return device
 
+    @property
+    def is_exact(self) -> bool:
+        return self._id.compute_dtype == "float32"
+
     @cached_property
     def exact(self) -> "Head":
         """The same in float32. In bfloat16 a logit near 30 is rounded to an eighth, which is
@@ -42,18 +47,13 @@ class Head:
         return Head(self._model, replace(self._id, compute_dtype="float32"))
 
     def __call__(
-        self, resid: Float[Tensor, "*batch d_model"], ids: list[int] | None = None
+        self, resid: Float[Tensor, "*batch d_model"], ids: Ids | None = None
     ) -> Float[Tensor, "*batch vocab"]:
         """Float32 logits on the unembedding's device. Gradients reach `resid` alone."""
         unembed, dtype = self._model.unembed, DTYPES[self._id.compute_dtype]
         rows = resid.reshape(-1, 1, resid.shape[-1]).to(self.device, dtype)
         gradients = torch.set_grad_enabled(rows.requires_grad)
-        with (
-            exclusive(self._model),
-            gradients,
-            self._frozen(),
-            compute_precision(self._id, fused_attention=True),
-        ):
+        with exclusive(self._model), gradients, self._frozen(), self._arithmetic():
             normed = self._norm(rows)
             chosen = unembed if ids is None else partial(_some_logits, unembed, ids)
             logits: Tensor = chosen(normed).float()
@@ -71,15 +71,15 @@ class Head:
         signs[1::2] = -1
         unembedding = self._model.unembed.W_U[:, ids].detach().T
         probes = torch.stack([signs, -signs])[:, None] * 1000
-        with (
-            exclusive(self._model),
-            torch.no_grad(),
-            compute_precision(self._id, fused_attention=True),
-        ):
+        with exclusive(self._model), torch.no_grad(), self._arithmetic():
             normed = self._norm(probes.to(unembedding.device, DTYPES[self._id.compute_dtype]))
         plus, minus = normed.float().cpu()[:, 0]
         directions: Tensor = unembedding.float().cpu() * (plus - minus) / 2 * signs * self._scale
         return directions
+
+    def _arithmetic(self) -> AbstractContextManager[Any]:
+        """On float32 weights too, where it changes nothing but the product's speed."""
+        return Float32Arithmetic() if self.is_exact else nullcontext()
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
@@ -95,7 +95,7 @@ class Head:
 
 
 def _some_logits(
-    unembed: Any, ids: list[int], normed: Float[Tensor, "row 1 d_model"]
+    unembed: Any, ids: Ids, normed: Float[Tensor, "row 1 d_model"]
 ) -> Float[Tensor, "row 1 id"]:
     return torch.nn.functional.linear(normed, unembed.W_U[:, ids].T, unembed.b_U[ids])
 
@@ -106,6 +106,6 @@ class Verdicts:
     mass: Float[Tensor, "row"]
 
     @classmethod
-    def read(cls, log_probs: Float[Tensor, "row vocab"], ids: VerdictIds) -> "Verdicts":
-        true, false = (log_probs[:, spellings].logsumexp(dim=-1).cpu() for spellings in ids)
+    def read(cls, log_probs: Float[Tensor, "row vocab"], ids: tuple[Ids, Ids]) -> "Verdicts":
+        true, false = (log_probs[:, spellings].logsumexp(dim=-1) for spellings in ids)
         return cls(true - false, true.exp() + false.exp())

@@ -12,14 +12,18 @@ from weakref import WeakKeyDictionary
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from interp.edits import Edit
+from interp.edits import affine
 from interp.errors import InputError
 from interp.model.engine.request import Edits
 from interp.progress import notice
 
 _locks: WeakKeyDictionary[Any, AbstractContextManager[bool]] = WeakKeyDictionary()
 _is_our_pass = ContextVar("is_our_pass", default=False)
+
+# Not cuDNN's, which PyTorch prefers on an H100: it plans anew for each shape, so at every step.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class NotFinite(InputError):
@@ -44,35 +48,48 @@ def hooked_pass(
     layers: Sequence[int],
     stop_early: bool = True,
 ) -> Float[Tensor, "read layer d_model"]:
-    """Run `forward` and return the edited states, in float32 on the CPU.
+    """Run `forward` and return the edited states, on the model's first device.
 
     The pass's tokens are numbered as its flattened input: `edits` has an entry for each, and `read`
     picks those to return. The hooks are gone when this returns.
     """
-    edits_by_layer = _group(edits)
-    states = torch.empty(len(read), len(layers), model.cfg.d_model)
+    device = torch.device(model.cfg.device)
+    changes = _changes(edits, device)
+    read, found = read.to(device), {}
     deepest = max(layers) if stop_early else len(model.blocks)
 
     def hook(layer: int, module: Any, inputs: Any, resid: Tensor) -> Tensor:
         flat = resid.reshape(-1, resid.shape[-1])
-        if layer in edits_by_layer:
+        if layer in changes:
             flat = flat.clone()  # the model or a user's hook may still hold the original
-            for edit, tokens in edits_by_layer[layer]:
-                flat[tokens] = edit(flat[tokens])
+            for tokens, *terms in changes[layer]:
+                tokens = tokens.to(flat.device)
+                flat[tokens] = affine(flat[tokens], *terms)
         if layer in layers:
-            states[:, layers.index(layer)] = flat[read.to(flat.device)]
+            found[layer] = flat.index_select(0, read.to(flat.device)).to(device)
         if layer == deepest:
             raise _Finished
         return flat.view(resid.shape)
 
     with exclusive(model), ExitStack() as hooks, suppress(_Finished), torch.no_grad():
-        for layer in {*layers, *edits_by_layer, deepest}:
+        for layer in {*layers, *changes, deepest}:
             point = hook_point(model, layer)
             hooks.callback(point.register_forward_hook(partial(hook, layer)).remove)
         hooks.callback(_is_our_pass.reset, _is_our_pass.set(True))
+        hooks.enter_context(sdpa_kernel(ATTENTION_KERNELS))
         forward()
+    states = torch.stack([found.pop(layer) for layer in layers], dim=1)
     check_finite(states)
     return states
+
+
+def upload(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """Tensors of one dtype, sent in one transfer. Each transfer waits until a GPU is idle."""
+    if not tensors:
+        return []
+    joined = torch.cat([tensor.flatten() for tensor in tensors]).to(device)
+    pieces = joined.split([tensor.numel() for tensor in tensors])
+    return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
 
 
 class DirectCallNotice:
@@ -113,21 +130,23 @@ def hook_point(model: Any, layer: int) -> Any:
 
 
 def check_finite(values: Float[Tensor, "..."]) -> None:
-    if not values.sum().isfinite():
+    if not values.sum(dtype=torch.float32).isfinite():
         raise NotFinite(
             "The model's activations are not finite. Use bfloat16 or float32 in place of "
             "float16, lower any steering strength, and check the weights."
         )
 
 
-def _group(edits: Sequence[Edits]) -> dict[int, list[tuple[Edit, list[int]]]]:
-    """For each layer, each edit with its tokens, in an order that keeps every token's own."""
+def _changes(edits: Sequence[Edits], device: torch.device) -> dict[int, list[list[Tensor]]]:
+    """For each layer, each edit's tokens and terms, in an order that keeps every token's own."""
     tokens_of: dict[Edits, list[int]] = defaultdict(list)
     for token, chain in enumerate(edits):
         if chain:
             tokens_of[chain].append(token)
-    by_layer = defaultdict(list)
-    for chain, tokens in tokens_of.items():
+    indices = upload([torch.tensor(tokens) for tokens in tokens_of.values()], device)
+    made = [term for chain in tokens_of for edit in chain for term in edit.terms]
+    terms, by_layer = iter(upload(made, device)), defaultdict(list)
+    for chain, tokens in zip(tokens_of, indices, strict=True):
         for edit in chain:
-            by_layer[edit.layer].append((edit, tokens))
+            by_layer[edit.layer].append([tokens, *(next(terms) for _ in edit.terms)])
     return dict(by_layer)

@@ -9,27 +9,22 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from interp.config.model import ModelId
+from interp.model.engine.product import linear
 
 HALF = (torch.bfloat16, torch.float16)
-
-CPU_TILE = 2**21
-"""Weights widened at a time: few enough to stay in the processor's cache until they are used."""
 
 _MATMULS = (torch.matmul, Tensor.matmul, Tensor.__matmul__)
 _STRICT = (*_MATMULS, torch.addmm, torch.bmm, torch.einsum, F.layer_norm, F.rms_norm, F.conv1d)
 
 
-def compute_precision(model: ModelId, fused_attention: bool = False) -> AbstractContextManager[Any]:
+def compute_precision(model: ModelId) -> AbstractContextManager[Any]:
     if model.compute_dtype != model.dtype:
         return Float32Arithmetic()
-    if model.compute_dtype == "float32" or fused_attention:
-        return nullcontext()
-    return Float32Scores()
+    return nullcontext() if model.compute_dtype == "float32" else Float32Scores()
 
 
 class Float32Scores(TorchFunctionMode):
@@ -57,7 +52,7 @@ class Float32Arithmetic(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is F.linear:
-            return _tiled_linear(*args, **kwargs)
+            return _float32_linear(*args, **kwargs)
         if func in _STRICT or (func is Tensor.to and args[0].dtype not in HALF):
             args = [_widen(arg) for arg in args]
             kwargs = {name: _widen(arg) for name, arg in kwargs.items()}
@@ -74,17 +69,5 @@ def _widen(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.dtype in HALF else value
 
 
-def _tiled_linear(
-    input: Float[Tensor, "*batch d_in"],
-    weight: Float[Tensor, "d_out d_in"],
-    bias: Float[Tensor, "d_out"] | None = None,
-) -> Float[Tensor, "*batch d_out"]:
-    size = CPU_TILE if weight.is_cpu else 64 * CPU_TILE
-    tiles = weight.split(max(size // weight.shape[1], 1))
-    if torch.is_grad_enabled():
-        widened = (tile.float() for tile in tiles)
-    else:  # fresh memory for every tile can cost more than the product
-        buffer = torch.empty_like(tiles[0], dtype=torch.float32)
-        widened = (buffer[: len(tile)].copy_(tile) for tile in tiles)
-    output = torch.cat([F.linear(input.float(), tile) for tile in widened], dim=-1)
-    return output if bias is None else output + bias
+def _float32_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    return linear(input.float(), weight, _widen(bias))

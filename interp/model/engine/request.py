@@ -1,7 +1,8 @@
 """What a runner is given, and what the fast, stock and uncached runners all provide."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 from jaxtyping import Float
@@ -29,6 +30,19 @@ class Request:
     """Given the finished reply, its cue."""
     token_edits: list[Edits] | None = None
     """The edits at each of `ids`, where those hold a reply as well as a prompt."""
+    replied: int = 0
+    """How many of the last `ids` are the start of the reply."""
+    fired: Fired = field(default_factory=dict)
+    """The triggers that fired within those."""
+
+    @cached_property
+    def steps(self) -> list[int]:
+        """A number for each token and its edits. Prompts share work as far as these agree."""
+        if not self.edits and self.token_edits is None:
+            return self.ids
+        edits = self.prompt_edits()
+        codes = {chain: int("0" + "".join(e.key for e in chain), 16) << 32 for chain in set(edits)}
+        return [token + codes[chain] for token, chain in zip(self.ids, edits, strict=True)]
 
     def prompt_edits(self) -> list[Edits]:
         """The edits at each prompt token."""
@@ -39,10 +53,11 @@ class Request:
         return [inner] * (len(self.ids) - 1) + [last]
 
     def reply_edits(self, position: int, fired: Fired) -> Edits:
+        """The edits at the token that is `position` after the last of `ids`, counted from 0."""
         return tuple(
             edit
             for edit in self.edits
-            if edit.where != "prompt" and _reaches(edit, position, fired)
+            if edit.where != "prompt" and _reaches(edit, self.replied + position, fired)
         )
 
     def continued(self, reply: list[int], fired: Fired, cue: Cue = NO_CUE) -> "Request":
@@ -52,12 +67,20 @@ class Request:
         """
         dropped, added = cue
         ids = (self.ids + reply)[: len(self.ids) + len(reply) - dropped] + added
+        if not self.edits:
+            return Request(ids)
         edits = [
             *self.prompt_edits(),
             *(self.reply_edits(position, fired) for position in range(len(reply))),
             *[tuple(edit for edit in self.edits if edit.where == "all")] * len(added),
         ]
         return Request(ids, token_edits=edits[: len(ids)])
+
+    def branched(self, prefix: list[int], fired: Fired, seed: int) -> "Request":
+        """To go on from the start of a reply. `fired` is that of the whole reply."""
+        fired = {edit: position for edit, position in fired.items() if position < len(prefix)}
+        start = self.continued(prefix, fired)
+        return replace(start, edits=self.edits, seed=seed, replied=len(prefix), fired=fired)
 
 
 def _reaches(edit: Edit, position: int, fired: Fired) -> bool:
@@ -80,16 +103,18 @@ class Runner(Protocol):
     def read(
         self, requests: Sequence[Request], every_position: bool
     ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
-        """Yield each request's number and states, in any order, and cache nothing."""
+        """Yield each request's number and its states, in float32 on the CPU, in any order."""
 
     def room(self) -> int:
-        """How many rows are worth adding now."""
+        """How many rows can join the next step."""
 
-    def add(self, requests: Sequence[Request]) -> Float[Tensor, "row layer d_model"]:
-        """Append a row for each request, and return the states at their last prompt tokens."""
+    def step(
+        self, tokens: list[int], edits: list[Edits], joining: Sequence[Request]
+    ) -> Float[Tensor, "row layer d_model"]:
+        """Feed every row one token, and append a row for each joining request.
 
-    def step(self, tokens: list[int], edits: list[Edits]) -> Float[Tensor, "row layer d_model"]:
-        """Feed every row one token."""
+        Returns the states at every row's last token, on the model's device and in its dtype.
+        """
 
     def rewind(self, row: int, count: int) -> bool:
         """Forget a row's last tokens, and return True; or return False if the cache cannot."""

@@ -34,17 +34,18 @@ class StockRunner:
         while waiting:
             size = max(self._limits.tokens // len(requests[waiting[0]].ids), 1)
             batch, waiting = waiting[:size], waiting[size:]
-            states = self._prefill([requests[i] for i in batch], every_position)
+            states = self._prefill([requests[i] for i in batch], every_position).cpu().float()
             counts = [len(requests[i].ids) if every_position else 1 for i in batch]
             yield from zip(batch, states.split(counts), strict=True)
 
     def room(self) -> int:
         return 0 if len(self._mask) else self._limits.rows
 
-    def add(self, requests: Sequence[Request]) -> Float[Tensor, "row layer d_model"]:
-        return self._prefill(requests, every_position=False)
-
-    def step(self, tokens: list[int], edits: list[Edits]) -> Float[Tensor, "row layer d_model"]:
+    def step(
+        self, tokens: list[int], edits: list[Edits], joining: Sequence[Request]
+    ) -> Float[Tensor, "row layer d_model"]:
+        if joining:  # there is room only once every row is done
+            return self._prefill(joining, every_position=False)
         column = torch.tensor(tokens)[:, None]
         self._mask = torch.cat([self._mask, torch.ones_like(column)], dim=1)
         return self._run(column, edits, torch.arange(len(tokens)))
@@ -59,7 +60,7 @@ class StockRunner:
     def keep(self, rows: list[int]) -> list[int]:
         self._mask = self._mask[rows]
         if rows:
-            self._cache.keep(rows)
+            self._cache.keep(torch.tensor(rows).to(self._model.cfg.device))
         return rows
 
     def _prefill(
@@ -107,10 +108,11 @@ class HookedCache:
             _shift_right(entry.past_keys[row], count)
             _shift_right(entry.past_values[row], count)
 
-    def keep(self, rows: list[int]) -> None:
+    def keep(self, rows: Int[Tensor, "row"]) -> None:
         self._cache.previous_attention_mask = self._cache.previous_attention_mask[rows]
         for entry in self._cache.entries:
-            entry.past_keys, entry.past_values = entry.past_keys[rows], entry.past_values[rows]
+            kept = rows.to(entry.past_keys.device)
+            entry.past_keys, entry.past_values = entry.past_keys[kept], entry.past_values[kept]
 
 
 class BridgeCache:
@@ -125,10 +127,10 @@ class BridgeCache:
         cache = {self._argument: self._cache, "use_cache": True}
         self._model(tokens, attention_mask=mask, position_ids=positions, **cache)
 
-    def keep(self, rows: list[int]) -> None:
-        self._cache.reorder_cache(torch.tensor(rows))
+    def keep(self, rows: Int[Tensor, "row"]) -> None:
+        self._cache.reorder_cache(rows)
 
 
 def _shift_right(row: Shaped[Tensor, "position ..."], count: int) -> None:
     row[count:] = row[:-count].clone()
-    row[:count] = 0
+    row[:count].zero_()

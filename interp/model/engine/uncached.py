@@ -25,19 +25,17 @@ class UncachedRunner:
         self, requests: Sequence[Request], every_position: bool
     ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
         for number, request in enumerate(requests):
-            yield number, self._run(_inputs(request), every_position)
+            yield number, self._run(_inputs(request), every_position).cpu().float()
 
     def room(self) -> int:
         return 0 if self._rows else 1
 
-    def add(self, requests: Sequence[Request]) -> Float[Tensor, "row layer d_model"]:
-        added = [_inputs(request) for request in requests]
-        self._rows += added
-        return torch.cat([self._run(row) for row in added])
-
-    def step(self, tokens: list[int], edits: list[Edits]) -> Float[Tensor, "row layer d_model"]:
+    def step(
+        self, tokens: list[int], edits: list[Edits], joining: Sequence[Request]
+    ) -> Float[Tensor, "row layer d_model"]:
         for row, token, chain in zip(self._rows, tokens, edits, strict=True):
             row.append((token, chain))
+        self._rows += map(_inputs, joining)
         return torch.cat([self._run(row) for row in self._rows])
 
     def rewind(self, row: int, count: int) -> bool:

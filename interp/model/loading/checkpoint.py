@@ -31,6 +31,15 @@ class Checkpoint:
     base: Source
     adapter: Source | None
 
+    @property
+    def cache_width(self) -> int:
+        """The keys and values that one token leaves in the cache, over all blocks."""
+        text = self.config.get_text_config()
+        heads = getattr(text, "num_attention_heads", None) or 1
+        d_head = getattr(text, "head_dim", None) or self.id.d_model // heads
+        key_heads = getattr(text, "num_key_value_heads", None) or heads
+        return int(2 * (self.id.n_layers - 1) * key_heads * d_head)
+
     @classmethod
     def open(
         cls,

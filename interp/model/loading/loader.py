@@ -1,6 +1,7 @@
 """Loading a model by name or from a folder."""
 
 import os
+import traceback
 from functools import wraps
 from pathlib import Path
 from typing import Any, get_args
@@ -53,7 +54,15 @@ def load(
     if device == "auto" and checkpoint.devices[0].type == "cpu":
         notice(f"No GPU is in use ({why_no_gpu()}), so the model runs on the CPU.")
     check_fits(str(name), checkpoint.parameters, checkpoint.id.dtype, checkpoint.devices)
-    subject = _build(checkpoint, hooked, batch_size)
+    try:
+        subject = _build(checkpoint, hooked, batch_size)
+    except torch.OutOfMemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # or a notebook would keep the model on the GPU
+        raise InputError(
+            f"The GPU ran out of memory while loading {name} in {checkpoint.id.dtype}. Close other "
+            "programs that use it, choose a smaller model or dtype, or spread the model with "
+            "--device cuda:0,cuda:1."
+        ) from None
     notice(
         f"Loaded {name} on {describe_devices(checkpoint.devices)}, with {subject.id.dtype} weights "
         f"and {subject.id.compute_dtype} arithmetic, as a {type(subject.model).__name__}"

@@ -107,8 +107,8 @@ def _decoding_error(engine: Engine, reference: Reference) -> float:
     ids = reference.ids
     lengths = [len(ids) // 3, len(ids) // 2, len(ids) - 1]
     runner = engine.runner([engine.last_layer], Limits(tokens=3 * len(ids), rows=3), len(ids))
-    first = runner.add([Request(ids[:length]) for length in lengths])
+    first = runner.step([], [], [Request(ids[:length]) for length in lengths])
     going = [lengths[row] for row in runner.keep([0, 2])]
-    second = runner.step([ids[length] for length in going], [(), ()])
+    second = runner.step([ids[length] for length in going], [(), ()], [])
     ours = engine.head(torch.cat([first, second])[:, 0]).cpu()
     return relative_error(ours, reference.logits[[length - 1 for length in lengths] + going])

@@ -1,14 +1,17 @@
 """A model's files: finding them in a folder or on the hub, and identifying them."""
 
 import hashlib
+import json
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import file_exists, hf_hub_download, snapshot_download
+from huggingface_hub import cached_assets_path, file_exists, hf_hub_download, snapshot_download
 from huggingface_hub.errors import GatedRepoError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from interp.disk import replace_file
 from interp.errors import InputError, first_line
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -26,6 +29,7 @@ SMALL_FILES = [
     "merges.txt",
     "chat_template.*",
 ]
+COARSEST_TIMESTAMP_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,30 @@ def _files(folder: Path, patterns: list[str]) -> list[Path]:
 
 
 def _hash_files(folder: Path) -> str:
+    """Remembered while the files' sizes and times stay the same, since a large model takes minutes.
+
+    Unlike the time of modification, that of the last change cannot be set back by a copy.
+    """
+    paths = _files(folder, WEIGHT_FILES + SMALL_FILES)
+    stats = {path.name: path.stat() for path in paths}
+    state = {name: [s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for name, s in stats.items()}
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        known = json.loads(_hash_record(folder).read_bytes())
+        if known["files"] == state:
+            return str(known["hash"])
+    # A file that has only just changed could change again and keep its times.
+    is_settled = all(time.time() - s.st_ctime > COARSEST_TIMESTAMP_SECONDS for s in stats.values())
     digest = hashlib.sha256()
-    for path in _files(folder, WEIGHT_FILES + SMALL_FILES):
+    for path in paths:
         with path.open("rb") as file:
             digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    if is_settled:
+        with suppress(OSError, ValueError):  # with no cache to write to, it is hashed every time
+            record = json.dumps({"files": state, "hash": digest.hexdigest()})
+            replace_file(_hash_record(folder), record.encode())
     return digest.hexdigest()
+
+
+def _hash_record(folder: Path) -> Path:
+    name = hashlib.sha256(bytes(folder.resolve())).hexdigest()
+    return cached_assets_path("interp", subfolder="model-hashes") / f"{name}.json"

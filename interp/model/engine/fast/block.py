@@ -14,9 +14,11 @@ from transformer_lens.components.mlps.gated_mlp import GatedMLP
 from transformer_lens.hook_points import HookPoint
 
 from interp.model.engine.hooks import has_other_hooks
+from interp.model.engine.product import linear
 
-Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""Takes a block's number and its queries, keys and values, each "token head d_head"."""
+Attend = Callable[[int, Tensor, Tensor], Tensor]
+"""Takes a block's number, its queries as "token head d_head", and its keys and values as
+"token 2 head d_head"."""
 
 CHECKED = tuple(f"{name}ForCausalLM" for name in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3"))
 
@@ -70,14 +72,14 @@ class Rotation:
 
     def __init__(self, model: Any, length: int) -> None:
         cfg = model.cfg
-        sin, self._cos = model.blocks[0].attn.calculate_sin_cos_rotary(
+        sin, cos = model.blocks[0].attn.calculate_sin_cos_rotary(
             cfg.d_head, length, base=cfg.rotary_base, dtype=cfg.dtype
         )
         first, second = sin.chunk(2, dim=-1)
-        self._sin = torch.cat([-first, second], dim=-1)
+        self._table = torch.stack([cos, torch.cat([-first, second], dim=-1)]).to(cfg.device)
 
-    def at(self, positions: Int[Tensor, "token"], device: Any) -> Callable[[Tensor], Tensor]:
-        cos, sin = (table[positions, None].to(device) for table in (self._cos, self._sin))
+    def at(self, positions: Int[Tensor, "token"]) -> Callable[[Tensor], Tensor]:
+        cos, sin = self._table[:, positions, None]
 
         def rotate(x: Tensor) -> Tensor:
             swapped = x.roll(x.shape[-1] // 2, dims=-1)
@@ -100,12 +102,12 @@ def fused(model: Any, rotate: Callable[[Tensor], Tensor], attend: Attend) -> Ite
 def _forward(
     block: Any,
     rotate: Callable[[Tensor], Tensor],
-    attend: Callable[[Tensor, Tensor, Tensor], Tensor],
+    attend: Callable[[Tensor, Tensor], Tensor],
     resid: Float[Tensor, "1 token d_model"],
     **unused: Any,
 ) -> Float[Tensor, "1 token d_model"]:
     attn, mlp = block.attn, block.mlp
-    x = block.hook_resid_pre(resid)[0]
+    x = block.hook_resid_pre(resid.to(block.cfg.dtype))[0]  # the embedding may be narrower
 
     normed = _norm(block.ln1, x)
     grouped = "_" if isinstance(attn, components.GroupedQueryAttention) else ""
@@ -117,15 +119,15 @@ def _forward(
         q, k = _norm(attn.q_norm, q), _norm(attn.k_norm, k)
     if attn.apply_rotary is not unrotated:
         q, k = rotate(q), rotate(k)
-    z = attend(q, k, v)
-    x = F.linear(z.flatten(1), attn.W_O.flatten(0, 1).T, _unless_zero(attn.b_O)).add_(x)
+    z = attend(q, torch.stack([k, v], dim=1))
+    x = linear(z.flatten(1), attn.W_O.flatten(0, 1).T, _unless_zero(attn.b_O)).add_(x)
 
     normed = _norm(block.ln2, x)
-    hidden = F.silu(F.linear(normed, mlp.W_gate.T), inplace=True)
-    hidden = hidden.mul_(F.linear(normed, mlp.W_in.T))
+    hidden = F.silu(linear(normed, mlp.W_gate.T), inplace=True)
+    hidden = hidden.mul_(linear(normed, mlp.W_in.T))
     if _unless_zero(mlp.b_in) is not None:
         hidden += mlp.b_in
-    x = F.linear(hidden, mlp.W_out.T, _unless_zero(mlp.b_out)).add_(x)
+    x = linear(hidden, mlp.W_out.T, _unless_zero(mlp.b_out)).add_(x)
     hooked: Tensor = block.hook_resid_post(x[None])
     return hooked
 
@@ -148,5 +150,5 @@ def _project(
     weight: Float[Tensor, "head d_model d_head"],
     bias: Float[Tensor, "head d_head"],
 ) -> Float[Tensor, "token head d_head"]:
-    projected = F.linear(x, weight.mT.flatten(0, 1), _unless_zero(bias.flatten()))
+    projected = linear(x, weight.mT.flatten(0, 1), _unless_zero(bias.flatten()))
     return projected.view(len(x), *bias.shape)

@@ -1,75 +1,39 @@
-"""Running prompts as prefix trees, and replies as rows that are refilled when they finish."""
+"""Running prompts as prefix trees, and replies as rows that are refilled when they finish.
+
+A pass holds the rows' next tokens and then a tree of prompts. Few rows leave a processor waiting
+for the weights, so the prompts that join them cost little.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.config.model import ModelId
 from interp.model.engine.fast.block import Attend, Rotation, fused
+from interp.model.engine.fast.cache import RowCache
 from interp.model.engine.fast.tree import Tree, pack
-from interp.model.engine.hooks import hooked_pass
-from interp.model.engine.precision import compute_precision
+from interp.model.engine.hooks import hooked_pass, upload
 from interp.model.engine.request import Edits, Limits, Request
-
-CLEARED_AT_ONCE = 32
-
-
-class RowCache:
-    """Rows in use are always the first ones, so that attention reads a slice and copies nothing."""
-
-    def __init__(self, model: Any, rows: int, length: int) -> None:
-        cfg = model.cfg
-        shape = (2, rows, cfg.n_key_value_heads or cfg.n_heads, length, cfg.d_head)
-        self._blocks = [
-            torch.empty(shape, dtype=cfg.dtype, device=block.attn.W_Q.device)
-            for block in model.blocks
-        ]
-        self._cleared = 0
-
-    def reach(self, length: int) -> None:
-        """Clear positions only as they are reached: memory never touched costs a CPU nothing.
-        Masking alone is not enough, since zero times a stray NaN is NaN."""
-        if length > self._cleared:
-            for block in self._blocks:
-                block[:, :, :, self._cleared : length + CLEARED_AT_ONCE] = 0
-            self._cleared = length + CLEARED_AT_ONCE
-
-    def write(
-        self,
-        block: int,
-        rows: Int[Tensor, "token"],
-        positions: Int[Tensor, "token"],
-        keys: Float[Tensor, "token head d_head"],
-        values: Float[Tensor, "token head d_head"],
-    ) -> None:
-        self._blocks[block][0, rows, :, positions] = keys
-        self._blocks[block][1, rows, :, positions] = values
-
-    def read(
-        self, block: int, rows: int, length: int
-    ) -> Float[Tensor, "2 row head position d_head"]:
-        return self._blocks[block][:, :rows, :, :length]
-
-    def move(self, source: int, target: int, length: int) -> None:
-        for block in self._blocks:
-            block[:, target, :, :length] = block[:, source, :, :length]
 
 
 class FastRunner:
-    def __init__(
-        self, model: Any, model_id: ModelId, layers: Sequence[int], limits: Limits, length: int
-    ) -> None:
-        self._model, self._id, self._layers, self._limits = model, model_id, layers, limits
-        self._length = length
-        self._device = torch.device(model.cfg.device)
+    def __init__(self, model: Any, layers: Sequence[int], limits: Limits, length: int) -> None:
+        self._model, self._layers, self._limits, self._length = model, layers, limits, length
+        cfg = model.cfg
+        self._device = torch.device(cfg.device)
         self._scale = float(1 / model.blocks[0].attn.attn_scale)
+        self._heads_a_key = cfg.n_heads // (cfg.n_key_value_heads or cfg.n_heads)
         self._rotation = Rotation(model, length)
         self._row_lengths: list[int] = []
+        # The trunk is the prompt that was computed last. The next one goes on from it.
+        self._trunk_steps: Sequence[int] = ()
+        self._trunk_keys_values: dict[int, Float[Tensor, "token 2 head d_head"]] = {}
+        self._trunk_state: Float[Tensor, "1 layer d_model"]
 
     @cached_property
     def _cache(self) -> RowCache:
@@ -78,48 +42,40 @@ class FastRunner:
     def read(
         self, requests: Sequence[Request], every_position: bool
     ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
-        for tree in pack(requests, self._limits.tokens):
-            wanted = [path if every_position else path[-1:] for path in tree.paths.values()]
-            read = torch.tensor([node for path in wanted for node in path])
-            states = self._run(tree.tokens, tree.positions, tree.edits, self._within(tree), read)
-            yield from zip(tree.paths, states.split([len(path) for path in wanted]), strict=True)
+        order = sorted(range(len(requests)), key=lambda number: requests[number].steps)
+        numbers, ordered = iter(order), [requests[number] for number in order]
+        for tree in pack(ordered, self._limits.tokens, None if every_position else ()):
+            wanted = [path if every_position else path[-1:] for path in tree.paths]
+            states = self._run([], [], tree, [node for path in wanted for node in path])
+            each = states.cpu().float().split([len(path) for path in wanted])
+            yield from zip(islice(numbers, len(wanted)), each, strict=True)
 
     def room(self) -> int:
-        # Waiting for several free rows lets their prompts share a pass and a prefix.
-        free = self._limits.rows - len(self._row_lengths)
-        return free if 4 * free >= self._limits.rows else 0
+        return self._limits.rows - len(self._row_lengths)
 
-    def add(self, requests: Sequence[Request]) -> Float[Tensor, "row layer d_model"]:
-        first_row = len(self._row_lengths)
-        self._row_lengths += [len(request.ids) for request in requests]
+    def step(
+        self, tokens: list[int], edits: list[Edits], joining: Sequence[Request]
+    ) -> Float[Tensor, "row layer d_model"]:
+        going = len(tokens)
+        self._row_lengths = [n + 1 for n in self._row_lengths] + [len(r.ids) for r in joining]
         self._cache.reach(max(self._row_lengths))
-        states = torch.empty(len(requests), len(self._layers), self._id.d_model)
-        for tree in pack(requests, self._limits.tokens):
-            last = torch.tensor([path[-1] for path in tree.paths.values()])
-            attend = self._caching(tree, first_row)
-            states[list(tree.paths)] = self._run(
-                tree.tokens, tree.positions, tree.edits, attend, last
-            )
-        return states
 
-    def step(self, tokens: list[int], edits: list[Edits]) -> Float[Tensor, "row layer d_model"]:
-        positions = self._row_lengths
-        self._row_lengths = [position + 1 for position in positions]
-        length = max(self._row_lengths)
-        self._cache.reach(length)
-        rows, newest = torch.arange(len(tokens)), torch.tensor(positions)
-        mask = self._additive((torch.arange(length) <= newest[:, None])[:, None, None])
+        repeats = len(list(takewhile(lambda one: one.steps == self._trunk_steps, joining)))
+        for row in range(going, going + repeats):
+            for block, keys_values in self._trunk_keys_values.items():
+                self._cache.fill(block, row, keys_values)
+        repeated = [self._trunk_state] * repeats if repeats else []
 
-        def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            self._cache.write(block, rows, newest, k, v)
-            keys, values = self._cache.read(block, len(rows), length)
-            # The heads that share a key head act as that head's queries, so keys are not repeated.
-            grouped = q.view(len(q), keys.shape[1], -1, q.shape[-1])
-            return F.scaled_dot_product_attention(
-                grouped, keys, values, mask.to(q.device), scale=self._scale
-            ).reshape(q.shape)
-
-        return self._run(tokens, positions, edits, attend, rows)
+        trees = list(pack(joining[repeats:], self._limits.tokens, self._trunk_steps))
+        of_rows, of_prompts, first_row = [], [], going + repeats
+        for tree in trees or ([Tree()] if tokens else []):
+            states = self._run(tokens, edits, tree, [path[-1] for path in tree.paths], first_row)
+            of_rows.append(states[: len(tokens)])
+            of_prompts.append(states[len(tokens) :])
+            tokens, edits, first_row = [], [], first_row + len(tree.paths)
+        if trees:
+            self._trunk_steps, self._trunk_state = joining[-1].steps, of_prompts[-1][-1:].clone()
+        return torch.cat(of_rows + repeated + of_prompts)
 
     def rewind(self, row: int, count: int) -> bool:
         self._row_lengths[row] -= count
@@ -135,65 +91,100 @@ class FastRunner:
         self._row_lengths = [self._row_lengths[row] for row in order]
         return order
 
-    def _within(self, tree: Tree) -> Attend:
-        """Attention of each node to its ancestors. Small groups waste little on masked pairs."""
-        size = 32 if self._device.type == "cpu" else 1024
-        batches = [
-            (keys.to(self._device), self._additive(visible[:, None]))
-            for keys, visible in tree.attention_batches(size)
-        ]
-        counts = [len(keys) * mask.shape[2] for keys, mask in batches]
+    def _run(
+        self,
+        tokens: list[int],
+        edits: list[Edits],
+        tree: Tree,
+        nodes: list[int],
+        first_row: int | None = None,
+    ) -> Float[Tensor, "read layer d_model"]:
+        """The states of the rows' tokens, and then of these nodes. The tree's prompts become the
+        rows from `first_row` on, if that is given."""
+        model, going = self._model, len(tokens)
+        newest = [length - 1 for length in self._row_lengths[:going]]
+        inputs = torch.tensor([tokens + tree.tokens, newest + tree.positions]).to(self._device)
+        packed, positions = inputs[:1], inputs[1]
+        parts = [(slice(going), self._along_rows(positions[:going]))] if going else []
+        parts += [(slice(going, None), self._within(tree, first_row))] if tree.paths else []
 
-        def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            z = []
-            for queries, (keys, mask) in zip(q.split(counts), batches, strict=True):
-                seen = (x.index_select(0, keys.flatten().to(x.device)) for x in (k, v))
-                query, key, value = (
-                    x.unflatten(0, (len(keys), -1)).transpose(1, 2) for x in (queries, *seen)
-                )
-                attended = F.scaled_dot_product_attention(
-                    query, key, value, mask.to(q.device), scale=self._scale, enable_gqa=True
-                )
-                z.append(attended.transpose(1, 2).flatten(0, 1))
+        def attend(block: int, q: Tensor, keys_values: Tensor) -> Tensor:
+            z = [part(block, q[span], keys_values[span]) for span, part in parts]
+            return torch.cat(z) if len(z) > 1 else z[0]
+
+        def forward() -> None:
+            with fused(model, self._rotation.at(positions), attend):
+                # The class's method: a loaded model's own is wrapped in the stock arithmetic.
+                type(model).forward(model, packed, attention_mask=torch.ones_like(packed))
+
+        read = torch.tensor([*range(going), *(going + node - tree.past for node in nodes)])
+        return hooked_pass(model, forward, edits=edits + tree.edits, read=read, layers=self._layers)
+
+    def _along_rows(self, positions: Tensor) -> Attend:
+        """Attention of each row's new token to that row."""
+        length = max(self._row_lengths[: len(positions)])
+        rows, keys = (torch.arange(n, device=self._device) for n in (len(positions), length))
+        mask = self._additive((keys <= positions[:, None])[:, None])
+
+        def attend(block: int, q: Tensor, keys_values: Tensor) -> Tensor:
+            self._cache.write(block, rows, positions, keys_values)
+            return self._attention(q, self._cache.read(block, len(rows), length), mask)
+
+        return attend
+
+    def _within(self, tree: Tree, first_row: int | None) -> Attend:
+        """Attention of each node to its ancestors. Small groups waste little on masked pairs."""
+        batches = tree.attention_batches(32 if self._device.type == "cpu" else 256)
+        copies = [
+            (row, position, node)
+            for row, path in ([] if first_row is None else enumerate(tree.paths, first_row))
+            for position, node in enumerate(path)
+        ]
+        indices = [torch.tensor(copies, dtype=torch.long).view(-1, 3), torch.tensor(tree.paths[-1])]
+        places, trunk, *spans = upload(indices + [span for _, span in batches], self._device)
+        counts: list[int] = []
+        masks = []
+        for (size, _), (keys, ends) in zip(batches, spans, strict=True):
+            # `_attention` makes a query of each head that shares a key head.
+            slots = torch.arange(len(keys) * size * self._heads_a_key, device=self._device)
+            queries = (tree.past + sum(counts) + slots // self._heads_a_key).view(len(keys), -1, 1)
+            masks.append(self._additive((keys[:, None] <= queries) & (queries < ends[:, None])))
+            counts.append(len(keys) * size)
+
+        def attend(block: int, q: Tensor, keys_values: Tensor) -> Tensor:
+            def of(nodes: Tensor) -> Tensor:
+                return keys_values.index_select(0, nodes.flatten().to(q.device))
+
+            if tree.past:
+                keys_values = torch.cat([self._trunk_keys_values[block][: tree.past], keys_values])
+            self._trunk_keys_values[block] = of(trunk)
+            if copies:
+                self._cache.write(block, places[:, 0], places[:, 1], of(places[:, 2]))
+            z = [
+                self._attention(queries, of(keys).unflatten(0, keys.shape).movedim(1, 3), mask)
+                for queries, (keys, _), mask in zip(q.split(counts), spans, masks, strict=True)
+            ]
             return torch.cat(z)
 
         return attend
 
-    def _caching(self, tree: Tree, first_row: int) -> Attend:
-        """Attention within the tree that also gives each row a copy of its keys and values."""
-        within = self._within(tree)
-        rows, positions, nodes = torch.tensor(
-            [
-                (first_row + number, position, node)
-                for number, path in tree.paths.items()
-                for position, node in enumerate(path)
-            ]
-        ).T
-
-        def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            self._cache.write(block, rows, positions, k[nodes], v[nodes])
-            return within(block, q, k, v)
-
-        return attend
-
-    def _additive(self, visible: Tensor) -> Tensor:
-        return torch.where(visible, 0.0, -torch.inf).to(self._device, self._model.cfg.dtype)
-
-    def _run(
+    def _attention(
         self,
-        tokens: list[int],
-        positions: list[int],
-        edits: list[Edits],
-        attend: Attend,
-        read: Int[Tensor, "read"],
-    ) -> Float[Tensor, "read layer d_model"]:
-        model = self._model
-        rotate = self._rotation.at(torch.tensor(positions), self._device)
-        packed = torch.tensor([tokens], device=self._device)
+        q: Float[Tensor, "token head d_head"],
+        keys_values: Float[Tensor, "group 2 key_head key d_head"],
+        mask: Float[Tensor, "group 1 _query key"],
+    ) -> Float[Tensor, "token head d_head"]:
+        """The heads that share a key head act as that head's queries. So keys are not repeated,
+        and a GPU's fused kernel, which takes either a mask or grouped heads, can run."""
+        keys, values = keys_values.unbind(1)
+        grouped = q.view(len(keys), -1, keys.shape[1], self._heads_a_key, q.shape[-1]).movedim(1, 2)
+        z = F.scaled_dot_product_attention(
+            grouped.flatten(2, 3), keys, values, mask.to(q.device), scale=self._scale
+        )
+        return z.view(grouped.shape).movedim(2, 1).reshape(q.shape)
 
-        def forward() -> None:
-            with fused(model, rotate, attend), compute_precision(self._id, fused_attention=True):
-                # The class's method: a loaded model's own is wrapped in the stock arithmetic.
-                type(model).forward(model, packed, attention_mask=torch.ones_like(packed))
-
-        return hooked_pass(model, forward, edits=edits, read=read, layers=self._layers)
+    def _additive(
+        self, visible: Bool[Tensor, "group query key"]
+    ) -> Float[Tensor, "group 1 query key"]:
+        mask = torch.zeros_like(visible, dtype=self._model.cfg.dtype)
+        return mask.masked_fill_(~visible, -torch.inf)[:, None]

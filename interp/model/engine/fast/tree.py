@@ -1,17 +1,14 @@
-"""Packing prompts into a prefix tree, so that each distinct prefix is computed once."""
+"""Packing prompts into prefix trees, so that each distinct prefix is computed once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from interp.model.engine.request import Edits, Request
-
-Step = tuple[int, tuple[str, ...]]
-"""A token with the keys of the edits made at it. Prompts share a node only if both agree."""
 
 MOST_KEYS_A_BATCH = 4096
 
@@ -20,73 +17,74 @@ MOST_KEYS_A_BATCH = 4096
 class Tree:
     """Nodes in depth-first order: each one's descendants follow it directly."""
 
+    past: int = 0
+    """How many first nodes an earlier pass computed. The next three lists leave them out."""
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     edits: list[Edits] = field(default_factory=list)
-    paths: dict[int, list[int]] = field(default_factory=dict)
-    """The nodes of each request, by its number."""
+    paths: list[list[int]] = field(default_factory=list)
+    """The nodes of each request."""
+    _ends: dict[int, int] = field(default_factory=dict)
+    """For a node that can gain no more descendants, the first node after them."""
 
-    def attention_batches(
-        self, size: int
-    ) -> list[tuple[Int[Tensor, "_group _key"], Bool[Tensor, "_group _query _key"]]]:
-        """The groups in order, padded and stacked so that many share one call."""
-        batches: list[list[tuple[Tensor, Tensor]]] = []
-        for keys, visible in self._attention_groups(size):
-            full = batches and (len(batches[-1]) + 1) * len(keys) > MOST_KEYS_A_BATCH
-            if not batches or full or len(visible) < size:
-                batches.append([])
-            batches[-1].append((keys, visible))
-        return [
-            (
-                pad_sequence([keys for keys, _ in batch], batch_first=True),
-                pad_sequence([seen.T for _, seen in batch], batch_first=True).mT.contiguous(),
-            )
-            for batch in batches
-        ]
+    def __len__(self) -> int:
+        return self.past + len(self.tokens)
 
-    def _attention_groups(
-        self, size: int
-    ) -> list[tuple[Int[Tensor, "_key"], Bool[Tensor, "_query _key"]]]:
-        """For each run of `size` nodes: the nodes that any of them attends to, and the mask."""
-        last_descendant = torch.zeros(len(self.tokens), dtype=torch.long)
-        for path in self.paths.values():
-            last_descendant[path] = last_descendant[path].clamp(min=path[-1])
-        nodes = torch.arange(len(self.tokens))
-        groups = []
-        for queries in nodes.split(size):
-            keys = nodes[(nodes <= queries[-1]) & (last_descendant >= queries[0])]
-            visible = (keys <= queries[:, None]) & (last_descendant[keys] >= queries[:, None])
-            groups.append((keys, visible))
-        return groups
+    def add(self, request: Request, shared: int) -> None:
+        """The request's first `shared` nodes are those of the one before it."""
+        previous, start = self.paths[-1] if self.paths else range(self.past), len(self)
+        self._ends.update(dict.fromkeys(previous[shared:], start))
+        self.tokens += request.ids[shared:]
+        self.positions += range(shared, len(request.ids))
+        self.edits += request.prompt_edits()[shared:]
+        self.paths.append([*previous[:shared], *range(start, len(self))])
+
+    def attention_batches(self, size: int) -> list[tuple[int, Int[Tensor, "2 _group _key"]]]:
+        """The new nodes in groups of `size`, padded and stacked so that many share one call.
+
+        Each batch has its number of queries a group. Then come the nodes that any query of a group
+        attends to, and where each one's descendants end. A query sees a key if `key <= it < end`.
+        """
+        nodes = torch.arange(len(self))
+        ends = torch.tensor([self._ends.get(node, len(self)) for node in range(len(self))])
+        batches: list[tuple[int, list[Tensor]]] = []
+        for start in range(self.past, len(self), size):
+            count = min(size, len(self) - start)
+            keys = nodes[(nodes < start + count) & (ends > start)]
+            is_full = batches and (len(batches[-1][1]) + 1) * len(keys) > MOST_KEYS_A_BATCH
+            if not batches or is_full or count < size:
+                batches.append((count, []))
+            batches[-1][1].append(torch.stack([keys, ends[keys]], dim=1))
+        # Padding has an end of 0, so nothing sees it.
+        return [(count, pad_sequence(groups).permute(2, 1, 0)) for count, groups in batches]
 
 
-def pack(requests: Sequence[Request], most_nodes: int) -> Iterator[Tree]:
-    """Sorting puts next to each prompt the one that it shares most with."""
-    edits = [request.prompt_edits() for request in requests]
-    steps = [
-        [(token, tuple(e.key for e in chain)) for token, chain in zip(r.ids, chains, strict=True)]
-        for r, chains in zip(requests, edits, strict=True)
-    ]
-    tree, previous = Tree(), -1
-    for number in sorted(range(len(requests)), key=steps.__getitem__):
-        ids = requests[number].ids
-        shared = _shared_length(steps[previous], steps[number]) if tree.paths else 0
+def pack(
+    requests: Sequence[Request], most_nodes: int, previous: Sequence[int] | None
+) -> Iterator[Tree]:
+    """Trees of the requests, which must be sorted by `steps`: each then shares most with the last.
+
+    A tree goes on from the last request of the one before, and the first from `previous`: the
+    steps of a request that is already computed. With None, each tree starts afresh.
+    """
+    tree, goes_on = None, previous is not None
+    for request in requests:
+        shared = _shared_length(previous or (), request.steps)
+        new = len(request.ids) - shared
         # A long shared prefix must not fill the tree, or it would be computed for every prompt.
-        if tree.paths and len(tree.tokens) + len(ids) - shared > max(most_nodes, 2 * shared):
+        if tree and new and len(tree.tokens) + new > max(most_nodes, 0 if goes_on else 2 * shared):
             yield tree
-            tree, shared = Tree(), 0
-        start = len(tree.tokens)
-        tree.tokens += ids[shared:]
-        tree.positions += range(shared, len(ids))
-        tree.edits += edits[number][shared:]
-        prefix = tree.paths[previous][:shared] if shared else []
-        tree.paths[number] = [*prefix, *range(start, len(tree.tokens))]
-        previous = number
-    if tree.paths:
+            tree = None
+        if tree is None:
+            shared = min(shared, len(request.ids) - 1) if goes_on else 0
+            tree = Tree(past=shared)
+        tree.add(request, shared)
+        previous = request.steps
+    if tree:
         yield tree
 
 
-def _shared_length(first: list[Step], second: list[Step]) -> int:
+def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     for length, (a, b) in enumerate(zip(first, second, strict=False)):
         if a != b:
             return length
