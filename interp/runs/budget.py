@@ -26,7 +26,7 @@ SECONDS_A_SHARD = 10
 CPU_FLOPS = 1e11
 GPU_FLOPS = 2e13
 
-EFFICIENT_ROWS = 32
+EFFICIENT_ROWS = 16
 """With fewer replies at once, a step spends much of its time waiting for the weights."""
 FEWEST_ROWS = 8
 MOST_ROWS_READ = 1024

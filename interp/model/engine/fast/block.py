@@ -1,6 +1,6 @@
 """A HookedTransformer block for packed tokens: its own weights, with fused attention."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -88,67 +88,86 @@ class Rotation:
         return rotate
 
 
+class FusedBlock:
+    """The block's weights are looked up once: in a small model that is a tenth of a step."""
+
+    def __init__(self, block: Any) -> None:
+        attn, mlp = block.attn, block.mlp
+        self._dtype, self._d_head = block.cfg.dtype, block.cfg.d_head
+        self._before, self._after = block.hook_resid_pre, block.hook_resid_post
+        self._ln1, self._ln2 = _norm_of(block.ln1), _norm_of(block.ln2)
+        self._qk_norms = attn.q_norm and (_norm_of(attn.q_norm), _norm_of(attn.k_norm))
+        self._rotates = attn.apply_rotary is not unrotated
+        grouped = "_" if isinstance(attn, components.GroupedQueryAttention) else ""
+        self._qkv = [
+            _linear_of(
+                getattr(attn, f"{start}W_{name}").mT.flatten(0, 1),
+                getattr(attn, f"{start}b_{name}").flatten(),
+            )
+            for start, name in (("", "Q"), (grouped, "K"), (grouped, "V"))
+        ]
+        self._o = _linear_of(attn.W_O.flatten(0, 1).T, attn.b_O)
+        self._gate, self._in = _linear_of(mlp.W_gate.T), _linear_of(mlp.W_in.T)
+        self._b_in, self._out = _unless_zero(mlp.b_in), _linear_of(mlp.W_out.T, mlp.b_out)
+
+    def __call__(
+        self,
+        rotate: Callable[[Tensor], Tensor],
+        attend: Callable[[Tensor, Tensor], Tensor],
+        resid: Float[Tensor, "1 token d_model"],
+        **unused: Any,
+    ) -> Float[Tensor, "1 token d_model"]:
+        x = self._before(resid.to(self._dtype))[0]  # the embedding may be in a narrower dtype
+
+        normed = self._ln1(x)
+        q, k, v = (project(normed).view(len(x), -1, self._d_head) for project in self._qkv)
+        if self._qk_norms:
+            q, k = self._qk_norms[0](q), self._qk_norms[1](k)
+        if self._rotates:
+            q, k = rotate(q), rotate(k)
+        x = self._o(attend(q, torch.stack([k, v], dim=1)).flatten(1)).add_(x)
+
+        normed = self._ln2(x)
+        hidden = F.silu(self._gate(normed), inplace=True).mul_(self._in(normed))
+        if self._b_in is not None:
+            hidden += self._b_in
+        hooked: Tensor = self._after(self._out(hidden).add_(x)[None])
+        return hooked
+
+
 @contextmanager
-def fused(model: Any, rotate: Callable[[Tensor], Tensor], attend: Attend) -> Iterator[None]:
+def fused(
+    model: Any, blocks: Sequence[FusedBlock], rotate: Callable[[Tensor], Tensor], attend: Attend
+) -> Iterator[None]:
     try:
-        for number, block in enumerate(model.blocks):
-            block.forward = partial(_forward, block, rotate, partial(attend, number))
+        for number, (block, ours) in enumerate(zip(model.blocks, blocks, strict=True)):
+            vars(block)["forward"] = partial(ours, rotate, partial(attend, number))
         yield
     finally:
         for block in model.blocks:
             vars(block).pop("forward", None)
 
 
-def _forward(
-    block: Any,
-    rotate: Callable[[Tensor], Tensor],
-    attend: Callable[[Tensor, Tensor], Tensor],
-    resid: Float[Tensor, "1 token d_model"],
-    **unused: Any,
-) -> Float[Tensor, "1 token d_model"]:
-    attn, mlp = block.attn, block.mlp
-    x = block.hook_resid_pre(resid.to(block.cfg.dtype))[0]  # the embedding may be narrower
-
-    normed = _norm(block.ln1, x)
-    grouped = "_" if isinstance(attn, components.GroupedQueryAttention) else ""
-    q, k, v = (
-        _project(normed, getattr(attn, f"{prefix}W_{name}"), getattr(attn, f"{prefix}b_{name}"))
-        for prefix, name in (("", "Q"), (grouped, "K"), (grouped, "V"))
-    )
-    if attn.q_norm is not None:
-        q, k = _norm(attn.q_norm, q), _norm(attn.k_norm, k)
-    if attn.apply_rotary is not unrotated:
-        q, k = rotate(q), rotate(k)
-    z = attend(q, torch.stack([k, v], dim=1))
-    x = linear(z.flatten(1), attn.W_O.flatten(0, 1).T, _unless_zero(attn.b_O)).add_(x)
-
-    normed = _norm(block.ln2, x)
-    hidden = F.silu(linear(normed, mlp.W_gate.T), inplace=True)
-    hidden = hidden.mul_(linear(normed, mlp.W_in.T))
-    if _unless_zero(mlp.b_in) is not None:
-        hidden += mlp.b_in
-    x = linear(hidden, mlp.W_out.T, _unless_zero(mlp.b_out)).add_(x)
-    hooked: Tensor = block.hook_resid_post(x[None])
-    return hooked
+def _norm_of(norm: Any) -> Callable[[Tensor], Tensor]:
+    return partial(_norm, norm.w, norm.eps)
 
 
-def _norm(norm: Any, x: Float[Tensor, "*token width"]) -> Float[Tensor, "*token width"]:
+def _norm(
+    gain: Float[Tensor, "width"], eps: float, x: Float[Tensor, "*token width"]
+) -> Float[Tensor, "*token width"]:
     if not (x.is_cpu and x.dtype == torch.float32):
-        return F.rms_norm(x, x.shape[-1:], norm.w, norm.eps)
+        return F.rms_norm(x, x.shape[-1:], gain, eps)
     # On a CPU, `rms_norm` makes three copies of x where one is enough.
     mean_square: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True) ** 2 / x.shape[-1]
-    return x.mul(mean_square.add_(norm.eps).rsqrt_()).mul_(norm.w)
+    return x.mul(mean_square.add_(eps).rsqrt_()).mul_(gain)
+
+
+def _linear_of(
+    weight: Float[Tensor, "d_out d_in"], bias: Float[Tensor, "d_out"] | None = None
+) -> Callable[[Tensor], Tensor]:
+    return partial(linear, weight=weight, bias=None if bias is None else _unless_zero(bias))
 
 
 def _unless_zero(bias: Float[Tensor, "width"]) -> Float[Tensor, "width"] | None:
     """HookedTransformer gives zero biases to a model that has none. Asking would stall a GPU."""
     return None if bias.is_cpu and not bias.any() else bias
-
-
-def _project(
-    x: Float[Tensor, "token d_model"],
-    weight: Float[Tensor, "head d_model d_head"],
-    bias: Float[Tensor, "head d_head"],
-) -> Float[Tensor, "token head d_head"]:
-    projected = linear(x, weight.mT.flatten(0, 1), _unless_zero(bias.flatten()))
-    return projected.view(len(x), *bias.shape)

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.model.engine.fast.block import Attend, Rotation, fused
+from interp.model.engine.fast.block import Attend, FusedBlock, Rotation, fused
 from interp.model.engine.fast.cache import RowCache
 from interp.model.engine.fast.tree import Tree, pack
 from interp.model.engine.hooks import hooked_pass, upload
@@ -28,6 +28,7 @@ class FastRunner:
         self._device = torch.device(cfg.device)
         self._scale = float(1 / model.blocks[0].attn.attn_scale)
         self._heads_a_key = cfg.n_heads // (cfg.n_key_value_heads or cfg.n_heads)
+        self._blocks = [FusedBlock(block) for block in model.blocks]
         self._rotation = Rotation(model, length)
         self._row_lengths: list[int] = []
         # The trunk is the prompt that was computed last. The next one goes on from it.
@@ -113,7 +114,7 @@ class FastRunner:
             return torch.cat(z) if len(z) > 1 else z[0]
 
         def forward() -> None:
-            with fused(model, self._rotation.at(positions), attend):
+            with fused(model, self._blocks, self._rotation.at(positions), attend):
                 # The class's method: a loaded model's own is wrapped in the stock arithmetic.
                 type(model).forward(model, packed, attention_mask=torch.ones_like(packed))
 
