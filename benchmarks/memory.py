@@ -1,6 +1,8 @@
 """Peak memory while loading and running a model, by default one of Qwen2.5-7B's exact shape.
 
-That one has random weights and takes 15 GB of disk while this runs.
+That one has random weights and takes 15 GB of disk while this runs. With --long-replies, a run
+folder stores replies of 1,000 tokens at every layer. To end in minutes, that model has Qwen's
+states and key-value cache, but few heads, a narrow MLP and a small vocabulary.
 """
 
 import json
@@ -18,9 +20,11 @@ import tyro
 from safetensors.torch import save_file
 from transformers import AutoTokenizer, Qwen2Config, Qwen2ForCausalLM
 
+from interp.config.run import RunConfig
 from interp.data.builtin import dialogue_statements
 from interp.model.hardware import DTYPES
 from interp.model.loading.loader import load
+from interp.runs.run import Run
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN_7B = {
@@ -34,10 +38,12 @@ QWEN_7B = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
     "tie_word_embeddings": False,
 }
+THINNED = {"intermediate_size": 128, "num_attention_heads": 4, "head_dim": 128, "vocab_size": 49152}
+LONG_REPLY = 1000
 
 
-def write_random_qwen(folder: Path) -> None:
-    config = Qwen2Config(**QWEN_7B)
+def write_random_qwen(folder: Path, changes: dict[str, int]) -> None:
+    config = Qwen2Config(**QWEN_7B | changes)
     with torch.device("meta"):
         shapes = {name: p.shape for name, p in Qwen2ForCausalLM(config).named_parameters()}
     # Drawing every weight would take minutes, so each tensor is a window on one random vector.
@@ -83,8 +89,22 @@ def measure(model: str, dtype: str, prompts: int, tokens: int) -> None:
     print(f"  key-value cache in {subject.id.dtype}: {cache / 1e3:.0f} KB a token")
 
 
+def measure_long_replies(model: str, dtype: str, prompts: int) -> None:
+    config = RunConfig(model=model, out=Path(model, "run"), dtype=dtype, max_new_tokens=LONG_REPLY)
+    with Run(config) as run:
+        judged = run.judgments(dialogue_statements()[:prompts]).record
+        loaded = psutil.Process().memory_info().rss
+        lengths = [len(trial.reply) for trial in run.trials(judged).load()]
+    print(f"{len(lengths)} replies of {min(lengths)} to {max(lengths)} tokens, every layer stored")
+    print(f"{loaded / 1e9:.2f} GB once loaded, and at most {(peak() - loaded) / 1e9:.2f} GB more")
+
+
 def main(
-    model: str | None = None, dtype: str = "bfloat16", prompts: int = 4, tokens: int = 4
+    model: str | None = None,
+    dtype: str = "bfloat16",
+    prompts: int = 4,
+    tokens: int = 4,
+    long_replies: bool = False,
 ) -> None:
     if model:
         measure(model, dtype, prompts, tokens)
@@ -92,11 +112,14 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         # Written by another process, so that the peak measured here is the loader's alone.
         writer = multiprocessing.get_context("spawn").Process(
-            target=write_random_qwen, args=[Path(folder)]
+            target=write_random_qwen, args=[Path(folder), THINNED if long_replies else {}]
         )
         writer.start()
         writer.join()
-        measure(folder, dtype, prompts, tokens)
+        if long_replies:
+            measure_long_replies(folder, dtype, prompts)
+        else:
+            measure(folder, dtype, prompts, tokens)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class Peers:
 
     def capture(self, prompts: Prompts) -> Float[Tensor, "prompt layer d_model"]:
         def run(tokens: Tensor, mask: Tensor) -> Tensor:
-            with self._recording(True) as states:
+            with self.recording(True) as states:
                 self.model.model(tokens, mask, _positions(mask), use_cache=False)
             return torch.stack(states, dim=1).cpu()
 
@@ -80,7 +80,7 @@ class Peers:
         sampling = {"temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
 
         def run(tokens: Tensor, mask: Tensor) -> Replies:
-            with self._recording(capture) as states:
+            with self.recording(capture) as states:
                 output = self.model.generate(
                     tokens,
                     attention_mask=mask,
@@ -118,7 +118,7 @@ class Peers:
         return [results[i] for i in range(len(prompts))]
 
     @contextmanager
-    def _recording(self, wanted: bool) -> Iterator[list[Tensor]]:
+    def recording(self, wanted: bool) -> Iterator[list[Tensor]]:
         states: list[Tensor] = []
         with ExitStack() as hooks:
             for part in [self.model.model.embed_tokens, *self._blocks] if wanted else []:

@@ -15,27 +15,28 @@ from rich.filesize import decimal
 
 from interp.errors import InputError
 from interp.model.engine.backlog import MOST_BYTES_IN_MEMORY
+from interp.model.engine.decoding import Pace
 from interp.model.engine.engine import BYTES_A_LOGIT, MOST_ROWS, MOST_TOKENS_ON_A_CPU
 from interp.model.hardware import DTYPES, free_memory
 from interp.model.loading.checkpoint import Checkpoint
 from interp.progress import notice
-from interp.runs.passes import BYTES_A_TOKEN, Item, Layers, Pass
+from interp.runs.passes import BYTES_A_TOKEN, USUAL_CUE, Item, Layers, Pass
 
 SECONDS_A_KILL_MAY_COST = 60
 SECONDS_A_SHARD = 10
+SECONDS_OF_PROMPTS_A_STEP = 20
 CPU_FLOPS = 1e11
 GPU_FLOPS = 2e13
-
-EFFICIENT_ROWS = 16
-"""With fewer replies at once, a step spends much of its time waiting for the weights."""
-FEWEST_ROWS = 8
+FEWEST_ROWS = 8  # decoding waits on memory, so a smaller batch would take no less time
 MOST_ROWS_READ = 1024
 
-MOST_BYTES_A_SHARD = 2**28
-HOST_BYTES = 35 * 10**8
+MOST_BYTES_A_SHARD = 2**27
+HOST_BYTES = 37 * 10**8
 """Above the weights. Only very long prompts or replies make a pass take more."""
 COPIES_OF_A_SHARD = 4
 """In float32, by layer, and twice while safetensors turns it into bytes."""
+WIDTHS_A_TOKEN = 32
+"""A token's activations within a block, in widths of the residual stream."""
 TABLE_BYTES_A_STATE = 64
 WORTH_A_NOTICE_BYTES = 10**6
 
@@ -44,10 +45,11 @@ WORTH_A_NOTICE_BYTES = 10**6
 class Budget:
     rows: int
     """Replies decoded at once, or prompts read in one call."""
+    journalled_rows: int | None
+    """Replies decoded at once if their progress is kept on the disk. None if that gains nothing."""
     prompt_tokens: float
     """Computed for each row, apart from those that it shares."""
-    shard_tokens: float
-    """A shard is written once it holds this much work."""
+    tokens_a_second: float
     disk: int
     memory: int
     """Both in bytes, if every reply runs to the token limit."""
@@ -57,45 +59,50 @@ class Budget:
     def of(
         cls, work: Pass, items: Sequence[Item], layers: Layers, checkpoint: Checkpoint, on_cpu: bool
     ) -> "Budget":
-        model, config = checkpoint.id, checkpoint.config.get_text_config()
-        itemsize = DTYPES[model.compute_dtype].itemsize
+        model, itemsize = checkpoint.id, DTYPES[checkpoint.id.compute_dtype].itemsize
         values = work.most_states * len(layers) * model.d_model
         stored, loaded = values * itemsize, values * 4
-        tokens_a_second = (CPU_FLOPS if on_cpu else GPU_FLOPS) / (2 * checkpoint.parameters)
-        prompt_tokens = _distinct_tokens(items) / len(items)
-        rows = int(
-            SECONDS_A_KILL_MAY_COST * tokens_a_second / (prompt_tokens + work.most_new_tokens)
-        )
-
+        disk = len(items) * (stored + work.most_states * TABLE_BYTES_A_STATE)
         memory = COPIES_OF_A_SHARD * max(loaded, min(MOST_BYTES_A_SHARD, len(items) * loaded))
-        a_row = 0
-        if on_cpu:  # a GPU holds the activations, the logits and the key-value cache itself
-            memory += MOST_TOKENS_ON_A_CPU * (24 + 2 * len(layers)) * model.d_model * itemsize
-        weights = checkpoint.parameters * DTYPES[model.dtype].itemsize if on_cpu else 0
+        cache = a_row = weights = 0
+        if on_cpu:  # otherwise the GPU holds all these
+            weights = checkpoint.parameters * DTYPES[model.dtype].itemsize
+            memory += MOST_TOKENS_ON_A_CPU * WIDTHS_A_TOKEN * model.d_model * itemsize
+            length = max(item.n_tokens for item in items) + work.most_new_tokens
+            cache = length * checkpoint.cache_width * itemsize
+            a_row = cache + BYTES_A_LOGIT * checkpoint.config.get_text_config().vocab_size
         free = free_memory(torch.device("cpu"), weights)
-        if work.generates:
-            memory += min(MOST_BYTES_IN_MEMORY, min(len(items), MOST_ROWS) * stored)
-            rows = min(max(rows, EFFICIENT_ROWS), MOST_ROWS)
-            if on_cpu:
-                length = max(item.n_tokens for item in items) + work.most_new_tokens
-                a_row = (
-                    length * checkpoint.cache_width * itemsize + BYTES_A_LOGIT * config.vocab_size
-                )
-                rows = min(rows, max((HOST_BYTES - memory) // a_row, FEWEST_ROWS))
-                rows = min(rows, (free - memory) // a_row)
-        else:
-            rows = min(rows, MOST_ROWS_READ, MOST_BYTES_A_SHARD // max(loaded, 1))
-        rows = max(min(rows, len(items)), 1)
 
-        unfinished = rows * stored if work.generates and rows * stored > MOST_BYTES_IN_MEMORY else 0
-        return cls(
-            rows=rows,
-            prompt_tokens=prompt_tokens,
-            shard_tokens=SECONDS_A_SHARD * tokens_a_second,
-            disk=len(items) * (stored + work.most_states * TABLE_BYTES_A_STATE) + unfinished,
-            memory=memory + rows * a_row,
-            free_memory=free,
+        speed = (CPU_FLOPS if on_cpu else GPU_FLOPS) / (2 * checkpoint.parameters)
+        at_stake, prompt_tokens = (
+            SECONDS_A_KILL_MAY_COST * speed,
+            _distinct_tokens(items) / len(items),
         )
+        rows = int(at_stake / (prompt_tokens + work.most_new_tokens))
+        if not work.generates:
+            rows = max(min(rows, MOST_ROWS_READ, MOST_BYTES_A_SHARD // max(loaded, 1)), 1)
+            return cls(rows, None, prompt_tokens, speed, disk, memory, free)
+
+        memory += min(MOST_BYTES_IN_MEMORY, len(items) * stored)
+        most = min(MOST_ROWS, len(items))
+        if on_cpu:
+            within_bound = max((HOST_BYTES - memory) // a_row, FEWEST_ROWS)
+            most = max(min(most, within_bound, (free - memory) // a_row), 1)
+        rows = min(max(rows, FEWEST_ROWS), most)
+        # With a journal, a row loses at most its cue, and on average under half of that.
+        largest = max(rows, min(int(at_stake / (USUAL_CUE / 2)), most)) if on_cpu else rows
+        disk += largest * stored if largest * stored > MOST_BYTES_IN_MEMORY else 0
+        disk += largest * (stored + cache) if largest > rows else 0
+        journalled = largest if largest > rows else None
+        return cls(rows, journalled, prompt_tokens, speed, disk, memory + largest * a_row, free)
+
+    def pace(self, scratch: Path, journal: Sequence[Path]) -> Pace:
+        joining = SECONDS_OF_PROMPTS_A_STEP * self.tokens_a_second / self.prompt_tokens
+        kept = journal if self.journalled_rows else ()
+        return Pace(self.rows, max(int(joining), 1), scratch, kept, self.journalled_rows)
+
+    def fills_a_shard(self, rows: int, states: int) -> bool:
+        return rows * self.prompt_tokens + states >= SECONDS_A_SHARD * self.tokens_a_second
 
     def check(self, folder: Path, what: str) -> None:
         if self.disk > (free := shutil.disk_usage(folder).free):

@@ -89,7 +89,7 @@ class PassCache:
                 "A pass asked for inside `steer`, `erase` or `edit` would be stored as unsteered. "
                 "Ask outside it, and give the run `edits=`."
             )
-        return chain.from_iterable(job(subject, self._folder) for job in jobs)
+        return chain.from_iterable(job.in_folder(subject, self._folder) for job in jobs)
 
     @cached_property
     def _run_on_workers(self) -> Callable[[Sequence[Job]], Iterator[Packed]]:

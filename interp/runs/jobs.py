@@ -1,5 +1,6 @@
 """A pass's missing rows as jobs, and a job's finished rows as shards."""
 
+import shutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -8,7 +9,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from interp.config.model import ModelId
-from interp.model.engine.decoding import Pace
 from interp.model.subject import Subject
 from interp.runs.budget import MOST_BYTES_A_SHARD, Budget
 from interp.runs.passes import Finished, Item, Layers, Pass
@@ -16,6 +16,7 @@ from interp.runs.store import Packed, pack
 
 MOST_ROWS_A_SHARD = 64
 BATCHES_A_WORKERS_JOB = 4
+UNFINISHED = "unfinished"
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,23 @@ class Job:
     layers: Layers
     budget: Budget
 
-    def __call__(self, subject: Subject, scratch: Path) -> Iterator[Packed]:
+    def in_folder(self, subject: Subject, folder: Path) -> Iterator[Packed]:
+        """With a journal in the run folder. Store each shard before asking for the next."""
+        unfinished = folder / UNFINISHED
+        for packed in self(subject, folder, [unfinished / key for key in self.keys]):
+            yield packed
+            for key in packed.keys:
+                (unfinished / key).unlink(missing_ok=True)
+            del packed
+        if self.part.generates:  # with whatever a command that was never finished left there
+            shutil.rmtree(unfinished, ignore_errors=True)
+
+    def __call__(
+        self, subject: Subject, scratch: Path, journal: Sequence[Path] = ()
+    ) -> Iterator[Packed]:
         """Shards, as rows finish. The model's batch goes on from one to the next."""
         rows: list[Finished] = []
-        for row in self.part.compute(subject, self.layers, Pace(self.budget.rows, scratch)):
+        for row in self.part.compute(subject, self.layers, self.budget.pace(scratch, journal)):
             if rows and sum(one.nbytes for one in (*rows, row)) > MOST_BYTES_A_SHARD:
                 yield self._shard(rows, subject.id)
             rows.append(row)
@@ -45,8 +59,8 @@ class Job:
         return replace(self, part=self.part.select(rows), keys=[self.keys[row] for row in rows])
 
     def _is_full(self, rows: Sequence[Finished]) -> bool:
-        tokens = sum(self.budget.prompt_tokens + row.n_states for row in rows)
-        return len(rows) == MOST_ROWS_A_SHARD or tokens >= self.budget.shard_tokens
+        is_enough_work = self.budget.fills_a_shard(len(rows), sum(row.n_states for row in rows))
+        return is_enough_work or len(rows) == MOST_ROWS_A_SHARD
 
     def _shard(self, rows: list[Finished], model: ModelId) -> Packed:
         """Empties `rows`."""

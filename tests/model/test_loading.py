@@ -1,6 +1,8 @@
 """Loading, refusing, and leaving the model as it was found."""
 
+import hashlib
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from safetensors.torch import load_file, save_file
 import interp
 from interp.errors import InputError
 from interp.model import hardware
+from interp.model.loading import source
 from interp.model.loading.checkpoint import Checkpoint
 from tests.models import chat, make_model, relative_error
 
@@ -149,3 +152,32 @@ def test_a_base_model_takes_strings_but_no_dialogue(tmp_path):
     assert len(subject.commit(interp.capitals(4))) == 4
     with pytest.raises(InputError, match="no chat template"):
         subject.judge(interp.capitals(4))
+
+
+def test_an_unchanged_folder_is_hashed_once_and_any_change_is_seen(copy, monkeypatch, tmp_path):
+    hashed, digest = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda f, n: hashed.append(f) or digest(f, n))
+
+    def revision_and_whether_hashed():
+        hashed.clear()
+        return Checkpoint.open(copy).id.revision, bool(hashed)
+
+    monkeypatch.setattr(source, "COARSEST_TIMESTAMP_SECONDS", 3600)
+    first, _ = revision_and_whether_hashed()
+    assert revision_and_whether_hashed() == (first, True)  # the files are too fresh to trust
+    monkeypatch.setattr(source, "COARSEST_TIMESTAMP_SECONDS", 0)
+    revision_and_whether_hashed()
+    assert revision_and_whether_hashed() == (first, False)
+    source._hash_record(copy).write_text("[")
+    assert revision_and_whether_hashed() == (first, True)
+
+    weights = copy / "model.safetensors"
+    before, content = weights.stat(), weights.read_bytes()
+    weights.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    second, _ = revision_and_whether_hashed()
+    assert second != first
+
+    (tmp_path / "file").touch()  # no cache can be made under it
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", tmp_path / "file")
+    assert revision_and_whether_hashed() == (second, True)

@@ -26,9 +26,17 @@ COMMANDS = [
 ]
 
 
-def compute(folder):
+def compute(folder, flags=""):
     for command in COMMANDS:
-        main([*f"{command} {SHARED}".split(), "--model", str(HERE / "model"), "--out", str(folder)])
+        main(
+            [
+                *f"{command} {SHARED} {flags}".split(),
+                "--model",
+                str(HERE / "model"),
+                "--out",
+                str(folder),
+            ]
+        )
     trial, position = np.divmod(np.arange(60 * 15), 15)
     score = np.random.default_rng(0).normal(size=len(trial)) + 2 * (trial % 2) * (position > 6)
     rows = {"trial": trial, "position": position, "score": score, "pivot": 13, "event": trial % 2}
@@ -47,18 +55,20 @@ def leaves(value, place=""):
         yield place, value
 
 
-@pytest.mark.slow
-def test_every_study_gives_the_results_that_it_gave(tmp_path):
-    expected = dict(leaves(json.loads(gzip.decompress(EXPECTED.read_bytes()))))
-    found = dict(leaves(compute(tmp_path)))
+def differences(expected, found):
+    expected, found = dict(leaves(expected)), dict(leaves(found))
     assert found.keys() == expected.keys()
     # Processors round differently, and some results are stored to three places.
-    differing = {
+    return {
         place: (value, found[place])
         for place, value in expected.items()
         if found[place] != (pytest.approx(value, abs=2e-3) if type(value) is float else value)
     }
-    assert not differing
+
+
+@pytest.mark.slow
+def test_every_study_gives_the_results_that_it_gave(tmp_path):
+    assert not differences(json.loads(gzip.decompress(EXPECTED.read_bytes())), compute(tmp_path))
 
 
 if __name__ == "__main__":

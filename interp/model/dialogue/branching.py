@@ -103,7 +103,12 @@ def _without_states(trial: Trial, changes: dict[str, Any]) -> Trial:
 
 def _lengths(at: At, replies: list[int]) -> list[list[int]]:
     if isinstance(at, slice):
-        return [list(range(length + 1)[at]) for length in replies]
+        try:
+            return [list(range(length + 1)[at]) for length in replies]
+        except (TypeError, ValueError):
+            raise InputError(
+                f"`at` is {at}. A slice needs whole numbers, and a step not 0."
+            ) from None
     given = as_list(at, "prefix lengths") if isinstance(plain(at), Iterable) else [at]
     if not any(isinstance(plain(item), Iterable) for item in given):
         given = [given] * len(replies)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.disk import writing
 
-MOST_BYTES_IN_MEMORY = 2**29
+MOST_BYTES_IN_MEMORY = 2**28
 
 
 class Backlog:

@@ -14,6 +14,7 @@ from torch import Tensor
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.engine.head import Head, VerdictIds
+from interp.model.engine.journal import Journal
 from interp.model.engine.next_token import NextToken, NextTokenReader
 from interp.model.engine.request import Edits, Request, Runner
 
@@ -24,8 +25,14 @@ class Pace:
 
     rows: int | None = None
     """The most replies decoded at once."""
+    joining: int | None = None
+    """The most prompts that join them in one step."""
     scratch: Path | None = None
     """A folder for their states, if those outgrow memory."""
+    journal: Sequence[Path] = ()
+    """A file for each request. The fast path notes its progress there, and goes on from it."""
+    journalled_rows: int | None = None
+    """In place of `rows`, where it does."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Decoding:
 class Row:
     number: int
     request: Request
-    fired: dict[Edit, int]
+    fired: dict[Edit, int] = field(init=False)
     tokens: list[int] = field(default_factory=list)
     readings: list[NextToken] = field(default_factory=list)
     """At the last prompt token, then at each generated token, then after any cue."""
@@ -57,6 +64,9 @@ class Row:
     """Once the reply has ended, the cue tokens still to be fed."""
     cut_off: bool = False
     done: bool = False
+
+    def __post_init__(self) -> None:
+        self.fired = dict(self.request.fired)
 
     def next_input(self) -> tuple[int, Edits]:
         if self.cue:
@@ -87,24 +97,37 @@ class Decoder:
         layers: Sequence[int],
         last_layer: int,
         read_alone: Callable[[Request], tuple[Tensor, NextToken]],
+        journal: Journal | None,
     ) -> None:
-        self._runner, self._settings = runner, settings
+        self._runner, self._settings, self._journal = runner, settings, journal
         self._reader = NextTokenReader(head, settings.verdict_ids)
         self._layers, self._last, self._read_alone = layers, layers.index(last_layer), read_alone
 
     def run(self, requests: dict[int, Request]) -> Iterator[Row]:
         """Yield a row each time that it has a new reading; the last time, it is `done`."""
-        waiting = deque(sorted(requests.items(), key=lambda item: item[1].steps))
-        active: list[Row] = []
-        while waiting or active:
+        journal, active = self._journal, list[Row]()
+        begun = [number for number in requests if journal and journal.has(number)]
+        waiting = deque(sorted(requests.keys() - begun, key=lambda n: (requests[n].steps, n)))
+        while begun or waiting or active:
+            while journal and begun and self._runner.room():
+                number = begun.pop()
+                active.append(row := Row(number, requests[number]))
+                for state, reading in journal.resume(number):
+                    row.note(state, reading)
+                    self._goes_on(row)
+                    yield row
             inputs = [row.next_input() for row in active]
-            joining = [waiting.popleft() for _ in range(min(self._runner.room(), len(waiting)))]
+            room = min(
+                self._runner.room(), len(waiting), self._settings.pace.joining or len(waiting)
+            )
+            numbers = [waiting.popleft() for _ in range(room)]
+            joining = [Row(number, requests[number]) for number in numbers]
             states = self._runner.step(
                 [token for token, _ in inputs],
                 [edits for _, edits in inputs],
-                [request for _, request in joining],
+                [row.request for row in joining],
             )
-            active += [Row(number, request, dict(request.fired)) for number, request in joining]
+            active += joining
             yield from self._advance(active, states)
             going = [place for place, row in enumerate(active) if not row.done]
             if len(going) < len(active):
@@ -125,7 +148,11 @@ class Decoder:
             row.note(state, reading)
             if row.cue is not None:
                 row.done = True
-            elif not self._goes_on(row) and (whole := self._start_cue(row, place)):
+            elif self._goes_on(row):
+                if self._journal:
+                    fed = len(row.request.ids) if len(row.readings) == 1 else 1
+                    self._journal.add(row.number, place, fed, state, reading)
+            elif whole := self._start_cue(row, place):
                 yield row
                 alone, after_cue = self._read_alone(whole)
                 row.note(alone.to(state.dtype), after_cue)

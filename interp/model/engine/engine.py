@@ -18,6 +18,7 @@ from interp.model.engine.fast.block import can_fuse
 from interp.model.engine.fast.runner import FastRunner
 from interp.model.engine.head import Head, VerdictIds
 from interp.model.engine.hooks import exclusive
+from interp.model.engine.journal import Journal
 from interp.model.engine.next_token import NextToken, NextTokenReader
 from interp.model.engine.request import Limits, Request, Runner
 from interp.model.engine.stock import StockRunner
@@ -132,15 +133,18 @@ class Engine:
         watched = [edit.trigger.layer for r in batch for edit in r.edits if edit.trigger]
         needed = list(dict.fromkeys([*layers, *watched, self.last_layer]))
         length = max(len(r.ids) - r.replied for r in batch) + settings.max_new_tokens + cue_length
-        runner = self._sized_runner(
-            needed, min(len(batch), settings.pace.rows or MOST_ROWS), length
-        )
+        pace, journal = settings.pace, None
+        is_journalled = pace.journal and self.is_fast
+        rows = pace.journalled_rows if is_journalled else pace.rows
+        runner = self._sized_runner(needed, min(len(batch), rows or MOST_ROWS), length)
+        if pace.journal and isinstance(runner, FastRunner):
+            journal = Journal(pace.journal, runner, needed)
 
         def read_alone(request: Request) -> tuple[Tensor, NextToken]:
             states, (reading,) = self.readings([request], needed, settings.verdict_ids)
             return states[0], reading
 
-        decoder = Decoder(runner, self.head, settings, needed, self.last_layer, read_alone)
+        decoder = Decoder(runner, self.head, settings, needed, self.last_layer, read_alone, journal)
         return decoder.run(requests)
 
     @property

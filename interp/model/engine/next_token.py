@@ -18,6 +18,11 @@ class NextToken:
     mass: float
     token: int
 
+    @classmethod
+    def of(cls, numbers: list[float]) -> "NextToken":
+        entropy, margin, mass, token = numbers
+        return cls(entropy, margin, mass, int(token))
+
 
 class NextTokenReader:
     """Its work stays on the head's device, and one small table comes back."""
@@ -47,7 +52,7 @@ class NextTokenReader:
         # float32 holds any token id exactly.
         table = torch.stack([entropy, verdicts.margin, verdicts.mass, tokens.to(entropy)], 1).cpu()
         check_finite(table[:, 0])
-        return [NextToken(row[0], row[1], row[2], int(row[3])) for row in table.tolist()]
+        return list(map(NextToken.of, table.tolist()))
 
 
 def _sample(

@@ -18,7 +18,7 @@ CPU_TILE = 2**21
 GPU_TILE = 2**25
 
 VERY_FEW_ROWS = 4
-FEW_ROWS = 128
+FEW_ROWS = 256
 LARGE_WEIGHT = 2**19
 FEWEST_CHANNELS, MOST_CHANNELS = 64, 512
 VECTOR_WIDTH = 8
@@ -40,6 +40,7 @@ def linear(
         # The long side is cut, since each tile's product goes through all of the other operand.
         side = int(weight.shape[1] > weight.shape[0])
         size = (CPU_TILE if weight.is_cpu else GPU_TILE) // weight.shape[1 - side]
+        size *= 4 if weight.is_cpu and input.numel() > FEW_ROWS * weight.shape[1] else 1
         size = 1 << max(size.bit_length() - 1, 0)
         tiles = _widened(weight.split(size, side), input.dtype)
         if side:
@@ -49,6 +50,7 @@ def linear(
                 output += _product(part, tile)
         else:
             output = torch.cat([_product(input, tile) for tile in tiles], dim=-1)
+    output = output.contiguous()
     return output if bias is None else output.add_(bias)
 
 
@@ -68,9 +70,9 @@ def _product(
     if _HAS_MKL_AND_ONEDNN and weight.is_cpu and weight.is_contiguous() and 1 < count <= FEW_ROWS:
         rows, shape = input.reshape(count, d_in), (*input.shape[:-1], d_out)
         if count <= VERY_FEW_ROWS:
-            return (weight @ rows.T).T.contiguous().view(shape)
+            return (weight @ rows.T).T.view(shape)
         if weight.numel() >= LARGE_WEIGHT and channels >= FEWEST_CHANNELS:
-            return _as_convolution(rows, weight, channels).contiguous().view(shape)
+            return _as_convolution(rows, weight, channels).view(shape)
     return F.linear(input, weight)
 
 
@@ -79,7 +81,8 @@ def _as_convolution(
 ) -> Float[Tensor, "row d_out"]:
     """The weight is an image one pixel high, which oneDNN reads where it lies. Each row is a
     filter that steps over one row of the weight at a time."""
-    padded = F.pad(rows, (0, 0, 0, -len(rows) % VECTOR_WIDTH))
+    missing = -len(rows) % VECTOR_WIDTH
+    padded = F.pad(rows, (0, 0, 0, missing)) if missing else rows
     image = weight.view(1, 1, -1, channels).permute(0, 3, 1, 2)
     filters = padded.reshape(len(padded), 1, -1, channels).permute(0, 3, 1, 2)
     return F.conv2d(image, filters, stride=(1, filters.shape[-1]))[0, : len(rows), 0]

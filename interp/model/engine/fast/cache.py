@@ -47,6 +47,9 @@ class RowCache:
     ) -> Float[Tensor, "row 2 head position d_head"]:
         return self._blocks[block][:rows, :, :, :length]
 
+    def copy(self, row: int, span: slice) -> Float[Tensor, "block token 2 head d_head"]:
+        return torch.stack([block[row, :, :, span].permute(2, 0, 1, 3) for block in self._blocks])
+
     def move(self, source: int, target: int, length: int) -> None:
         for block in self._blocks:
             block[target, :, :, :length] = block[source, :, :, :length]

@@ -92,6 +92,18 @@ class FastRunner:
         self._row_lengths = [self._row_lengths[row] for row in order]
         return order
 
+    def keys_values(self, row: int, count: int) -> Float[Tensor, "block token 2 head d_head"]:
+        """Those of a row's last `count` tokens."""
+        length = self._row_lengths[row]
+        return self._cache.copy(row, slice(length - count, length)).contiguous()
+
+    def restore(self, keys_values: Float[Tensor, "block token 2 head d_head"]) -> None:
+        """Append a row that has already taken these tokens."""
+        self._cache.reach(keys_values.shape[1])
+        for block, of_block in enumerate(keys_values):
+            self._cache.fill(block, len(self._row_lengths), of_block)
+        self._row_lengths.append(keys_values.shape[1])
+
     def _run(
         self,
         tokens: list[int],

@@ -1,0 +1,117 @@
+"""What bounds a pass: its batch, its shards, its memory and its disk."""
+
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+
+from benchmarks.memory import QWEN_7B
+from interp.config.protocol import PROTOCOLS
+from interp.data.builtin import arithmetic
+from interp.errors import InputError
+from interp.model.engine import backlog
+from interp.model.loading.checkpoint import Checkpoint
+from interp.records import Judgments
+from interp.runs.budget import Budget
+from interp.runs.passes import TrialPass
+from interp.runs.run import open_run
+from interp.runs.store import Store, states_path
+from tests.models import make_model
+from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, shards
+
+
+@pytest.fixture(scope="module")
+def qwen_budget(tiny_folder, tmp_path_factory):
+    folder = shutil.copytree(tiny_folder, tmp_path_factory.mktemp("qwen") / "shape")
+    transformers.Qwen2Config(**QWEN_7B).save_pretrained(folder)
+
+    def budget(tokens, on_cpu):
+        checkpoint = Checkpoint.open(folder, "cpu", "bfloat16", "float32" if on_cpu else "bfloat16")
+        protocol, ones = replace(PROTOCOLS["paper"], max_new_tokens=tokens), torch.ones(660)
+        rows = {"statements": tuple(arithmetic(660)), "layers": (), "resid": torch.empty(660, 0, 1)}
+        judged = Judgments(model=checkpoint.id, protocol=protocol, margin=ones, mass=ones, **rows)
+        work = TrialPass(judged, protocol, [None] * 660, 0.0, [0] * 660)
+        items = work.items(checkpoint.prompter, checkpoint.id)
+        return Budget.of(work, items, tuple(range(29)), checkpoint, on_cpu)
+
+    return budget
+
+
+def test_long_replies_of_qwen_fit_in_four_gigabytes_and_a_gpus_batch_stays_large(
+    qwen_budget, monkeypatch
+):
+    monkeypatch.setattr("interp.runs.budget.free_memory", lambda *_: 10**11)
+    on_gpu, on_cpu = qwen_budget(1000, on_cpu=False), qwen_budget(1000, on_cpu=True)
+    assert max(on_gpu.memory, on_cpu.memory) < 4e9
+    assert on_gpu.rows > 64 and 8 <= on_cpu.rows <= 16
+    assert on_gpu.disk == pytest.approx((660 + on_gpu.rows) * 1001 * 208_000, rel=0.01)
+
+
+def test_rows_are_refilled_across_shards(config, tmp_path, monkeypatch, passes):
+    """Replies of 0 to 30 tokens, 8 at a time, in shards of 5."""
+    folder = make_model(tmp_path / "stops", eos_token_id=list(range(2, 40)))
+    monkeypatch.setattr("interp.runs.budget.MOST_ROWS", 8)
+    monkeypatch.setattr("interp.runs.jobs.MOST_ROWS_A_SHARD", 5)
+    steps_at_writing, add = [], Store.add
+
+    def noted(store, packed):
+        steps_at_writing.append(len(passes))
+        add(store, packed)
+
+    with open_run(replace(config, model=folder, max_new_tokens=30, cue=".")) as run:
+        judged = run.judgments(STATEMENTS[:80]).load()
+        passes.clear()
+        monkeypatch.setattr(Store, "add", noted)
+        trials = run.trials(judged, temperature=1.0).load()
+    steps_a_row = [len(trial.reply) + 2 for trial in trials]  # with the prompt and the cue
+    assert max(steps_a_row) > 2 * sum(steps_a_row) / 80
+    assert sum(steps_a_row) / 8 <= len(passes) <= sum(steps_a_row) / 8 + max(steps_a_row)
+    assert len(steps_at_writing) == 16 and steps_at_writing[7] < 0.6 * len(passes)
+
+
+def test_shards_are_bounded_in_bytes_and_long_replies_wait_on_the_disk(
+    config, tmp_path, monkeypatch
+):
+    expected = both_turns(config, STATEMENTS[:40], out=tmp_path / "in-memory")
+    files, start = [], backlog.Backlog.__init__
+    monkeypatch.setattr(backlog.Backlog, "__init__", lambda b, f: start(b, files.append(f) or f))
+    monkeypatch.setattr(backlog, "MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr("interp.runs.jobs.MOST_BYTES_A_SHARD", 6000)
+    assert_same_to_rounding(both_turns(config, STATEMENTS[:40]), expected)
+    assert [file._rolled for file in files] == [True]
+    sizes = [states_path(path).stat().st_size for path in shards(config.out, "*")]
+    assert 5000 < max(sizes) < 6000 + 300  # the header
+    assert {path.name for path in config.out.iterdir()} <= {".lock", "passes", "probes", "run.json"}
+
+
+def test_the_disk_estimate_is_close_to_what_is_written(config, capsys, monkeypatch):
+    monkeypatch.setattr("interp.runs.budget.WORTH_A_NOTICE_BYTES", 10**5)
+    with open_run(replace(config, max_new_tokens=12)) as run:
+        trials = run.trials(run.judgments(STATEMENTS[:64]).load()).load()
+    (said,) = re.findall(
+        r"64 trials need up to ([\d.]+) kB of disk .* of memory", capsys.readouterr().err
+    )
+    share_of_limit = sum(len(trial.reply) + 1 for trial in trials) / (64 * 13)
+    written = sum(path.stat().st_size for path in config.out.glob("passes/trials/*"))
+    assert 0.8 < written / (share_of_limit * 1000 * float(said)) <= 1
+
+
+@pytest.mark.parametrize("lacking", ["disk", "memory"])
+def test_too_little_room_is_refused_before_the_model_loads(config, monkeypatch, lacking):
+    both_turns(config, STATEMENTS[:6])
+    usage = shutil.disk_usage(config.out)._replace(free=1000)
+    if lacking == "disk":
+        monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    else:
+        monkeypatch.setattr("interp.runs.budget.free_memory", lambda *_: 1000)
+    monkeypatch.setattr("interp.runs.cache.load", lambda *_, **__: pytest.fail("loaded"))
+    with open_run(config) as run:
+        run.check_disk(STATEMENTS[:6])
+        for ask in (run.check_disk, run.judgments):
+            with pytest.raises(
+                InputError, match=rf"need up to .* of {lacking}.* 1\.0 kB.*--layers"
+            ):
+                ask(STATEMENTS)
