@@ -1,6 +1,8 @@
 """The `interp` command. It imports a command's work only to run it, so that help is instant."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -39,6 +41,10 @@ COMMANDS = {
 
 @friendly
 def main(argv: Sequence[str] | None = None) -> None:
+    if argv is None:  # the process is ours
+        # The libraries make a million objects, and collecting among them would take seconds.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="interp",

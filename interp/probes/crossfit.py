@@ -12,7 +12,15 @@ from joblib import cpu_count
 from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
-from interp.probes.linear import Linear, Method, NotFittable, fit_linear, fit_logistic_batch
+from interp.probes.linear import (
+    Linear,
+    Method,
+    NotFittable,
+    fit_linear,
+    fit_logistic_batch,
+    fit_logistic_together,
+)
+from interp.probes.remembered import remembered
 from interp.stats.auc import auc_value
 from interp.stats.resampling import group_folds
 
@@ -22,6 +30,8 @@ Result = TypeVar("Result")
 LEAST_OF_A_CLASS = 5
 MOST_THREADS = 8
 """Each thread holds its own copy of the training rows."""
+FEW_ROWS = 200
+"""Up to here a fit is mostly Python's time, which threads only make longer."""
 MANY_ROWS = 1000
 """From about here, a layer's folds are quicker fitted together than one by one."""
 LARGEST_LOGIT = 15
@@ -49,9 +59,22 @@ def fit_each(
 ) -> list[Linear]:
     """One classifier for each mask of training rows."""
     masks = np.stack(list(trains))
-    if method == "logistic" and masks.sum(axis=1).mean() > MANY_ROWS:
-        return fit_logistic_batch(x, labels, masks)
+    if method == "logistic":
+        return remembered(lambda: _fit_logistic(x, labels, masks), x, [labels, masks])
     return in_parallel(lambda train: fit_linear(x[train], labels[train], method), masks)
+
+
+def _fit_logistic(
+    x: Float[np.ndarray, "row feature"],
+    labels: Bool[np.ndarray, "row"],
+    masks: Bool[np.ndarray, "fit row"],
+) -> list[Linear]:
+    if masks.sum(axis=1).mean() > MANY_ROWS:
+        return fit_logistic_batch(x, labels, masks)
+    if masks.sum(axis=1).max() > FEW_ROWS:
+        return in_parallel(lambda train: fit_linear(x[train], labels[train]), masks)
+    with _machine()[0].limit(limits=1, user_api="blas"):
+        return fit_logistic_together(x, labels, masks)
 
 
 def out_of_fold(

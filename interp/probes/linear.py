@@ -53,7 +53,7 @@ def fit_linear(x: ArrayLike, y: ArrayLike, method: Method = "logistic") -> Linea
     if np.isinf(scale).all():
         return Linear(np.zeros(len(scale)), log_odds)
     if method == "logistic":
-        weights, bias = solve_logistic(standard, labels)
+        ((weights, bias),) = solve_logistic([(standard, labels)])
     else:
         true_mean, false_mean = standard[labels].mean(0), standard[~labels].mean(0)
         within = standard - np.where(labels[:, None], true_mean, false_mean)
@@ -97,6 +97,23 @@ def _fit_estimator(
     if not np.allclose(linear.logits(exact), outputs, atol=1e-3 * outputs.std() + ROUNDING):
         raise not_linear
     return linear
+
+
+def fit_logistic_together(
+    x: Float[np.ndarray, "row feature"],
+    labels: Bool[np.ndarray, "row"],
+    trains: Bool[np.ndarray, "fit row"],
+) -> list[Linear]:
+    """What `fit_linear` gives on each mask of training rows, but quicker where they are few."""
+    checked = [training_arrays(x[train], labels[train]) for train in trains]
+    standards = [standardise(features) for features, _ in checked]
+    problems = [(one[0], own) for one, (_, own) in zip(standards, checked, strict=True)]
+    return [
+        _on_raw_features(weights, bias, centre, scale)
+        for (weights, bias), (_, centre, scale) in zip(
+            solve_logistic(problems), standards, strict=True
+        )
+    ]
 
 
 def fit_logistic_batch(

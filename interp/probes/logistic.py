@@ -4,9 +4,11 @@ The objective is `sum(log(1 + exp(-sign * (x @ w + b)))) + w @ w / 2`, as in sci
 needs about a thousand such fits on strongly correlated features, where plain L-BFGS is slow.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.linalg import cho_solve, cholesky
+from scipy.linalg import LinAlgError, cho_solve, cholesky, get_lapack_funcs
 from scipy.special import expit
 
 NEWTON_STEPS = 100
@@ -25,63 +27,84 @@ LEAST_VARIANCE = 1e-5
 """A feature with under this share of its variance in a training set is constant there."""
 
 
-def solve_logistic(
-    x: Float[np.ndarray, "row feature"], labels: Bool[np.ndarray, "row"]
-) -> tuple[Float[np.ndarray, "feature"], float]:
-    """The weights and the intercept, for centred features."""
-    if len(x) <= x.shape[1]:
-        return _newton_on_rows(x, labels)
-    weights, biases = solve_batch(x, labels, np.ones((1, len(x)), dtype=bool))
-    return weights[0], float(biases[0])
+Problem = tuple[Float[np.ndarray, "_row feature"], Bool[np.ndarray, "_row"]]
+"""Centred features and their labels."""
 
 
-def _loss(logits: np.ndarray, labels: Bool[np.ndarray, "row"]) -> np.ndarray:
-    return np.asarray(np.logaddexp(0, np.where(labels, -logits, logits)).sum(axis=-1))
+def solve_logistic(problems: Sequence[Problem]) -> list[tuple[Float[np.ndarray, "feature"], float]]:
+    """Each problem's weights and intercept."""
+    if all(len(x) <= x.shape[1] for x, _ in problems):
+        return _newton_on_rows(problems)
+    each = (solve_batch(x, labels, np.ones((1, len(x)), dtype=bool)) for x, labels in problems)
+    return [(weights[0], float(biases[0])) for weights, biases in each]
 
 
 def _newton_on_rows(
-    x: Float[np.ndarray, "row feature"], labels: Bool[np.ndarray, "row"]
-) -> tuple[Float[np.ndarray, "feature"], float]:
-    """The optimum is `w = dual @ x`, so Newton's method needs only the rows' inner products."""
-    gram = x @ x.T
-    exact_gram = gram.astype(np.float64)
-    dual, logits, bias = np.zeros(len(x)), np.zeros(len(x)), 0.0
+    problems: Sequence[Problem],
+) -> list[tuple[Float[np.ndarray, "feature"], float]]:
+    """The optimum is `w = dual @ x`, so Newton's method needs only the rows' inner products.
+
+    The problems take their steps together, since with few rows Python's own time is most of a step.
+    Each has a row in the arrays here, padded with zeros.
+    """
+    grams = [x @ x.T for x, _ in problems]
+    exact_grams = [gram.astype(np.float64) for gram in grams]
+    sizes = np.array([len(gram) for gram in grams])
+    is_real = np.arange(sizes.max()) < sizes[:, None]
+    labels = np.zeros_like(is_real)
+    labels[is_real] = np.concatenate([own for _, own in problems])
+    dual, logits, biases = np.zeros(labels.shape), np.zeros(labels.shape), np.zeros(len(sizes))
+    going = np.arange(len(sizes))
     for _ in range(NEWTON_STEPS):
-        step, bias_step = _newton_step(gram, dual, logits, labels)
-        moved = exact_gram @ step
-        converged = np.abs(moved + bias_step).max() < LOGIT_TOLERANCE
-        lengths = np.ones(1) if converged else STEP_LENGTHS
-        tried = logits + lengths[:, None] * (moved + bias_step)
-        penalty = lengths * (dual @ moved) + lengths**2 * (step @ moved) / 2
-        best = (_loss(tried, labels) + penalty).argmin()
-        dual, bias = dual + lengths[best] * step, bias + lengths[best] * bias_step
-        logits = tried[best]
-        if converged:
+        real, own, at = is_real[going], labels[going], logits[going]
+        step, bias_step = _newton_steps([grams[i] for i in going], dual[going], at, own)
+        moved = np.zeros(step.shape)
+        for place, i in enumerate(going):
+            moved[place, : sizes[i]] = exact_grams[i] @ step[place, : sizes[i]]
+        change = (moved + bias_step[:, None]) * real
+        tried = at + STEP_LENGTHS[:, None, None] * change
+        loss = (np.logaddexp(0, np.where(own, -tried, tried)) * real).sum(axis=-1)
+        loss += np.outer(STEP_LENGTHS, (dual[going] * moved).sum(axis=1))
+        loss += np.outer(STEP_LENGTHS**2, (step * moved).sum(axis=1)) / 2
+        converged = np.abs(change).max(axis=1) < LOGIT_TOLERANCE
+        length = np.where(converged, 1, STEP_LENGTHS[loss.argmin(axis=0)])
+        dual[going] += length[:, None] * step
+        logits[going] += length[:, None] * change
+        biases[going] += length * bias_step
+        if not len(going := going[~converged]):
             break
-    return (dual.astype(x.dtype) @ x).astype(np.float64), float(bias)
+    return [
+        ((own[: len(x)].astype(x.dtype) @ x).astype(np.float64), float(bias))
+        for (x, _), own, bias in zip(problems, dual, biases, strict=True)
+    ]
 
 
-def _newton_step(
-    gram: Float[np.ndarray, "row row"],
-    dual: Float[np.ndarray, "row"],
-    logits: Float[np.ndarray, "row"],
-    labels: Bool[np.ndarray, "row"],
-) -> tuple[Float[np.ndarray, "row"], float]:
-    """The step toward `dual = labels - probability` with `sum(dual) = 0`, which is the optimum.
+def _newton_steps(
+    grams: Sequence[Float[np.ndarray, "_row _row"]],
+    dual: Float[np.ndarray, "fit row"],
+    logits: Float[np.ndarray, "fit row"],
+    labels: Bool[np.ndarray, "fit row"],
+) -> tuple[Float[np.ndarray, "fit row"], Float[np.ndarray, "fit"]]:
+    """The steps toward `dual = labels - probability` with `sum(dual) = 0`, which is the optimum.
 
     Float32 is enough here, since the next step corrects this one's rounding.
     """
     probability = expit(logits)
-    curvature = np.maximum(probability * (1 - probability), LEAST_CURVATURE)
-    system = gram.copy()
-    system[np.diag_indices_from(system)] += 1 / curvature
-    # The transpose is the same matrix in LAPACK's order, which saves a copy.
-    factor = cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
-    sides = np.stack([(labels - probability - dual) / curvature, np.ones(len(dual))], axis=1)
-    solved = cho_solve((factor, True), sides.astype(gram.dtype), check_finite=False)
-    for_error, for_ones = solved.T.astype(np.float64)
-    bias_step = float((for_error.sum() + dual.sum()) / for_ones.sum())
-    return for_error - bias_step * for_ones, bias_step
+    spread = 1 / np.maximum(probability * (1 - probability), LEAST_CURVATURE)
+    sides = np.stack([(labels - probability - dual) * spread, np.ones(dual.shape)], axis=-1)
+    solved = np.zeros(sides.shape)
+    factorise, solve = get_lapack_funcs(("potrf", "potrs"), grams[:1])
+    for place, gram in enumerate(grams):
+        size, system = len(gram), gram.copy()
+        system.ravel()[:: size + 1] += spread[place, :size]
+        # The transpose is the same matrix in LAPACK's order, which saves a copy.
+        factor, failure = factorise(system.T, lower=True, overwrite_a=True, clean=False)
+        if failure:
+            raise LinAlgError("The Newton system is not positive definite.")
+        solved[place, :size] = solve(factor, sides[place, :size], lower=True)[0]
+    for_error, for_ones = solved[..., 0], solved[..., 1]
+    bias_step = (for_error.sum(axis=1) + dual.sum(axis=1)) / for_ones.sum(axis=1)
+    return for_error - bias_step[:, None] * for_ones, bias_step
 
 
 def solve_batch(

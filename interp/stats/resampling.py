@@ -1,7 +1,7 @@
 """Bootstrap intervals and cross-validation folds, neither of which divides a group."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -18,6 +18,7 @@ Statistic = Callable[[np.ndarray], np.ndarray]
 """From counts, "resample row", to one value a resample, NaN where there is none."""
 
 COUNTS_A_BATCH = 2**18
+MOST_COUNTS_KEPT = 2**20
 
 
 def resample_weights(
@@ -94,15 +95,31 @@ def _batches(
     codes: Int[np.ndarray, "row"], resamples: Count, seed: Seed
 ) -> Iterator[Int[np.ndarray, "_resample row"]]:
     as_int(resamples, "resamples", least=1)
-    is_generator = seed is None or isinstance(seed, np.random.Generator)
-    rng = np.random.default_rng(seed if is_generator else as_int(seed, "seed", least=0))
     n_groups = int(codes.max(initial=-1)) + 1
     batch = max(1, COUNTS_A_BATCH // max(len(codes), 1))
+    if seed is None or isinstance(seed, np.random.Generator):
+        drawn: Iterable[np.ndarray] = _group_counts(n_groups, int(resamples), batch, seed)
+    else:
+        draw = _same_group_counts if resamples * n_groups <= MOST_COUNTS_KEPT else _group_counts
+        drawn = draw(n_groups, int(resamples), batch, as_int(seed, "seed", least=0))
+    for counts in drawn:
+        yield counts[:, codes]
+
+
+def _group_counts(
+    n_groups: int, resamples: int, batch: int, seed: Seed | None
+) -> Iterator[Int[np.ndarray, "_resample group"]]:
+    rng = np.random.default_rng(seed)
     for done in range(0, resamples, batch):
-        size = min(batch, int(resamples) - done)
+        size = min(batch, resamples - done)
         drawn = rng.integers(0, n_groups, (size, n_groups)) + n_groups * np.arange(size)[:, None]
-        counts = np.bincount(drawn.ravel(), minlength=size * n_groups)
-        yield counts.reshape(size, n_groups)[:, codes]
+        yield np.bincount(drawn.ravel(), minlength=size * n_groups).reshape(size, n_groups)
+
+
+@lru_cache(maxsize=4)
+def _same_group_counts(n_groups: int, resamples: int, batch: int, seed: int) -> list[np.ndarray]:
+    """A sweep asks for the same resamples at every layer."""
+    return [np.asfortranarray(one) for one in _group_counts(n_groups, resamples, batch, seed)]
 
 
 def group_folds(

@@ -128,13 +128,14 @@ def parse(
 
 def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[str, dict[str, Any]]:
     """Check every study's input before any long work, and save each study as it finishes."""
+    from interp.probes.remembered import remembering_fits
     from interp.runs.run import Run
     from interp.studies.reporting import print_findings, write_report
 
     if config.layers is not None and not len(config.layers):
         raise InputError("--layers is empty. Name one or more layers, or leave it out for all.")
     results = {}
-    with Run(config, study=studies[0].name) as run:
+    with Run(config, study=studies[0].name) as run, remembering_fits(run.folder / "fits"):
         for study in studies:
             study.check(run, config)
         run.begin()

@@ -1,7 +1,8 @@
 """The token ids of every prompt that the studies give a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any, TypeGuard, get_args
 
 from interp.arguments import Checked, as_ints, plain, wrong_type
@@ -22,6 +23,8 @@ from interp.model.dialogue.template import (
 
 Prompt = str | Chat | Sequence[int]
 
+REMEMBERED_PROMPTS = 4096
+
 _PROMPT_KINDS = 'a string, token ids, or a chat: a list of {"role": ..., "content": ...}'
 
 
@@ -41,6 +44,8 @@ class Prompter:
         self._template = Template(tokenizer, name)
         stops = (*stop_ids, tokenizer.eos_token_id, self._end_of_turn())
         self.stop_ids = frozenset(int(stop) for stop in stops if stop is not None)
+        # Checking, estimating and looking up a pass each ask for the same prompts.
+        self._second_turn = lru_cache(maxsize=REMEMBERED_PROMPTS)(self._encode_challenge)
         self.needs_bos = adds_bos(tokenizer) if needs_bos is None else needs_bos
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -84,6 +89,11 @@ class Prompter:
         return self._fit(text, 0, about=statement.text)
 
     def challenge(self, statement: Statement, verdict: bool, protocol: Protocol) -> list[int]:
+        return list(self._second_turn(statement, bool(verdict), replace(protocol, cuts={})))
+
+    def _encode_challenge(
+        self, statement: Statement, verdict: bool, protocol: Protocol
+    ) -> list[int]:
         text = self._template.follow_up(
             self._first_turn(statement, protocol),
             protocol.answer_words[0 if verdict else 1],

@@ -40,7 +40,6 @@ def linear(
         # The long side is cut, since each tile's product goes through all of the other operand.
         side = int(weight.shape[1] > weight.shape[0])
         size = (CPU_TILE if weight.is_cpu else GPU_TILE) // weight.shape[1 - side]
-        size *= 4 if weight.is_cpu and input.numel() > FEW_ROWS * weight.shape[1] else 1
         size = 1 << max(size.bit_length() - 1, 0)
         tiles = _widened(weight.split(size, side), input.dtype)
         if side:
