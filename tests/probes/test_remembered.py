@@ -34,7 +34,7 @@ def test_only_the_same_arrays_and_solver_find_a_fit_and_only_a_whole_one(tmp_pat
         assert (logits() == expected).all() and (logits() == expected).all()
         assert len(fitted) == 1
         (path,) = tmp_path.iterdir()
-        for damaged in (path.read_bytes()[:-8], path.read_bytes()[:-1] + b"?", b""):
+        for damaged in (path.read_bytes()[:-8], path.read_bytes()[:-8] + bytes(8), b""):
             path.write_bytes(damaged)
             assert (logits() == expected).all()
         assert len(fitted) == 4
