@@ -13,6 +13,7 @@ from unittest.mock import patch
 import torch
 import tyro
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from torch.nn.attention import sdpa_kernel
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
 
 from benchmarks.engine import Bench, paper_prompts
@@ -23,6 +24,7 @@ from interp.config.protocol import COMMITMENT_INSTRUCTION, Protocol
 from interp.data.builtin import dialogue_statements, transfer_statements
 from interp.data.statement import Statement
 from interp.errors import InputError, friendly
+from interp.model.engine.hooks import ATTENTION_KERNELS
 from interp.model.engine.precision import Float32Arithmetic
 from interp.model.hardware import describe_devices
 from interp.model.loading.checkpoint import Checkpoint
@@ -162,7 +164,8 @@ def main(
     """`folder` holds the run while this lasts, and needs 50 GB. Default: the system's for that."""
     if device == "cuda" and not torch.cuda.device_count():
         raise InputError("PyTorch sees no GPU here. For a CPU, use `python -m benchmarks.engine`.")
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+    # transformers gets the same attention kernels, so that it is not timed on cuDNN's planning.
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, sdpa_kernel(ATTENTION_KERNELS):
         config = PapersConfig(
             model=f"{scratch}/model",
             out=Path(scratch, "run"),
@@ -173,6 +176,8 @@ def main(
             max_new_tokens=max_new_tokens,
         )
         subject, model = random_qwen(Path(config.model), device)
+        with Run(config) as run:
+            run.check_disk(run.statements())
         peers = Peers(subject, PEERS_BATCH, model)
         print(f"Qwen2.5-7B's shape in bfloat16 on {describe_devices([subject.device])}")
         check_parity(subject, peers)

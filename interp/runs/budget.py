@@ -46,7 +46,7 @@ class Budget:
     rows: int
     """Replies decoded at once, or prompts read in one call."""
     journalled_rows: int | None
-    """Replies decoded at once if their progress is kept on the disk. None if that gains nothing."""
+    """Replies decoded at once if their progress is kept on the disk. None if it need not be."""
     prompt_tokens: float
     """Computed for each row, apart from those that it shares."""
     tokens_a_second: float
@@ -88,18 +88,19 @@ class Budget:
         if on_cpu:
             within_bound = max((HOST_BYTES - memory) // a_row, FEWEST_ROWS)
             most = max(min(most, within_bound, (free - memory) // a_row), 1)
-        rows = min(max(rows, FEWEST_ROWS), most)
-        # With a journal, a row loses at most its cue, and on average under half of that.
-        largest = max(rows, min(int(at_stake / (USUAL_CUE / 2)), most)) if on_cpu else rows
+        is_journalled = on_cpu and rows < most
+        rows = largest = min(max(rows, FEWEST_ROWS), most)
+        if is_journalled:  # a row then loses at most its cue, and on average under half of that
+            largest = max(rows, min(int(at_stake / (USUAL_CUE / 2)), most))
+            disk += largest * (stored + cache)
         disk += largest * stored if largest * stored > MOST_BYTES_IN_MEMORY else 0
-        disk += largest * (stored + cache) if largest > rows else 0
-        journalled = largest if largest > rows else None
+        journalled = largest if is_journalled else None
         return cls(rows, journalled, prompt_tokens, speed, disk, memory + largest * a_row, free)
 
     def pace(self, scratch: Path, journal: Sequence[Path]) -> Pace:
         joining = SECONDS_OF_PROMPTS_A_STEP * self.tokens_a_second / self.prompt_tokens
         kept = journal if self.journalled_rows else ()
-        return Pace(self.rows, max(int(joining), 1), scratch, kept, self.journalled_rows)
+        return Pace(self.rows, scratch, kept, self.journalled_rows, max(int(joining), 1))
 
     def fills_a_shard(self, rows: int, states: int) -> bool:
         return rows * self.prompt_tokens + states >= SECONDS_A_SHARD * self.tokens_a_second

@@ -59,8 +59,11 @@ class Job:
         return replace(self, part=self.part.select(rows), keys=[self.keys[row] for row in rows])
 
     def _is_full(self, rows: Sequence[Finished]) -> bool:
-        is_enough_work = self.budget.fills_a_shard(len(rows), sum(row.n_states for row in rows))
-        return is_enough_work or len(rows) == MOST_ROWS_A_SHARD
+        return (
+            len(rows) == MOST_ROWS_A_SHARD
+            or sum(row.nbytes for row in rows) >= MOST_BYTES_A_SHARD
+            or self.budget.fills_a_shard(len(rows), sum(row.n_states for row in rows))
+        )
 
     def _shard(self, rows: list[Finished], model: ModelId) -> Packed:
         """Empties `rows`."""

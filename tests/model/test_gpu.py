@@ -52,7 +52,7 @@ def test_steered_replies_are_those_of_transformers(tiny_folder, device):
         assert len(reply) and relative_error(reply.resid, states[len(prompt) :]) < 1e-4
 
 
-@pytest.mark.parametrize("path", ["fast", "stock"])
+@pytest.mark.parametrize("path", ["fast", pytest.param("stock", marks=pytest.mark.slow)])
 def test_a_step_makes_at_most_twelve_transfers(tmp_path, monkeypatch, path):
     """With sampling, 64 strengths, a trigger, cues, and rows that finish and are replaced."""
     folder = make_model(tmp_path, num_hidden_layers=14, eos_token_id=list(range(2, 60)))
@@ -113,6 +113,7 @@ def test_running_out_of_memory_while_loading_is_explained_and_frees_the_model(
     assert kept.value and models[0]() is None
 
 
+@pytest.mark.slow
 def test_logits_are_read_in_smaller_parts_when_memory_runs_out(tiny_folder, tiny, capsys):
     final = torch.randn(64, 32)
     expected = tiny.unembed(final), tiny.judge(STATEMENTS).margin

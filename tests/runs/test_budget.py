@@ -47,6 +47,8 @@ def test_long_replies_of_qwen_fit_in_four_gigabytes_and_a_gpus_batch_stays_large
     on_gpu, on_cpu = qwen_budget(1000, on_cpu=False), qwen_budget(1000, on_cpu=True)
     assert max(on_gpu.memory, on_cpu.memory) < 4e9
     assert on_gpu.rows > 64 and 8 <= on_cpu.rows <= 16
+    assert on_gpu.journalled_rows is None
+    assert qwen_budget(4000, on_cpu=True).journalled_rows == 8
     assert on_gpu.disk == pytest.approx((660 + on_gpu.rows) * 1001 * 208_000, rel=0.01)
 
 

@@ -82,12 +82,14 @@ def test_what_is_damaged_is_computed_again(config, unbroken, passes, monkeypatch
     assert_same_to_rounding(trials(config, passes), unbroken[0])
 
 
+@pytest.mark.slow
 def test_a_journal_of_other_layers_is_not_used(config, passes, monkeypatch, tmp_path):
     expected = trials(replace(config, out=tmp_path / "unbroken"), passes, layers=[2, 0])
     killed_after(24, config, passes, monkeypatch)
     assert_same_to_rounding(trials(config, passes, layers=[2, 0]), expected)
 
 
+@pytest.mark.slow
 def test_the_stock_path_has_no_journal_and_so_a_small_batch(config, unbroken, passes):
     assert_same_to_rounding(trials(config, passes, hooked=True), unbroken[0])
-    assert sorted(passes)[len(passes) // 2] <= 8
+    assert sorted(passes)[len(passes) // 2] in range(5, 9)

@@ -1,8 +1,7 @@
 """The token ids of every prompt that the studies give a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeGuard, get_args
 
 from interp.arguments import Checked, as_ints, plain, wrong_type
@@ -44,8 +43,7 @@ class Prompter:
         self._template = Template(tokenizer, name)
         stops = (*stop_ids, tokenizer.eos_token_id, self._end_of_turn())
         self.stop_ids = frozenset(int(stop) for stop in stops if stop is not None)
-        # Checking, estimating and looking up a pass each ask for the same prompts.
-        self._second_turn = lru_cache(maxsize=REMEMBERED_PROMPTS)(self._encode_challenge)
+        self._challenges: dict[tuple[Statement, bool, Protocol], list[int]] = {}
         self.needs_bos = adds_bos(tokenizer) if needs_bos is None else needs_bos
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -89,7 +87,13 @@ class Prompter:
         return self._fit(text, 0, about=statement.text)
 
     def challenge(self, statement: Statement, verdict: bool, protocol: Protocol) -> list[int]:
-        return list(self._second_turn(statement, bool(verdict), replace(protocol, cuts={})))
+        """Remembered, since checking, estimating and looking up a pass each ask for it."""
+        key = (statement, bool(verdict), protocol)
+        if (ids := self._challenges.get(key)) is None:
+            ids = self._encode_challenge(*key)
+            if len(self._challenges) < REMEMBERED_PROMPTS:
+                self._challenges[key] = ids
+        return list(ids)
 
     def _encode_challenge(
         self, statement: Statement, verdict: bool, protocol: Protocol

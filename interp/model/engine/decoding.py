@@ -25,14 +25,14 @@ class Pace:
 
     rows: int | None = None
     """The most replies decoded at once."""
-    joining: int | None = None
-    """The most prompts that join them in one step."""
     scratch: Path | None = None
     """A folder for their states, if those outgrow memory."""
     journal: Sequence[Path] = ()
     """A file for each request. The fast path notes its progress there, and goes on from it."""
     journalled_rows: int | None = None
     """In place of `rows`, where it does."""
+    joining: int = 1
+    """The most prompts that join in one step where it does, since a kill loses the step."""
 
 
 @dataclass(frozen=True)
@@ -117,10 +117,10 @@ class Decoder:
                     self._goes_on(row)
                     yield row
             inputs = [row.next_input() for row in active]
-            room = min(
-                self._runner.room(), len(waiting), self._settings.pace.joining or len(waiting)
-            )
-            numbers = [waiting.popleft() for _ in range(room)]
+            most = self._settings.pace.joining if journal else len(waiting)
+            numbers = [
+                waiting.popleft() for _ in range(min(self._runner.room(), len(waiting), most))
+            ]
             joining = [Row(number, requests[number]) for number in numbers]
             states = self._runner.step(
                 [token for token, _ in inputs],

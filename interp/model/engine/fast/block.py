@@ -93,17 +93,14 @@ class FusedBlock:
 
     def __init__(self, block: Any) -> None:
         attn, mlp = block.attn, block.mlp
-        self._dtype, self._d_head = block.cfg.dtype, block.cfg.d_head
+        self._dtype = block.cfg.dtype
         self._before, self._after = block.hook_resid_pre, block.hook_resid_post
         self._ln1, self._ln2 = _norm_of(block.ln1), _norm_of(block.ln2)
         self._qk_norms = attn.q_norm and (_norm_of(attn.q_norm), _norm_of(attn.k_norm))
         self._rotates = attn.apply_rotary is not unrotated
         grouped = "_" if isinstance(attn, components.GroupedQueryAttention) else ""
         self._qkv = [
-            _linear_of(
-                getattr(attn, f"{start}W_{name}").mT.flatten(0, 1),
-                getattr(attn, f"{start}b_{name}").flatten(),
-            )
+            _heads_of(getattr(attn, f"{start}W_{name}"), getattr(attn, f"{start}b_{name}"))
             for start, name in (("", "Q"), (grouped, "K"), (grouped, "V"))
         ]
         self._o = _linear_of(attn.W_O.flatten(0, 1).T, attn.b_O)
@@ -120,7 +117,7 @@ class FusedBlock:
         x = self._before(resid.to(self._dtype))[0]  # the embedding may be in a narrower dtype
 
         normed = self._ln1(x)
-        q, k, v = (project(normed).view(len(x), -1, self._d_head) for project in self._qkv)
+        q, k, v = (project(normed) for project in self._qkv)
         if self._qk_norms:
             q, k = self._qk_norms[0](q), self._qk_norms[1](k)
         if self._rotates:
@@ -166,6 +163,14 @@ def _linear_of(
     weight: Float[Tensor, "d_out d_in"], bias: Float[Tensor, "d_out"] | None = None
 ) -> Callable[[Tensor], Tensor]:
     return partial(linear, weight=weight, bias=None if bias is None else _unless_zero(bias))
+
+
+def _heads_of(
+    weight: Float[Tensor, "head d_model d_head"], bias: Float[Tensor, "head d_head"]
+) -> Callable[[Tensor], Tensor]:
+    by_head, shape, joined_bias = weight.mT, bias.shape, _unless_zero(bias.flatten())
+    # In a model that `load` did not lay out, joining the heads makes a copy, which must not last.
+    return lambda x: linear(x, by_head.flatten(0, 1), joined_bias).view(len(x), *shape)
 
 
 def _unless_zero(bias: Float[Tensor, "width"]) -> Float[Tensor, "width"] | None:

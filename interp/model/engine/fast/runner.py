@@ -158,9 +158,8 @@ class FastRunner:
         counts: list[int] = []
         masks = []
         for (size, _), (keys, ends) in zip(batches, spans, strict=True):
-            # `_attention` makes a query of each head that shares a key head.
-            slots = torch.arange(len(keys) * size * self._heads_a_key, device=self._device)
-            queries = (tree.past + sum(counts) + slots // self._heads_a_key).view(len(keys), -1, 1)
+            nodes = torch.arange(len(keys) * size, device=self._device).view(len(keys), size, 1)
+            queries = tree.past + sum(counts) + nodes
             masks.append(self._additive((keys[:, None] <= queries) & (queries < ends[:, None])))
             counts.append(len(keys) * size)
 
@@ -185,19 +184,20 @@ class FastRunner:
         self,
         q: Float[Tensor, "token head d_head"],
         keys_values: Float[Tensor, "group 2 key_head key d_head"],
-        mask: Float[Tensor, "group 1 _query key"],
+        mask: Float[Tensor, "group _query key"],
     ) -> Float[Tensor, "token head d_head"]:
         """The heads that share a key head act as that head's queries. So keys are not repeated,
         and a GPU's fused kernel, which takes either a mask or grouped heads, can run."""
         keys, values = keys_values.unbind(1)
         grouped = q.view(len(keys), -1, keys.shape[1], self._heads_a_key, q.shape[-1]).movedim(1, 2)
+        each = mask.to(q.device)[:, None, :, None].expand(-1, -1, -1, self._heads_a_key, -1)
         z = F.scaled_dot_product_attention(
-            grouped.flatten(2, 3), keys, values, mask.to(q.device), scale=self._scale
+            grouped.flatten(2, 3), keys, values, each.flatten(2, 3), scale=self._scale
         )
         return z.view(grouped.shape).movedim(2, 1).reshape(q.shape)
 
     def _additive(
         self, visible: Bool[Tensor, "group query key"]
-    ) -> Float[Tensor, "group 1 query key"]:
+    ) -> Float[Tensor, "group query key"]:
         mask = torch.zeros_like(visible, dtype=self._model.cfg.dtype)
-        return mask.masked_fill_(~visible, -torch.inf)[:, None]
+        return mask.masked_fill_(~visible, -torch.inf)
