@@ -74,10 +74,8 @@ class Budget:
         free = free_memory(torch.device("cpu"), weights)
 
         speed = (CPU_FLOPS if on_cpu else GPU_FLOPS) / (2 * checkpoint.parameters)
-        at_stake, prompt_tokens = (
-            SECONDS_A_KILL_MAY_COST * speed,
-            _distinct_tokens(items) / len(items),
-        )
+        at_stake = SECONDS_A_KILL_MAY_COST * speed
+        prompt_tokens = _distinct_tokens(items) / len(items)
         rows = int(at_stake / (prompt_tokens + work.most_new_tokens))
         if not work.generates:
             rows = max(min(rows, MOST_ROWS_READ, MOST_BYTES_A_SHARD // max(loaded, 1)), 1)

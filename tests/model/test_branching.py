@@ -116,7 +116,8 @@ def test_steering_counts_from_the_start_of_the_reply(subject, reference):
 def test_a_verdict_in_the_prefix_counts_for_the_branch(tiny):
     (trial,) = tiny.challenge(tiny.judge(STATEMENTS[:1], PROTOCOL))
     ids = tiny.prompter.codec.encode("So the statement is false.")
-    reply = replace(trial.reply, token_ids=ids, resid=torch.zeros(len(ids), 3, 32))
+    numbers = dict.fromkeys(["entropy", "margin"], torch.zeros(len(ids)))
+    reply = replace(trial.reply, token_ids=ids, resid=torch.zeros(len(ids), 3, 32), **numbers)
     said = replace(trial, reply=reply, first_verdict=True)
     ((branch,),) = tiny.branch([said], len(ids), max_new_tokens=len(ids))
     assert (len(branch.reply), branch.stated_verdict, branch.retracted) == (0, False, True)
