@@ -17,6 +17,10 @@ from interp.model.engine.head import Head, VerdictIds
 from interp.model.engine.journal import Journal
 from interp.model.engine.next_token import NextToken, NextTokenReader
 from interp.model.engine.request import Edits, Request, Runner
+from interp.progress import advance_partly
+
+PROMPTS_SHARE = 0.4
+"""Of a reply's work, roughly. Only the time left that is shown depends on it."""
 
 
 @dataclass(frozen=True)
@@ -127,11 +131,18 @@ class Decoder:
                 [edits for _, edits in inputs],
                 [row.request for row in joining],
             )
+            before = self._work_done(active)
             active += joining
             yield from self._advance(active, states)
+            advance_partly(self._work_done(active) - before)
             going = [place for place, row in enumerate(active) if not row.done]
             if len(going) < len(active):
                 active = [active[place] for place in self._runner.keep(going)]
+
+    def _work_done(self, rows: list[Row]) -> float:
+        """In replies, as if the unfinished ones were to run to the token limit."""
+        a_token = (1 - PROMPTS_SHARE) / (self._settings.max_new_tokens + 1)
+        return sum(1 if row.done else PROMPTS_SHARE + a_token * len(row.tokens) for row in rows)
 
     def _advance(
         self, rows: list[Row], states: Float[Tensor, "row layer d_model"]
