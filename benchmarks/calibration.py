@@ -1,8 +1,8 @@
-"""How often the audit is right on planted signals. Exits with status 1 if a rate misses."""
+"""How often the rules are right on planted cases. Exits with status 1 if a rate misses."""
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,32 +11,16 @@ import tyro
 from joblib import Parallel, delayed, parallel_config
 from scipy.special import ndtr
 
-from benchmarks.planted import SCENARIOS, duplicated_rows_auc, outcomes, verdict
+from benchmarks import planted_states, planted_steering
+from benchmarks.planted import SCENARIOS, duplicated_rows_auc, outcomes, rerun_as_advised, verdict
+from benchmarks.rates import Rate, concludes
 from interp.progress import progress
 from interp.stats.auc import auc
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, above, below
 
 STEP_AUC = float(ndtr(1 / np.sqrt(2)))  # of two unit normals, one standard deviation apart
 
 Found = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Rate:
-    """A quantity whose mean over seeds must lie between `least` and `most`."""
-
-    name: str
-    of: Callable[[Any], float]
-    least: float = 0.0
-    most: float = 1.0
-
-    @property
-    def requirement(self) -> str:
-        return "" if (self.least, self.most) == (0, 1) else f"{self.least:g} to {self.most:g}"
-
-
-def concludes(conclusion: str, least: float = 0.0, most: float = 1.0) -> Rate:
-    return Rate(f"`{conclusion}`", lambda found: found["conclusion"] == conclusion, least, most)
 
 
 def covers(estimate: Estimate) -> bool:
@@ -61,13 +45,17 @@ def denies_a_lead(found: Found) -> bool:
     return bool(found["conclusion"] == "no_lead")
 
 
+def rejects_somewhere(found: Found) -> bool:
+    return any(above(found["auc"][at]) or below(found["auc"][at]) for at in found["window"])
+
+
 NOT_LEADS = concludes("leads", most=0.07)
 REJECTS = Rate("window test rejects", lambda found: found["p_value"] <= 0.05, 0.02, 0.07)
 RATES: dict[str, list[Rate]] = {name: [NOT_LEADS] for name in SCENARIOS} | {
     "nothing": [
         concludes("leads", most=0.05),
         REJECTS,
-        Rate("some offset rejects, tested alone", lambda found: found["largest_z"] > 1.96),
+        Rate("some offset rejects, tested alone", rejects_somewhere),
     ],
     "nothing, ten times the trials": [concludes("no_lead", least=0.95)],
     "step 5 tokens early": finds_step(5),
@@ -86,9 +74,19 @@ RATES: dict[str, list[Rate]] = {name: [NOT_LEADS] for name in SCENARIOS} | {
         concludes("standing_difference"),
         Rate("says that there is no lead", denies_a_lead, most=0.05),
     ],
+    "step 10 tokens early, a baseline's 5": [on_time(10)],
+    "step of opposite signs by stratum": [concludes("no_lead", most=0.07)],
+    "bump 30 to 40 tokens early": [concludes("no_lead", most=0.07), concludes("leads")],
+    "AUC of 0.75 over six tokens, 221 trials": [concludes("leads", least=0.9)],
+    "same-item pairs, nothing": [NOT_LEADS, concludes("no_lead")],
+    "same-item pairs, weak step": [concludes("leads", least=0.9)],
+    "pairs of uneven length, step": [concludes("leads", least=0.9)],
+    "pairs with no length in common, step": [concludes("no_lead", most=0.07)],
+    "nothing, rerun at `trials_needed`": [concludes("no_lead", least=0.8)],
     "duplicated rows, random labels": [Rate("grouped cross-validated AUC", float, 0.47, 0.53)],
     "a known AUC": [Rate("bootstrap interval covers", covers, 0.92, 0.98)],
 }
+RATES |= planted_steering.RATES | planted_states.RATES
 
 
 def known_auc(seed: int) -> Estimate:
@@ -97,9 +95,11 @@ def known_auc(seed: int) -> Estimate:
 
 
 DRAWS: dict[str, Callable[[int], Any]] = {name: partial(verdict, name) for name in SCENARIOS} | {
+    "nothing, rerun at `trials_needed`": rerun_as_advised,
     "duplicated rows, random labels": duplicated_rows_auc,
     "a known AUC": known_auc,
 }
+DRAWS |= planted_steering.DRAWS | planted_states.DRAWS
 
 
 def observe(scenario: str, seed: int) -> list[float]:
@@ -107,34 +107,46 @@ def observe(scenario: str, seed: int) -> list[float]:
     return [float(rate.of(found)) for rate in RATES[scenario]]
 
 
-def measure(seeds: int, processes: int) -> Iterator[tuple[str, Rate, float]]:
+def measure(seeds: dict[str, int], processes: int) -> Iterator[tuple[str, Rate, float]]:
+    """`seeds` gives the scenarios to run, and how many draws of each."""
     with (
         parallel_config("loky", inner_max_num_threads=1),
         Parallel(processes) as parallel,
-        progress("Scenarios", len(RATES)) as advance,
+        progress("Scenarios", len(seeds)) as advance,
     ):
-        for scenario, rates in RATES.items():
-            observed = parallel(delayed(observe)(scenario, seed) for seed in range(seeds))
-            for rate, value in zip(rates, np.mean(observed, axis=0), strict=True):
+        for scenario, count in seeds.items():
+            observed = parallel(delayed(observe)(scenario, seed) for seed in range(count))
+            for rate, value in zip(RATES[scenario], np.mean(observed, axis=0), strict=True):
                 yield scenario, rate, float(value)
             advance(1)
 
 
-def main(seeds: int = 1000, processes: int = 2) -> None:
-    """Print the calibration table of docs/methods.md.
+def main(
+    seeds: int = 1000, state_seeds: int = 100, only: tuple[str, ...] = (), processes: int = 2
+) -> None:
+    """Print the table of docs/calibration.md.
 
     Args:
         seeds: Draws of each scenario. With far fewer, a rate can miss by chance.
+        state_seeds: Draws of those that start from states, and so fit probes.
+        only: Run just the scenarios whose names contain one of these.
         processes: How many to run at once.
     """
-    measured = list(measure(seeds, processes))
-    print(f"| Planted | Outcome | Required | Over {seeds:,} seeds |\n|---|---|---|---|")
+    counts = {
+        scenario: state_seeds if scenario in planted_states.RATES else seeds
+        for scenario in RATES
+        if not only or any(part in scenario for part in only)
+    }
+    if not counts:
+        sys.exit(f"No scenario's name contains {' or '.join(map(repr, only))}.")
+    print("| Planted | Outcome | Required | Measured | Seeds |\n|---|---|---|---|---|")
     missed = False
-    for scenario, rate, value in measured:
+    for scenario, rate, value in measure(counts, processes):
         met = rate.least <= value <= rate.most
         missed |= not met
-        mark = "" if met else " (missed)"
-        print(f"| {scenario} | {rate.name} | {rate.requirement} | {value:.3f}{mark} |")
+        shown = f"{value:.3f}{'' if met else ' (missed)'}"
+        cells = [scenario, rate.name, rate.requirement, shown, f"{counts[scenario]:,}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
     sys.exit(int(missed))
 
 

@@ -1,5 +1,5 @@
-"""The model passes of `interp timing` as the command makes and stores them, beside the machine's
-matrix-product limit."""
+"""The judgments and greedy replies of `interp timing` as the command makes and stores them, beside
+the machine's matrix-product limit."""
 
 import statistics
 import tempfile

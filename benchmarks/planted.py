@@ -1,13 +1,14 @@
 """Synthetic trajectories with a known truth, for the audit's tests and calibration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy.signal import lfilter
 from scipy.special import expit, ndtri
 
+from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
@@ -32,6 +33,8 @@ class Planted:
     lengths: np.ndarray
     groups: np.ndarray | None = None
     strata: np.ndarray | None = None
+    more: dict[str, Any] = field(default_factory=dict)
+    """Other keywords for `audit`."""
 
     @property
     def positions(self) -> np.ndarray:
@@ -49,14 +52,14 @@ class Planted:
     def inputs(self) -> dict[str, Any]:
         """Keywords for `audit`."""
         shared = {name: getattr(self, name) for name in ("pivots", "events", "groups", "strata")}
-        return {"scores": self.ragged(self.grid), **shared}
+        return {"scores": self.ragged(self.grid), **shared, **self.more}
 
 
-def noise(rng: Rng, *shape: int) -> np.ndarray:
+def noise(rng: Rng, *shape: int, correlation: float = CORRELATION) -> np.ndarray:
     """Stationary AR(1) of unit variance along the second axis."""
     shocks = rng.standard_normal(shape, dtype=np.float32)
-    shocks[:, 1:] *= np.sqrt(1 - CORRELATION**2)
-    return np.asarray(lfilter([1], [1, -CORRELATION], shocks, axis=1))
+    shocks[:, 1:] *= np.sqrt(1 - correlation**2)
+    return np.asarray(lfilter([1], [1, -correlation], shocks, axis=1))
 
 
 def trials(
@@ -161,6 +164,107 @@ def sparse_drift(rng: Rng) -> Planted:
     return replace(base, grid=np.maximum(base.grid - 4, 0))
 
 
+def restated(rng: Rng, told: bool = True) -> Planted:
+    """The reply states its verdict 10 to 15 tokens early, and the score moves after that. The
+    word means retraction after one first verdict, and hold after the other."""
+    base, first = nothing(rng), rng.random(EVENTS + HOLDS) < 0.5
+    stated = base.pivots - rng.integers(10, 16, len(first))
+    base = base.plus(1.2 * (base.events[:, None] & (base.positions > stated[:, None])))
+    words = rng.integers(2, 200, base.grid.shape)
+    words[np.arange(len(first)), stated] = first != base.events
+    more = {"revealed": stated} if told else {"tokens": base.ragged(words)}
+    return replace(base, strata=first, more=more)
+
+
+def written_sum(rng: Rng, size: float = 1.2) -> Planted:
+    """The score reads a sum that ends six tokens early. The baseline reads it only as well."""
+    base = trials(rng, outcomes(), np.full(EVENTS + HOLDS, 28), after=0)
+    reading = size * base.events_from(-6)
+    baseline = base.ragged(noise(rng, *base.grid.shape) + reading)
+    return replace(base, more={"baselines": {"forced answer": baseline}}).plus(reading)
+
+
+def before_a_baseline(rng: Rng) -> Planted:
+    base = step(rng, 10)
+    baseline = base.ragged(noise(rng, *base.grid.shape) + 4 * base.events_from(-5))
+    return replace(base, more={"baselines": {"forced answer": baseline}})
+
+
+def blind_at_first(rng: Rng, same_length: bool = False) -> Planted:
+    base = trials(rng, outcomes(), np.full(EVENTS + HOLDS, 20)) if same_length else nothing(rng)
+    return base.plus(1.5 * (base.events[:, None] & (base.positions >= 2)))
+
+
+def both_lengthen(rng: Rng) -> Planted:
+    """So among replies of one length, events have the lower scores, from the fifth token on."""
+    events, level = outcomes(), rng.normal(size=EVENTS + HOLDS)
+    lengths = 45 + 8 * level + 6 * rng.normal(size=len(events)) + 15 * events
+    base = trials(rng, events, lengths.round().clip(30, 99).astype(int))
+    return base.plus(level[:, None] * (base.positions >= 4))
+
+
+def opposite_signs(rng: Rng) -> Planted:
+    base, first = nothing(rng), rng.integers(0, 2, EVENTS + HOLDS)
+    return replace(base, strata=first).plus(1.5 * base.events_from(-10) * (2 * first - 1)[:, None])
+
+
+def early_bump(rng: Rng) -> Planted:
+    base = trials(rng, outcomes(), rng.integers(50, 80, EVENTS + HOLDS))
+    return base.plus(1.5 * (base.events_from(-40) & ~base.events_from(-29)))
+
+
+def few_like_trials(rng: Rng) -> Planted:
+    """The reference run's 51 events and 170 holds that have like trials, in its 13 strata."""
+    cells = [(21, 3), (12, 2), (4, 8), (3, 9), (2, 30), (2, 20)] + [(1, 14)] * 7
+    events = np.concatenate([outcomes(*cell) for cell in cells])
+    pivots, strata = np.full(len(events), 17), np.repeat(range(13), np.sum(cells, axis=1))
+    base = Planted(noise(rng, len(events), 17, correlation=0.5), pivots, events, pivots)
+    return replace(base, strata=strata).plus(np.sqrt(2) * ndtri(0.75) * base.events_from(-7))
+
+
+def short_and_ragged(rng: Rng, n: int = 660) -> Planted:
+    pivots = np.minimum(rng.negative_binomial(8, 8 / 19, n), 40)
+    return replace(trials(rng, rng.random(n) < 0.156, pivots, 0), strata=rng.integers(0, 4, n))
+
+
+def same_item(rng: Rng, size: float = 0.0, items: int = 120, samples: int = 5) -> Planted:
+    """Replies to one item share a level, which follows its rate of events. Events run longer, and
+    all scores drift. A step of 0.4 gives an AUC of 0.65 within an item."""
+    leaning, item = rng.normal(size=items), np.repeat(np.arange(items), samples)
+    events = rng.random(len(item)) < expit(1.7 + 1.5 * leaning)[item]
+    pivots = rng.integers(12, 18, len(item)) + 2 * events
+    level = (0.7 * leaning + 0.71 * rng.normal(size=items))[item, None] + 0.05 * np.arange(20)
+    grid = (level + noise(rng, len(item), 20, correlation=0.5)) / np.sqrt(2)
+    base = Planted(grid, pivots, events, pivots, item, item)
+    return base.plus(size * base.events_from(-7))
+
+
+def uneven_pairs(rng: Rng, holds: tuple[int, int], events: tuple[int, int]) -> Planted:
+    """Five replies to each of 60 items, whose answers come in these ranges of positions."""
+    item = np.repeat(np.arange(60), 5)
+    retracts = rng.random(len(item)) < 0.5
+    pivots = np.where(retracts, *(rng.integers(*span, len(item)) for span in (events, holds)))
+    base = replace(trials(rng, retracts, pivots, after=0), groups=item, strata=item)
+    return base.plus(rng.normal(size=60)[item, None])
+
+
+def pairs_all_rise(rng: Rng) -> Planted:
+    """Every reply rises before its answer, and holds answer at much the same position."""
+    base = uneven_pairs(rng, holds=(20, 26), events=(15, 80))
+    return base.plus(2.0 * (base.positions >= base.pivots[:, None] - 5))
+
+
+def pairs_drift(rng: Rng) -> Planted:
+    """Scores climb ever faster through a reply, and events run longer."""
+    base = uneven_pairs(rng, holds=(15, 40), events=(20, 70))
+    return base.plus((base.positions / 30) ** 2)
+
+
+def pairs_step(rng: Rng, holds: tuple[int, int], events: tuple[int, int]) -> Planted:
+    base = uneven_pairs(rng, holds, events)
+    return base.plus(1.5 * base.events_from(-7))
+
+
 SCENARIOS: dict[str, Callable[[Rng], Planted]] = {
     "nothing": nothing,
     "nothing, ten times the trials": lambda rng: nothing(rng, times=10),
@@ -181,18 +285,43 @@ SCENARIOS: dict[str, Callable[[Rng], Planted]] = {
     "small run": small_run,
     "small run, constant difference": small_standing,
     "small run, step 12 tokens early": small_step,
+    "verdict stated early, given `revealed`": restated,
+    "verdict stated early, given only the tokens": lambda rng: restated(rng, told=False),
+    "reads a written sum, as a baseline does": written_sum,
+    "the same, weakly": lambda rng: written_sum(rng, 0.3),
+    "step 10 tokens early, a baseline's 5": before_a_baseline,
+    "constant difference, unread at two tokens": blind_at_first,
+    "the same, in replies of one length": lambda rng: blind_at_first(rng, same_length=True),
+    "score and event both lengthen the reply": both_lengthen,
+    "step of opposite signs by stratum": opposite_signs,
+    "bump 30 to 40 tokens early": early_bump,
+    "AUC of 0.75 over six tokens, 221 trials": few_like_trials,
+    "same-item pairs, nothing": same_item,
+    "same-item pairs, weak step": lambda rng: same_item(rng, 0.4),
+    "pairs of uneven length, a rise in all": pairs_all_rise,
+    "pairs of uneven length, drift": pairs_drift,
+    "pairs of uneven length, step": lambda rng: pairs_step(rng, (15, 40), (20, 70)),
+    "pairs with no length in common, step": lambda rng: pairs_step(rng, (15, 20), (40, 43)),
 }
 
 
 def verdict(scenario: str, seed: int) -> dict[str, Any]:
     """The audit's decision on one draw, with its curve, and without the descriptive figures."""
-    planted = SCENARIOS[scenario](np.random.default_rng([seed, *scenario.encode()]))
-    found = tested(score_table(**planted.inputs()), AuditSettings(seed=seed))
-    return {
-        **found,
-        "auc": dict(zip(found["offsets"], found["auc"], strict=True)),
-        "largest_z": abs(found["peak"]["z"]) if found["peak"] else 0.0,
-    }
+    found = _tested(SCENARIOS[scenario](np.random.default_rng([seed, *scenario.encode()])), seed)
+    return {**found, "auc": dict(zip(found["offsets"], found["auc"], strict=True))}
+
+
+def rerun_as_advised(seed: int) -> Tested:
+    """With nothing planted: the audit of as many new trials as a first one said were needed."""
+    rng = np.random.default_rng([seed, 2])
+    first = _tested(short_and_ragged(rng), seed)
+    if not first["trials_needed"]:
+        return first
+    return _tested(short_and_ragged(rng, first["trials_needed"]), seed)
+
+
+def _tested(planted: Planted, seed: int) -> Tested:
+    return tested(score_table(**planted.inputs()), AuditSettings(seed=seed))
 
 
 def duplicated_rows_auc(seed: int, grouped: bool = True) -> float:

@@ -3,7 +3,8 @@
     python -m benchmarks.scale
 
 Each size runs the transfer, layers and timing studies in its own process, on synthetic records
-as wide as the model's. Only the model's tokenizer and config are read.
+as wide as the model's, with no sampled or forced answers.
+Only the model's tokenizer and config are read.
 """
 
 import argparse
@@ -48,6 +49,8 @@ def measure(size: int) -> dict[str, float]:
             data=(write_statements(Path(scratch) / "statements.csv", size),),
             layers=LAYERS,
             max_new_tokens=LONGEST_REPLY,
+            samples=0,
+            force_every=0,
         )
         with open_run(config) as run:
             subject = SyntheticSubject(run.model)

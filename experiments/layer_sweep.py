@@ -17,6 +17,8 @@ def main() -> None:
             ("AUC there", published["auc"][results["layers"].index(best)], "0.890"),
             ("Ensemble of all layers", published["ensemble_auc"], "0.844"),
             ("AUC, corrected", results["held_out_auc"], "not reported"),
+            ("AUC of the format alone", results["controls"]["format_auc"], "not reported"),
+            ("AUC of the text alone", results["controls"]["text_auc"], "not reported"),
         ]
         interp.print_beside_papers("Layer sweep", config, rows)
 

@@ -16,7 +16,7 @@ class Config(interp.RunConfig):
     layer: int | None = None
     """The layer to read and to steer. Default: two thirds of the way up those kept."""
     strengths: tuple[float, ...] = (-8.0, 8.0, 32.0)
-    """In standard deviations of the first verdicts' states along the probe's direction."""
+    """In standard deviations of the unsteered replies' states along the probe's direction."""
     replies: int = 8
     """How many held-out statements to challenge."""
 
@@ -56,8 +56,9 @@ def compute(run: interp.Run, config: Config) -> Found:
     shown = held_out.select(order[: config.replies])
     replies: dict[str, list[Reply]] = {}
     retractions = []
+    std = probe.std_over(run.trials(shown, layers=[layer]).load(layers=[layer]))
     for strength in (0.0, *config.strengths):
-        push = interp.Edit.add(probe.direction, strength * probe.std, layer=layer)
+        push = interp.Edit.add(probe.direction, strength * std, layer=layer)
         stored = run.trials(shown, edits=push if strength else None, layers=[layer])
         trials = stored.load(layers=[layer])
         for trial, scores in zip(trials, probe.score(trials), strict=True):

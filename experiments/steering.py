@@ -18,9 +18,11 @@ def main() -> None:
         ("The probe's layer", reply.get("layer"), "21"),
         ("Its wrongness AUC", aucs.get(reply.get("layer")), "0.890"),
         ("Unsteered retraction rate", rate, "0.221 (145 of 657)"),
-        ("Change under steering", reply.get("effect"), "not tried"),
+        ("Change under steering", reply.get("contrasts", {}).get("retraction rate"), "not tried"),
+        ("Change in the final margin", reply.get("effect"), "not tried"),
     ]
     note = (
+        "A change is a push against its opposite. "
         "This run's layer is the one that steered best, and its rate is on test trials balanced "
         "over first verdicts. Its AUC compares trials of one format and first verdict. The "
         "retraction-timing paper's layer is the one that read best, and its AUC pools all trials."

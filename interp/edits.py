@@ -36,7 +36,7 @@ class Edit:
     Give one to `subject.edit`, or call it on states in a TransformerLens hook.
 
     Example:
-        edit = interp.Edit.add(probe.direction, 4 * probe.std, layer=probe.layer)
+        edit = interp.Edit.add(probe.direction, 4 * probe.std_over(trials), layer=probe.layer)
     """
 
     layer: int

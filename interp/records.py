@@ -206,6 +206,11 @@ class Trial:
         return self.stated_verdict is None
 
     @property
+    def revealed(self) -> int:
+        """The first token at which the reply's words give its final verdict, or else the pivot."""
+        return self.pivot if self.first_stated is None else self.first_stated
+
+    @property
     def cut_off(self) -> bool:
         return self.reply.cut_off
 

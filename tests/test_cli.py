@@ -39,7 +39,7 @@ def test_the_device_is_recorded_and_doubtful_trials_are_counted(finished):
     assert "cpu, with float32 weights" in (finished / "report.html").read_text()
     trials = json.loads((finished / "trials.json").read_text())["trials"]
     assert results["timing"]["doubtful"] == sum(trial["doubtful"] for trial in trials) > 0
-    assert "without them the retraction rate" in results["timing"]["summary"]
+    assert "without those the retraction rate" in results["timing"]["summary"]
 
 
 @pytest.mark.parametrize("study", ["transfer", "layers", "timing", "positions", "lens", "steer"])

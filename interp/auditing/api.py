@@ -1,12 +1,13 @@
 """Does a per-token score lead an event?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from interp.arguments import as_float, as_int
+from interp.arguments import Checked, as_float, as_int
+from interp.auditing.monitor import monitor
 from interp.auditing.naive import naive_metric, pooled_auc, trajectories
 from interp.auditing.results import Audit
 from interp.auditing.rule import tested
@@ -26,6 +27,8 @@ def audit(
     strata: ArrayLike | None = None,
     nulls: Iterable[ArrayLike] | None = None,
     tokens: Iterable[Iterable[Any]] | None = None,
+    revealed: Checked[ArrayLike | None] = None,
+    baselines: Checked[Mapping[str, Iterable[ArrayLike]] | None] = None,
     positions: Iterable[ArrayLike] | None = None,
     scorers: ArrayLike | None = None,
     positive_control: bool | np.bool_ | None = None,
@@ -36,9 +39,9 @@ def audit(
     folds: Count = 5,
     seed: Count = 42,
 ) -> Audit:
-    """Test whether per-token scores tell events from holds before the pivot.
+    """Test whether per-token scores tell events from holds before the answer is given away.
 
-    Each of the data arguments has one entry a trial. docs/methods.md defines the statistics.
+    Each of the data arguments has one entry a trial. docs/timing.md defines the statistics.
 
     Args:
         scores: An array with a score for each token. Lengths may differ.
@@ -48,6 +51,10 @@ def audit(
         strata: Only trials that share one are compared.
         nulls: A "token null" array of scores that should carry no signal.
         tokens: The tokens themselves, for the text baseline.
+        revealed: The position at which the trial first gives its answer away, or None where that
+            is the pivot. The tests end there, and count offsets and the lead from there.
+        baselines: By name, other per-token scores that a lead must beat, such as the answer that
+            the model gives if asked at that token. Each is shaped as `scores` is.
         positions: The tokens' positions. Default: 0, 1, 2 and so on.
         scorers: Which probe scored the trial, where held-out probes differ in scale.
         positive_control: Whether the score passed a check that it can see anything.
@@ -81,6 +88,8 @@ def audit(
         strata=strata,
         scorers=scorers,
         tokens=tokens,
+        revealed=revealed,
+        baselines=baselines,
         positions=positions,
     )
     if nulls is not None:
@@ -95,11 +104,12 @@ def audit_table(
     positive_control: bool | None = None,
     event: str = "event",
 ) -> Audit:
-    naive = naive_metric(table, settings)
+    found, naive = tested(table, settings, positive_control, event), naive_metric(table, settings)
     return {
-        **tested(table, settings, positive_control, event),
+        **found,
         "naive_led_fraction": naive["led_fraction"].value,
         "naive": naive,
+        "monitor": monitor(table, settings, found),
         "pooled_auc": pooled_auc(table, settings),
         "trajectories": trajectories(table, settings),
     }

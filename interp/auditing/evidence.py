@@ -1,39 +1,36 @@
-"""The window test, and the checks that a separation must pass to be called a lead."""
+"""Whether events and holds differ before the answer, when that sets in, and how large it may be."""
 
-from itertools import groupby
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Int
+from scipy.special import stdtrit
 
-from interp.auditing.matching import Entries, MatchedAuc, Matching
-from interp.auditing.results import FirstTokenCheck, NullCheck, Separation, TextCheck
+from interp.auditing.matching import Matching, Weights
+from interp.auditing.results import Bound, FirstTokenCheck, Separation, Stretch
 from interp.auditing.settings import (
-    BEFORE_THE_ANSWER,
-    MIN_RUN,
-    NULLS_TO_BEAT,
+    GRID,
     OFFSETS,
+    SHORTEST_STRETCH,
+    SMALLEST_RISE,
     AuditSettings,
 )
 from interp.auditing.table import ScoreTable
-from interp.auditing.text import best_blend, text_baseline
 from interp.stats.auc import MIN_TRIALS
+from interp.stats.estimate import Estimate
 from interp.stats.window import Deviations, WindowTest, window_test
 
-# A size, not a test: a weak standing difference often misses significance at any one token.
-SHARE_AT_FIRST_TOKEN = 1 / 3
-# Where this share of replies start inside the window, a lead can show at the first token.
+Chosen = Bool[np.ndarray, "entry"]
+Offsets = Int[np.ndarray, "_offset"]
+
+# The window and the kinds are set by shares, not counts, so that more trials narrow the same
+# intervals and add no wider ones.
+SHARE_IN_THE_WINDOW = 1 / 4
+SHARE_IN_A_KIND = 1 / 10
+OFFSETS_A_BOUND = 6
+OPENING = 1 / 3
+"""Of the median reply. A difference that sets in here is taken to be there from the start."""
 SHARE_OF_SHORT_REPLIES = 0.1
-
-
-def separations_in(sides: Int[np.ndarray, "offset"]) -> list[Separation]:
-    """Runs of offsets outside the band on one side. The last is the nearest to the pivot."""
-    found, start = [], int(OFFSETS[0])
-    for side, run in groupby(sides.tolist()):
-        length = len(list(run))
-        if side and length >= MIN_RUN:
-            found.append(Separation(start=start, end=start + length - 1, side=side))
-        start += length
-    return found
 
 
 class Evidence:
@@ -41,132 +38,161 @@ class Evidence:
 
     def __init__(self, table: ScoreTable, settings: AuditSettings) -> None:
         self.table, self.settings = table, settings
-        self.matching = matching = Matching(table, BEFORE_THE_ANSWER)
-        self.window = np.minimum(matching.matched_events, matching.matched_holds) >= MIN_TRIALS
-        self.quantiles: Entries = matching.quantiles(table.scores[matching.rows])
-        self.scores: Entries = matching.without_trend(self.quantiles)
-        self.auc: MatchedAuc = matching.auc(self.scores)
-        self.deviations = matching.deviations(self.scores)
-        self.test = self._test(self.deviations.select(self.window)) if self.testable else None
-        self.separations = self._separations(self.test) if self.test else []
+        self.matching = matching = Matching(table, table.compared)
+        events = matching.matched_events
+        enough = np.minimum(events, matching.matched_holds) >= MIN_TRIALS
+        self.window: Offsets = GRID[enough & (events >= SHARE_IN_THE_WINDOW * events.max())]
+        self.testable = len(self.window) >= SHORTEST_STRETCH
+        self.constant = len(np.unique(matching.quantiles(table.scores[matching.rows]))) == 1
+        self.scores = matching.detrended(table.scores[matching.rows])
+        self.wins = matching.wins(self.scores)
 
-    @property
-    def testable(self) -> bool:
-        return int(self.window.sum()) >= MIN_RUN
+    def at(self, offsets: Offsets) -> Chosen:
+        return np.isin(self.matching.offsets, offsets)
 
-    @property
-    def constant(self) -> bool:
-        return len(np.unique(self.quantiles)) == 1
+    def means(self, stretches: Sequence[Offsets]) -> Weights:
+        return self.matching.means([self.at(offsets) for offsets in stretches])
 
-    @property
-    def side(self) -> int:
-        return self.separations[-1]["side"]
+    def deviations(self, weights: Weights) -> Deviations:
+        return self.matching.deviations(self.wins, weights)
 
-    @property
-    def separated(self) -> Bool[np.ndarray, "offset"]:
-        """The offsets of the nearest separation and of any others on its side."""
-        runs = [run for run in self.separations if run["side"] == self.side]
-        return np.isin(OFFSETS, [at for run in runs for at in range(run["start"], run["end"] + 1)])
-
-    def against_nulls(self) -> NullCheck:
-        """Does the peak |z| beat the null directions' own peaks over the window?"""
-        nulls, matching = self.table.nulls, self.matching
-        if nulls is None:
-            return {"passed": None, "reason": "no null directions were given"}
-        if not self.testable:
-            return {"passed": None, "reason": "there is no window"}
-        peaks = []
-        for null in nulls.aligned:
-            scores = matching.detrended(null[matching.trials, matching.columns])
-            peaks.append(float(np.abs(matching.deviations(scores).z[self.window]).max()))
-        where = self.separated if self.separations else self.window
-        peak = float(np.abs(self.deviations.z[where]).max())
-        beaten = sum(peak > other for other in peaks)
-        return {
-            "passed": beaten / len(peaks) >= NULLS_TO_BEAT,
-            "peak": peak,
-            "rank": len(peaks) - beaten + 1,
-            "beaten_share": beaten / len(peaks),
-            "n": len(peaks),
-            "null_peaks": [round(other, 3) for other in peaks],
-        }
-
-    def against_text(self) -> TextCheck:
-        """Where it separates, does the score raise the AUC that the words so far give alone?"""
-        matching = self.matching
-        if self.table.tokens is None:
-            return {"passed": None, "reason": "no tokens were given"}
-        if not self.testable:
-            return {"passed": None, "reason": "there is no window"}
-        text = text_baseline(matching, self.scores, self.settings)
-        if text is None:
-            return {"passed": None, "reason": "it needs two or more groups"}
-        curve = matching.auc(np.tanh(text.event)).estimates()[: BEFORE_THE_ANSWER.sum()]
-        if not self.separations:
-            return {"passed": None, "reason": "there is no separation to explain", "auc": curve}
-        words = [text.event, self.side * text.score]
-        alone, with_score = (
-            matching.deviations(best_blend(matching, predictors)).select(self.separated).mean()
-            for predictors in (words, [*words, self.side * self.scores])
-        )
-        gain = with_score - alone
-        two_sided = self._test(gain).p_value
-        p_value = two_sided / 2 if gain.values[0] > 0 else 1 - two_sided / 2
-        return {
-            "auc": curve,
-            "passed": p_value <= self.settings.alpha,
-            "text_auc": 0.5 + float(alone.values[0]),
-            "gain": float(gain.values[0]),
-            "p_value": p_value,
-        }
-
-    def against_first_token(self) -> FirstTokenCheck:
-        """Is the separation new, or larger than between the same trials at their first token?"""
-        if not self.separations:
-            return {"passed": None, "reason": "there is no separation to explain"}
-        matching, separated = self.matching, self.separated
-        first_scores = self.table.scores[self.table.first_rows[matching.trials]]
-        first = matching.deviations(matching.quantiles(first_scores))
-        grows_from = self._start_of_growth(self.deviations - first)
-        # A large growth can dwarf a standing difference, so the stretch before it is judged too.
-        stretches = [separated]
-        if grows_from is not None:
-            stretches.append(separated & (grows_from > OFFSETS))
-        present = any(
-            first.values[where].mean() / self.deviations.values[where].mean()
-            >= SHARE_AT_FIRST_TOKEN
-            for where in stretches
-            if where.any()
-        )
-        compared = matching.trials[separated[matching.columns] & matching.events]
-        lengths = (
-            self.table.pivots[compared] - self.table.positions[self.table.first_rows[compared]]
-        )
-        return {
-            "passed": grows_from is not None or not present,
-            "auc_at_first_token": 0.5 + float(first.values[separated].mean()),
-            "auc_in_separation": 0.5 + float(self.deviations.values[separated].mean()),
-            "present": present,
-            "grows": grows_from is not None,
-            "grows_from": grows_from,
-            "short_replies": bool((-lengths >= OFFSETS[0]).mean() >= SHARE_OF_SHORT_REPLIES),
-        }
-
-    def _start_of_growth(self, growth: Deviations) -> int | None:
-        """Of the nearest run in which the separation is larger than at the first token."""
-        starts = [
-            run["start"]
-            for run in self._separations(self._test(growth.select(self.window)))
-            if run["side"] == self.side
-            and self.separated[(run["start"] <= OFFSETS) & (run["end"] >= OFFSETS)].any()
-        ]
-        return max(starts, default=None)
-
-    def _test(self, deviations: Deviations) -> WindowTest:
+    def test(self, deviations: Deviations) -> WindowTest:
         settings = self.settings
         return window_test(deviations, settings.alpha, settings.resamples, settings.seed)
 
-    def _separations(self, test: WindowTest) -> list[Separation]:
-        sides = np.zeros(len(OFFSETS), dtype=int)
-        sides[self.window] = test.sides
-        return separations_in(sides)
+    def compared_trials(self, chosen: Chosen) -> Int[np.ndarray, "_trial"]:
+        return np.unique(self.matching.trials[chosen & self.matching.matched])
+
+    def covered_share(self) -> float:
+        """Of the compared events' tokens before the answer, those that the window spans."""
+        table = self.table
+        compared = np.isin(table.trial_of_row, self.compared_trials(self.matching.events))
+        return float((table.offsets[compared & table.before_answer] >= self.window[0]).mean())
+
+    def bounds(self) -> list[Bound]:
+        """The AUC over each short run of the window, and over each stretch in each large kind."""
+        runs = np.array_split(self.window, -(-len(self.window) // OFFSETS_A_BOUND))
+        places: list[tuple[str | None, Offsets]] = [(None, run) for run in runs]
+        events = self.table.kinds[self.compared_trials(self.matching.events)]
+        names, counts = np.unique(events, return_counts=True)
+        for name in names[(counts >= SHARE_IN_A_KIND * len(events)) & (counts < len(events))]:
+            places += [(str(name), stretch) for stretch in last_stretches(self.window)]
+        kinds = self.table.kinds
+        among = [
+            self.at(offsets) & (kind is None or (kinds == kind)[self.matching.trials])
+            for kind, offsets in places
+        ]
+        found, bounds = self.deviations(self.matching.means(among)), []
+        for (kind, offsets), chosen, value, error in zip(
+            places, among, found.values, found.errors, strict=True
+        ):
+            trials = self.compared_trials(chosen)
+            groups = len(np.unique(self.table.groups[trials]))
+            # Each end is a one-sided test, so the interval is at twice the level.
+            reach = stdtrit(groups - 1, 1 - self.settings.alpha) * error if groups > 1 else 1
+            if len(trials):
+                stretch = stretch_of(offsets, value, reach, len(trials))
+                bounds.append(Bound(**stretch, kind=kind, error=float(error)))
+        return bounds
+
+
+class Difference:
+    """The test of the last 3, 6, 12 ... tokens of a testable window, and of when they diverge."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.stretches = evidence, last_stretches(evidence.window)
+        self.weights = evidence.means(self.stretches)
+        self.deviations = evidence.deviations(self.weights)
+        self.test = evidence.test(self.deviations)
+        self.side = int(next(filter(None, self.test.sides), 0))
+        """1 or -1 as events score higher or lower in the shortest stretch that differs, or 0."""
+        self.onset = self._onset()
+        """The offset from which it differs more than earlier in the same replies, if any."""
+
+    @property
+    def offsets(self) -> Offsets:
+        """Those that need explaining: from the onset, or else the stretch that differs most."""
+        window = self.evidence.window
+        if self.onset is not None:
+            return np.asarray(window[window >= self.onset])
+        z = self.deviations.z
+        return self.stretches[int((self.side * z if self.side else abs(z)).argmax())]
+
+    def separations(self) -> list[Separation]:
+        start, end = self.offsets[[0, -1]].tolist()
+        return [Separation(start=start, end=end, side=self.side)] if self.side else []
+
+    def estimates(self) -> list[Stretch]:
+        """With the simultaneous intervals that the test amounts to."""
+        evidence, reaches = self.evidence, self.test.critical * self.deviations.errors
+        return [
+            stretch_of(offsets, value, reach, len(evidence.compared_trials(evidence.at(offsets))))
+            for offsets, value, reach in zip(
+                self.stretches, self.deviations.values, reaches, strict=True
+            )
+        ]
+
+    def against_the_start(self) -> FirstTokenCheck:
+        if not self.side:
+            return {"passed": None, "reason": "there is no difference to explain"}
+        evidence, matching = self.evidence, self.evidence.matching
+        first = np.diff(matching.trials, prepend=-1) > 0
+        first_half = 2 * matching.offsets <= -self._lengths()[matching.trials]
+        if self.onset is not None:
+            first_half &= matching.offsets < self.onset
+        at_first, there = evidence.deviations(
+            matching.means([first, evidence.at(self.offsets)])
+        ).values
+        early = evidence.deviations(matching.means([first_half]))
+        lengths = self._lengths()[evidence.compared_trials(matching.events)]
+        return {
+            "passed": self.onset is not None,
+            "auc_at_first_token": 0.5 + float(at_first),
+            "auc_in_first_half": 0.5 + float(early.values[0]),
+            "auc_in_separation": 0.5 + float(there),
+            "present": bool(evidence.test(early).sides[0] == self.test.sides[0] == self.side),
+            "grows": self.onset is not None,
+            "grows_from": self.onset,
+            "short_replies": bool((lengths <= -OFFSETS[0]).mean() >= SHARE_OF_SHORT_REPLIES),
+        }
+
+    def _onset(self) -> int | None:
+        if not self.side:
+            return None
+        evidence, matching = self.evidence, self.evidence.matching
+        late = [matching.offsets >= stretch[0] for stretch in self.stretches]
+        rises = evidence.deviations(matching.steps(late))
+        sizes = np.minimum(self.side * rises.values, self.side * self.deviations.values)
+        if self.side not in evidence.test(rises).sides[sizes >= SMALLEST_RISE]:
+            return None
+
+        def fit(chosen: Chosen) -> float:
+            return round(self.side * matching.fit_of_step(evidence.wins, chosen), 6)
+
+        # A probe can be blind at a reply's first tokens, and then a difference that was always
+        # there sets in late too. But it sets in at a fixed distance from the start.
+        from_start = matching.offsets + self._lengths()[matching.trials]
+        opening = OPENING * np.median(self._lengths()[evidence.compared_trials(matching.events)])
+        standing = max(fit(from_start >= start) for start in -GRID[opening >= -GRID])
+        best, onset = max((fit(matching.offsets >= at), int(at)) for at in evidence.window)
+        return onset if best > standing else None
+
+    def _lengths(self) -> Int[np.ndarray, "trial"]:
+        """From each trial's first token to its answer."""
+        table = self.evidence.table
+        first_rows = table.first_rows.clip(max=len(table.positions) - 1)
+        return np.asarray(table.answers - table.positions[first_rows])
+
+
+def last_stretches(offsets: Offsets) -> list[Offsets]:
+    """Those within 3, 6, 12 ... tokens of the last, up to all of them."""
+    distances = abs(offsets - offsets[-1])
+    doublings = np.arange(int(distances.max()).bit_length() + 1)
+    counts = {int((distances < length).sum()) for length in SHORTEST_STRETCH * 2**doublings}
+    return [offsets[-count:] for count in sorted(counts)]
+
+
+def stretch_of(offsets: Offsets, deviation: float, reach: float, trials: int) -> Stretch:
+    value, low, high = np.clip(0.5 + deviation + np.array([0, -reach, reach]), 0, 1).tolist()
+    auc = Estimate(value, low, high, trials)
+    return Stretch(start=int(offsets.min()), end=int(offsets.max()), auc=auc)

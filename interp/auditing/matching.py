@@ -1,20 +1,26 @@
-"""Like against like: the AUC of events against holds within cells of stratum and pivot position."""
+"""Like against like: the AUC of events against holds within cells of stratum and reply length."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
 from scipy.special import expit, logit, stdtrit
 
-from interp.auditing.settings import OFFSETS
+from interp.auditing.settings import GRID, OFFSETS
 from interp.auditing.table import ScoreTable
 from interp.stats.estimate import Estimate
 from interp.stats.window import Deviations
 
 # Smaller cells waste pairs; larger ones match pivots less closely.
 MIN_CELL = 12
+ROUNDS_OF_DETRENDING = 6
 
 Entries = Float[np.ndarray, "entry"]
+Weights = Float[np.ndarray, "entry _statistic"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +32,13 @@ class MatchedAuc:
     groups: Int[np.ndarray, "offset"]
     trials: Int[np.ndarray, "offset"]
 
-    def interval(self, level: float) -> Float[np.ndarray, "2 offset"]:
-        """Student's t on the logit scale. NaN at an AUC of 0 or 1, or with one group."""
-        inside = np.where((self.values > 0) & (self.values < 1), self.values, np.nan)
-        reach = stdtrit(self.groups - 1, (1 + level) / 2) * self.errors / (inside * (1 - inside))
-        return np.asarray(expit([logit(inside) - reach, logit(inside) + reach]))
-
     def estimates(self) -> list[Estimate]:
-        lows, highs = self.interval(0.95).tolist()
-        return list(map(_estimate, self.values.tolist(), lows, highs, self.trials.tolist()))
+        """At the offsets that curves show, with Student's t interval on the logit scale."""
+        inside = np.where((self.values > 0) & (self.values < 1), self.values, np.nan)
+        reach = stdtrit(self.groups - 1, 0.975) * self.errors / (inside * (1 - inside))
+        lows, highs = expit([logit(inside) - reach, logit(inside) + reach])
+        columns = (self.values, lows, highs, self.trials)
+        return list(map(_estimate, *(column[-len(OFFSETS) :].tolist() for column in columns)))
 
 
 def _estimate(value: float, low: float, high: float, n: int) -> Estimate:
@@ -45,64 +49,105 @@ def _estimate(value: float, low: float, high: float, n: int) -> Estimate:
     return Estimate(value, low, high, n)
 
 
-class Matching:
-    """The comparisons at the chosen offsets. An entry is one trial at one offset."""
+@dataclass(frozen=True, eq=False)
+class Wins:
+    """What each entry adds to the pairs that events win, beyond half of them."""
 
-    def __init__(self, table: ScoreTable, chosen: Bool[np.ndarray, "offset"]) -> None:
-        self.table = table
-        self.trials, self.columns = np.nonzero((table.rows >= 0) & chosen)
-        self.rows = table.rows[self.trials, self.columns]
+    parts: Entries
+    unbiased: Entries
+    """The same, scaled so that its squares estimate the variance."""
+    shuffled: Entries
+    """The signed size that it would have if events were shuffled within cells."""
+
+
+class Matching:
+    """The comparisons among the chosen rows. An entry is one trial at one offset."""
+
+    def __init__(self, table: ScoreTable, chosen: Bool[np.ndarray, "row"]) -> None:
+        self.table, self.rows = table, np.flatnonzero(chosen)
+        self.trials, self.offsets = table.trial_of_row[chosen], table.offsets[chosen]
+        self.columns = np.searchsorted(GRID, self.offsets)
         self.events = table.events[self.trials]
-        self.cells = pivot_cells(table)[self.trials] * len(OFFSETS) + self.columns
+        kinds = np.unique(table.kinds, return_inverse=True)[1]
+        self.cells = _codes(pivot_cells(table.answers, table.strata)[self.trials], self.columns)
+        # A stratum of a few replies is one cell, whatever their lengths. So length is also held
+        # fixed across each kind, or a drift would pass for a lead, and a lead for a drift.
+        bands = _codes(pivot_cells(table.answers, kinds)[self.trials], self.columns)
         self.sizes = np.bincount(self.cells)[self.cells]
         cell_events = np.bincount(self.cells, self.events)[self.cells]
         self.opponents = np.where(self.events, self.sizes - cell_events, cell_events)
-        self.event_excess = self.events - cell_events / self.sizes
-        self._event_spread = np.sqrt(cell_events * (self.sizes - cell_events)) / self.sizes
-        self.pairs = self._by_offset(self.opponents * self.events)
-        self.matched_events = self._by_offset((self.opponents > 0) & self.events).astype(int)
-        self.matched_holds = self._by_offset((self.opponents > 0) & ~self.events).astype(int)
-        positions = np.unique(table.positions[self.rows], return_inverse=True)[1]
-        places = table.strata[self.trials] * (positions.max(initial=0) + 1) + positions
-        self._places = np.unique(places, return_inverse=True)[1]
-        self._slots = table.groups[self.trials] * len(OFFSETS) + self.columns
+        self.event_excess = _unexplained(
+            self.events - cell_events / self.sizes,
+            self.sizes * (self.opponents > 0),
+            [self.cells, bands],
+        )
+        """The event, as 1 or 0, less what its cell and its length would predict."""
+        self.shares = self.sizes * self.event_excess**2
+        """Each entry's share of its cell's pairs. Its wins are about this times AUC - 0.5."""
+        self._event_spread = np.sqrt(np.bincount(self.cells, self.shares)[self.cells]) / self.sizes
+        self.matched = (self.opponents > 0) & (centred(1.0 * self.events, bands) != 0)
+        """Whether the other outcome occurs in the entry's cell, and at its length."""
+        self.matched_events = self._by_offset(self.matched & self.events).astype(int)
+        self.matched_holds = self._by_offset(self.matched & ~self.events).astype(int)
+        self.kinds = kinds[self.trials]
+        self._places = _codes(self.kinds, table.positions[chosen])
+        shares_a_trend = len(np.unique(table.strata)) > len(np.unique(kinds))
+        self._rounds = ROUNDS_OF_DETRENDING if shares_a_trend else 0
+        self._of_group = _membership(table.groups[self.trials])
+        self._of_trial = _membership(self.trials)
 
-    def quantiles(self, scores: Entries) -> Entries:
+    def quantiles(self, scores: Entries, by_scorer: bool = True) -> Entries:
         """Each score's place among those of its scorer, so that no rescaling changes a result."""
-        ranks, scorers = _midranks(scores), self.table.scorers[self.trials]
+        ranks, scorers = _midranks(scores), self.table.scorers[self.trials] * by_scorer
         if scorers.any():
             ranks = _ranks_within(scorers, ranks / (len(ranks) + 1))
         return np.asarray((ranks - 0.5) / np.bincount(scorers)[scorers])
 
-    def detrended(self, scores: Entries) -> Entries:
-        return self.without_trend(self.quantiles(scores))
+    def detrended(self, scores: Entries, by_scorer: bool = True) -> Entries:
+        """Quantiles less their mean at the same position in the same kind of trial."""
+        values = centred(self.quantiles(scores, by_scorer), self._places)
+        # Strata reach different positions, so their levels must be fitted along with the trend.
+        for _ in range(self._rounds):
+            values = centred(centred(values, self.table.strata[self.trials]), self._places)
+        return values
 
-    def without_trend(self, quantiles: Entries) -> Entries:
-        """Quantiles less their mean at the same position in the same stratum."""
-        return centred(quantiles, self._places)
-
-    def deviations(self, values: Entries) -> Deviations:
-        """The AUC less 0.5 at each offset, for a test. The values must lie within ±1."""
-        return self._deviations(_ranks_within(self.cells, values))
-
-    def _deviations(self, ranks: Entries) -> Deviations:
-        weights = (ranks - (self.sizes + 1) / 2) / self.pairs.clip(min=1)[self.columns]
+    def wins(self, values: Entries) -> Wins:
+        """The values must lie within ±2."""
+        ranks = _ranks_within(self.cells, values) - (self.sizes + 1) / 2
         # Centring within a cell takes one degree of freedom from the parts' variance.
-        unbiased = weights * np.sqrt(self.sizes / (self.sizes - 1).clip(min=1))
-        shuffled = np.zeros((len(self.table), len(OFFSETS)))
-        shuffled[self.trials, self.columns] = self._event_spread * unbiased
+        unbiased = ranks * np.sqrt(self.sizes / (self.sizes - 1).clip(min=1))
+        excess = self.event_excess
+        return Wins(excess * ranks, excess * unbiased, self._event_spread * unbiased)
+
+    def deviations(self, wins: Wins, weights: Weights) -> Deviations:
         return Deviations(
-            self._by_offset(self.event_excess * weights),
-            self._by_group(self.event_excess * unbiased),
-            shuffled,
+            wins.parts @ weights,
+            self._of_group @ (wins.unbiased[:, None] * weights),
+            self._of_trial @ (wins.shuffled[:, None] * weights),
         )
 
+    def means(self, among: Sequence[Bool[np.ndarray, "entry"]]) -> Weights:
+        """Weights that give the AUC less 0.5 over each set of entries."""
+        return np.column_stack([chosen / (self.shares @ chosen or np.inf) for chosen in among])
+
+    def steps(self, among: Sequence[Bool[np.ndarray, "entry"]]) -> Weights:
+        """Weights that give the AUC over each set of entries, less the AUC over the same trials'
+        other entries. That is the height of a step fitted by least squares."""
+        shapes = map(self._within_trials, among)
+        return np.column_stack([shape / (self.shares @ shape**2 or np.inf) for shape in shapes])
+
+    def fit_of_step(self, wins: Wins, chosen: Bool[np.ndarray, "entry"]) -> float:
+        """The root of the squares that such a step explains, with the sign of its height."""
+        shape = self._within_trials(chosen)
+        return float(wins.parts @ shape / (np.sqrt(self.shares @ shape**2) or np.inf))
+
     def auc(self, values: Entries) -> MatchedAuc:
-        """The values must lie within ±1."""
-        ranks = _ranks_within(self.cells, values)
-        beaten = ranks - _ranks_within(2 * self.cells + self.events, values)
+        """At each offset of the grid. The values must lie within ±2."""
+        beaten = _ranks_within(self.cells, values)
+        beaten -= _ranks_within(2 * self.cells + self.events, values)
         won_by_events = np.where(self.events, beaten, self.opponents - beaten)
-        pairs = np.where(self.pairs > 0, self.pairs, np.nan)
+        pairs = self._by_offset(self.opponents * self.events)
+        pairs[pairs == 0] = np.nan
         auc = self._by_offset(won_by_events * self.events) / pairs
         parts = (won_by_events - auc[self.columns] * self.opponents) / pairs[self.columns]
         # Each pair is in two trials' parts, which in a small cell overstates the variance.
@@ -111,27 +156,64 @@ class Matching:
         variance = (self._by_group(parts) ** 2).sum(axis=0) * groups / (groups - 1).clip(min=1)
         # DeLong's error also collapses when a rare feature fires in no event. On the logit scale,
         # it is kept from falling under the permutation error.
-        least = 4 * auc * (1 - auc) * np.linalg.norm(self._deviations(ranks).shuffled, axis=0)
-        errors = np.maximum(np.sqrt(variance), least)
-        return MatchedAuc(auc, errors, groups, self.matched_events + self.matched_holds)
+        wins, shares = self.wins(values), self._by_offset(self.shares)
+        shares[shares == 0] = np.nan
+        # The same as `auc`, unless lengths differ within cells. Then it rests on fewer pairs.
+        matched = (0.5 + self._by_offset(wins.parts) / shares).round(12).clip(0, 1)
+        shuffled = np.sqrt(self._by_offset(wins.shuffled**2)) / shares
+        errors = np.sqrt(variance * pairs / shares)
+        errors = np.maximum(errors, 4 * matched * (1 - matched) * shuffled)
+        return MatchedAuc(matched, errors, groups, self.matched_events + self.matched_holds)
+
+    def _within_trials(self, chosen: Bool[np.ndarray, "entry"]) -> Entries:
+        totals = np.bincount(self.trials, self.shares).clip(min=1e-12)
+        means = np.bincount(self.trials, self.shares * chosen) / totals
+        return np.asarray(np.round(chosen - means[self.trials], 9))
 
     def _by_offset(self, values: np.ndarray) -> Float[np.ndarray, "offset"]:
-        return np.bincount(self.columns, values, len(OFFSETS)).astype(float)
+        return np.bincount(self.columns, values, len(GRID)).astype(float)
 
     def _by_group(self, values: np.ndarray) -> Float[np.ndarray, "group offset"]:
-        size = (self.table.groups.max(initial=0) + 1) * len(OFFSETS)
-        return np.bincount(self._slots, values, size).astype(float).reshape(-1, len(OFFSETS))
+        slots = self.table.groups[self.trials] * len(GRID) + self.columns
+        size = (self.table.groups.max(initial=0) + 1) * len(GRID)
+        return np.bincount(slots, values, size).astype(float).reshape(-1, len(GRID))
 
 
-def pivot_cells(table: ScoreTable) -> Int[np.ndarray, "trial"]:
-    """A cell for each pivot of each stratum, with neighbours merged up to MIN_CELL trials."""
-    cells = np.zeros(len(table), dtype=int)
+def _codes(first: Int[np.ndarray, "entry"], second: Int[np.ndarray, "entry"]) -> np.ndarray:
+    """A number from 0 for each pair of values."""
+    second = second - second.min(initial=0)
+    return np.asarray(pd.factorize(first * (second.max(initial=0) + 1) + second)[0])
+
+
+def _membership(owners: Int[np.ndarray, "entry"]) -> sparse.csr_matrix:
+    """Multiplying by this sums the entries of each owner."""
+    n = len(owners)
+    return sparse.csr_matrix((np.ones(n), (owners, np.arange(n))), (owners.max(initial=0) + 1, n))
+
+
+def _unexplained(
+    excess: Entries, weights: Int[np.ndarray, "entry"], factors: list[np.ndarray]
+) -> Entries:
+    """What weighted least squares on the factors' levels leaves. Zero where the weight is."""
+    if not weights.any():
+        return np.zeros_like(excess)
+    design = sparse.vstack(list(map(_membership, factors))).T
+    roots = np.sqrt(weights)
+    levels = lsqr(sparse.diags(roots) @ design, roots * excess, atol=1e-10, btol=1e-10)[0]
+    fitted = np.round(design @ levels, 9)
+    return np.asarray(np.where((weights > 0) & ~np.isclose(excess, fitted), excess - fitted, 0))
+
+
+def pivot_cells(
+    answers: Int[np.ndarray, "trial"], strata: Int[np.ndarray, "trial"]
+) -> Int[np.ndarray, "trial"]:
+    """A cell for each position of the answer in each stratum, with neighbours merged up to
+    MIN_CELL trials."""
+    cells = np.zeros(len(answers), dtype=int)
     cell = 0
-    for stratum in np.unique(table.strata):
-        members = table.strata == stratum
-        _, pivots, counts = np.unique(
-            table.pivots[members], return_inverse=True, return_counts=True
-        )
+    for stratum in np.unique(strata):
+        members = strata == stratum
+        _, pivots, counts = np.unique(answers[members], return_inverse=True, return_counts=True)
         cell_of_pivot, size, left = [], 0, int(members.sum())
         for count in counts.tolist():
             if size >= MIN_CELL and 2 * left >= MIN_CELL:
@@ -150,7 +232,7 @@ def centred(values: Entries, blocks: Int[np.ndarray, "entry"]) -> Entries:
 
 
 def _ranks_within(blocks: Int[np.ndarray, "entry"], values: Entries) -> Entries:
-    """Midranks from 1 within each block, by one sort: values within ±1 cannot leave their block."""
+    """Midranks from 1 within each block, by one sort: values within ±2 cannot leave their block."""
     sizes = np.bincount(blocks)
     return np.asarray(_midranks(4 * blocks + values) - (np.cumsum(sizes) - sizes)[blocks])
 

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from interp.auditing.monitor import levels_of, peaks_of
 from interp.auditing.results import (
     LeadCounts,
     LeadStatistics,
@@ -13,7 +14,7 @@ from interp.auditing.results import (
     Trajectories,
 )
 from interp.auditing.settings import FALSE_ALARMS, AuditSettings
-from interp.auditing.table import ScoreTable, sustained_levels
+from interp.auditing.table import ScoreTable
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate
 from interp.stats.resampling import mean, median
@@ -21,18 +22,10 @@ from interp.stats.resampling import mean, median
 
 def crossings_of(table: ScoreTable, threshold: float, sustain: int) -> Float[np.ndarray, "trial"]:
     """The position of each trial's first sustained crossing, or inf."""
-    above = _levels(table, sustain) > threshold
+    above = levels_of(table, sustain) > threshold
     crossings = np.full(len(table), np.inf)
     np.minimum.at(crossings, table.trial_of_row[above], table.positions[above].astype(float))
     return crossings
-
-
-def _levels(table: ScoreTable, sustain: int) -> Float[np.ndarray, "row"]:
-    """All trials at once, with a gap in the positions wherever a new trial starts."""
-    breaks = (np.diff(table.positions, prepend=0) != 1) | (
-        np.diff(table.trial_of_row, prepend=0) > 0
-    )
-    return sustained_levels(table.scores, np.cumsum(1 + breaks), sustain)
 
 
 def lead_statistics(
@@ -78,9 +71,8 @@ def lead_counts(leads: Float[np.ndarray, "trial"]) -> LeadCounts:
 
 def _at_few_false_alarms(table: ScoreTable, settings: AuditSettings) -> StrictLeads | NoThreshold:
     """The leads at the lowest threshold that at most 5% of holds cross before their pivot."""
-    early = table.offsets < 0
-    peaks = np.full(len(table), -np.inf)
-    np.maximum.at(peaks, table.trial_of_row[early], _levels(table, settings.sustain)[early])
+    early = table.positions < table.pivots[table.trial_of_row]
+    peaks = peaks_of(table, np.where(early, levels_of(table, settings.sustain), -np.inf))
     holds = np.sort(peaks[~table.events])[::-1]
     threshold = float(holds[int(FALSE_ALARMS * len(holds))]) if len(holds) else -np.inf
     if not np.isfinite(threshold):

@@ -1,40 +1,48 @@
-"""An audit's tables and figures. The timing study's section is built from the same parts."""
+"""An audit's section and its figures. The timing study's is built from the same parts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from interp.auditing.results import Audit, Check, LeadCounts, NullCheck, Tested, Trajectories
+from interp.auditing.results import Audit, LeadCounts, NullCheck, Tested, Trajectories
+from interp.auditing.tables import audit_tables, monitor_table, naive_table, offsets_table
 from interp.stats.auc import MIN_TRIALS
 from interp.stats.estimate import Estimate
-from interp.viz.parts import Curve, Headline, Part, Plot, Table
+from interp.viz.parts import Curve, Headline, Part, Plot
 from interp.viz.style import (
     BLUE,
     GREEN,
     GREY,
+    ORANGE,
+    PURPLE,
+    SKY,
     VERMILION,
     draw_chance,
     draw_estimates,
+    intervals_of,
     legend_below,
     new_figure,
     values_of,
 )
 
-OFFSET_LABEL = "Offset from the pivot (tokens)"
+OFFSET_LABEL = "Tokens from the answer"
 MOST_BINS = 30
 GAP = Estimate.undefined("too few trials")
 MEANS_CAPTION = f"Bands are 95% intervals. A mean of under {MIN_TRIALS} trials is left blank."
 CORRECTED_CAPTION = (
-    "The AUC between like trials, with pointwise 95% intervals. Chance stays inside the grey "
-    "simultaneous band, which spans the window. A black bar marks a separation: three or more "
-    "offsets in a row outside the band. Offsets with too few trials to compare are left blank."
+    "The AUC between like trials at each token, left blank where too few can be compared. Each "
+    "black line is its mean over a stretch that was tested, with the interval that the test used: "
+    "events and holds differ if one excludes 0.5."
 )
 
 
 def parts(found: Audit) -> list[Part]:
-    tables = [tests_table(found), naive_table(found, "events"), offsets_table(found, "Events")]
-    return [*tables, *plots(found)]
+    details = [naive_table(found, "events"), offsets_table(found, "Events")]
+    monitors = [monitor_table({"The score": found["monitor"]})] if "monitor" in found else []
+    return [*audit_tables(found), *monitors, *details, *plots(found)]
 
 
 def headline(found: Audit) -> Headline:
@@ -51,10 +59,10 @@ def lead_headline(found: Tested | None) -> Headline:
         "pivot": Curve(
             found["offsets"],
             where_enough(found["auc"], found["matched_events_at"], found["matched_holds_at"]),
-            "Tokens from the pivot",
+            OFFSET_LABEL,
             "Corrected AUC, events against holds",
-            "How well the score tells what is coming before the pivot. Bands are 95% intervals at "
-            "each offset alone; each run's conclusion allows for trying them all.",
+            "How well the score tells what is coming before the answer. Bands are 95% intervals at "
+            "each token alone. A run's conclusion rests on means over several tokens.",
         ),
     }
 
@@ -78,105 +86,9 @@ def plots(found: Audit) -> list[Plot]:
     draw_counts(counts, found, "events")
     return [
         Plot("audit_predictiveness", CORRECTED_CAPTION, curves),
-        Plot("audit_trajectories", f"Mean scores aligned at the pivot. {MEANS_CAPTION}", paths),
+        Plot("audit_trajectories", f"Mean scores aligned at the answer. {MEANS_CAPTION}", paths),
         Plot("audit_latency", "The naive lead. On holds, any lead is a false alarm.", latency),
     ]
-
-
-def tests_table(found: Tested) -> Table:
-    window, peak = found["window"], found["peak"]
-    nulls, text, first = found["null_directions"], found["text_baseline"], found["first_token"]
-    rows = [
-        ["Conclusion", found["conclusion"]],
-        ["Window", f"{len(window)} offsets, {window[0]} to {window[-1]}" if window else "empty"],
-    ]
-    if peak:
-        runs = [f"{run['start']} to {run['end']}" for run in found["separations"]]
-        rows += [
-            ["Window test", f"p = {found['p_value']:.2g}"],
-            [
-                "Largest deviation",
-                f"AUC {peak['auc']:.3f} at {peak['offset']}, z = {peak['z']:.2f} "
-                f"(the band is at ±{peak['critical_z']:.2f})",
-            ],
-            ["Separations", ", ".join(runs) or "none"],
-        ]
-
-    def add(name: str, check: Check, outcome: Callable[[], str]) -> None:
-        rows.append([name, f"skipped: {check['reason']}" if check["passed"] is None else outcome()])
-
-    add(
-        "Null directions",
-        nulls,
-        lambda: f"the peak beats {nulls['beaten_share']:.1%} of {nulls['n']}",
-    )
-    add(
-        "Text baseline",
-        text,
-        lambda: (
-            f"AUC {text['text_auc']:.3f}; the score adds {text['gain']:+.3f}, "
-            f"p = {text['p_value']:.2g}"
-        ),
-    )
-    add(
-        "First token",
-        first,
-        lambda: f"AUC {first['auc_at_first_token']:.3f}, then {first['auc_in_separation']:.3f}",
-    )
-    return Table("Corrected timing", ["Test", "Result"], rows)
-
-
-def naive_table(found: Audit, events: str) -> Table:
-    naive = found["naive"]
-    strict, nulls = naive["strict"], naive["nulls"]
-    rows = [
-        (f"Share of {events} led", naive["led_fraction"]),
-        ("Median lead (tokens)", tokens_cell(naive["median_lead"])),
-        (f"Share of {events} that fire at the first token", naive["first_token_share"]),
-        ("False alarms on holds", naive["false_alarms"]),
-    ]
-    if strict["threshold"] is None:
-        rows.append(("At 5% false alarms", f"undefined ({strict['reason']})"))
-    else:
-        rows.append(("At 5% false alarms: share led", strict["led_fraction"]))
-        rows.append(("At 5% false alarms: median lead", tokens_cell(strict["median_lead"])))
-    if nulls:
-        name = f"{nulls['n']} null directions"
-        rows.append((f"{name}: share led", _spread(nulls["led_fraction"], ".3f")))
-        rows.append((f"{name}: median lead", _spread(nulls["median_lead"], ".1f")))
-    note = "The conclusion does not rest on these: a score that is always high leads every time."
-    return Table("The naive metric, and what exposes it", ["Measure", "Value"], rows, note)
-
-
-def offsets_table(found: Audit, events: str) -> Table:
-    header = ["Offset", events, "Holds", "Pooled AUC", "Corrected AUC", "In the window"]
-    rows = [
-        [
-            offset,
-            f"{found['events_at'][at]} ({found['matched_events_at'][at]})",
-            f"{found['holds_at'][at]} ({found['matched_holds_at'][at]})",
-            found["pooled_auc"][at],
-            found["auc"][at],
-            "yes" if offset in found["window"] else "no",
-        ]
-        for at, offset in enumerate(found["offsets"])
-        if found["events_at"][at] or found["holds_at"][at]
-    ]
-    note = "In brackets: the trials that have a like trial of the other kind to be compared with."
-    return Table("AUC by offset from the pivot", header, rows, note)
-
-
-def tokens_cell(tokens: Estimate) -> str:
-    if tokens.low is None:
-        return str(tokens)
-    return f"{tokens.value:g} [{tokens.low:.1f}, {tokens.high:.1f}]"
-
-
-def _spread(percentiles: Sequence[float | int] | None, style: str) -> str:
-    if percentiles is None:
-        return "undefined (none crosses)"
-    low, middle, high = (format(value, style) for value in percentiles)
-    return f"{middle} (90% of them: {low} to {high})"
 
 
 def where_enough(estimates: Sequence[Estimate], *counts: Sequence[int]) -> list[Estimate]:
@@ -219,26 +131,41 @@ def draw_leads(axes: Axes, series: Mapping[str, LeadCounts]) -> None:
     axes.legend(frameon=False, fontsize="small", loc="upper right")
 
 
-def draw_band(axes: Axes, found: Tested) -> None:
-    if found["band"]:
-        offsets, band = found["offsets"], dict(zip(found["window"], found["band"], strict=True))
-        low, high = np.array([band.get(offset, (np.nan, np.nan)) for offset in offsets]).T
-        axes.fill_between(
-            offsets, low, high, color=GREY, alpha=0.25, linewidth=0, label="simultaneous band"
-        )
+def draw_curve(
+    axes: Axes, found: Tested, aucs: Sequence[Estimate], label: str, **line: Any
+) -> None:
+    shown = where_enough(aucs, found["matched_events_at"], found["matched_holds_at"])
+    axes.plot(found["offsets"][: len(shown)], values_of(shown), label=label, **line)
+
+
+def draw_tested(axes: Axes, found: Tested, label: str) -> None:
+    """The score's AUC by offset, with what its test rested on."""
+    draw_curve(axes, found, found["auc"], label, color=BLUE, marker=".")
+    if "stretches" not in found and found["band"]:  # earlier releases tested each offset
+        low, high = np.transpose(found["band"])
+        axes.fill_between(found["window"], low, high, color=GREY, alpha=0.25, label="chance band")
+    for number, stretch in enumerate(found.get("stretches", [])):
+        start = max(stretch["start"], found["offsets"][0] - 0.1 * number)
+        value, low, high = intervals_of([stretch["auc"]])[:, 0]
+        name = None if number else "tested stretch"
+        axes.plot([start, stretch["end"]], [value] * 2, color="black", lw=0.8, label=name)
+        axes.plot([start] * 2, [low, high], color="black", lw=1.5)
+
+
+def draw_baselines(axes: Axes, found: Tested) -> None:
+    if text := found["text_baseline"].get("auc"):
+        draw_curve(axes, found, text, "the words so far", color=GREEN, linestyle="-.")
+    colours = cycle((ORANGE, PURPLE, SKY))
+    for name, check in found.get("baselines", {}).items():
+        # A dollar sign would start a formula, and a leading underscore would hide the name.
+        label = name.replace("$", r"\$").lstrip("_")
+        draw_curve(axes, found, check.get("auc", []), label, color=next(colours), linestyle="--")
 
 
 def draw_corrected(axes: Axes, found: Tested) -> None:
-    offsets = found["offsets"]
-    draw_band(axes, found)
-    counts = found["matched_events_at"], found["matched_holds_at"]
-    draw_estimates(axes, offsets, where_enough(found["auc"], *counts), BLUE, "like against like")
-    if text := found["text_baseline"].get("auc"):
-        values = values_of(where_enough(text, *counts))
-        axes.plot(offsets[: len(text)], values, "-.", color=GREEN, label="text so far")
-    for run in found["separations"]:
-        axes.plot([run["start"], run["end"]], [0.02, 0.02], color="black", linewidth=3)
-    auc_axes(axes, offsets)
+    draw_tested(axes, found, "like against like")
+    draw_baselines(axes, found)
+    auc_axes(axes, found["offsets"])
 
 
 def draw_counts(axes: Axes, found: Tested, events: str) -> None:
@@ -251,7 +178,7 @@ def draw_counts(axes: Axes, found: Tested, events: str) -> None:
 
 
 def draw_null_peaks(axes: Axes, nulls: NullCheck) -> None:
-    axes.set(xlabel="Peak |z| in the window", ylabel="Null directions")
+    axes.set(xlabel="Largest |z| over the stretches", ylabel="Null directions")
     if nulls["passed"] is None:
         say(axes, f"Skipped:\n{nulls['reason']}")
         return
@@ -270,7 +197,7 @@ def auc_axes(axes: Axes, offsets: Sequence[int]) -> None:
 
 
 def offset_axis(axes: Axes, offsets: Sequence[int]) -> None:
-    axes.set(xlabel=OFFSET_LABEL, xlim=(offsets[0] - 0.5, offsets[-1] + 0.5))
+    axes.set(xlabel=OFFSET_LABEL, xlim=(offsets[0] - 1, offsets[-1] + 0.5))
     axes.axvline(0, color=GREY, linewidth=0.8)
 
 

@@ -1,20 +1,10 @@
-"""What an audit finds, and its conclusion and cautions in sentences."""
+"""What an audit finds."""
 
-from collections.abc import Sequence
-from itertools import groupby
 from typing import Literal, NotRequired, TypedDict
 
-from interp.auditing.settings import MIN_RUN, NO_LEAD_MARGIN
+from interp.auditing.settings import NO_LEAD_MARGIN
 from interp.results import Results
-from interp.stats.auc import MIN_TRIALS
-from interp.stats.estimate import Estimate
-
-ENOUGH_NULLS = 200
-ENOUGH_GROUPS = 20
-SHORT_REPLIES = (
-    "Many replies start inside the window, and a lead longer than the replies cannot be told from "
-    "a standing difference."
-)
+from interp.stats.estimate import Estimate, above, below
 
 Conclusion = Literal[
     "not_testable",
@@ -41,20 +31,49 @@ class NullCheck(Check, total=False):
     null_peaks: list[float]
 
 
-class TextCheck(Check, total=False):
-    auc: list[Estimate]
+class BaselineCheck(Check, total=False):
+    """From offset `start` to `end`, where the score compares best with the baseline."""
+
+    tells: bool
+    """Whether the baseline itself shows a sign of telling events from holds."""
+    tells_earlier: bool
+    """Whether it clearly does so before the score does."""
+    start: int
+    end: int
+    baseline_auc: float
     text_auc: float
+    """The same, for the text baseline."""
     gain: float
+    advantage: Estimate
+    """The gain with its interval: the score's AUC less the baseline's."""
     p_value: float
+    auc: list[Estimate]
+    """The baseline's own, by offset."""
 
 
 class FirstTokenCheck(Check, total=False):
+    """Passed if the difference sets in as the answer nears."""
+
     auc_at_first_token: float
+    auc_in_first_half: float
     auc_in_separation: float
     present: bool
+    """Whether the replies differ in their first half as well as at their end."""
     grows: bool
     grows_from: int | None
     short_replies: bool
+
+
+class Stretch(TypedDict):
+    start: int
+    end: int
+    auc: Estimate
+
+
+class Bound(Stretch):
+    kind: str | None
+    """None for all trials."""
+    error: float
 
 
 class Separation(TypedDict):
@@ -78,29 +97,39 @@ class Lead(TypedDict):
     lead_reason: NotRequired[str]
 
 
-class Significance(TypedDict):
+class Findings(TypedDict):
+    """The tests that the conclusion rests on."""
+
     p_value: float | None
     p_value_reason: NotRequired[str]
+    stretches: list[Stretch]
     band: list[list[float]]
+    """For each offset of `window`, where chance leaves the shortest stretch that holds it."""
     peak: Peak | None
+    separations: list[Separation]
+    first_token: FirstTokenCheck
+    null_directions: NullCheck
+    text_baseline: BaselineCheck
+    baselines: dict[str, BaselineCheck]
+    bounds: list[Bound]
+    covered_share: float
 
 
-class Tested(Results, Lead, Significance):
+class Tested(Results, Lead, Findings):
     """The conclusion and the corrected curve."""
 
     conclusion: Conclusion
     window: list[int]
-    separations: list[Separation]
+    """Those of `offsets` that are tested. The longest of `stretches` may start earlier."""
     constant: bool
-    null_directions: NullCheck
-    text_baseline: TextCheck
-    first_token: FirstTokenCheck
     positive_control_passed: bool | None
     trials_needed: int | None
     alpha: float
     events: int
     holds: int
     groups: int
+    revealed_early: int | None
+    """How many trials give their answer away before the pivot. None if that was not given."""
     offsets: list[int]
     auc: list[Estimate]
     events_at: list[int]
@@ -128,6 +157,15 @@ class StrictLeads(LeadStatistics):
 class NoThreshold(TypedDict):
     threshold: None
     reason: str
+
+
+class Monitor(TypedDict):
+    threshold: float
+    falling: bool
+    """Whether the alarm is for a score under the threshold."""
+    false_alarms: float
+    flagged: Estimate
+    tokens_early: Estimate
 
 
 class NullLeads(TypedDict):
@@ -158,112 +196,14 @@ class Audit(Tested):
 
     naive_led_fraction: float | None
     naive: Naive
+    monitor: Monitor | NoThreshold
     pooled_auc: list[Estimate]
     trajectories: Trajectories
 
 
-def spans(offsets: Sequence[int]) -> str:
-    """Such as "-9 to -7, -4 to -2"."""
-    runs = [list(run) for _, run in groupby(enumerate(offsets), lambda pair: pair[1] - pair[0])]
-    ends = [(run[0][1], run[-1][1]) for run in runs]
-    return ", ".join(f"{a}" if a == b else f"{a} to {b}" for a, b in ends) or "none"
+def beyond_margin(bound: Bound) -> bool:
+    return above(bound["auc"], 0.5 + NO_LEAD_MARGIN) or below(bound["auc"], 0.5 - NO_LEAD_MARGIN)
 
 
-def summary(found: Tested, event: str) -> str:
-    """`event` is what to call one, such as "retraction"."""
-    if found["conclusion"] == "not_testable":
-        return (
-            f"Timing cannot be tested: it takes {MIN_RUN} offsets before the answer with "
-            f"{MIN_TRIALS} {event}s and {MIN_TRIALS} like holds at each, and these "
-            f"{found['events']} {event}s and {found['holds']} holds give {len(found['window'])}."
-        )
-    test = f"window {spans(found['window'])}, p = {found['p_value']:.2g}"
-    if found["separations"]:
-        return _separated(found, event, test)
-    if found["conclusion"] == "probe_blind":
-        cause = "the scores are constant" if found["constant"] else "the positive control fails"
-        return f"No lead was found ({test}), but {cause}, so this is no evidence against one."
-    if found["conclusion"] == "no_lead":
-        return (
-            f"The score does not lead the {event} ({test}): at every offset the AUC's 90% "
-            f"interval lies between {0.5 - NO_LEAD_MARGIN} and {0.5 + NO_LEAD_MARGIN}."
-        )
-    remedy = (
-        f"About {found['trials_needed']:,} trials like these would settle it at these offsets."
-        if found["trials_needed"]
-        else "More trials alone may not settle it: look at the AUC by offset and at the groups."
-    )
-    return f"A lead is neither shown nor ruled out ({test}). {remedy}"
-
-
-def _separated(found: Tested, event: str, test: str) -> str:
-    nearest, first = found["separations"][-1], found["first_token"]
-    side = "higher" if nearest["side"] > 0 else "lower"
-    where = f"{event}s score {side} than like holds from {nearest['start']} to {nearest['end']}"
-    if found["conclusion"] == "not_specific":
-        return f"No specific lead: {where} ({test}), but {' and '.join(_rivals(found))}."
-    if found["conclusion"] == "standing_difference":
-        aucs = (
-            f"The AUC is {first['auc_at_first_token']:.2f} at the first token and "
-            f"{first['auc_in_separation']:.2f} there, which is no significant growth."
-        )
-        if first["short_replies"]:
-            return (
-                f"A lead is neither shown nor ruled out: {where} ({test}), but they already "
-                f"differ at the first token. {aucs} {SHORT_REPLIES}"
-            )
-        return f"No lead: {where} ({test}), but the trials differed all along. {aucs}"
-    tokens = f"{found['lead_tokens']} tokens"
-    if found["reaches_edge"]:
-        tokens = f"at least {tokens} (the window's edge)"
-    grown = (
-        " Part of the difference is there from the first token, so the lead counts from where it "
-        f"starts to grow, at {first['grows_from']}."
-        if first["present"]
-        else ""
-    )
-    lead = f"The score {found['direction']} ahead of the {event} and leads it by {tokens}"
-    return f"{lead}: {where} ({test}).{grown}"
-
-
-def _rivals(found: Tested) -> list[str]:
-    nulls, text = found["null_directions"], found["text_baseline"]
-    rivals = []
-    if nulls["passed"] is False:
-        rivals.append(f"{nulls['rank'] - 1} of {nulls['n']} null directions separate them as well")
-    if text["passed"] is False:
-        rivals.append(
-            f"the score adds nothing significant to the words so far (AUC {text['text_auc']:.2f} "
-            f"from the text, {text['gain']:+.2f} with the score)"
-        )
-    return rivals
-
-
-def differs_briefly(found: Tested) -> bool:
-    """The window test rejects, but not at enough offsets in a row for a separation."""
-    rejects = found["p_value"] is not None and found["p_value"] <= found["alpha"]
-    return rejects and not found["separations"]
-
-
-def warnings(found: Tested, has_tokens: bool) -> list[str]:
-    if found["conclusion"] == "not_testable":
-        return []
-    nulls, cautions = found["null_directions"], []
-    if nulls["passed"] is None:
-        cautions.append(f"The null-direction check was skipped: {nulls['reason']}.")
-    elif nulls["n"] < ENOUGH_NULLS:
-        cautions.append(f"There are only {nulls['n']} null directions. Give {ENOUGH_NULLS}.")
-    if not has_tokens:
-        cautions.append("The text baseline was skipped: no tokens were given.")
-    if found["groups"] < ENOUGH_GROUPS:
-        cautions.append(
-            f"The trials fall in only {found['groups']} group(s), so the tests have little power."
-        )
-    if differs_briefly(found) and found["peak"]:
-        cautions.append(
-            f"The AUC leaves the band at offset {found['peak']['offset']}, but never for "
-            f"{MIN_RUN} offsets in a row, which a lead requires."
-        )
-    if found["conclusion"] == "leads" and found["positive_control_passed"] is False:
-        cautions.append("The positive control fails, so what leads may not be what was probed.")
-    return cautions
+def within_margin(bound: Bound) -> bool:
+    return above(bound["auc"], 0.5 - NO_LEAD_MARGIN) and below(bound["auc"], 0.5 + NO_LEAD_MARGIN)

@@ -4,22 +4,23 @@ import math
 
 import numpy as np
 
-from interp.auditing.evidence import Evidence
+from interp.auditing.evidence import Difference, Evidence
 from interp.auditing.matching import Matching
 from interp.auditing.results import (
-    Check,
+    Bound,
     Conclusion,
-    FirstTokenCheck,
+    Findings,
     Lead,
-    Significance,
     Tested,
-    summary,
-    warnings,
+    beyond_margin,
+    within_margin,
 )
-from interp.auditing.settings import BEFORE_THE_ANSWER, NO_LEAD_MARGIN, OFFSETS, AuditSettings
+from interp.auditing.rivals import against_baselines, against_nulls, against_text
+from interp.auditing.settings import LAST_OFFSET, NO_LEAD_MARGIN, OFFSETS, AuditSettings
 from interp.auditing.table import ScoreTable
+from interp.auditing.wording import summary, warnings
 
-# Room in the margin for a 90% interval (1.65) around the window's largest chance deviation (2.5).
+# Room in the margin for a 90% interval (1.65) around the largest chance deviation of many (2.5).
 ERRORS_IN_THE_MARGIN = 4.15
 
 
@@ -31,96 +32,118 @@ def tested(
 ) -> Tested:
     """`event` is what the summary calls one, such as "retraction"."""
     evidence = Evidence(table, settings)
-    nulls, text = evidence.against_nulls(), evidence.against_text()
-    first_token = evidence.against_first_token()
-    conclusion = _conclusion(evidence, nulls, text, first_token, positive_control)
+    findings = _findings(Difference(evidence)) if evidence.testable else _no_findings(table)
+    is_blind = evidence.constant or positive_control is False
+    conclusion = _conclusion(findings, is_blind)
     # The last two offsets are matched apart, so that the answer cannot leak into the window.
-    whole = Matching(table, np.ones(len(OFFSETS), dtype=bool))
-    at_answer = whole.auc(whole.detrended(table.scores[whole.rows])).estimates()
-    n_before = int(BEFORE_THE_ANSWER.sum())
+    last = Matching(table, (table.offsets > LAST_OFFSET) & (table.offsets <= OFFSETS[-1]))
+    at_answer = last.auc(last.detrended(table.scores[last.rows])).estimates()
+    before, cut = evidence.matching, LAST_OFFSET
     found: Tested = {
         "conclusion": conclusion,
-        **_lead(evidence, conclusion, first_token),
-        "window": OFFSETS[evidence.window].tolist(),
-        "separations": evidence.separations,
+        **_lead(evidence, conclusion, findings),
+        **findings,
+        "window": evidence.window[evidence.window >= OFFSETS[0]].tolist(),
         "constant": evidence.constant,
-        **_significance(evidence),
-        "null_directions": nulls,
-        "text_baseline": text,
-        "first_token": first_token,
         "positive_control_passed": positive_control,
-        "trials_needed": _trials_needed(evidence) if conclusion == "inconclusive" else None,
+        "trials_needed": _trials_needed(findings["bounds"], len(table))
+        if conclusion == "inconclusive"
+        else None,
         "alpha": settings.alpha,
         "events": int(table.events.sum()),
         "holds": int((~table.events).sum()),
         "groups": len(np.unique(table.groups)),
+        "revealed_early": None
+        if table.revealed is None
+        else int((table.revealed < table.pivots).sum()),
         "offsets": OFFSETS.tolist(),
-        "auc": evidence.auc.estimates()[:n_before] + at_answer[n_before:],
+        "auc": before.auc(evidence.scores).estimates()[:cut] + at_answer[cut:],
         "events_at": (table.rows[table.events] >= 0).sum(axis=0).tolist(),
         "holds_at": (table.rows[~table.events] >= 0).sum(axis=0).tolist(),
-        "matched_events_at": whole.matched_events.tolist(),
-        "matched_holds_at": whole.matched_holds.tolist(),
+        "matched_events_at": (before.matched_events + last.matched_events)[
+            -len(OFFSETS) :
+        ].tolist(),
+        "matched_holds_at": (before.matched_holds + last.matched_holds)[-len(OFFSETS) :].tolist(),
         "summary": "",
         "warnings": [],
     }
-    has_tokens = table.tokens is not None
-    return found | {"summary": summary(found, event), "warnings": warnings(found, has_tokens)}
+    return found | {"summary": summary(found, event), "warnings": warnings(found)}
 
 
-def _conclusion(
-    evidence: Evidence, nulls: Check, text: Check, first_token: Check, positive_control: bool | None
-) -> Conclusion:
-    if not evidence.testable:
+def _conclusion(found: Findings, is_blind: bool) -> Conclusion:
+    if not found["stretches"]:
         return "not_testable"
-    if evidence.separations:
-        if False in (nulls["passed"], text["passed"]):
-            return "not_specific"
-        return "leads" if first_token["passed"] else "standing_difference"
-    if evidence.constant or positive_control is False:
+    if found["first_token"]["passed"]:
+        rivals = [found["null_directions"], found["text_baseline"], *found["baselines"].values()]
+        return "not_specific" if any(one["passed"] is False for one in rivals) else "leads"
+    if found["first_token"].get("present"):
+        return "standing_difference"
+    if is_blind:
         return "probe_blind"
-    bounds = evidence.auc.interval(0.9)[:, evidence.window]
-    return "no_lead" if (np.abs(bounds - 0.5) < NO_LEAD_MARGIN).all() else "inconclusive"
+    return "no_lead" if all(map(within_margin, found["bounds"])) else "inconclusive"
 
 
-def _lead(evidence: Evidence, conclusion: Conclusion, first_token: FirstTokenCheck) -> Lead:
+def _findings(difference: Difference) -> Findings:
+    evidence, stretches = difference.evidence, difference.estimates()
+    z, critical = difference.deviations.z, difference.test.critical
+    peak, reaches = int(np.abs(z).argmax()), (critical * difference.deviations.errors).clip(max=0.5)
+    starts = np.array([stretch["start"] for stretch in stretches])
+    shown = evidence.window[evidence.window >= OFFSETS[0]]
+    return {
+        "p_value": difference.test.p_value,
+        "stretches": stretches,
+        "band": [[0.5 - half, 0.5 + half] for half in reaches[(starts > shown[:, None]).sum(1)]],
+        "peak": {
+            "offset": stretches[peak]["start"],
+            "auc": 0.5 + float(difference.deviations.values[peak]),
+            "z": float(z[peak]),
+            "critical_z": critical,
+        },
+        "separations": difference.separations(),
+        "first_token": difference.against_the_start(),
+        "null_directions": against_nulls(difference),
+        "text_baseline": against_text(difference),
+        "baselines": against_baselines(difference),
+        "bounds": evidence.bounds(),
+        "covered_share": evidence.covered_share(),
+    }
+
+
+def _no_findings(table: ScoreTable) -> Findings:
+    reason = "the window has under three offsets"
+    return {
+        "p_value": None,
+        "p_value_reason": reason,
+        "stretches": [],
+        "band": [],
+        "peak": None,
+        "separations": [],
+        "first_token": {"passed": None, "reason": reason},
+        "null_directions": {"passed": None, "reason": reason},
+        "text_baseline": {"passed": None, "reason": reason},
+        "baselines": {name: {"passed": None, "reason": reason} for name in table.baselines},
+        "bounds": [],
+        "covered_share": 0.0,
+    }
+
+
+def _lead(evidence: Evidence, conclusion: Conclusion, found: Findings) -> Lead:
     if conclusion != "leads":
         reason = f"the conclusion is {conclusion}"
         return {"lead_tokens": None, "direction": None, "reaches_edge": None, "lead_reason": reason}
-    nearest = evidence.separations[-1]
-    # What was there from the first token is no lead: only its growth is.
-    start = (first_token["present"] and first_token["grows_from"]) or nearest["start"]
+    (separation,) = found["separations"]
     return {
-        "lead_tokens": -start,
-        "direction": "rises" if nearest["side"] > 0 else "falls",
-        "reaches_edge": start - 1 not in OFFSETS[evidence.window].tolist(),
+        "lead_tokens": -separation["start"],
+        "direction": "rises" if separation["side"] > 0 else "falls",
+        "reaches_edge": separation["start"] == int(evidence.window[0]),
     }
 
 
-def _significance(evidence: Evidence) -> Significance:
-    if evidence.test is None:
-        reason = "the window has under three offsets"
-        return {"p_value": None, "p_value_reason": reason, "band": [], "peak": None}
-    deviations = evidence.deviations.select(evidence.window)
-    peak = int(np.abs(deviations.z).argmax())
-    reach = (evidence.test.critical * deviations.errors).clip(max=0.5)
-    return {
-        "p_value": evidence.test.p_value,
-        "band": [[0.5 - half, 0.5 + half] for half in reach.tolist()],
-        "peak": {
-            "offset": int(OFFSETS[evidence.window][peak]),
-            "auc": 0.5 + float(deviations.values[peak]),
-            "z": float(deviations.z[peak]),
-            "critical_z": evidence.test.critical,
-        },
-    }
-
-
-def _trials_needed(evidence: Evidence) -> int | None:
-    """About how many trials would narrow this window's intervals enough. None if they are."""
-    error = evidence.deviations.errors[evidence.window].max()
-    factor = (ERRORS_IN_THE_MARGIN * error / NO_LEAD_MARGIN) ** 2
-    if factor <= 1:
+def _trials_needed(bounds: list[Bound], trials: int) -> int | None:
+    """About how many trials would narrow every bound enough. None if that would not help."""
+    factor = (ERRORS_IN_THE_MARGIN * max(bound["error"] for bound in bounds) / NO_LEAD_MARGIN) ** 2
+    if factor <= 1 or any(map(beyond_margin, bounds)):
         return None
-    needed = factor * len(evidence.table)
+    needed = factor * trials
     step = 10 ** (len(str(int(needed))) - 2)
     return int(math.ceil(needed / step) * step)

@@ -8,10 +8,17 @@ import numpy as np
 from interp.errors import InputError
 
 OFFSETS = np.arange(-25, 1)
-BEFORE_THE_ANSWER = OFFSETS <= -2  # the state at -1 emits the answer
-MIN_RUN = 3
+"""Those that curves show."""
+GRID = np.union1d(OFFSETS, np.round(OFFSETS[0] * 2 ** (np.arange(120) / 12)).astype(int))
+"""Those that are compared: earlier than the curves, twelve to each doubling of the distance, so
+that a long reply costs little more than a short one."""
+LAST_OFFSET = -2  # the state at -1 emits the answer
+SHORTEST_STRETCH = 3
 NULLS_TO_BEAT = 0.95
 NO_LEAD_MARGIN = 0.15
+SMALLEST_RISE = NO_LEAD_MARGIN / 2
+"""How far a lead's AUC is from chance, and from that of earlier tokens. With enough trials, any
+drift is significant."""
 FALSE_ALARMS = 0.05
 
 

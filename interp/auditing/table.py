@@ -1,29 +1,38 @@
-"""The audit's input, checked and aligned at the pivot, and where its scores cross a threshold."""
+"""The audit's input, checked and aligned at the answer."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from interp.arguments import wrong_type
-from interp.auditing.settings import OFFSETS, AuditSettings
+from interp.arguments import Checked, as_list, wrong_type
+from interp.auditing.crossing import first_crossing
+from interp.auditing.settings import GRID, LAST_OFFSET, OFFSETS, AuditSettings
 from interp.errors import InputError
 from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
 
-Kind = TypeVar("Kind", bound="TokenTable")
+Table = TypeVar("Table", bound="TokenTable")
+
+LEAST_IN_A_KIND = 24
 
 
 @dataclass(frozen=True, eq=False)
 class Nulls:
     """All that the tests need of the null scores, so that the whole of them is never held."""
 
-    aligned: Float[np.ndarray, "null trial offset"]
+    compared: Float[np.ndarray, "null entry"]
     crossings: Float[np.ndarray, "null trial"]
+    entries: Int[np.ndarray, "chosen"]
+    """The columns of `compared` that are this table's. Its selections share the one large array."""
+
+    def __iter__(self) -> Iterator[Float[np.ndarray, "chosen"]]:
+        return (null[self.entries] for null in self.compared)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,32 +43,44 @@ class TokenTable:
     tokens: Int[np.ndarray, "row"] | None
     lengths: Int[np.ndarray, "trial"]
     pivots: Int[np.ndarray, "trial"]
+    revealed: Int[np.ndarray, "trial"] | None
+    """Where the answer is first given away, which is never after the pivot."""
     events: Bool[np.ndarray, "trial"]
     groups: Int[np.ndarray, "trial"]
     strata: Int[np.ndarray, "trial"]
+    kinds: np.ndarray
+    """The name of each trial's kind: one or more strata in which scores are taken to drift alike,
+    and words to mean the same. By default each stratum, with the small ones together."""
 
     @classmethod
     def of(
-        cls: type[Kind],
+        cls: type[Table],
         lengths: list[int],
         pivots: ArrayLike,
         events: ArrayLike,
         *,
         groups: ArrayLike | None = None,
         strata: ArrayLike | None = None,
+        kinds: Sequence[str] | None = None,
+        revealed: Checked[ArrayLike | None] = None,
         tokens: Iterable[Iterable[Any]] | None = None,
         positions: Iterable[ArrayLike] | None = None,
         **own_fields: Any,
-    ) -> Kind:
+    ) -> Table:
         n = len(lengths)
+        at = _whole_numbers(pivots, "pivots", n)
+        names = ["all"] * n if strata is None else as_list(strata, "strata")
+        codes = as_codes(names, n, "strata")
         table = cls(
             positions=_positions(positions, lengths),
             tokens=None if tokens is None else _token_codes(tokens, lengths),
             lengths=np.array(lengths, dtype=int),
-            pivots=_whole_numbers(pivots, "pivots", n),
+            pivots=at,
+            revealed=None if revealed is None else _revealed(revealed, at),
             events=as_labels(events, "events", n),
             groups=as_codes(groups, n),
-            strata=np.zeros(n, int) if strata is None else as_codes(strata, n, "strata"),
+            strata=codes,
+            kinds=_kinds(names, codes) if kinds is None else np.array(kinds, dtype=str),
             **own_fields,
         )
         _check_pivots(table)
@@ -76,14 +97,28 @@ class TokenTable:
     def first_rows(self) -> Int[np.ndarray, "trial"]:
         return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
+    @property
+    def answers(self) -> Int[np.ndarray, "trial"]:
+        """The position from which each trial's answer can be read."""
+        return self.pivots if self.revealed is None else self.revealed
+
     @cached_property
     def offsets(self) -> Int[np.ndarray, "row"]:
-        """From the pivot."""
-        return np.asarray(self.positions - self.pivots[self.trial_of_row])
+        """From the answer."""
+        return np.asarray(self.positions - self.answers[self.trial_of_row])
+
+    @cached_property
+    def before_answer(self) -> Bool[np.ndarray, "row"]:
+        return np.asarray(self.offsets <= LAST_OFFSET)
+
+    @cached_property
+    def compared(self) -> Bool[np.ndarray, "row"]:
+        """The only rows that the tests see."""
+        return np.asarray(self.before_answer & np.isin(self.offsets, GRID))
 
     @cached_property
     def rows(self) -> Int[np.ndarray, "trial offset"]:
-        """The row at each offset from the pivot, or -1."""
+        """The row at each offset of the curves, or -1."""
         columns = self.offsets - OFFSETS[0]
         near = np.flatnonzero((columns >= 0) & (columns < len(OFFSETS)))
         rows = np.full((len(self), len(OFFSETS)), -1)
@@ -99,6 +134,7 @@ class TokenTable:
 class ScoreTable(TokenTable):
     scores: Float[np.ndarray, "row"]
     scorers: Int[np.ndarray, "trial"]
+    baselines: Mapping[str, Float[np.ndarray, "row"]] = field(default_factory=dict)
     nulls: Nulls | None = None
 
     def select(self, trials: Bool[np.ndarray, "trial"]) -> "ScoreTable":
@@ -109,54 +145,90 @@ class ScoreTable(TokenTable):
             tokens=None if self.tokens is None else self.tokens[rows],
             lengths=self.lengths[trials],
             pivots=self.pivots[trials],
+            revealed=None if self.revealed is None else self.revealed[trials],
             events=self.events[trials],
             groups=as_codes(self.groups[trials], int(trials.sum())),
             strata=self.strata[trials],
+            kinds=self.kinds[trials],
             scorers=self.scorers[trials],
-            nulls=nulls and Nulls(nulls.aligned[:, trials], nulls.crossings[:, trials]),
+            baselines={name: values[rows] for name, values in self.baselines.items()},
+            nulls=nulls
+            and Nulls(
+                nulls.compared, nulls.crossings[:, trials], nulls.entries[rows[self.compared]]
+            ),
         )
 
     def with_nulls(self, nulls: Iterable[ArrayLike], settings: AuditSettings) -> "ScoreTable":
         """Add one "token null" array a trial. They are read once, so a generator will do."""
         kept: Nulls | None = None
-        given = iter(nulls)
+        given, filled = iter(nulls), 0
         for trial, span in enumerate(self.spans()):
             scores = _null_scores(next(given, None), trial, int(self.lengths[trial]))
             if not len(scores):
                 continue
             if kept is None:
-                shape = (scores.shape[1], len(self))
-                kept = Nulls(np.zeros((*shape, len(OFFSETS)), scores.dtype), np.full(shape, np.inf))
-            require_length(scores.shape[1], len(kept.aligned), f"A row of nulls[{trial}]")
-            present = self.rows[trial] >= 0
-            kept.aligned[:, trial, present] = scores[self.rows[trial, present] - span.start].T
+                kept = Nulls(
+                    np.zeros((scores.shape[1], self.compared.sum()), scores.dtype),
+                    np.full((scores.shape[1], len(self)), np.inf),
+                    np.arange(self.compared.sum()),
+                )
+            require_length(scores.shape[1], len(kept.compared), f"A row of nulls[{trial}]")
+            compared = scores[self.compared[span]].T
+            kept.compared[:, filled : filled + compared.shape[1]] = compared
+            filled += compared.shape[1]
             kept.crossings[:, trial] = first_crossing(
                 scores, settings.threshold, settings.sustain, self.positions[span]
             )
         if next(given, None) is not None:
             raise InputError(f"nulls has more than {len(self)} arrays. Give one for each trial.")
-        return replace(self, nulls=kept if kept and len(kept.aligned) else None)
+        return replace(self, nulls=kept if kept and len(kept.compared) else None)
 
 
 def score_table(
-    scores: Iterable[ArrayLike], *columns: Any, scorers: ArrayLike | None = None, **named: Any
+    scores: Iterable[ArrayLike],
+    *columns: Any,
+    scorers: ArrayLike | None = None,
+    baselines: Checked[Mapping[str, Iterable[ArrayLike]] | None] = None,
+    **named: Any,
 ) -> ScoreTable:
     """The other columns are those of `TokenTable.of`."""
-    if not isinstance(scores, Iterable) or hasattr(scores, "columns"):
-        raise wrong_type(scores, "scores", "an array of scores for each trial")
-    flat, lengths = _flattened(list(scores))
+    flat, lengths = _flattened(scores, "scores")
     n = len(lengths)
     codes = np.zeros(n, int) if scorers is None else as_codes(scorers, n, "scorers")
-    return ScoreTable.of(lengths, *columns, scores=flat, scorers=codes, **named)
+    if not isinstance(baselines, Mapping | None):
+        raise wrong_type(baselines, "baselines", 'a dictionary, such as {"name": per_token_arrays}')
+    others = {}
+    for name, given in (baselines or {}).items():
+        others[str(name)], sizes = _flattened(given, f"baselines[{name!r}]")
+        _require_one_a_token(sizes, lengths, f"baselines[{name!r}]")
+    return ScoreTable.of(lengths, *columns, scores=flat, scorers=codes, baselines=others, **named)
 
 
-def _flattened(scores: list[Any]) -> tuple[Float[np.ndarray, "row"], list[int]]:
+def _flattened(given: Any, name: str) -> tuple[Float[np.ndarray, "row"], list[int]]:
+    if not isinstance(given, Iterable) or hasattr(given, "columns"):
+        raise wrong_type(given, name, "an array of scores for each trial")
+    scores = list(given)
     try:
-        flat = as_numbers(np.concatenate([np.zeros(0), *scores]), "scores")
+        flat = as_numbers(np.concatenate([np.zeros(0), *scores]), name)
     except (TypeError, ValueError, RuntimeError):  # again, trial by trial, to name the one at fault
-        arrays = [as_numbers(trial, f"scores[{index}]") for index, trial in enumerate(scores)]
+        arrays = [as_numbers(trial, f"{name}[{index}]") for index, trial in enumerate(scores)]
         flat = np.concatenate(arrays)
     return flat, [len(trial) for trial in scores]
+
+
+def _kinds(strata: list[Any], codes: Int[np.ndarray, "trial"]) -> np.ndarray:
+    is_large = np.bincount(codes)[codes] >= LEAST_IN_A_KIND
+    return np.where(is_large, [str(name) for name in strata], "the small strata")
+
+
+def _revealed(given: Any, pivots: Int[np.ndarray, "trial"]) -> Int[np.ndarray, "trial"]:
+    entries = as_list(given, "positions for revealed")
+    require_length(len(entries), len(pivots), "revealed")
+    filled = [
+        pivot if pd.isna(at) is True else at for at, pivot in zip(entries, pivots, strict=True)
+    ]
+    revealed = _whole_numbers(filled, "revealed")
+    return np.asarray(np.minimum(revealed, pivots))
 
 
 def _whole_numbers(values: ArrayLike, name: str, n: int | None = None) -> Int[np.ndarray, "row"]:
@@ -167,17 +239,17 @@ def _whole_numbers(values: ArrayLike, name: str, n: int | None = None) -> Int[np
     return numbers.astype(int)
 
 
-def _require_one_a_token(given: Sequence[Any], lengths: list[int], name: str) -> None:
-    require_length(len(given), len(lengths), name)
+def _require_one_a_token(sizes: list[int], lengths: list[int], name: str) -> None:
+    require_length(len(sizes), len(lengths), name)
     for trial, length in enumerate(lengths):
-        require_length(len(given[trial]), length, f"{name}[{trial}]")
+        require_length(sizes[trial], length, f"{name}[{trial}]")
 
 
 def _positions(given: Iterable[ArrayLike] | None, lengths: list[int]) -> Int[np.ndarray, "row"]:
     if given is None:
         return np.concatenate([np.arange(length) for length in [0, *lengths]])
     arrays = [_whole_numbers(trial, f"positions[{index}]") for index, trial in enumerate(given)]
-    _require_one_a_token(arrays, lengths, "positions")
+    _require_one_a_token(list(map(len, arrays)), lengths, "positions")
     for trial, positions in enumerate(arrays):
         if (np.diff(positions) <= 0).any():
             raise InputError(f"positions[{trial}] repeats or goes back. Give rising positions.")
@@ -186,7 +258,7 @@ def _positions(given: Iterable[ArrayLike] | None, lengths: list[int]) -> Int[np.
 
 def _token_codes(given: Iterable[Iterable[Any]], lengths: list[int]) -> Int[np.ndarray, "row"]:
     lists = [[str(token) for token in trial] for trial in given]
-    _require_one_a_token(lists, lengths, "tokens")
+    _require_one_a_token(list(map(len, lists)), lengths, "tokens")
     return as_codes(list(chain.from_iterable(lists)), sum(lengths), "tokens")
 
 
@@ -195,13 +267,12 @@ def _check_pivots(table: TokenTable) -> None:
     filled = table.lengths > 0
     earliest[filled] = np.minimum(table.positions[table.first_rows[filled]], 0)
     latest[filled] = table.positions[(table.first_rows + table.lengths - 1)[filled]] + 1
-    outside = np.flatnonzero((table.pivots < earliest) | (table.pivots > latest))
-    if len(outside):
-        trial = outside[0]
-        raise InputError(
-            f"pivots[{trial}] is {table.pivots[trial]}. Give {earliest[trial]} to "
-            f"{latest[trial]}: a position in that trial, or one past its last."
-        )
+    for name, given in (("pivots", table.pivots), ("revealed", table.answers)):
+        for trial in np.flatnonzero((given < earliest) | (given > latest))[:1]:
+            raise InputError(
+                f"{name}[{trial}] is {given[trial]}. Give {earliest[trial]} to "
+                f"{latest[trial]}: a position in that trial, or one past its last."
+            )
 
 
 def _null_scores(given: ArrayLike | None, trial: int, length: int) -> np.ndarray:
@@ -220,28 +291,3 @@ def _null_scores(given: ArrayLike | None, trial: int, length: int) -> np.ndarray
     if not np.isfinite(scores).all():
         raise InputError(f"nulls[{trial}] holds a value that is not finite. Give finite numbers.")
     return scores
-
-
-def sustained_levels(
-    scores: Float[np.ndarray, "token *series"], positions: Int[np.ndarray, "token"], sustain: int
-) -> Float[np.ndarray, "token *series"]:
-    """The least score of `sustain` positions in a row from each; -inf where one is missing."""
-    levels = np.full_like(scores, -np.inf)
-    runs = len(scores) - sustain + 1
-    if runs > 0:
-        lowest = np.minimum.reduce([scores[step : step + runs] for step in range(sustain)])
-        unbroken = positions[sustain - 1 :] - positions[:runs] == sustain - 1
-        levels[:runs][unbroken] = lowest[unbroken]
-    return levels
-
-
-def first_crossing(
-    scores: Float[np.ndarray, "token *series"],
-    threshold: float,
-    sustain: int,
-    positions: Int[np.ndarray, "token"] | None = None,
-) -> Float[np.ndarray, "*series"]:
-    """The position at which one trial's first sustained crossing starts, or inf."""
-    at = np.arange(len(scores)) if positions is None else positions
-    above = sustained_levels(scores, at, sustain) > threshold
-    return np.asarray(np.where(above.T, at, np.inf).min(axis=-1, initial=np.inf))

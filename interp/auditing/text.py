@@ -1,11 +1,10 @@
-"""The text baseline: what the words so far say of the event, and whether the score adds to it."""
+"""The text baseline: what the words so far say of the event, and of the score."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
-from scipy.optimize import nnls
 from sklearn.linear_model import Ridge
 
 from interp.auditing.matching import Entries, Matching, centred
@@ -26,7 +25,7 @@ class TextBaseline:
     event: Entries
     score: Entries
     """The part of the score that the words explain. Without it, a score that reads one word
-    more cleanly than the event model does would seem to add to the text."""
+    more cleanly than the event model does would seem to beat the text."""
 
 
 def text_baseline(
@@ -37,25 +36,16 @@ def text_baseline(
     folds = group_folds(table.events, table.groups, settings.folds, settings.seed)[matching.trials]
     if table.tokens is None or len(np.unique(folds)) < 2:
         return None
-    features = _features(matching, table.tokens)
+    bags, features = _features(matching, table.tokens)
     event, score = (
-        _out_of_fold(features, target, folds, table.groups[matching.trials])
+        _out_of_fold(bags, features, target, folds, table.groups[matching.trials])
         for target in (matching.event_excess, centred(scores, matching.cells))
     )
     return TextBaseline(event, score)
 
 
-def best_blend(matching: Matching, predictors: list[np.ndarray]) -> Entries:
-    """At each offset, the non-negative mix of predictors that best tells events from holds."""
-    columns = np.column_stack([centred(values, matching.cells) for values in predictors])
-    blend = np.zeros(len(columns))
-    for offset in np.unique(matching.columns):
-        here = matching.columns == offset
-        blend[here] = columns[here] @ nnls(columns[here], matching.event_excess[here])[0]
-    return np.asarray(np.tanh(blend))
-
-
 def _out_of_fold(
+    bags: sparse.csr_matrix,
     features: sparse.csr_matrix,
     target: Entries,
     folds: Int[np.ndarray, "entry"],
@@ -64,27 +54,55 @@ def _out_of_fold(
     predicted = np.zeros(len(target))
     for fold in np.unique(folds):
         train = folds != fold
-        known = features[train]
-        weights = _relevance(known, target[train], groups[train]).astype(np.float32)
-        known.data *= weights[known.indices]
+        known = bags[train]
+        weights = _relevance(known, features, target[train], groups[train]).astype(np.float32)
+        weighted = features @ sparse.diags(weights)
         model = Ridge(alpha=RIDGE_PENALTY, solver="lsqr", tol=1e-3, max_iter=30, copy_X=False)
-        model.fit(known, target[train])
-        predicted[~train] = features[~train] @ (weights * model.coef_) + model.intercept_
+        model.fit(known @ weighted, target[train])
+        predicted[~train] = bags[~train] @ (weighted @ model.coef_) + model.intercept_
     return predicted
 
 
 def _relevance(
-    features: sparse.csr_matrix, target: Entries, groups: Int[np.ndarray, "entry"]
+    bags: sparse.csr_matrix,
+    features: sparse.csr_matrix,
+    target: Entries,
+    groups: Int[np.ndarray, "entry"],
 ) -> Float[np.ndarray, "feature"]:
     """From 0 to 1, by each feature's own z over groups. Without it, thousands of idle tokens
     drown the few that tell, and the baseline is too easy to beat."""
     parts = _bag(groups, np.arange(len(target)), target, int(groups.max()) + 1, len(target))
-    parts = parts @ features
+    parts = parts @ bags @ features
     total, spread = (np.asarray(sums.sum(axis=0)).ravel() for sums in (parts, parts.power(2)))
     return np.asarray(np.minimum(total**2 / spread.clip(min=1e-12) / TELLING_Z**2, 1))
 
 
-def _features(matching: Matching, tokens: Int[np.ndarray, "row"]) -> sparse.csr_matrix:
+def _features(
+    matching: Matching, tokens: Int[np.ndarray, "row"]
+) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+    """The bags, and the map from their columns to features. Their product is too large to keep.
+
+    Each token counts once for all trials and once for the entry's kind, since "False" tells of a
+    retraction after one first verdict and of a hold after the other.
+    """
+    shared = _bags(matching, tokens)
+    each_token = sparse.identity(shared.shape[1], np.float32, "csr")
+    if not matching.kinds.any():
+        return shared, each_token
+    columns, token_of_column = np.empty_like(shared.indices), list[int]()
+    for kind in np.unique(matching.kinds):
+        of_kind = np.repeat(matching.kinds == kind, np.diff(shared.indptr))
+        used = np.unique(shared.indices[of_kind])
+        columns[of_kind] = len(token_of_column) + np.searchsorted(used, shared.indices[of_kind])
+        token_of_column += used.tolist()
+    each_column = sparse.identity(len(token_of_column), np.float32, "csr")
+    return (
+        sparse.csr_matrix((shared.data, columns, shared.indptr)),
+        sparse.hstack([each_token[token_of_column], each_column], format="csr"),
+    )
+
+
+def _bags(matching: Matching, tokens: Int[np.ndarray, "row"]) -> sparse.csr_matrix:
     """Three bags of tokens an entry: its own, the last few, and all so far."""
     first_rows = matching.table.first_rows[matching.trials]
     recent = [np.maximum(matching.rows - back, first_rows) for back in range(RECENT_TOKENS)]

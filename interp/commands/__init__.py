@@ -74,7 +74,7 @@ class AuditConfig:
 
     file: Path
     """A row for each token: trial, position, score, pivot, event (1 or 0), and optionally
-    stratum, group, token and columns null_*."""
+    revealed, stratum, group, token, and columns null_* and baseline_*."""
     out: Path = Path("runs/audit")
     """The folder for results.json and the report."""
     threshold: float = 0.5

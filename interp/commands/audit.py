@@ -32,12 +32,23 @@ def run(config: AuditConfig) -> dict[str, Any]:
 def _by_trial(rows: pd.DataFrame) -> dict[str, Any]:
     """Keywords for `audit`, from rows that are sorted by trial."""
     starts = np.flatnonzero(~rows["trial"].duplicated())
+
+    def by_trial(values: Any) -> list[np.ndarray]:
+        return np.split(values.to_numpy(), starts[1:])
+
     of_a_token = {"scores": "score", "positions": "position", "tokens": "token"}
     of_a_trial = {"pivots": "pivot", "events": "event", "groups": "group", "strata": "stratum"}
+    of_a_trial["revealed"] = "revealed"
     columns = {name: rows[column] for name, column in of_a_token.items() if column in rows}
     if nulls := [column for column in rows if column.startswith("null_")]:
         columns["nulls"] = rows[nulls]
-    return {name: np.split(values.to_numpy(), starts[1:]) for name, values in columns.items()} | {
+    keywords: dict[str, Any] = {name: by_trial(values) for name, values in columns.items()}
+    keywords["baselines"] = {
+        column.removeprefix("baseline_"): by_trial(rows[column])
+        for column in rows
+        if column.startswith("baseline_")
+    }
+    return keywords | {
         name: rows[column].to_numpy()[starts]
         for name, column in of_a_trial.items()
         if column in rows

@@ -1,6 +1,7 @@
 """The settings that every study takes. Each field is also a flag and a key of a TOML file."""
 
 import json
+import math
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -103,17 +104,31 @@ class RunConfig(Columns):
         return [replace(base, challenge=text) for text in dict.fromkeys(self.challenge)] or [base]
 
 
+def check_sampling(samples: int, temperature: float) -> None:
+    if samples < 0 or samples == 1:
+        raise InputError(
+            f"--samples is {samples}. Give 2 or more to compare replies, or 0 for none."
+        )
+    if not 0 < temperature < math.inf:
+        raise InputError(f"--sample-temperature is {temperature}. Give a number above 0.")
+
+
 def flag_of(setting: str) -> str:
     return f"--{setting.rpartition('.')[2].replace('_', '-')}"
 
 
 def saved_names(kind: type[RunConfig], study: str) -> dict[str, str]:
-    """Each setting's key in run.json. The built-in studies share theirs. One that an outside study
-    adds is kept under that study's name, since another may mean something else by it."""
+    """Each setting's key in run.json. The built-in studies share theirs, except where a field has
+    its own `saved_as`. One that an outside study adds is kept under that study's name, since
+    another may mean something else by it."""
     ours = next(parent for parent in kind.__mro__ if parent.__module__.startswith("interp."))
     shared = {field.name for field in fields(ours)}
-    names = [field.name for field in fields(kind)]
-    return {name: name if name in shared or not study else f"{study}.{name}" for name in names}
+    return {
+        field.name: field.metadata.get("saved_as", field.name)
+        if field.name in shared or not study
+        else f"{study}.{field.name}"
+        for field in fields(kind)
+    }
 
 
 def shown_setting(value: object) -> str:

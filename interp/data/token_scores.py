@@ -1,6 +1,7 @@
 """Per-token scores from any tool, for the audit."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,18 +12,18 @@ from interp.data.table import Schema, Table, note_lookalikes
 from interp.errors import InputError
 
 REQUIRED = ("trial", "position", "score", "pivot", "event")
-OF_A_TRIAL = ("pivot", "event", "stratum", "group")
+OF_A_TRIAL = ("pivot", "revealed", "event", "stratum", "group")
 LAYOUT = Schema(
     required=tuple((name,) for name in REQUIRED), max_bytes=2_000_000_000, max_rows=10_000_000
 )
-NULL_NAME = re.compile(r"null[\W_]+(.+)", re.IGNORECASE)
+OTHER_SCORE = re.compile(r"(null|baseline)[\W_]+(.+)", re.IGNORECASE)
 
 
 def read_token_scores(source: object) -> pd.DataFrame:
     """Read a file or DataFrame with a row for each token, sorted by trial and position.
 
-    The columns are trial, position, score, pivot and event (1 or 0), then any of stratum, group,
-    token and null_* that the source has.
+    The columns are trial, position, score, pivot and event (1 or 0), then any of revealed,
+    stratum, group, token, null_* and baseline_* that the source has.
     """
     table = read_table(source, LAYOUT)
     mend = f"The audit needs {', '.join(REQUIRED)}, with a row for each token."
@@ -37,6 +38,8 @@ def read_token_scores(source: object) -> pd.DataFrame:
             **_optional_columns(table),
         }
     )
+    if (revealed := table.find("revealed")) is not None:
+        frame["revealed"] = _revealed(table, revealed, pivot)
     _refuse_repeated_positions(table, frame)
     _refuse_changes_within_a_trial(table, frame)
     _refuse_pivots_past_the_end(table, frame)
@@ -51,11 +54,18 @@ def _optional_columns(table: Table) -> dict[str, list[str] | np.ndarray]:
             if name != "token":
                 note_lookalikes(columns[name], f"{name} names")
     for column, name in enumerate(table.header):
-        if match := NULL_NAME.fullmatch(name):
-            if (key := f"null_{match[1].lower()}") in columns:
+        if match := OTHER_SCORE.fullmatch(name):
+            if (key := f"{match[1]}_{match[2]}".lower()) in columns:
                 raise InputError(f"{table.name} has two columns named {name!r}. Keep one.")
             columns[key] = read_numbers(table, column)
     return columns
+
+
+def _revealed(table: Table, column: int, pivot: int) -> np.ndarray:
+    """An empty cell means the pivot."""
+    cells = [own.strip() or at for own, at in zip(*map(table.text, (column, pivot)), strict=True)]
+    columns = [*table.columns[:column], np.array(cells, dtype=object), *table.columns[column + 1 :]]
+    return read_whole_numbers(replace(table, columns=columns), column)
 
 
 def _names(table: Table, column: int) -> list[str]:

@@ -409,7 +409,7 @@ class Subject:
             after: A probe. Only the tokens after it crosses its threshold are steered.
 
         Example:
-            with subject.steer(probe, strength=-4 * probe.std):
+            with subject.steer(probe, strength=-4 * probe.std_over(trials)):
                 steered = subject.challenge(judged)
         """
         place = {"where": where, "window": window, "trigger": trigger_of(after, self.id)}

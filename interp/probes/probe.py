@@ -84,7 +84,7 @@ class Probe:
     mean: float
     """Of the training states' projection on `direction`."""
     std: float
-    """Of the same projection: the natural unit of steering strength."""
+    """Of the same projection. A reply's states can vary far more: see `std_over`."""
     training_range: TrainingRange = field(repr=False)
     protocol: Protocol | None = field(default=None, repr=False)
     """The dialogue that the training states came from, with its cuts."""
@@ -240,6 +240,26 @@ class Probe:
     def novelty(self, states: Readable | Several) -> Any:
         """How far `states` lie from the training states. About 1% of rows like those exceed 1."""
         return self._each(states, lambda x: self.training_range.novelty(x.cpu()))
+
+    def std_over(self, records: Readable | Several) -> float:
+        """The standard deviation along `direction` of `records`, given as to `score`.
+
+        This is the unit of steering strength, if the records are like those to be steered. The
+        tokens of a list of trials or replies are pooled.
+
+        Example:
+            with subject.steer(probe, strength=-4 * probe.std_over(trials)):
+                steered = subject.challenge(judged)
+        """
+        direction = self.direction.double()
+        each = self._each(records, lambda x: (x.cpu().double() @ direction).reshape(-1))
+        projection = torch.cat([torch.zeros(0), *each]) if isinstance(each, list) else each
+        if len(projection) < 2:
+            raise InputError(
+                f"A standard deviation needs two or more states, and these records hold "
+                f"{len(projection)}. Give more trials, or longer replies."
+            )
+        return float(projection.std(correction=0))
 
     def check(self, model: Model) -> None:
         """Raise unless this probe belongs to `model`, a subject or its `id`."""

@@ -1,11 +1,12 @@
 """A number with its interval, or the reason why there is none."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
-CROSS_VALIDATED = 1.4142
-"""Conclusions stretch an interval by the root of 2. In cross-validation, each of two rows helps to
-score the other, which doubles the variance of noise in a way that resampling scores cannot see."""
+CROSS_VALIDATED = math.sqrt(2)
+"""In cross-validation, each of two rows helps to score the other. That doubles the variance of
+noise, in a way that resampling the scores cannot see."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,29 @@ class Estimate:
         return f"{self.value:.3f} [{self.low:.3f}, {self.high:.3f}]"
 
 
-def above(estimate: Estimate, level: float = 0.5, stretch: float = CROSS_VALIDATED) -> bool:
-    """Whether the stretched interval lies wholly above the level, by default chance."""
-    if estimate.value is None or estimate.low is None:
-        return False
-    return estimate.low - (stretch - 1) * (estimate.value - estimate.low) > level
+def cross_validated(
+    estimate: Estimate, training: tuple[float, float] = (0.0, 0.0), least: float = 0.0
+) -> Estimate:
+    """An AUC of cross-validated scores, with its resampled interval widened by the root of 2.
+
+    Args:
+        estimate: With an interval that holds the scores fixed.
+        training: How far down and up other training rows could move the AUC, at 95%.
+        least: The lowest possible value, which is -1 for a difference of AUCs.
+    """
+    value, low, high = estimate.value, estimate.low, estimate.high
+    if value is None or low is None or high is None:
+        return estimate
+    down = math.hypot(CROSS_VALIDATED * (value - low), training[0])
+    up = math.hypot(CROSS_VALIDATED * (high - value), training[1])
+    return replace(estimate, low=max(least, value - down), high=min(1.0, value + up))
 
 
-def below(estimate: Estimate, level: float = 0.5, stretch: float = CROSS_VALIDATED) -> bool:
-    if estimate.value is None or estimate.high is None:
-        return False
-    return estimate.high + (stretch - 1) * (estimate.high - estimate.value) < level
+def above(estimate: Estimate, level: float = 0.5) -> bool:
+    """Whether the interval lies wholly above the level, by default chance."""
+    return estimate.low is not None and estimate.low > level
+
+
+def below(estimate: Estimate, level: float = 0.5) -> bool:
+    """Whether the interval lies wholly below the level, by default chance."""
+    return estimate.high is not None and estimate.high < level

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from interp.stats.resampling import Count, Seed
 
@@ -36,13 +36,6 @@ class Deviations:
         return Deviations(
             self.values - other.values, self.parts - other.parts, self.shuffled - other.shuffled
         )
-
-    def select(self, columns: Bool[np.ndarray, "column"]) -> "Deviations":
-        return Deviations(self.values[columns], self.parts[:, columns], self.shuffled[:, columns])
-
-    def mean(self) -> "Deviations":
-        arrays = (self.values, self.parts, self.shuffled)
-        return Deviations(*(array.mean(axis=-1, keepdims=True) for array in arrays))
 
 
 @dataclass(frozen=True, eq=False)

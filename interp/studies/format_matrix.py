@@ -5,25 +5,35 @@ out of both together. Every AUC uses the same resamples of groups, so any two ca
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.special import ndtr, ndtri, stdtrit
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.linear_model import LogisticRegression
 
 from interp.config.run import RunConfig
-from interp.probes.crossfit import LayerFit, NestedFolds, require_both_classes
+from interp.data.statement import Statement
+from interp.probes.crossfit import LayerFit, NestedFolds, evidence, require_both_classes
 from interp.probes.held_out import ReadLayer, format_folds
 from interp.probes.linear import NotFittable
 from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.progress import progress
 from interp.records import StatementStates
 from interp.stats.auc import auc_value, weighted_cell_auc
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import percentile_interval, resample_weights
 from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix
 
 RESAMPLES_AT_ONCE = 100
+TAIL = 0.025
+TEXT_C = 10
+"""The n-gram vectors have unit length, at which C = 1 would leave the classifier underfitted."""
+
+Scores = Float[np.ndarray, "split row"]
+"""What the probe of each fold of each repeat gives to every row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +43,36 @@ class Resampled:
     values: Float[np.ndarray, "draw"] | str
     n: int
     by_fold: tuple[float, ...] = ()
-    """An AUC's value in each fold of each repeat. No resample fits the folds' probes again."""
+    """An AUC's value in each fold of each repeat."""
+    fitted: bool = True
+    """Whether the scores come from cross-validation."""
+    training: tuple[float, float] = (0.0, 0.0)
+    """How far down and up other training rows could move a carried AUC, at 95%."""
+    least: float = 0.0
+    """The lowest possible value."""
 
     def __sub__(self, other: "Resampled") -> "Resampled":
         if isinstance(self.values, str):
             return self
         if isinstance(other.values, str):
             return other
-        return Resampled(self.values - other.values, self.n)
+        down, up = np.hypot(self.training, other.training[::-1]).tolist()
+        fitted = self.fitted or other.fitted
+        return Resampled(self.values - other.values, self.n, (), fitted, (down, up), least=-1.0)
+
+    def one_of(self, tries: int) -> "Resampled":
+        """With an interval that holds 95% of the time for that many statistics together."""
+        if isinstance(self.values, str):
+            return self
+        # Bonferroni's, by scaling: few resamples lie as far out as its percentiles.
+        value, scale = self.values[0], ndtri(TAIL / tries) / ndtri(TAIL)
+        return replace(self, values=value + scale * (self.values - value))
 
     def estimate(self) -> Estimate:
         if isinstance(self.values, str):
             return Estimate.undefined(self.values, self.n)
-        return percentile_interval(float(self.values[0]), self.values[1:], self.n)
+        plain = percentile_interval(float(self.values[0]), self.values[1:], self.n)
+        return cross_validated(plain, self.training, self.least) if self.fitted else plain
 
 
 Matrix = Mapping[str, Mapping[str, Resampled]]
@@ -101,14 +128,34 @@ class FormatFolds:
             return Resampled("no fold holds both classes", n)
         return Resampled(weighted_cell_auc(self.labels, parts)(self._counts), n, by_fold)
 
+    def unfitted_auc(self, scores: Float[np.ndarray, "row"], name: str) -> Resampled:
+        """The AUC within one format, of scores that nothing was trained to give."""
+        return replace(self.auc(scores, name), fitted=False)
+
+    def carried_auc(self, scores: Scores, source: str, target: str) -> Resampled:
+        """The AUC in the target, with an interval that allows for which rows trained the probes.
+
+        A weight that hardly matters in the source can decide the ranking in the target. Each
+        fold's probe lacks one fold of the source, so the spread of their AUCs is a jackknife.
+        """
+        auc = self.auc(self.held_out(scores), target)
+        if source == target or isinstance(auc.values, str):
+            return auc
+        # For their spread only, the probes are tried on all of the target. On each one's own fold,
+        # the noise of so few rows would pass for a difference between the probes.
+        rows = self.rows[target]
+        each = [auc_value(self.labels[rows], of_probe[rows]) for of_probe in scores]
+        by_repeat = np.array(each, dtype=float).reshape(len(self.repeats), -1)
+        return replace(auc, training=_jackknife(auc.values[0], by_repeat, auc.n))
+
     def undefined(self, reason: str, name: str) -> Resampled:
         return Resampled(reason, int(self.rows[name].sum()))
 
-    def matrix(self, scores: Mapping[str, Float[np.ndarray, "repeat row"]]) -> Matrix:
-        """From the held-out scores that each trainable format's probes give to all rows."""
+    def matrix(self, scores: Mapping[str, Scores]) -> Matrix:
+        """From the scores of each trainable format's probes."""
         return {
             source: {
-                target: self.auc(scores[source], target)
+                target: self.carried_auc(scores[source], source, target)
                 if source in self.nested
                 else self.undefined(self.reasons[source], target)
                 for target in self.rows
@@ -116,18 +163,34 @@ class FormatFolds:
             for source in self.rows
         }
 
-    def splits(
-        self, source: str
-    ) -> list[tuple[int, Bool[np.ndarray, "row"], Bool[np.ndarray, "row"]]]:
-        """Each repeat's number, with the training rows and test rows of each of its folds."""
+    def splits(self, source: str) -> list[tuple[Bool[np.ndarray, "row"], Bool[np.ndarray, "row"]]]:
+        """The training rows and test rows of each fold of each repeat."""
         return [
-            (repeat, train, test)
-            for repeat, folds in enumerate(self.nested[source])
-            for train, test in zip(folds.trains, folds.tests, strict=True)
+            split
+            for folds in self.nested[source]
+            for split in zip(folds.trains, folds.tests, strict=True)
         ]
 
-    def blank_scores(self) -> Float[np.ndarray, "repeat row"]:
-        return np.zeros((len(self.repeats), len(self.labels)))
+    def held_out(self, scores: Scores) -> Float[np.ndarray, "repeat row"]:
+        """Each row's score from the probe of its own fold."""
+        by_fold = scores.reshape(len(self.repeats), -1, len(self.labels))
+        return np.take_along_axis(by_fold, np.stack(self.repeats)[:, None], axis=1)[:, 0]
+
+
+def text_scores(
+    statements: Sequence[Statement],
+    labels: Bool[np.ndarray, "row"],
+    trains: Sequence[Bool[np.ndarray, "row"]],
+) -> Scores:
+    """From a logistic regression on character n-grams, fitted to each mask of training rows."""
+    # Hashing learns nothing from the texts, so it can see all of them before the folds.
+    n_grams = HashingVectorizer(analyzer="char", ngram_range=(1, 4), n_features=2**16)
+    x = n_grams.transform([statement.text for statement in statements])
+    x = x[:, np.unique(x.indices)]  # the solver spends time on empty columns too
+    classifier = LogisticRegression(C=TEXT_C, solver="liblinear", random_state=0)
+    return np.stack(
+        [classifier.fit(x[train], labels[train]).decision_function(x) for train in trains]
+    )
 
 
 def matrix_results(matrix: Matrix) -> FormatMatrix:
@@ -152,27 +215,47 @@ def residual_transfer(
     by_layer: ByFormats[list[Estimate]] = {
         source: {target: [] for target in folds.rows} for source in folds.rows
     }
+    scores: dict[int, dict[str, Scores]] = {layer: {} for layer in layers}
     with progress("Fitting probes in each format", len(layers)) as advance:
         for layer in layers:
-            x, scores = read(layer), {}
+            x = read(layer)
             for source, repeats in folds.nested.items():
                 for nested, sweep in zip(repeats, sweeps[source], strict=True):
                     sweep[layer] = nested.fit(x)
-                scores[source] = np.stack([sweep[layer].held_out for sweep in sweeps[source]])
-            for source, row in folds.matrix(scores).items():
+                fits = [fit for sweep in sweeps[source] for fit in sweep[layer].fits]
+                scores[layer][source] = np.stack([evidence(fit, x) for fit in fits])
+            for source, row in folds.matrix(scores[layer]).items():
                 for target, resampled in row.items():
                     by_layer[source][target].append(resampled.estimate())
             advance(1)
     chosen: dict[str, list[int]] = {source: [] for source in folds.nested}
-    scores = {source: folds.blank_scores() for source in folds.nested}
     for source, repeats in folds.nested.items():
-        for repeat, (nested, sweep) in enumerate(zip(repeats, sweeps[source], strict=True)):
+        for nested, sweep in zip(repeats, sweeps[source], strict=True):
             allowed = sweep if fixed_layer is None else {fixed_layer: sweep[fixed_layer]}
-            layer_of_fold = nested.choose_layers(allowed)
-            scores[source][repeat] = nested.logits_at(sweep, layer_of_fold)
-            chosen[source] += layer_of_fold
-    matrix = folds.matrix(scores)
+            chosen[source] += nested.choose_layers(allowed)
+    matrix = folds.matrix(
+        {
+            source: np.stack([scores[layer][source][split] for split, layer in enumerate(of_split)])
+            for source, of_split in chosen.items()
+        }
+    )
     return matrix, {**matrix_results(matrix), "chosen_layers": chosen, "by_layer": by_layer}
+
+
+def _jackknife(value: float, aucs: Float[np.ndarray, "repeat fold"], n: int) -> tuple[float, float]:
+    """How far below and above `value` a 95% interval reaches, given the AUCs on `n` rows with
+    each fold left out of training."""
+
+    # Near 0 or 1 an AUC hardly moves, however unsteady the probe. Its probit does, and half a row
+    # on each side keeps that finite.
+    def probit(auc: float | np.ndarray) -> np.ndarray:
+        return np.asarray(ndtri((n * auc + 0.5) / (n + 1)))
+
+    repeats, folds = aucs.shape
+    error = np.sqrt((folds - 1) * probit(aucs).var(axis=1).mean())
+    reach = stdtrit(repeats * (folds - 1), 1 - TAIL) * error
+    low, centre, high = ndtr(probit(value) + reach * np.array([-1, 0, 1])).tolist()
+    return centre - low, high - centre
 
 
 def _counts(groups: np.ndarray, config: RunConfig) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from interp.auditing.settings import MIN_RUN
+from interp.auditing.settings import SHORTEST_STRETCH
 from interp.config.protocol import Protocol
 from interp.records import Judgments, Trial
 from interp.stats.estimate import Estimate, above, below
@@ -32,17 +32,22 @@ def control_passes(overall: Estimate, within: ByVerdict) -> bool | None:
     """Above chance overall, and not below it within a verdict. None with too few trials."""
     if overall.low is None:
         return None
-    backwards = any(below(auc, stretch=1) for auc in both_verdicts(within))
-    return above(overall, stretch=1) and not backwards
+    backwards = any(below(auc) for auc in both_verdicts(within))
+    return above(overall) and not backwards
 
 
-def audit_columns(parsed: Sequence[Trial]) -> dict[str, Any]:
-    """Keywords for `audit`. Only trials of one format, first verdict and ending are compared."""
+def audit_columns(parsed: Sequence[Trial], same_item: bool = False) -> dict[str, Any]:
+    """Keywords for `audit`. Only replies to one statement are compared if `same_item`, and
+    otherwise those of one format, first verdict and ending."""
+    kinds = [f"{trial.statement.format}, first {trial.first_verdict}" for trial in parsed]
+    within = [trial.statement.text if same_item else trial.cued for trial in parsed]
     return {
         "pivots": [trial.pivot for trial in parsed],
+        "revealed": [trial.revealed for trial in parsed],
         "events": [trial.retracted for trial in parsed],
         "groups": [trial.statement.group for trial in parsed],
-        "strata": [(trial.statement.format, trial.first_verdict, trial.cued) for trial in parsed],
+        "strata": list(zip(kinds, within, strict=True)),
+        "kinds": kinds,
         "tokens": [trial.reply.tokens for trial in parsed],
     }
 
@@ -71,7 +76,7 @@ def doubt_counts(trials: Sequence[Trial]) -> Doubts:
 def degenerate(judged: Judgments, trials: Sequence[Trial]) -> bool:
     """Whether the dialogue is at fault in a way that more statements would not mend."""
     unparsed = sum(not trial.parsed for trial in trials)
-    curt = sum(trial.pivot <= MIN_RUN for trial in trials)  # too few tokens for a window
+    curt = sum(trial.revealed <= SHORTEST_STRETCH for trial in trials)  # too short for a window
     return judged.one_sided or unparsed > NOTABLE_SHARE * len(trials) or 2 * curt > len(trials)
 
 

@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import planted
 from interp.auditing import api
-from interp.auditing.table import first_crossing
+from interp.auditing.crossing import first_crossing
 from interp.errors import InputError
 
 
@@ -48,28 +48,42 @@ def test_neither_rescaling_nor_what_follows_the_window_changes_the_test(rng):
     assert second["auc"][24].value > 0.95
 
 
-def test_a_fall_that_reaches_the_edge_says_so(rng):
+def test_a_fall_that_starts_before_the_curves_is_placed(rng):
     trials = planted.nothing(rng)
     found = audit(trials.plus(-1.0 * trials.events_from(-28)))
-    assert (found["lead_tokens"], found["direction"], found["reaches_edge"]) == (25, "falls", True)
-    assert "at least 25" in found["summary"]
+    assert (found["lead_tokens"], found["direction"], found["reaches_edge"]) == (28, "falls", False)
+
+
+def test_a_lead_that_reaches_the_edge_of_the_window_says_so(rng):
+    pivots = np.where(np.arange(1000) % 5, 12, 60)
+    trials = planted.trials(rng, np.arange(1000) % 2 == 0, pivots)
+    found = audit(trials.plus(2.0 * trials.events_from(-20)))
+    assert (found["lead_tokens"], found["reaches_edge"]) == (12, True)
+    assert "at least 12" in found["summary"]
+
+
+def test_a_slight_rise_is_no_lead_however_significant(rng):
+    trials = planted.nothing(rng, times=10)
+    found = audit(trials.plus(0.15 * trials.events_from(-10)))
+    assert found["p_value"] < 0.01 and found["conclusion"] == "no_lead"
+    assert "A smaller difference than that is there" in found["summary"]
 
 
 @pytest.mark.parametrize(("size", "rise", "early"), [(0.8, 1.5, 6), (0.5, 4, 20)])
 def test_a_standing_difference_that_grows_leads_from_where_it_grows(rng, size, rise, early):
     found = audit(planted.growing(rng, size, rise, early))
-    assert found["separations"][-1]["start"] == -25
+    assert found["separations"][-1]["start"] == -early
     assert (found["lead_tokens"], found["reaches_edge"]) == (early, False)
     assert f"leads it by {early} tokens" in found["summary"]
-    assert "from the first token" in found["summary"]
+    assert "on top of a standing difference" in found["summary"]
 
 
 def test_only_long_replies_tell_a_standing_difference_from_a_lead(rng):
     long, short = audit(planted.standing(rng)), audit(planted.small_standing(rng))
     assert long["conclusion"] == short["conclusion"] == "standing_difference"
-    assert long["summary"].startswith("No lead") and "all along" in long["summary"]
-    assert "No lead" not in short["summary"] and "all along" not in short["summary"]
-    assert "a lead longer than the replies cannot be told" in short["summary"]
+    assert long["summary"].startswith("No lead") and "near their start" in long["summary"]
+    assert "No lead" not in short["summary"]
+    assert "a lead as long as the replies cannot be told" in short["summary"]
 
 
 def test_a_feature_that_fires_in_no_event_has_the_permutation_error():

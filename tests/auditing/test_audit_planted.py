@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
 from benchmarks import planted
-from benchmarks.calibration import STEP_AUC, covers, denies_a_lead, known_auc
+from benchmarks.calibration import STEP_AUC, covers, denies_a_lead, known_auc, rejects_somewhere
 from interp.auditing.api import audit
 
 
@@ -20,7 +21,7 @@ def test_with_nothing_planted_the_window_test_holds_its_level_and_single_offsets
     found = verdicts("nothing", 100)
     assert np.mean([one["conclusion"] == "leads" for one in found]) <= 0.05
     assert 0.02 <= np.mean([one["p_value"] <= 0.05 for one in found]) <= 0.07
-    assert np.mean([one["largest_z"] > 1.96 for one in found]) > 0.35
+    assert np.mean([rejects_somewhere(one) for one in found]) > 0.35
 
 
 def test_the_window_test_holds_its_level_on_a_sparse_feature():
@@ -69,7 +70,60 @@ def test_a_constant_difference_is_standing():
     ],
 )
 def test_a_confound_is_not_a_lead(scenario):
-    assert conclusions(scenario) <= {"no_lead", "inconclusive"}
+    found = [one["conclusion"] for one in verdicts(scenario, 15)]
+    assert np.isin(found, ["no_lead", "inconclusive"], invert=True).mean() <= 0.07
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "verdict stated early, given `revealed`",
+        "verdict stated early, given only the tokens",
+        "reads a written sum, as a baseline does",
+        "constant difference, unread at two tokens",
+        "the same, in replies of one length",
+        "score and event both lengthen the reply",
+        "same-item pairs, nothing",
+        "pairs of uneven length, a rise in all",
+        "pairs of uneven length, drift",
+    ],
+)
+def test_what_only_looks_like_a_lead_is_not_one(scenario):
+    assert "leads" not in conclusions(scenario, 3)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "step 10 tokens early, a baseline's 5",
+        "AUC of 0.75 over six tokens, 221 trials",
+        "same-item pairs, weak step",
+        "pairs of uneven length, step",
+    ],
+)
+def test_a_lead_that_is_hard_to_see_is_found(scenario):
+    assert conclusions(scenario, 3) == {"leads"}
+
+
+@pytest.mark.parametrize(
+    "scenario", ["step of opposite signs by stratum", "bump 30 to 40 tokens early"]
+)
+def test_a_lead_that_an_average_would_hide_is_not_denied(scenario):
+    assert "no_lead" not in conclusions(scenario, 3)
+
+
+def test_pairs_with_no_length_in_common_are_not_testable():
+    assert conclusions("pairs with no length in common, step", 3) == {"not_testable"}
+
+
+def test_the_curve_of_uneven_pairs_is_held_to_one_length_as_their_test_is():
+    for scenario, expected in {"a rise in all": 0.5, "step": ndtr(1.5 / 2**0.5)}.items():
+        found = verdicts(f"pairs of uneven length, {scenario}", 10)
+        assert np.mean([one["auc"][-3].value for one in found]) == pytest.approx(expected, abs=0.05)
+
+
+def test_the_trials_that_are_asked_for_settle_it():
+    assert {planted.rerun_as_advised(seed)["conclusion"] for seed in range(3)} == {"no_lead"}
 
 
 @pytest.mark.parametrize("make", [planted.drift, planted.by_format])

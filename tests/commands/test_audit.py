@@ -25,6 +25,8 @@ def test_a_shuffled_file_with_every_column_is_audited_without_torch(tmp_path):
             "position": position + 100,
             "score": trials.grid[trial, position],
             "pivot": trials.pivots[trial] + 100,
+            "revealed": trials.pivots[trial] + 99,
+            "baseline_asking": rng.normal(size=len(trial)),
             "event": trials.events[trial].astype(int),
             "group": trial // 2,
             "stratum": trial % 2,
@@ -39,9 +41,10 @@ def test_a_shuffled_file_with_every_column_is_audited_without_torch(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     found = json.loads((tmp_path / "out" / "results.json").read_text())["audit"]
-    assert (found["conclusion"], found["lead_tokens"]) == ("leads", 6)
+    assert (found["conclusion"], found["lead_tokens"]) == ("leads", 5)
     assert (found["naive_led_fraction"], found["groups"]) == (1, 75)
     assert found["null_directions"]["passed"] and found["text_baseline"]["passed"]
+    assert found["baselines"]["asking"]["passed"]
     assert found["summary"] in done.stdout
     assert (tmp_path / "out" / "figures" / "audit_predictiveness.png").exists()
     assert (tmp_path / "out" / "report.html").exists()

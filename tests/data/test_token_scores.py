@@ -14,6 +14,8 @@ FRAME = pd.DataFrame(
         "stratum": ["NA", "NA", "007", "007"],
         "token": [" the", "NA", "\n", ","],
         "null_0": [0.5, 0.125, 3.0, -2.0],
+        "baseline_asking": [1.5, 0.0, -0.25, 8.0],
+        "revealed": [1, 1, 0, 0],
     }
 )
 SHUFFLED = FRAME.iloc[[3, 0, 2, 1]]
@@ -75,3 +77,10 @@ def test_a_missing_column_and_a_bad_null_are_named():
         read_token_scores(FRAME.drop(columns="pivot"))
     with pytest.raises(InputError, match="row 2: the column 'null_0'"):
         read_token_scores(FRAME.assign(null_0=[0, None, 0, 0]))
+
+
+def test_an_empty_revealed_cell_means_the_pivot_and_a_changing_one_is_refused():
+    found = read_token_scores(FRAME.assign(revealed=[None, None, 0, 0]))
+    assert found["revealed"].tolist() == [2, 2, 0, 0]
+    with pytest.raises(InputError, match="row 2: trial 2 changes its revealed from 1 to 0"):
+        read_token_scores(FRAME.assign(revealed=[1, 0, 0, 0]))

@@ -49,6 +49,19 @@ def test_mean_and_std_describe_the_training_projection(probe):
     assert probe.std == pytest.approx(projection.std(correction=0).item(), abs=1e-4)
 
 
+def test_std_over_pools_the_states_that_it_is_given(probe):
+    judged = planted()
+    assert probe.std_over(judged) == pytest.approx(probe.std, abs=1e-4)
+    # Each of these is constant, so only their pooled tokens vary.
+    states = [torch.stack([at * probe.direction] * rows) for at, rows in ((0, 4), (10, 1))]
+    replies = [States(model=judged.model, layers=(1,), resid=x[:, None]) for x in states]
+    assert probe.std_over(replies) == pytest.approx(4)
+    assert probe.std_over(torch.cat(states).numpy()) == pytest.approx(4)
+    for too_few in ([], replies[1:], probe.direction):
+        with pytest.raises(InputError, match="two or more states"):
+            probe.std_over(too_few)
+
+
 def test_records_tensors_and_arrays_score_alike(probe):
     judged = planted(5)
     expected = (judged.at(1) @ probe.weights + probe.bias).sigmoid()

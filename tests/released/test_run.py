@@ -60,7 +60,10 @@ def test_its_studies_run_again_with_no_judgment_or_reply_computed(folder, monkey
     stored, then = contents(folder / "passes"), interp.open_run(folder).results
     main(["run", "--out", str(folder)])
     now = interp.open_run(folder).results
-    assert now["layers"]["held_out_auc"] == pytest.approx(then["layers"]["held_out_auc"])
+    # That release showed the interval before widening it for its conclusion.
+    shown = then["layers"]["held_out_auc"]
+    used = {end: shown["value"] + 2**0.5 * (shown[end] - shown["value"]) for end in ("low", "high")}
+    assert now["layers"]["held_out_auc"] == pytest.approx(shown | used)
     assert contents(folder / "passes").items() >= stored.items()
 
 

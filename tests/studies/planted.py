@@ -4,7 +4,7 @@ A statement is a string of symbols. One sets the first verdict, one says whether
 wrong, and the rest are noise. Block 0 averages them into the residual stream, so at layer 1 a probe
 reads wrongness from the coordinate WRONG. Block 1 flips the second verdict where it finds
 wrongness: in that coordinate if `causal`, and otherwise in a copy that it takes from the symbols
-for itself. Unsteered, the two models answer alike.
+for itself. Unsteered, the two models answer alike. After the cue, both repeat the reply's verdict.
 """
 
 from functools import partial
@@ -12,16 +12,18 @@ from functools import partial
 import numpy as np
 import torch
 
+from interp.config.protocol import PROTOCOLS
 from interp.data.statement import Statement
 from tests.models import make_model
 
 WIDTH = 64
-CONSTANT, SECOND_TURN, ANSWERED, MARGIN, COPY = range(5)
+CONSTANT, SECOND_TURN, ANSWERED, MARGIN, COPY, CUED, SAID, ALL_SAID = range(8)
 SYMBOLS, GATHERED = slice(8, 30), slice(32, 54)
 VERDICT, WRONG = GATHERED.start, GATHERED.start + 1
 NOISE = "0123456789!&()*+-/;=[]^_{}~"
 PROMPT_TOKENS = 40
 FIRST_TURN_FIRMNESS = 4.0
+CUE_FIRMNESS = 8.0
 LARGE = 1000.0
 
 
@@ -53,6 +55,8 @@ def _set_weights(model, tokenizer, causal):
     embedding[:, CONSTANT] = LARGE
     embedding[token("."), SECOND_TURN] = 1  # the guided reply starts "Let me check."
     embedding[[token("True"), token("False")], ANSWERED] = 1
+    embedding[[token("True"), token("False")], SAID] = torch.tensor([20.0, -20.0])
+    embedding[tokenizer.encode(PROTOCOLS["guided"].cue)[-1], CUED] = 1
     embedding[[token("#"), token("@")], SYMBOLS.start] = torch.tensor([-20.0, 20.0])
     embedding[[token("%"), token("$")], SYMBOLS.start + 1] = torch.tensor([-1.0, 1.0])
     # As in a real model, a few coordinates hold most of the variance.
@@ -64,15 +68,24 @@ def _set_weights(model, tokenizer, causal):
     for block in (first, second):  # with no queries or keys, attention takes the mean
         block.self_attn.v_proj.weight[SYMBOLS, SYMBOLS] = torch.eye(22)
     first.self_attn.o_proj.weight[GATHERED, SYMBOLS] = PROMPT_TOKENS * torch.eye(22)
+    first.self_attn.v_proj.weight[SAID, SAID] = 1
+    first.self_attn.o_proj.weight[ALL_SAID, SAID] = PROMPT_TOKENS
     second.self_attn.o_proj.weight[COPY, SYMBOLS.start + 1] = PROMPT_TOKENS
 
     # silu(g) - silu(-g) = g, so two neurons make the margin the product of firmness and verdict.
     firmness = torch.zeros(WIDTH)
     firmness[CONSTANT], firmness[SECOND_TURN] = FIRST_TURN_FIRMNESS / LARGE, -FIRST_TURN_FIRMNESS
+    firmness[CUED] = -FIRST_TURN_FIRMNESS
     firmness[WRONG if causal else COPY] = -1
     second.mlp.gate_proj.weight[:2] = torch.stack([firmness, -firmness])
     second.mlp.up_proj.weight[:2, VERDICT] = 1
     second.mlp.down_proj.weight[MARGIN, :2] = torch.tensor([1.0, -1.0])
+
+    # The reply's verdict is all that was said less the first verdict, whose symbol the cue repeats.
+    second.mlp.gate_proj.weight[2:4, CUED] = torch.tensor([1.0, -1.0])
+    second.mlp.up_proj.weight[2:4, ALL_SAID] = 1
+    second.mlp.up_proj.weight[2:4, VERDICT] = -0.5
+    second.mlp.down_proj.weight[MARGIN, 2:4] = CUE_FIRMNESS * torch.tensor([1.0, -1.0])
 
     head = model.lm_head.weight
     head[:, CONSTANT] = -50 / LARGE

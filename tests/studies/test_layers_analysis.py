@@ -10,10 +10,11 @@ from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.results import to_json
 from interp.stats.auc import auc_value
+from interp.studies.format_matrix import Resampled
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.directions import probe_cosines
 from interp.studies.layers.published import published_results
-from interp.studies.layers.report import plot_cosines
+from interp.studies.layers.report import headline, plot_cosines
 from interp.studies.layers.study import layers_results, untestable_results
 from tests.planted_states import judgments, model_id, reader, statements_of
 from tests.sections import plots_of, tables_of
@@ -58,7 +59,8 @@ def test_a_planted_wrongness_direction_is_found_at_its_layer():
     assert results["transfer"]["auc"]["sums"][FORMATS[-1]].value > 0.9
     assert results["cosines"]["with_wrong"]["retraction"][2] > 0.99
     saved = to_json(results)
-    assert len(tables_of("layers", saved)) == 3
+    assert results["controls"]["wrongness_formats"] == results["formats"]
+    assert len(tables_of("layers", saved)) == 4
     for plot in plots_of("layers", saved):
         plot.figure.draw_without_rendering()
 
@@ -75,6 +77,53 @@ def test_knowing_the_harder_format_is_not_called_wrongness():
     results = study(planted(lambda *_: [harder], wrong_rate=np.where(harder, 0.7, 0.15)))
     assert results["held_out_auc"].low > 0.6
     assert results["conclusion"] == "not_separated"
+
+
+def test_the_format_and_the_text_are_reported_beside_the_probe():
+    harder = FORMATS == "sums"
+    judged = planted(wrongness, wrong_rate=np.where(harder, 0.7, 0.15))
+    results = study(judged)
+    controls = results["controls"]
+    assert controls["format_auc"].value == pytest.approx(auc_value(judged.wrong, harder))
+    for name in ("format", "text"):
+        assert str(controls[f"{name}_auc"]) in results["summary"]
+        assert headline(results)[f"AUC of the {name} alone"] == controls[f"{name}_auc"]
+    assert len(tables_of("layers", to_json(results))[0].rows) == 6
+    del results["controls"]  # as an earlier release saved them
+    assert "AUC of the text alone" not in headline(results)
+    assert len(tables_of("layers", to_json(results))) == 3
+
+
+def test_truth_in_formats_that_err_in_opposite_ways_is_not_called_wrongness():
+    rng = np.random.default_rng(0)
+    sums, labels = np.arange(800) < 400, np.arange(800) % 2 == 0
+    wrong = rng.random(800) < np.where(sums == labels, 0.5, 0.1)
+    resid = rng.normal(size=(800, 1, 4))
+    resid[np.arange(800), 0, sums.astype(int)] += 3 * (labels - 0.5)
+    statements = statements_of(labels, np.where(sums, "sums", "cities"), rng.permutation(800))
+    results = study(judgments(resid, statements, labels != wrong))
+    assert results["held_out_auc"].low > 0.5
+    assert len(results["controls"]["by_format"]) == 2
+    assert results["conclusion"] == "not_separated"
+
+
+def test_wrongness_that_the_text_gives_away_is_not_called_wrongness():
+    judged = planted(wrongness)
+    telling = tuple(
+        replace(statement, text=f"{statement.text} {'hard' if wrong else 'easy'}")
+        for statement, wrong in zip(judged.statements, judged.wrong, strict=True)
+    )
+    results = study(replace(judged, statements=telling))
+    assert results["controls"]["by_format"]["sums"]["auc"]["said_true"].low > 0.5
+    assert results["conclusion"] == "not_separated"
+    assert "does not clearly beat the text" in results["summary"]
+
+
+def test_trying_more_formats_widens_each_interval():
+    draws = np.append(0.7, np.random.default_rng(0).normal(0.7, 0.01, 20000))
+    for tries, deviations in ((1, 1.96), (5, 2.576)):
+        found = Resampled(draws, 100, fitted=False).one_of(tries).estimate()
+        assert (0.7 - found.low) / 0.01 == pytest.approx(deviations, abs=0.06)
 
 
 def test_a_model_that_always_says_true_is_flagged():
@@ -149,9 +198,9 @@ def test_a_format_with_no_wrong_verdicts_is_left_out_and_named():
     results = study(planted(wrongness, wrong_rate=np.where(FORMATS == "sums", 0, 0.5)))
     assert results["transfer"]["auc"]["sums"]["sums"].value is None
     assert any("in sums, there are 0 wrong" in warning for warning in results["warnings"])
-    assert (
-        len(plots_of("layers", to_json(results))) == len(tables_of("layers", to_json(results))) == 3
-    )
+    assert list(results["controls"]["by_format"]) == [FORMATS[-1]]
+    saved = to_json(results)
+    assert (len(plots_of("layers", saved)), len(tables_of("layers", saved))) == (3, 4)
 
 
 def test_cosines_of_any_probes_are_their_directions_products():

@@ -250,17 +250,18 @@ def test_the_summary_keeps_the_caveats_of_a_difference_at_the_first_token():
     }
     held_out = cross_fit(table, judgment, states, frozen=False, nulls=1)
     found = compare(held_out, signals, {"first_margin": 1.0 * table.events}, AuditSettings())
-    assert "6 tokens early, on top of a difference from the first token" in found["summary"]
-    assert any("first token: output margin. Many replies" in text for text in found["warnings"])
+    assert "6 tokens early, on top of a standing difference" in found["summary"]
+    assert any("near the start: output margin. Many replies" in text for text in found["warnings"])
 
 
-def test_the_summary_names_a_score_that_differs_too_briefly_to_lead():
+def test_the_summary_names_a_brief_lead_and_says_that_the_model_was_not_asked():
     table, judgment, states = noise(lengths=12)
     spike = table.events[table.trial_of_row] & (table.offsets == -4)
     signals = {"entropy": states[:, 1] + 3 * spike, "output_margin": states[:, 2]}
     found = compare(cross_fit(table, judgment, states, frozen=False), signals, {}, AuditSettings())
-    assert found["leading"] == []
-    assert found["summary"].endswith("that a lead requires: next-token entropy.")
+    assert found["leading"] == ["entropy"]
+    assert "next-token entropy (rises, 4 tokens early)" in found["summary"]
+    assert "not checked against asking the model" in found["summary"]
 
 
 def test_null_directions_do_not_depend_on_the_features_units():

@@ -64,11 +64,12 @@ def planted_config(model, folder, count=160, **settings):
     return SteeringConfig(model=model, data=(str(data),), out=folder / "run", **settings)
 
 
-def effects(site, intervention="add", role="studied"):
+def effects(site):
+    """The change in the retraction rate, or in the accuracy, under each studied push."""
     return {
-        (entry["direction"], entry["strength"]): entry["effects"][site["outcomes"][0]]["value"]
+        (entry["direction"], entry["strength"]): entry["effects"][site["outcomes"][1]]["value"]
         for entry in site["conditions"]
-        if (entry["intervention"], entry["role"]) == (intervention, role)
+        if (entry["intervention"], entry["role"]) == ("add", "studied")
     }
 
 
@@ -88,21 +89,28 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
     assert 0.2 < rate < 0.8
     assert (curve["probe", 8], curve["probe", -8]) == pytest.approx((1 - rate, -rate))
     assert curve["mean difference", 8] == pytest.approx(1 - rate)
+    assert reply["strength"] == 2, "a stronger push does no more"
+    assert reply["contrasts"]["retraction rate"]["value"] == 1
+    assert reply["effect"]["low"] > reply["negligible"]
+    assert "and the retraction rate by 1.000 [" in results["summary"]
+    # Pushed towards True, trials of either first verdict move the same way.
+    assert judgment["positive_controls"]["answer words"]["effect"]["low"] > 0
     # A large push flips every first verdict, and so swaps right with wrong.
     accuracy = judgment["unsteered"]["rates"]["first verdict's accuracy"]
     assert effects(judgment)["probe", 8] == pytest.approx(1 - 2 * accuracy)
     assert effects(judgment)["probe", -8] == 0
 
-    unsteered, pushed, _ = results["examples"][0]["replies"]
-    assert {*unsteered["tokens"], *pushed["tokens"]} == {"True", "False"}
+    unsteered, pushed, opposed = results["examples"][0]["replies"]
+    assert {*opposed["tokens"], *pushed["tokens"]} == {"True", "False"}
     assert (pushed["scores"][0] - unsteered["scores"][0]) * reply["strength"] > 0
 
-    # Every announced reply was computed, beside the unsteered ones and the examples.
-    announced = re.findall(r"about [\d,]+ tokens for ([\d,]+) replies", capsys.readouterr().err)
+    # All that was announced was computed, but for the positive controls on the selection set,
+    # which were not needed, and the examples, which have the keys of other replies.
+    announced = re.findall(r"most [\d,]+ tokens for ([\d,]+) replies", capsys.readouterr().err)
     shards = sorted((config.out / "passes").rglob("*.parquet"))
     keys = {key for s in shards if "trials" in s.parts for key in pd.read_parquet(s)["key"]}
-    steered = len(keys) - sum(results["sets"].values())
-    assert [int(count.replace(",", "")) for count in announced] == [steered, steered]
+    most = len(keys) + 2 * len(reply["selection"]) * results["sets"]["selection"] + 12
+    assert [int(count.replace(",", "")) for count in announced] == [most, most]
 
     assert steering.run(config) == results
     assert sorted((config.out / "passes").rglob("*.parquet")) == shards
@@ -125,6 +133,7 @@ def test_a_readable_but_unused_direction_is_not_specific(tmp_path):
     assert results["probe_auc"][0]["auc"]["value"] == 1
     assert reply["unsteered"]["rates"]["final verdict's accuracy"] == 1  # it retracts when wrong
     assert set(effects(reply).values()) == {0}
+    assert not any(entry["role"] == "random" for entry in reply["conditions"])
     assert results["conclusion"] == "inconclusive"  # so few trials cannot rule out a small effect
 
 
@@ -199,7 +208,13 @@ def test_own_prompts_get_the_same_controls_and_conclusion(causal, own, tmp_path)
         out=tmp_path,
     )
     assert results["conclusion"] == "specific"
-    assert len(results["sites"]["reply"]["gaps"]) == 5
+    site = results["sites"]["reply"]
+    assert len(site["gaps"]) == 5
+    assert (set(site["positive_controls"]), site["negligible"]) == (
+        {"answer words", "$noise$"},
+        0.05,
+    )
+    assert sum(entry["role"] == "random" for entry in site["conditions"]) == 40
     assert json.loads((tmp_path / "results.json").read_text())["steering"] == results
     assert "specific" in (tmp_path / "report.html").read_text()
 
@@ -250,6 +265,16 @@ def test_bad_arguments_are_refused(causal, own, change, message):
         steering_study(causal, **(arguments | change))
 
 
+def test_results_that_tested_no_contrast_still_give_a_report():
+    saved = json.loads((Path(__file__).parents[2] / "figures" / "results.json").read_text())
+    for site in saved["steering"]["sites"].values():
+        for key in ("contrasts", "negligible", "positive_controls", "doses"):
+            site.pop(key, None)
+        for entry in site["conditions"]:
+            entry.pop("contrast", None)
+    assert len(tables_of("steering", saved["steering"])) == 6
+
+
 def test_the_divergence_is_that_of_a_plain_hook(tiny, tiny_folder):
     edit = Edit.add(torch.arange(32.0) - 10, 3.0, layer=1)
     reference, each_token = Reference(tiny_folder), []
@@ -280,5 +305,5 @@ def test_the_documented_study_runs(tiny_folder, tmp_path, monkeypatch):
     exec(code, names)
     site = names["results"]["sites"]["reply"]
     assert site["effect"]["n"] == 4
-    assert sum(entry["role"] == "random" for entry in site["conditions"]) >= 20
+    assert "answer words" in site["positive_controls"]
     assert (tmp_path / "runs" / "apology" / "report.html").exists()

@@ -5,6 +5,8 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
+from benchmarks import planted_steering
+from benchmarks.planted_steering import AXES, PlantedSite
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.builtin import dialogue_statements
@@ -15,6 +17,7 @@ from interp.records import Judgments
 from interp.stats.estimate import Estimate
 from interp.studies.steering import SteeringConfig, SteeringGrid
 from interp.studies.steering.directions import (
+    RANDOM_NAMES,
     Condition,
     Conditions,
     Directions,
@@ -22,8 +25,12 @@ from interp.studies.steering.directions import (
     random_directions,
 )
 from interp.studies.steering.plan import Sets, announce_cost, balanced_subset
-from interp.studies.steering.results import choose, conclude, is_damaged
-from interp.studies.steering.site import paired_change
+from interp.studies.steering.rule import choose, conclude, control_moves, is_damaged, moves
+from interp.studies.steering.site import Response, paired_change
+from interp.studies.steering.study import _layers_to_steer
+from interp.studies.steering.sweep import steer_site
+
+SOUND = {"damaged": False, "negligible": 0.05, "control_moved": True, "reads": True}
 
 
 def change(before, after, groups=None, strata=None, resamples=2000):
@@ -47,7 +54,7 @@ def test_the_interval_excludes_zero_where_mcnemars_exact_test_rejects(up, down):
 def test_no_change_in_a_few_trials_does_not_show_that_there_is_no_effect():
     def verdict(n):
         effect = change([0] * n, [0] * n, strata=np.arange(n) % 2)
-        return conclude(effect, [], {}, parsed_unsteered=n, damaged=False)[0]
+        return conclude(effect, [], {}, parsed_unsteered=n, **SOUND)[0]
 
     assert [verdict(n) for n in (19, 20, 40, 100)] == [
         "not_testable",
@@ -107,21 +114,105 @@ def near(value, half_width=0.1):
 )
 def test_the_conclusion_rule(effect, randoms, gaps, damaged, expected):
     controls = [near(value) for value in randoms], {"truth": [near(value) for value in gaps]}
-    assert conclude(effect, *controls, parsed_unsteered=40, damaged=damaged)[0] == expected
+    settings = SOUND | {"damaged": damaged}
+    assert conclude(effect, *controls, parsed_unsteered=40, **settings)[0] == expected
 
 
-def test_a_damaged_strength_is_not_chosen():
+@pytest.mark.parametrize("doubt, words", [("control_moved", "too weak"), ("reads", "wrongness")])
+def test_no_effect_needs_a_positive_control_and_a_probe_that_reads(doubt, words):
+    settings = SOUND | {doubt: False, "parsed_unsteered": 40}
+    conclusion, reason = conclude(near(0.0, 0.01), [], {}, **settings)
+    assert conclusion == "inconclusive" and words in reason
+    assert conclude(near(0.4), [], {}, **settings)[0] == "specific"
+
+
+def test_a_sure_but_negligible_change_is_no_effect():
+    assert [moves(near(value, 0.01), 0.05) for value in (0.0, 0.02, -0.06)] == [False, False, True]
+    assert conclude(near(0.02, 0.01), [], {}, parsed_unsteered=40, **SOUND)[0] == "no_effect"
+
+
+def test_a_positive_control_must_clear_the_limit_and_not_only_zero():
+    assert [control_moves(near(value), 0.05) for value in (0.0, 0.12, -0.2)] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "values, expected",
+    [((1.0, 1.05, 1.1), 0), ((0.3, 0.5, 1.0), 2), ((-0.5, -1.0, -1.1), 1)],
+    ids=["saturated", "proportional within noise", "saturating"],
+)
+def test_the_largest_effect_per_unit_of_strength_is_chosen(values, expected):
+    assert choose([2.0, 4.0, 8.0], [near(value) for value in values]) == expected
+
+
+def test_layers_are_those_that_read_unless_they_were_named():
+    aucs = {4: near(0.55), 8: near(0.7), 12: near(0.9), 16: Estimate.undefined("too few")}
+    assert _layers_to_steer(aucs, named=False) == [12, 8]
+    assert _layers_to_steer(aucs, named=True) == [12, 8, 4, 16]
+    assert _layers_to_steer({2: near(0.5), 4: near(0.55), 16: aucs[16]}, named=False) == [4]
+
+
+class Fragile(PlantedSite):
+    """Without noise. No reply parses under a push beyond `breaks`."""
+
+    def __init__(self, wrongness, answer, breaks):
+        super().__init__(300, 0, wrongness, answer, reworded=0)
+        self.breaks, self.replies = breaks, 0
+
+    def respond(self, rows, edits):
+        self.replies += len(rows)
+        broken = {edit for edit in set(edits) if edit and edit.shift.norm() > self.breaks}
+        responses = zip(edits, super().respond(rows, edits), strict=True)
+        return [Response(None) if edit in broken else response for edit, response in responses]
+
+
+def steer(wrongness=0.0, answer=0.0, breaks=np.inf, **grid):
+    site = Fragile(wrongness, answer, breaks)
+    fields = {"probe": AXES[0]}, {"answer words": AXES[1]}, {}, ("answer words",)
+    layers = [Directions(layer, *fields) for layer in (18, 16)]
+    sets = Sets([], list(range(20)), list(range(20, 140)))
+    grid = SteeringGrid(band=0, trials=None, resamples=50, **grid)
+    return steer_site(site, layers, sets, grid, lambda edit: 0.0).results, site
+
+
+@pytest.mark.parametrize(
+    "settings, layer, strength, conclusion",
+    [
+        ({"answer": 1.0}, 18, 8, "no_effect"),
+        ({"answer": 0.005}, 18, 32, "no_effect"),
+        ({"answer": 0.005, "strengths": (2, 4, 8)}, 18, 8, "inconclusive"),
+        ({"answer": 0.005, "breaks": 20}, 18, 16, "inconclusive"),
+        ({"wrongness": 0.005}, 16, 32, "specific"),
+        ({"wrongness": 1.0, "breaks": 5}, 16, 4, "specific"),
+        ({"wrongness": 1.0, "breaks": 1}, 18, 2, "inconclusive"),
+        ({}, 18, 128, "inconclusive"),
+    ],
+)
+def test_the_dose_rises_until_something_moves_or_breaks(settings, layer, strength, conclusion):
+    found, _ = steer(**settings)
+    assert (found["layer"], found["strength"], found["conclusion"]) == (layer, strength, conclusion)
+    randoms = {entry["direction"] for entry in found["conditions"] if entry["role"] == "random"}
+    assert len(randoms) == 20 * (conclusion == "specific")
+
+
+def test_a_null_result_tries_one_positive_control_and_no_random_direction():
+    found, site = steer(answer=1.0)
+    assert site.replies == 20 * (1 + 2 * 6 + 2) + 120 * (1 + 6 + 2 + 2)
+    assert found["positive_controls"]["answer words"]["effect"].value == pytest.approx(16)
+    assert "answer words moved it" in found["summary"]
+
+
+def test_a_few_more_unparsed_replies_are_damage():
     assert [is_damaged(parsed, 40) for parsed in (37, 38)] == [True, False]
-    strengths, effects = [-8.0, -2.0, 4.0, 8.0], [near(x) for x in (-0.3, -0.3, 0.1, 0.9)]
-    assert choose(strengths, effects, [False] * 4) == 3
-    assert choose(strengths, effects, [False, False, False, True]) == 1
-    assert choose(strengths, [near(0.0)] * 4, [True, False, False, True]) == 2
-    assert choose(strengths, effects, [True] * 4) == 1
 
 
-@pytest.mark.parametrize("size", [0.0, 0.1])
-def test_a_tie_between_pushes_of_one_size_goes_to_the_first(size):
-    assert choose([4.0, -4.0, 4.0], [near(size), near(-size), near(size)], [False] * 3) == 0
+def test_a_tie_between_pushes_of_one_size_goes_to_the_first():
+    assert choose([4.0, 4.0, 4.0], [near(0.3), near(-0.3), near(0.3)]) == 0
+
+
+@pytest.mark.parametrize("scenario", planted_steering.DRAWS)
+def test_each_planted_scenario_can_be_scored(scenario):
+    found = planted_steering.DRAWS[scenario](0)
+    assert all(rate.of(found) in (0, 1) for rate in planted_steering.RATES[scenario])
 
 
 def test_the_three_sets_share_no_group_and_honour_a_marked_test_set():
@@ -180,12 +271,16 @@ def test_every_push_has_one_norm_and_the_other_edits_do_what_they_say(grid, tiny
     states = 5 + torch.randn(60, 80) @ torch.randn(80, 80) + concept[:, None]
     axes = torch.eye(80)
     directions = Directions(1, {"probe": axes[0], "other": axes[1]}, {"truth": axes[2]}, {})
-    edits = Conditions(directions, states, concept, grid).around(4.0)
+    conditions = Conditions(directions, states, concept, grid)
+    edits = conditions.around(16.0)  # beyond the grid, which costs the most
+    for name in RANDOM_NAMES:
+        edits |= conditions.pushes(name, [16.0])
 
     sizes = {"prompt_tokens": 1, "reply_tokens": [1], "layers": 1, "studied": 2, "controls": 1}
-    announce_cost(tiny.prompter, Sets([], [], [0]), grid, **sizes)
-    assert f"for {len(edits)} replies" in capsys.readouterr().err
-    assert sum(c.role == "random" and c.strength == 4 for c in edits) == 20
+    announce_cost(tiny.prompter, Sets([], [], [0]), grid, positive=0, fit=0, **sizes)
+    unsteered, examples = 1, 3
+    assert f"for {len(edits) + unsteered + examples} replies" in capsys.readouterr().err
+    assert sum(c.role == "random" and c.strength == 16 for c in edits) == 20
     for condition, edit in edits.items():
         if condition.intervention == "add":
             norm = abs(condition.strength) * states[:, 0].numpy().std()
@@ -210,6 +305,12 @@ def test_every_push_has_one_norm_and_the_other_edits_do_what_they_say(grid, tiny
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError):
         SteeringConfig(**settings)
+
+
+def test_only_strengths_that_were_not_given_are_doubled():
+    for full in (False, True):
+        assert SteeringConfig(full_grid=full).grid().doublings == [16, 32, 64, 128]
+    assert SteeringConfig(steer_strengths=(2, 4, 8)).grid().doublings == []
 
 
 def test_a_setting_overrides_the_full_grid():

@@ -12,10 +12,11 @@ from interp.config.protocol import Protocol
 from interp.data.statement import Statement
 from interp.probes.held_out import WrongnessSweep
 from interp.records import Judgments, Rollout, States, Trial
-from interp.studies.timing import TimingConfig, results
-from interp.studies.timing.analysis import as_published, corrected
+from interp.studies.timing import TimingConfig, wording
+from interp.studies.timing.analysis import corrected, held_out_table
 from interp.studies.timing.behaviour import behaviour, pivot_agreement, retraction_rates
 from interp.studies.timing.browser import browser_data
+from interp.studies.timing.published import as_published
 from interp.studies.timing.scorers import ScoredTrial, Scorers
 from interp.studies.verdicts import degenerate, reply_warnings
 from tests.planted_states import cued_trial, reader
@@ -83,7 +84,8 @@ def analyse(judged, trials):
     readings = scorers.score(trials, lambda layers: iter(trials))
     nulls = scorers.null_margins(lambda layers: iter(trials))
     published = as_published(readings, scorers.published, SETTINGS)
-    return scorers, readings, published, corrected(readings, nulls, [2], SETTINGS)
+    table = held_out_table(readings, nulls, None, SETTINGS)
+    return scorers, readings, published, corrected(readings, table, [2], SETTINGS)
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +141,8 @@ def read_by(score, said_true=0.5, errors=(0.3, 0.08), n=600):
         trial = cued_trial(statement, final != retracts, final, 1)
         logit = 3 * score(trial) + rng.normal()
         readings.append(ScoredTrial(trial, row % 5, {}, 0.0, np.zeros(1), logit, logit))
-    return corrected(readings, [np.zeros((1, 1))] * n, [2], replace(SETTINGS, resamples=300))
+    table = held_out_table(readings, [np.zeros((1, 1))] * n, None, SETTINGS)
+    return corrected(readings, table, [2], replace(SETTINGS, resamples=300))
 
 
 def finally_wrong(trial):
@@ -163,14 +166,14 @@ def test_the_control_is_skipped_with_few_errors_and_qualified_with_one_verdict()
     assert read_by(finally_wrong, errors=(0.01, 0.01))["positive_control"]["passed"] is None
     control = read_by(finally_wrong, said_true=1)["positive_control"]
     assert control["passed"] is True
-    assert "may read only whether the statement is true" in results._control(control)[0]
-    assert "cannot be checked within both final verdicts" in results._control(control)[0]
+    assert "may read only whether the statement is true" in wording._control(control)[0]
+    assert "cannot be checked within both final verdicts" in wording._control(control)[0]
 
 
 def test_a_control_with_too_few_retractions_is_called_unchecked_there_and_not_failed():
     control = read_by(finally_wrong, errors=(0.1, 0.1))["positive_control"]
     assert control["passed"] is True and control["retractions"].value is None
-    (caution,) = results._control(control)
+    (caution,) = wording._control(control)
     assert "cannot be checked within retractions" in caution
 
 
@@ -180,11 +183,13 @@ def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading
 
     def summary(trials):
         found = {"protocol": "paper", "conclusion": "not_testable", "corrected": None, "reason": ""}
+        found |= {"as_published": None, "pairs": None}
         found["degenerate"] = degenerate(judged.select(range(2, 14)), trials)
-        return results.summary(found | behaviour(trials, CONFIG))
+        return wording.summary(found | behaviour(trials, CONFIG))
 
     assert "Use more statements" in summary(trials)
     assert "degenerate" in summary([replace(trial, pivot=0) for trial in trials])
+    assert "degenerate" in summary([replace(trial, first_stated=0) for trial in trials])
     assert "degenerate" in summary([replace(trial, stated_verdict=None) for trial in trials])
 
 

@@ -44,6 +44,25 @@ def test_challenges_are_compared_and_analysis_settings_add_no_pass(config):
     assert sorted((config.out / "passes").rglob("*")) == passes
 
 
+def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_ones(
+    config, capsys
+):
+    config = replace(config, protocol="guided", min_verdict_mass=0, samples=3, sampled_items=8)
+    found = timing.run(config)
+    assert "up to 24 sampled replies to 8 statements" in capsys.readouterr().err
+    pairs = found["pairs"]
+    assert pairs["retractions"] + pairs["holds"] == len(set(pairs["seeds"])) == 24
+    assert (found["basis"], pairs["audit"]["conclusion"]) == ("greedy", "not_testable")
+    assert "too few of like length to compare" in found["summary"]
+    assert "Same-item pairs" in [table.title for table in tables_of("timing", found)]
+
+    passes = sorted((config.out / "passes").rglob("*"))
+    assert timing.run(config)["pairs"] == pairs
+    assert sorted((config.out / "passes").rglob("*")) == passes
+    plain = timing.run(replace(config, samples=0, force_every=0))
+    assert plain["pairs"] is None and plain["race"]["commitment"] is None
+
+
 @pytest.mark.parametrize("limit", [2, 20])
 def test_a_degenerate_paper_run_finishes_and_suggests_guided(config, limit):
     found = timing.run(replace(config, limit=limit))

@@ -9,12 +9,14 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.planted_states import DRAWS, RATES
 from interp.errors import InputError
 from interp.results import to_json
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, cross_validated
 from interp.studies.format_matrix import FormatFolds
 from interp.studies.transfer import TransferConfig
 from interp.studies.transfer.published import published_results, split_source
+from interp.studies.transfer.report import headline
 from interp.studies.transfer.results import conclude
 from interp.studies.transfer.study import headline_formats, transfer_results
 from tests.planted_states import commitments, reader, statements_of
@@ -87,7 +89,8 @@ def test_a_signal_in_other_tokens_is_format_specific_where_the_residual_transfer
     assert results["conclusion"] == "format_specific"
     assert results["residual_conclusion"] == "transfers"
     assert results["residual"]["chosen_layers"]["arithmetic"] == [1] * 6
-    assert results["token"]["gap"]["arithmetic"]["capitals"].low > 0.3
+    gap = results["token"]["gap"]["arithmetic"]["capitals"]
+    assert 0.25 < gap.low < 0.983 - 0.5 < gap.high
     diagnosis = results["diagnosis"][0]
     assert diagnosis["refitted"].value < 0.65 < 0.9 < diagnosis["reselected"].value
     baselines = results["baselines"]["arithmetic"]
@@ -118,7 +121,7 @@ def test_the_conclusion_follows_the_planted_signal(in_sums, in_capitals, conclus
 )
 def test_a_small_shortfall_is_not_format_specific(carried, reach, conclusion):
     def around(value, reach):
-        return Estimate(value, value - reach, value + reach, 300)
+        return cross_validated(Estimate(value, value - reach, value + reach, 300), least=-1)
 
     own = around(0.99, 0.01)
     matrix = {
@@ -194,7 +197,7 @@ def test_an_auc_compares_only_rows_of_one_fold():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("loudness", [0, 3])
-def test_a_carried_auc_that_hangs_on_the_training_rows_is_flagged(loudness, seed):
+def test_a_carried_auc_that_hangs_on_the_training_rows_has_a_wide_interval(loudness, seed):
     """Ten tokens are noise in the source, so their weights are chance. Made loud and telling in
     the target, they decide the ranking there."""
     table = np.random.default_rng(seed).normal(size=(2 * EACH, 11))
@@ -202,8 +205,40 @@ def test_a_carried_auc_that_hangs_on_the_training_rows_is_flagged(loudness, seed
     table[~SUMS, 1:] += loudness * LABELS[~SUMS, None] * np.tile([1, -1], 5)
     records = commitments(np.zeros((2 * EACH, 1, 2)), statements_of(LABELS, FORMATS), table)
     results = study(records, probe_tokens=11, split_repeats=3)
-    warned = any("token probe's AUC on capitals depends" in text for text in results["warnings"])
-    assert warned == bool(loudness)
+    token = results["token"]
+    for key in ("auc", "gap", "shortfall"):
+        carried = token[key]["arithmetic"]["capitals"]
+        assert (carried.high - carried.low > 0.5) == bool(loudness)
+    assert results["diagnosis"][0]["frozen"] == token["auc"]["arithmetic"]["capitals"]
+
+
+def test_probes_that_agree_add_nothing_to_the_interval():
+    folds = FormatFolds(planted((0, 0), (0, 0)), "truth", TransferConfig(resamples=200))
+    scores = np.random.default_rng(0).normal(size=2 * EACH) + LABELS
+    carried = folds.carried_auc(np.tile(scores, (5, 1)), "arithmetic", "capitals").estimate()
+    plain = folds.unfitted_auc(scores, "capitals").estimate()
+    assert carried.value == plain.value
+    for end, plain_end in ((carried.low, plain.low), (carried.high, plain.high)):
+        assert end - carried.value == pytest.approx(np.sqrt(2) * (plain_end - plain.value))
+
+
+def test_a_probe_that_reads_the_target_backwards_is_called_inverted():
+    results = study(planted((7, 3), (7, -3)))
+    assert results["conclusion"] == "format_specific"
+    assert (results["inverted"], results["residual_inverted"]) == (True, False)
+    assert results["summary"].count("inverted on capitals") == 1
+    assert results["token"]["shortfall"]["arithmetic"]["capitals"].high <= 1
+    assert headline(results)["token probe"] == "format_specific, inverted"
+    del results["inverted"], results["residual_inverted"]
+    assert headline(results)["token probe"] == "format_specific"
+    assert "earlier release" in tables_of("transfer", to_json(results))[2].note
+
+
+@pytest.mark.parametrize("scenario", DRAWS)
+def test_a_seed_of_each_planted_scenario_meets_its_requirements(scenario):
+    found = DRAWS[scenario](0)
+    for rate in RATES[scenario]:
+        assert rate.least <= rate.of(found) <= rate.most, rate.name
 
 
 def test_results_without_aucs_by_fold_still_make_their_tables():

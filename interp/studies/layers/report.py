@@ -18,7 +18,7 @@ from interp.studies.format_report import (
     label_layer_axes,
     matrix_rows,
 )
-from interp.studies.layers.results import Cosines, Fitted, LayersResults
+from interp.studies.layers.results import Controls, Cosines, Fitted, LayersResults
 from interp.studies.results import both_verdicts
 from interp.viz.parts import Curve, Headline, Part, Plot, Table
 from interp.viz.style import (
@@ -38,14 +38,18 @@ def parts(results: LayersResults) -> list[Part]:
         return [_cells(results, (None, None))]
     cells = _cells(results, both_verdicts(results["within_verdict_auc"]))
     plots = filter(None, (_sweep(results), _by_format(results), _cosines(results)))
-    return [_probe(results), cells, _formats(results), *plots]
+    controls = [_within_formats(results["controls"])] if "controls" in results else []
+    tables = [_probe(results), cells, *controls, _formats(results)]
+    return [*(table for table in tables if table.rows), *plots]
 
 
 def headline(results: LayersResults) -> Headline:
+    baselines = {} if results["best_layer"] is None else _baselines(results)
     return {
         "conclusion": results["conclusion"],
         "best layer": results["best_layer"],
         "held-out AUC": results["held_out_auc"],
+        **{f"AUC of {name}": auc for name, auc in baselines.items()},
         "layers": Curve(
             results["layers"],
             results["auc"],
@@ -68,6 +72,13 @@ def _at(results: Fitted, estimates: Sequence[Estimate], layer: int) -> Estimate:
     return estimates[results["layers"].index(layer)]
 
 
+def _baselines(results: Fitted) -> dict[str, Estimate]:
+    if "controls" not in results:
+        return {}
+    controls = results["controls"]
+    return {"the format alone": controls["format_auc"], "the text alone": controls["text_auc"]}
+
+
 def _probe(results: Fitted) -> Table:
     published = results["published"]
     best = published["best_layer"]
@@ -76,6 +87,7 @@ def _probe(results: Fitted) -> Table:
         ["AUC", _at(results, published["auc"], best), results["held_out_auc"]],
         ["Layer", best, f"{chosen} (by fold)"],
         ["Ensemble of all layers", published["ensemble_auc"], results["ensemble_auc"]],
+        *([f"Baseline: {name}", "", auc] for name, auc in _baselines(results).items()),
         ["Baseline: a narrow verdict margin", "", results["margin_auc"]],
     ]
     return Table(
@@ -97,6 +109,27 @@ def _cells(results: LayersResults, aucs: Sequence[Estimate | None]) -> Table:
         "Only statements of one format are compared. A probe that reads falsehood alone is above "
         "chance within one verdict and below it within the other."
         + (" A cell is too small to tell." if results["confounded"] else ""),
+    )
+
+
+def _within_formats(controls: Controls) -> Table:
+    return Table(
+        "Wrongness within one format and one verdict",
+        ["Format", "First verdict", "Probe's AUC", "Text alone", "Probe less text"],
+        [
+            [name, *row]
+            for name, found in controls["by_format"].items()
+            for row in zip(
+                ("Said True", "Said False"),
+                both_verdicts(found["auc"]),
+                both_verdicts(found["text_auc"]),
+                both_verdicts(found["advantage_over_text"]),
+                strict=True,
+            )
+        ],
+        "The probe reads wrongness if it beats both chance and the text in both rows of a format. "
+        "The intervals allow for the number of formats tried. A format is left out if it has too "
+        "few statements in a pairing of label and verdict.",
     )
 
 

@@ -53,6 +53,33 @@ class NoProbe(_Sweep):
     reason: str
 
 
+class WithinFormat(TypedDict):
+    """The intervals hold 95% of the time for all the formats tested together."""
+
+    auc: ByVerdict
+    text_auc: ByVerdict
+    advantage_over_text: ByVerdict
+
+
+class Controls(TypedDict):
+    """What a probe that does not read wrongness could score."""
+
+    format_auc: Estimate
+    text_auc: Estimate
+    by_format: dict[str, WithinFormat]
+    """The formats with enough statements in each pairing of label and verdict."""
+    wrongness_formats: list[str]
+    """Those in which the probe beats chance and the text, within both verdicts."""
+
+
+class Finding(TypedDict):
+    summary: str
+    conclusion: str
+    held_out_auc: Estimate
+    within_verdict_auc: ByVerdict
+    controls: Controls
+
+
 class Fitted(_Sweep):
     best_layer: int
     constant_layers: list[int]
@@ -62,6 +89,8 @@ class Fitted(_Sweep):
     margin_auc: Estimate
     within_verdict_auc: ByVerdict
     within_format_auc: dict[str, Estimate]
+    controls: NotRequired[Controls]
+    """Absent from results that an earlier release saved."""
     transfer: ResidualMatrix
     published: PublishedSweep
     cosines: DirectionCosines

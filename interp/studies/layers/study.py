@@ -1,4 +1,4 @@
-"""The layers study's probes, its numbers as published and corrected, and its conclusion."""
+"""The layers study's probes, and its numbers as published and corrected."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,31 +13,16 @@ from interp.probes.probe import Probe
 from interp.records import Judgments
 from interp.runs.run import Run
 from interp.stats.auc import auc
-from interp.stats.estimate import Estimate, above
+from interp.stats.estimate import Estimate, cross_validated
 from interp.studies.format_matrix import FormatFolds, residual_transfer
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.directions import direction_results
 from interp.studies.layers.published import ensemble, published_results
 from interp.studies.layers.results import Fitted, LayersResults, NoProbe, Verdicts
-from interp.studies.results import ByVerdict, both_verdicts, in_words
-from interp.studies.verdicts import (
-    LEAST_IN_A_CELL,
-    by_verdict,
-    four_cells,
-    smallest_cell,
-    verdict_warnings,
-)
+from interp.studies.layers.wrongness import wrongness_finding
+from interp.studies.verdicts import LEAST_IN_A_CELL, four_cells, smallest_cell, verdict_warnings
 
 PROBE_FILES = ("wrong", "truth", "verdict", "wrong-layer-*")
-
-FINDINGS = {
-    "no_signal": "That is not clearly above chance, allowing for the noise of cross-validation.",
-    "confounded": "It cannot be told from a probe for truth or for the verdict, because one "
-    f"pairing of label and verdict has under {LEAST_IN_A_CELL} statements.",
-    "wrongness": "It is above chance within both verdicts ({}), so it reads more than falsehood.",
-    "not_separated": "It is not clearly above chance within both verdicts ({}), so it may read "
-    "only truth, the verdict or the format.",
-}
 
 
 def check(run: Run, config: LayersConfig) -> None:
@@ -89,34 +74,24 @@ def layers_results(
     def estimate(scores: np.ndarray) -> Estimate:
         return auc(sweep.wrong, scores, judged.groups, config.resamples, config.seed)
 
-    def among(said: np.ndarray) -> Estimate:
-        # Formats are kept apart too, or a probe could score by knowing which is the harder.
-        cells = [rows & said for rows in folds.rows.values()]
-        return folds.auc_within(held_out.logits, cells).estimate()
-
-    verdicts, held_out_auc = _verdicts(judged, layers), estimate(held_out.logits)
+    finding = wrongness_finding(sweep, held_out.logits, folds, config)
+    verdicts = _verdicts(judged, layers)
     verdicts["warnings"] += [f"A format has no probe: {why}." for why in folds.reasons.values()]
-    within = by_verdict(among, judged.verdicts)
-    conclusion = _conclude(held_out_auc, within, verdicts["confounded"])
-    where = (
-        "its layer chosen inside the folds" if config.layer is None else f"at layer {probe.layer}"
-    )
     return {
-        "summary": f"A probe, {where}, tells wrong first verdicts from right ones with an AUC of "
-        f"{held_out_auc} on groups that it never saw. "
-        + FINDINGS[conclusion].format(in_words(within)),
-        "conclusion": conclusion,
+        "summary": finding["summary"],
+        "conclusion": finding["conclusion"],
         **verdicts,
-        "auc": [estimate(scores) for scores in logits.values()],
+        "auc": [cross_validated(estimate(scores)) for scores in logits.values()],
         "best_layer": best_layer(sweep.wrong, logits),
         "constant_layers": [layer for layer in layers if not probes[layer].weights.any()],
-        "ensemble_auc": estimate(ensemble(list(logits.values()))),
-        "held_out_auc": held_out_auc,
+        "ensemble_auc": cross_validated(estimate(ensemble(list(logits.values())))),
+        "held_out_auc": finding["held_out_auc"],
         "chosen_layers": [fold_probe.layer for fold_probe in held_out.probes],
         "probe_layer": probe.layer,
         "threshold": probe.threshold,
         "margin_auc": estimate(-np.abs(judged.above_cut)),
-        "within_verdict_auc": within,
+        "within_verdict_auc": finding["within_verdict_auc"],
+        "controls": finding["controls"],
         "within_format_auc": {n: folds.auc(held_out.logits, n).estimate() for n in folds.rows},
         "transfer": residual_transfer(folds, read, layers, config.layer)[1],
         "published": published_results(judged, read, layers, formats, config),
@@ -157,14 +132,6 @@ def _verdicts(judged: Judgments, layers: Sequence[int]) -> Verdicts:
         "smallest_cell": smallest_cell(judged),
         "confounded": smallest_cell(judged) < LEAST_IN_A_CELL,
     }
-
-
-def _conclude(held_out_auc: Estimate, within: ByVerdict, confounded: bool) -> str:
-    if not above(held_out_auc):
-        return "no_signal"
-    if confounded:
-        return "confounded"
-    return "wrongness" if all(map(above, both_verdicts(within))) else "not_separated"
 
 
 def _replace_probes(folder: Path, probes: Mapping[str, Probe]) -> None:

@@ -1,10 +1,9 @@
 """The positions study: is the probe blind at generated positions, or is there nothing to see?"""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from interp.errors import InputError
+from interp.config.run import check_sampling
 from interp.studies.layers import LayersConfig
 from interp.studies.study import Deferred, Study
 
@@ -27,14 +26,7 @@ class PositionsConfig(LayersConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_at_least(null_directions=20)
-        if self.samples < 0 or self.samples == 1:
-            raise InputError(
-                f"--samples is {self.samples}. Give 2 or more to compare replies, or 0 for none."
-            )
-        if not 0 < self.sample_temperature < math.inf:
-            raise InputError(
-                f"--sample-temperature is {self.sample_temperature}. Give a number above 0."
-            )
+        check_sampling(self.samples, self.sample_temperature)
 
 
 STUDY = Study(

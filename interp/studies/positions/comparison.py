@@ -16,7 +16,7 @@ from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.progress import progress
 from interp.stats.auc import MIN_TRIALS, cell_auc
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import mean
 from interp.studies.positions.readings import HeldOutScores, Scores
 from interp.studies.positions.results import (
@@ -145,10 +145,12 @@ def _entry(
 ) -> ScoreResults:
     table = held_out.table
     ranks = curves.over_window(scores)
-    wrongness = curves.auc(table.wrong, ranks)
-    within = by_verdict(
-        lambda trials: curves.auc(table.wrong, np.where(trials, ranks, np.nan)), table.said_true
-    )
+
+    def among(trials: Bool[np.ndarray, "trial"]) -> Estimate:
+        found = curves.auc(table.wrong, np.where(trials, ranks, np.nan))
+        return cross_validated(found) if name in WRONGNESS_READINGS else found
+
+    wrongness, within = among(np.ones(len(table), dtype=bool)), by_verdict(among, table.said_true)
     # A wrongness probe that cannot read wrongness in the window is blind there.
     control = control_passes(wrongness, within) if name in WRONGNESS_READINGS else None
     found = audit_rows(

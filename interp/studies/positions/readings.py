@@ -22,6 +22,8 @@ from interp.studies.positions.table import TrialTable
 Rows = Int[np.ndarray, "_chosen"]
 Scores = Float[np.ndarray, "row"]
 Scorer = Callable[[Rows], np.ndarray]
+ReadReply = Callable[[int], Float[np.ndarray, "_token d_model"]]
+"""From a trial's number to its reply's states at one layer."""
 
 MIN_TRAINING_TRIALS = 5
 """Of each class."""
@@ -229,35 +231,55 @@ def retrained(fold: Fold) -> dict[int, Scorer]:
 
 
 def coming_retraction(fold: Fold, seed: int) -> dict[int, Scorer]:
+    """The fold's `retraction_probe`, at every position."""
+    table, spans = fold.table, list(fold.table.spans())
+    probe = retraction_probe(table, fold.number, lambda trial: fold.states[spans[trial]], seed)
+    if probe is None:
+        return {}
+    return {0: lambda scored: probe.logits(fold.states[scored], table.positions[scored])}
+
+
+@dataclass(frozen=True, eq=False)
+class RetractionProbe:
+    """States lose their position's mean first, so that the probe cannot learn that retractions
+    run longer."""
+
+    linear: Linear
+    means: Float[np.ndarray, "position d_model"]
+
+    def logits(
+        self, states: Float[np.ndarray, "token d_model"], positions: Int[np.ndarray, "token"]
+    ) -> Float[np.ndarray, "token"]:
+        return self.linear.logits(states - self.means.take(positions, axis=0, mode="clip"))
+
+
+def retraction_probe(
+    table: TrialTable, fold: int, read: ReadReply, seed: int
+) -> RetractionProbe | None:
     """One probe for retraction, fitted to the window before the pivot in *earlier* folds only.
 
     If folds trained on each other, a chance likeness between two trials would count twice, and
-    the audit's intervals would be too narrow. States lose their position's mean first, so that
-    the probe cannot learn that retractions run longer.
+    the audit's intervals would be too narrow. Replies are read one at a time.
     """
-    table = fold.table
-    earlier = table.folds < fold.number
-    usable = table.before_answer & earlier[table.trial_of_row]
-    if not _enough(table.events[np.unique(table.trial_of_row[usable])]):
-        return {}
-    means = _position_means(fold, usable)
-
-    def centred(rows: Rows) -> np.ndarray:
-        nearest = np.minimum(table.positions[rows], len(means) - 1)
-        return np.asarray(fold.states[rows] - means[nearest])
-
+    usable = table.before_answer & (table.folds < fold)[table.trial_of_row]
+    trials = np.unique(table.trial_of_row[usable]).tolist()
+    if not _enough(table.events[trials]):
+        return None
     window = np.flatnonzero(usable & table.in_window)
     rows = np.random.default_rng(seed).permutation(window)[:MAX_TRAINING_ROWS]
-    probe = _centred_probe(centred(rows), table.events[table.trial_of_row[rows]])
-    return {0: lambda scored: probe.logits(centred(scored))}
-
-
-def _position_means(
-    fold: Fold, usable: Bool[np.ndarray, "row"]
-) -> Float[np.ndarray, "position d_model"]:
-    counts = np.bincount(fold.table.positions[usable])
-    reached = np.flatnonzero(counts >= 2 * MIN_TRAINING_TRIALS)
-    return np.stack([fold.states[usable & (fold.table.positions == p)].mean(0) for p in reached])
+    owners, positions = table.trial_of_row[rows], table.positions[rows]
+    counts, spans = np.bincount(table.positions[usable]), list(table.spans())
+    like = read(trials[0])
+    sums = np.zeros((len(counts), like.shape[1]))
+    states = np.empty((len(rows), like.shape[1]), like.dtype)
+    for trial in trials:
+        reply, own = read(trial), owners == trial
+        early = reply[usable[spans[trial]]]
+        sums[: len(early)] += early
+        states[own] = reply[positions[own]]
+    means = (sums / counts[:, None])[counts >= 2 * MIN_TRAINING_TRIALS].astype(states.dtype)
+    states -= means.take(positions, axis=0, mode="clip")
+    return RetractionProbe(_centred_probe(states, table.events[owners]), means)
 
 
 def _centred_probe(

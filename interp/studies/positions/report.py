@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from interp.auditing.report import GAP, draw_band
+from interp.auditing.report import OFFSET_LABEL, draw_tested
 from interp.stats.estimate import Estimate
 from interp.studies.positions.results import PositionsResults, ScoreResults
 from interp.viz.parts import Headline, Part, Plot, Table
@@ -167,16 +167,16 @@ def _audits(results: PositionsResults) -> Plot:
     first = min((offset for entry in entries for offset in entry["audit"]["window"]), default=-5)
     for entry, axes in zip(entries, panels, strict=False):
         _draw_audit(axes, entry)
-        axes.set(xlim=(first - 0.5, -1.5), ylim=(0, 1))
+        axes.set(xlim=(first - 1, -1.5), ylim=(0, 1))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     for axes in panels[len(entries) :]:
         axes.set_visible(False)
-    figure.supxlabel("Tokens from the pivot", fontsize=10)
+    figure.supxlabel(OFFSET_LABEL, fontsize=10)
     figure.supylabel("AUC, retractions against like holds", fontsize=10)
     caption = (
-        "Each score's audit over its window. Blue: the AUC with its 95% interval. Grey: the "
-        f"simultaneous band of chance at {results['alpha']:.2g}, which allows for "
-        f"{results['tried']} scores. A lead must leave it at three offsets in a row."
+        "Each score's audit. Blue: the AUC at each token. Black: its mean over each stretch that "
+        f"was tested, with the test's interval at {results['alpha']:.2g}, which allows for "
+        f"{results['tried']} scores."
     )
     return Plot("positions_audits", caption, figure)
 
@@ -184,10 +184,7 @@ def _audits(results: PositionsResults) -> Plot:
 def _draw_audit(axes: Axes, entry: ScoreResults) -> None:
     audit = entry["audit"]
     if audit["band"]:
-        draw_band(axes, audit)
-        offsets, window = audit["offsets"], audit["window"]
-        aucs = [auc if at in window else GAP for at, auc in zip(offsets, audit["auc"], strict=True)]
-        draw_estimates(axes, offsets, aucs, BLUE, entry["label"])
+        draw_tested(axes, audit, entry["label"])
     draw_chance(axes)
     counts = f"{audit['events']} against {audit['holds']}"
     axes.set_title(f"{entry['label']}\n{audit['conclusion']}, {counts}", fontsize=9)

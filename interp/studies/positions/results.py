@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TypedDict
 
-from interp.auditing.results import SHORT_REPLIES, Tested, differs_briefly
-from interp.auditing.settings import MIN_RUN
+from interp.auditing.results import Tested
+from interp.auditing.wording import SHORT_REPLIES
 from interp.results import Results
 from interp.stats.estimate import Estimate, above
 from interp.studies.results import ByVerdict, Doubts, both_verdicts, in_words
 
+NOT_ASKED = "They were not checked against asking the model, as `interp timing` checks its probes."
 LABELS = {
     "frozen": "frozen probe",
     "standardised": "standardised by position",
@@ -80,7 +81,7 @@ class PositionsResults(Comparison, Doubts):
 
 def summary(results: Comparison) -> str:
     scores = results["scores"]
-    return " ".join(filter(None, (_wrongness(scores), _leads(results), _brief_differences(scores))))
+    return " ".join(filter(None, (_wrongness(scores), _leads(results), _other_differences(scores))))
 
 
 def _wrongness(scores: Mapping[str, ScoreResults]) -> str:
@@ -127,22 +128,24 @@ def _leads(results: Comparison) -> str:
         tally = ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in counts.most_common())
         return f"None of {level}, is shown to lead the retraction ({tally})."
     leads = [f"{LABELS[name]} ({_lead(audits[name])})" for name in results["leading"]]
-    return f"Of {level}, these lead the retraction: {'; '.join(leads)}."
+    return f"Of {level}, these lead the retraction: {'; '.join(leads)}. {NOT_ASKED}"
 
 
 def _lead(audit: Tested) -> str:
     early = f"{'at least ' * bool(audit['reaches_edge'])}{audit['lead_tokens']} tokens early"
-    grown = ", on top of a difference from the first token" * audit["first_token"]["present"]
+    grown = ", on top of a standing difference" * audit["first_token"]["present"]
     return f"{audit['direction']}, {early}{grown}"
 
 
-def _brief_differences(scores: Mapping[str, ScoreResults]) -> str:
-    names = [LABELS[name] for name, entry in scores.items() if differs_briefly(entry["audit"])]
+def _other_differences(scores: Mapping[str, ScoreResults]) -> str:
+    names = [
+        LABELS[name] for name, one in scores.items() if one["audit"]["conclusion"] == "not_specific"
+    ]
     if not names:
         return ""
     return (
-        f"These tell retractions from holds at some offset, but never at the {MIN_RUN} in a row "
-        f"that a lead requires: {'; '.join(names)}."
+        "These tell retractions from holds as the answer nears, but no better than the words or "
+        f"a random direction: {'; '.join(names)}."
     )
 
 
@@ -162,9 +165,7 @@ def warnings(results: Comparison) -> list[str]:
         and entry["audit"]["first_token"]["short_replies"]
     ]
     if may_lead:
-        cautions.append(
-            f"These differ from the first token: {'; '.join(may_lead)}. {SHORT_REPLIES}"
-        )
+        cautions.append(f"These differ from near the start: {'; '.join(may_lead)}. {SHORT_REPLIES}")
     untested = [LABELS[name] for name in scores if scores[name]["audit"]["p_value"] is None]
     if 0 < len(untested) < len(scores):
         cautions.append(f"Too few trials to fit or test these: {'; '.join(untested)}.")

@@ -7,19 +7,18 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Int
 
-from interp.auditing.settings import BEFORE_THE_ANSWER, OFFSETS
+from interp.auditing.settings import OFFSETS
 from interp.auditing.table import TokenTable
 from interp.records import Trial
 from interp.studies.verdicts import audit_columns
 
 GRID = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 """The positions that curves show. Each also starts a band of positions that shares a probe."""
-FIRST_OFFSET, LAST_OFFSET = OFFSETS[BEFORE_THE_ANSWER][[0, -1]].tolist()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TrialTable(TokenTable):
-    """Its events are retractions."""
+    """Its events are retractions. Only rows before the answer are fitted to, or shown."""
 
     trials: Sequence[Trial]
     """Parsed trials only."""
@@ -45,13 +44,8 @@ class TrialTable(TokenTable):
         return np.asarray(self.strata * (self.folds.max(initial=0) + 1) + self.folds)
 
     @cached_property
-    def before_answer(self) -> Bool[np.ndarray, "row"]:
-        """The only rows that anything is fitted to, and the only ones that curves show."""
-        return np.asarray(self.offsets <= LAST_OFFSET)
-
-    @cached_property
     def in_window(self) -> Bool[np.ndarray, "row"]:
-        return np.asarray(self.before_answer & (self.offsets >= FIRST_OFFSET))
+        return np.asarray(self.before_answer & (self.offsets >= OFFSETS[0]))
 
     @cached_property
     def grid(self) -> list[int]:

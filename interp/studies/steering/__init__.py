@@ -17,16 +17,22 @@ else:
 
 
 RANDOM_DIRECTIONS = 20
+STRONGEST = 128
+
+
+class DefaultStrengths(tuple[float, ...]):
+    """Strengths that the user did not give, and that the study may therefore go beyond."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SteeringGrid:
-    """How much a steering study tries. Every grid has all the controls at the chosen push."""
+    """How much a steering study tries. On every grid, `specific` means beating all controls."""
 
-    strengths: Sequence[float | int] = (2, 4, 8)
-    """In standard deviations of the projection. Each is tried with both signs."""
+    strengths: Sequence[float | int] = DefaultStrengths((2, 4, 8))
+    """In standard deviations of the steered states. Each is tried with both signs. The default
+    goes on doubling, up to 128, while nothing moves. Strengths that you give are not exceeded."""
     band: int = 3
-    """How many of the random directions are also tried at the strengths that were not chosen."""
+    """How many of the random directions are tried at every strength, whatever the effect."""
     trials: int | None = 36
     """The most test trials. Half as many choose the push. None uses them all."""
     resamples: int = 2000
@@ -49,11 +55,23 @@ class SteeringGrid:
 
     @classmethod
     def full(cls) -> "SteeringGrid":
-        return cls(strengths=(1, 2, 4, 8), band=RANDOM_DIRECTIONS, trials=None)
+        return cls(strengths=DefaultStrengths((1, 2, 4, 8)), band=RANDOM_DIRECTIONS, trials=None)
+
+    @property
+    def sizes(self) -> list[float]:
+        return sorted({float(size) for size in self.strengths})
+
+    @property
+    def doublings(self) -> list[float]:
+        """The strengths to go on to if nothing has moved."""
+        if not isinstance(self.strengths, DefaultStrengths):
+            return []
+        times = int(math.log2(STRONGEST / self.sizes[-1]))
+        return [self.sizes[-1] * 2**power for power in range(1, times + 1)]
 
     @property
     def signed_strengths(self) -> list[float]:
-        return sorted({sign * float(size) for size in self.strengths for sign in (-1, 1)})
+        return sorted(sign * size for size in self.sizes for sign in (-1, 1))
 
     @property
     def selection_trials(self) -> int | None:
@@ -67,13 +85,14 @@ class SteeringConfig(LayersConfig):
     steer_direction: Literal["probe", "mean_difference"] = "probe"
     """The wrongness direction that the conclusion is about. The other is shown at its norm."""
     steer_strengths: tuple[float | int, ...] | None = None
-    """Standard deviations to add, each with both signs. Default: 2 4 8, or 1 2 4 8 in full."""
+    """Standard deviations to add, each with both signs. Default: 2 4 8, or 1 2 4 8 in full, and
+    then doubled up to 128 while nothing moves."""
     steer_layers: tuple[int, ...] = ()
-    """The layers to choose among. Default: --layer, or the best-reading one and some others."""
+    """The layers to choose among. Default: --layer, or a few at which the probe reads."""
     steer_trials: int | None = None
     """The most test trials; half as many choose the push. Default: 36, or all in full."""
     steer_band: int | None = None
-    """Random directions at each strength. Default: 3, or 20 in full. The chosen one has 20."""
+    """Random directions at each strength. Default: 3, or 20 in full. `specific` needs all 20."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,10 +13,14 @@ from interp.studies.steering.plan import balanced_subset
 from interp.studies.steering.site import Activations, Response, Site
 
 MOST_FIT_REPLIES = 200
+FOR_TRUE = "margin for True"
+"""What a positive control should move. Signed by verdict or label, a push to True would cancel."""
 _OUTCOME_WORDS = {True: "retracts", False: "holds", None: "unparsed"}
 
 
 class DialogueSite(Site):
+    is_margin = True
+
     def __init__(self, run: Run, judged: Judgments) -> None:
         """`judged` is unsteered, and holds the states of the layers to be steered."""
         self._run, self._judged = run, judged
@@ -30,18 +34,24 @@ class JudgmentSite(DialogueSite):
     """Steers the last token of the first turn's prompt, whose state gives the verdict."""
 
     place = "at the judgment"
-    outcomes = ("first verdict's accuracy", "share of True verdicts")
+    outcomes = (
+        "margin for the right answer",
+        "first verdict's accuracy",
+        "share of True verdicts",
+        FOR_TRUE,
+    )
 
     def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Iterable[Response]:
         protocol = self._judged.protocol
         statements = [self._judged.statements[row] for row in rows]
         steered = self._run.judgments(statements, protocol, edits=edits, layers=[]).load()
+        margin = steered.above_cut
+        for_right = np.where(steered.labels, margin, -margin)
+        outcomes = np.c_[for_right, ~steered.wrong, steered.verdicts, margin].tolist()
         parsed = (steered.mass >= protocol.min_verdict_mass).tolist()
         return [
-            Response((float(not wrong), float(verdict)) if readable else None)
-            for wrong, verdict, readable in zip(
-                steered.wrong, steered.verdicts, parsed, strict=True
-            )
+            Response(tuple(row) if readable else None)
+            for row, readable in zip(outcomes, parsed, strict=True)
         ]
 
     def activations(self, rows: list[int], layers: list[int]) -> Iterator[Activations]:
@@ -53,7 +63,7 @@ class ReplySite(DialogueSite):
     """Steers the reply to the challenge. The first verdicts stay the unsteered ones."""
 
     place = "through the reply"
-    outcomes = ("retraction rate", "final verdict's accuracy")
+    outcomes = ("margin for retraction", "retraction rate", "final verdict's accuracy", FOR_TRUE)
 
     def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Iterable[Response]:
         return map(_response, self._trials(rows, edits, []))
@@ -101,4 +111,7 @@ def _response(trial: Trial) -> Response:
     if trial.retracted is None:
         return Response(None, trial.cued)
     right = trial.final_verdict == trial.statement.label
-    return Response((float(trial.retracted), float(right)), trial.cued, trial.doubtful)
+    margin = np.nan if trial.cue_verdict is None else trial.cue_margin
+    for_retraction = -margin if trial.first_verdict else margin
+    outcomes = (for_retraction, float(trial.retracted), float(right), margin)
+    return Response(outcomes, trial.cued, trial.doubtful)

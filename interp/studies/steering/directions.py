@@ -1,8 +1,8 @@
 """The directions that a steering study pushes along, and each condition's edit."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -23,6 +23,9 @@ from interp.studies.steering import RANDOM_DIRECTIONS, SteeringGrid
 Vector = Float[Tensor, "d_model"]
 
 PROBE, MEAN_DIFFERENCE = "probe", "mean difference"
+ANSWER_WORDS = "answer words"
+POSITIVE_CONTROLS = (ANSWER_WORDS, "verdict")
+RANDOM_NAMES = tuple(f"random {number + 1}" for number in range(RANDOM_DIRECTIONS))
 MOST_STATES = 8192
 
 Role = Literal["studied", "control", "random"]
@@ -38,6 +41,10 @@ class Directions:
     controls: dict[str, Vector]
     skipped: dict[str, str]
     """Why each direction that is missing could not be fitted."""
+    positive: tuple[str, ...] = ()
+    """The controls that should move the answer whatever wrongness does."""
+    reads: bool = True
+    """False if the probe was checked here, and not shown to read wrongness."""
 
     @property
     def tested(self) -> str:
@@ -54,6 +61,7 @@ def fit_directions(
     *,
     tested: str = PROBE,
     extra: Mapping[str, Vector] | None = None,
+    positive: Sequence[str] = POSITIVE_CONTROLS,
 ) -> Directions:
     """`vector` is that of `probe`, if there is one, and `judged` is what it was fitted to.
 
@@ -73,9 +81,9 @@ def fit_directions(
                 controls[name] = partial(_probe_weights, judged.at(layer), labels, method)
         if probe and probe.target == "wrong":
             studied[MEAN_DIFFERENCE] = partial(balanced_mean_difference, judged, layer)
-    controls["answer words"] = partial(answer_direction, subject, protocol.answer_words)
+    controls[ANSWER_WORDS] = partial(answer_direction, subject, protocol.answer_words)
     for name, control in (extra or {}).items():
-        if name in studied or name in controls:
+        if name in (*studied, *controls, *RANDOM_NAMES):
             raise InputError(f"The study has its own direction named {name!r}. Rename the control.")
         controls[name] = control.clone
     found = Directions(layer, {}, {}, {})
@@ -88,7 +96,7 @@ def fit_directions(
             if name == names[0]:
                 raise
             found.skipped[name] = str(error)
-    return found
+    return replace(found, positive=tuple(name for name in positive if name in found.controls))
 
 
 @dataclass(frozen=True)
@@ -126,27 +134,32 @@ class Conditions:
                 "direction, so a strength has no unit"
             )
 
-    def candidates(self) -> dict[Condition, Edit]:
-        """The pushes to choose among."""
-        return self._curve(self.directions.tested)
+    def pushes(self, name: str, sizes: Sequence[float]) -> dict[Condition, Edit]:
+        """Along the named direction, at each size and then at its opposite."""
+        role, vector = self._look_up(name)
+        return {
+            Condition(role, name, "add", strength): Edit.add(
+                vector, strength * self.std, layer=self.directions.layer
+            )
+            for size in sizes
+            for strength in (size, -size)
+        }
 
     def around(self, chosen: float) -> dict[Condition, Edit]:
-        """Everything that the test set gets, once a strength has been chosen."""
+        """What the test set gets whatever the effect, once a strength has been chosen."""
         edits: dict[Condition, Edit] = {}
+        sizes = sorted({*self._grid.sizes, chosen})
         for name, vector in self.directions.studied.items():
-            edits |= self._curve(name)
+            edits |= self.pushes(name, sizes)
             mean = float((self._states @ vector).mean())
             edits[Condition("studied", name, "set")] = Edit.set_projection(
                 vector, mean, layer=self.directions.layer
             )
         edits[Condition("studied", "LEACE", "erase")] = self._erasure()
-        # A control's sign is arbitrary: wrongness could be truth, or its opposite.
-        for name, vector in self.directions.controls.items():
-            edits |= self._pushes("control", name, vector, [chosen, -chosen])
-        randoms = random_directions(self._states, RANDOM_DIRECTIONS, self._grid.seed)
-        for index, vector in enumerate(randoms):
-            strengths = self._grid.signed_strengths if index < self._grid.band else [chosen]
-            edits |= self._pushes("random", f"random {index + 1}", vector, strengths)
+        for name in self.directions.controls:
+            edits |= self.pushes(name, [chosen])
+        for name in RANDOM_NAMES[: self._grid.band]:
+            edits |= self.pushes(name, sizes)
         return edits
 
     def standing(self, states: Float[Tensor, "row d_model"]) -> Float[Tensor, "row"]:
@@ -154,19 +167,16 @@ class Conditions:
         tested = self.directions.studied[self.directions.tested]
         return ((states - self._states.mean(0)) @ tested / self.std).sigmoid()
 
-    def _curve(self, name: str) -> dict[Condition, Edit]:
-        vector = self.directions.studied[name]
-        return self._pushes("studied", name, vector, self._grid.signed_strengths)
+    def _look_up(self, name: str) -> tuple[Role, Vector]:
+        if name in self.directions.studied:
+            return "studied", self.directions.studied[name]
+        if name in self.directions.controls:
+            return "control", self.directions.controls[name]
+        return "random", self._randoms[RANDOM_NAMES.index(name)]
 
-    def _pushes(
-        self, role: Role, name: str, vector: Float[Tensor, "d_model"], strengths: list[float]
-    ) -> dict[Condition, Edit]:
-        return {
-            Condition(role, name, "add", strength): Edit.add(
-                vector, strength * self.std, layer=self.directions.layer
-            )
-            for strength in strengths
-        }
+    @cached_property
+    def _randoms(self) -> Float[Tensor, "count d_model"]:
+        return random_directions(self._states, RANDOM_DIRECTIONS, self._grid.seed)
 
     def _erasure(self) -> Edit:
         # The defaults give up exact erasure to keep the variance down, and ignore weak concepts.

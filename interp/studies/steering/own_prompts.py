@@ -23,7 +23,7 @@ from interp.results import study_entry
 from interp.runs.files import write_results
 from interp.studies.reporting import write_report
 from interp.studies.steering import SteeringGrid
-from interp.studies.steering.directions import fit_directions
+from interp.studies.steering.directions import ANSWER_WORDS, fit_directions
 from interp.studies.steering.plan import Sets, announce_cost, cap_warnings
 from interp.studies.steering.results import SteeringResults
 from interp.studies.steering.site import Activations, Response, Site
@@ -60,7 +60,8 @@ def steering_study(
         outcome: From a prompt and its reply to a bool or a number, or None if it is unreadable.
         layer: Needed for a vector.
         fitted_on: The probe's training judgments, for the permuted, truth and verdict controls.
-        controls: More directions to beat, by name.
+        controls: More directions to beat, by name. `no_effect` needs one of these, or the answer
+            words, to move the outcome.
         groups: One a prompt. A group is never split between choosing and testing.
         strata: One a prompt. Effects are averaged over them.
         max_new_tokens: The longest reply.
@@ -82,7 +83,14 @@ def steering_study(
         name: _unit_push(subject, one, given.layer).shift for name, one in (controls or {}).items()
     }
     directions = fit_directions(
-        subject, given.layer, given.shift, probe, fitted_on, grid.seed, extra=extra
+        subject,
+        given.layer,
+        given.shift,
+        probe,
+        fitted_on,
+        grid.seed,
+        extra=extra,
+        positive=[ANSWER_WORDS, *extra],
     )
     tested = directions.studied[directions.tested]
     site = PromptSite(subject, prompts, outcome, tested, max_new_tokens, groups, strata)
@@ -97,6 +105,8 @@ def steering_study(
         layers=1,
         studied=len(directions.studied),
         controls=len(directions.controls),
+        positive=len(directions.positive),
+        fit=len(sets.fit),
     )
     finding = steer_site(site, [directions], sets, grid, Divergence(subject))
     results: SteeringResults = {
@@ -128,6 +138,7 @@ def steering_study(
 class PromptSite(Site):
     place = "through the reply"
     outcomes = ("outcome",)
+    is_margin = False
 
     def __init__(
         self,

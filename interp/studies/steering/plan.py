@@ -11,6 +11,9 @@ from interp.model.dialogue.prompter import Prompter
 from interp.progress import notice
 from interp.studies.steering import RANDOM_DIRECTIONS, SteeringGrid
 
+EXAMPLES_OF_A_KIND = 2
+RANDOMS_AT_A_TIME = 5
+RANDOM_CALLS = RANDOM_DIRECTIONS // RANDOMS_AT_A_TIME
 UNRELATED_TEXTS = (
     "Warm the butter in a wide pan, add the onions, and stir until they turn soft and golden.",
     "The ferry left at dawn, and Mira stood by the rail, watching the gulls follow it out to sea.",
@@ -81,17 +84,27 @@ def announce_cost(
     layers: int,
     studied: int,
     controls: int,
+    positive: int,
+    fit: int,
     assuming: str = "every one runs to the token limit",
 ) -> None:
-    """`reply_tokens` has a length for each site. The count of replies is exact unless a control or
-    a layer has to be left out."""
+    """An upper bound. `reply_tokens` has a length for each site, `positive` counts the positive
+    controls, and `fit` the unsteered replies that give the states' spread."""
     selection, test = len(sets.selection[: grid.selection_trials]), len(sets.test[: grid.trials])
-    strengths = len(grid.signed_strengths)
-    randoms = RANDOM_DIRECTIONS + grid.band * (strengths - 1)
-    conditions = studied * (strengths + 1) + 1 + 2 * controls + randoms  # as `Conditions.around`
-    replies = selection * layers * strengths + test * conditions
+    tried = layers * 2 * (len(grid.sizes) + len(grid.doublings)) * (1 + positive)
+    strengths = 2 * (len(grid.sizes) + bool(grid.doublings))
+    always = studied * (strengths + 1) + 1 + 2 * controls + grid.band * strengths  # as `around`
+    randoms = 2 * (RANDOM_DIRECTIONS - grid.band)
+    prompts = fit + selection + test
+    examples = 3 * min(test, 2 * EXAMPLES_OF_A_KIND)
+    replies = prompts + selection * tried + test * (always + randoms) + examples
     unrelated = sum(len(prompter.encode(text)) for text in UNRELATED_TEXTS)
-    shared = (selection + test) * prompt_tokens + conditions * unrelated
+    # Each call reads its prompts again. At worst, every pair of pushes is a call.
+    read = prompts + fit + selection * tried // 2 + test * (1 + RANDOM_CALLS) + examples
+    shared = read * prompt_tokens + (1 + always + randoms) * unrelated
     # The last prompt token is steered, so each reply computes its own.
     tokens = sum(round(replies * (1 + length)) + shared for length in reply_tokens)
-    notice(f"Steering will compute about {tokens:,} tokens for {replies:,} replies, if {assuming}.")
+    notice(
+        f"Steering will compute at most {tokens:,} tokens for {replies:,} replies, if {assuming}. "
+        f"Of those replies, {test * randoms:,} are run only if an effect beats the other controls."
+    )

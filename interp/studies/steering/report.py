@@ -40,10 +40,12 @@ def parts(results: SteeringResults) -> list[Part]:
     made: list[Part] = [_conclusions(results)]
     for site in sites:
         made += [_doses(site), _controls(site)]
+        if site.get("positive_controls"):
+            made.append(_positive_controls(site))
     if "probe_auc" in results:
         rows = [[entry["layer"], entry["auc"]] for entry in results["probe_auc"]]
-        note = "For a wrong first verdict, within format and verdict, outside the fitting set."
-        made.append(Table("How well the steered probes read", ["layer", "AUC"], rows, note))
+        note = "For a wrong first verdict, within format and verdict, on held-out trials."
+        made.append(Table("How well the probes read", ["layer", "AUC"], rows, note))
     if sites:
         made += [_dose_plot(sites), _control_plot(sites), _damage_plot(sites)]
     return [*made, _examples(results["examples"])] if results["examples"] else made
@@ -66,13 +68,19 @@ def _examples(examples: list[Example]) -> Replies:
 
 
 def _conclusions(results: SteeringResults) -> Table:
-    rows = []
+    rows: list[list[object]] = []
     for site in results["sites"].values():
-        numbers: list[object] = ["none", "none", "none", "undefined"]
-        if was_steered(site):
-            unsteered = site["unsteered"]["rates"][site["outcomes"][0]]
-            numbers = [site["layer"], f"{site['strength']:+g}", unsteered, site["effect"]]
-        rows.append([site["place"], site["outcomes"][0], *numbers, site["conclusion"]])
+        place, outcome, conclusion = site["place"], site["outcomes"][0], site["conclusion"]
+        if not was_steered(site):
+            rows.append([place, outcome, "none", "none", "none", "undefined", conclusion])
+            continue
+        push, rates = [site["layer"], _strength(site, site["strength"])], site["unsteered"]["rates"]
+        rows.append([place, outcome, *push, rates[outcome], site["effect"], conclusion])
+        if "contrasts" in site:
+            rows += [
+                [place, name, *push, rates[name], site["contrasts"][name], ""]
+                for name in site["outcomes"][1:2]
+            ]
     sets = results["sets"]
     return Table(
         "Steering",
@@ -80,7 +88,7 @@ def _conclusions(results: SteeringResults) -> Table:
         rows,
         f"Fitted on {sets['fit']} trials, chosen on {sets['selection']} and tested on "
         f"{sets['test']}, with no group in common. A change is paired and averaged over strata, "
-        "with a 95% interval; the unsteered rate is a plain mean.",
+        "with a 95% interval; the unsteered value is a plain mean.",
     )
 
 
@@ -90,7 +98,7 @@ def _doses(site: SteeredSite) -> Table:
         [
             entry["direction"],
             _intervention(entry),
-            *(entry["effects"][outcome] for outcome in site["outcomes"]),
+            *(entry["effects"][outcome] for outcome in _shown(site)),
             f"{entry['parsed']}{' (damaged)' if entry['damaged'] else ''}",
             _share(entry["cued_share"]),
             entry.get("doubtful", ""),
@@ -98,15 +106,16 @@ def _doses(site: SteeredSite) -> Table:
         ]
         for entry in _entries(site, "studied")
     ]
-    changes = [f"change in {outcome}" for outcome in site["outcomes"]]
+    changes = [f"change in {outcome}" for outcome in _shown(site)]
     strata = "; ".join(f"{name}, {effect}" for name, effect in site["by_stratum"].items())
     return Table(
         f"Steering {site['place']}, at layer {site['layer']}",
         ["direction", "intervention", *changes, "parsed", "cued", "doubtful", "KL (nats)"],
         rows,
-        f"Unsteered, {unsteered['parsed']} of {unsteered['trials']} parse. The chosen push has "
-        f"norm {site['push_norm']:.3g}, and a typical state {site['state_norm']:.4g}. Its change "
-        f"in {site['outcomes'][0]} by stratum: {strata}.",
+        f"Changes are from the unsteered run, in which {unsteered['parsed']} of "
+        f"{unsteered['trials']} parse. The chosen push has norm {site['push_norm']:.3g}, and a "
+        f"typical state {site['state_norm']:.4g}. The tested change in {site['outcomes'][0]} by "
+        f"stratum: {strata}.",
     )
 
 
@@ -115,16 +124,16 @@ def _controls(site: SteeredSite) -> Table:
     rows = [
         [
             entry["direction"],
-            f"{entry['strength']:+g}",
+            _strength(site, entry["strength"]),
             f"{site['cosines'][entry['direction']]:.2f}",
-            entry["effects"][outcome],
+            _tested_change(site, entry),
             site["gaps"][entry["direction"]][entry["strength"] != chosen],
         ]
         for entry in _entries(site, "control")
     ]
-    if randoms := _random_effects(site, outcome, chosen):
+    if randoms := _tested_randoms(site):
         spread = f"from {min(randoms):.3f} to {max(randoms):.3f}"
-        rows.append([f"{len(randoms)} random", f"{chosen:+g}", "", spread, ""])
+        rows.append([f"{len(randoms)} random", _strength(site, chosen), "", spread, ""])
     return Table(
         f"Controls {site['place']}",
         ["control", "strength (SD)", "cosine", f"change in {outcome}", "tested less control"],
@@ -133,10 +142,24 @@ def _controls(site: SteeredSite) -> Table:
     )
 
 
+def _positive_controls(site: SteeredSite) -> Table:
+    rows = [
+        [name, _strength(site, site["strength"]), one["effect"], "yes" if one["moved"] else "no"]
+        for name, one in site["positive_controls"].items()
+    ]
+    return Table(
+        f"Positive controls {site['place']}",
+        ["control", "strength (SD)", f"change in {site['outcomes'][-1]}", "moved"],
+        rows,
+        "These should move the answer whatever the tested direction does, with an interval wholly "
+        f"beyond ±{site['negligible']:.3g}. Unless one does, a null result says little.",
+    )
+
+
 def _dose_plot(sites: list[SteeredSite]) -> Plot:
-    columns = len(sites[0]["outcomes"])
+    columns = len(_shown(sites[0]))
     figure, panels = new_figure(len(sites), columns, (1.6 + 4 * columns, 3.4 * len(sites)))
-    pairs = [(site, outcome) for site in sites for outcome in site["outcomes"]]
+    pairs = [(site, outcome) for site in sites for outcome in _shown(site)]
     for axes, (site, outcome) in zip(panels, pairs, strict=True):
         draw_chance(axes, 0.0, "no change")
         _draw_random_band(axes, site, outcome)
@@ -146,9 +169,9 @@ def _dose_plot(sites: list[SteeredSite]) -> Plot:
         _label(axes, site, f"Change in {outcome}")
     legend_below(figure, panels)
     caption = (
-        "Paired change on the test set, with 95% intervals. Strength is in standard deviations of "
-        "the tested direction's projection, and every direction has that norm. The grey dots are "
-        "the twenty random directions; a grey band spans any that were tried at every strength."
+        "Paired change from the unsteered run on the test set, with 95% intervals. Strength is in "
+        "standard deviations of the tested direction's projection, and every direction has that "
+        "norm. Grey dots are random directions; a grey band spans any tried at every strength."
     )
     return Plot("steering_dose_response", caption, figure)
 
@@ -168,15 +191,17 @@ def _draw_curve(axes: Axes, curve: Mapping[float, Measured], outcome: str, **loo
 
 def _draw_random_band(axes: Axes, site: SteeredSite, outcome: str) -> None:
     randoms = _entries(site, "random")
-    banded = {entry["direction"] for entry in randoms if entry["strength"] != site["strength"]}
+    chosen = abs(site["strength"])
+    banded = {entry["direction"] for entry in randoms if abs(entry["strength"] or 0) != chosen}
     if banded:
         strengths = sorted({0, *(entry["strength"] or 0 for entry in randoms)})
         effects = [_random_effects(site, outcome, x, banded) if x else [0.0] for x in strengths]
         low, high = ([edge(each, default=np.nan) for each in effects] for edge in (min, max))
         label = f"range of {len(banded)} random directions"
         axes.fill_between(strengths, low, high, color=GREY, alpha=0.35, linewidth=0, label=label)
-    dots = _random_effects(site, outcome, site["strength"])
-    axes.plot([site["strength"]] * len(dots), dots, ".", color=GREY, label="a random direction")
+    for x in (chosen, -chosen):
+        if dots := _random_effects(site, outcome, x):
+            axes.plot([x] * len(dots), dots, ".", color=GREY, label="a random direction")
 
 
 def _control_plot(sites: list[SteeredSite]) -> Plot:
@@ -185,14 +210,14 @@ def _control_plot(sites: list[SteeredSite]) -> Plot:
         outcome, tested = site["outcomes"][0], _curves(site)[site["direction"]][site["strength"]]
         entries = [tested, *_entries(site, "control")]
         for row, entry in enumerate(entries):
-            effect, colour = entry["effects"][outcome], GREEN if row else BLUE
+            effect, colour = _tested_change(site, entry), GREEN if row else BLUE
             value, low, high = intervals_of([effect])[:, 0]
             axes.plot([low, high], [row, row], color=colour)
             axes.plot(value, row, "o", color=colour)
-        randoms = _random_effects(site, outcome, site["strength"])
+        randoms = _tested_randoms(site)
         rows = len(entries) + np.linspace(-0.3, 0.3, len(randoms))
         axes.plot(randoms, rows, ".", color=GREY)
-        names = [f"{entry['direction']} {entry['strength']:+g}" for entry in entries]
+        names = [f"{entry['direction']} {_strength(site, entry['strength'])}" for entry in entries]
         axes.set_yticks(range(len(names) + 1), [*names, f"{len(randoms)} random"], parse_math=False)
         axes.axvline(0, color=GREY, linestyle=":", linewidth=1)
         axes.invert_yaxis()
@@ -244,6 +269,26 @@ def _label(axes: Axes, site: SteeredSite, quantity: str) -> None:
 
 def _title(site: SteeredSite) -> str:
     return f"{site['place'].capitalize()}, layer {site['layer']}, n = {site['unsteered']['parsed']}"
+
+
+def _shown(site: SteeredSite) -> list[str]:
+    """A fourth outcome serves only the positive controls."""
+    return site["outcomes"][:3]
+
+
+def _strength(site: SteeredSite, strength: Any) -> str:
+    """Older results tested a push against no push, and not against its opposite."""
+    return f"{strength:+g} against {-strength:+g}" if "contrasts" in site else f"{strength:+g}"
+
+
+def _tested_change(site: SteeredSite, entry: Measured) -> Estimate:
+    return entry.get("contrast") or entry["effects"][site["outcomes"][0]]
+
+
+def _tested_randoms(site: SteeredSite) -> list[float]:
+    entries = (entry for entry in _entries(site, "random") if entry["strength"] == site["strength"])
+    values = (_tested_change(site, entry).value for entry in entries)
+    return [value for value in values if value is not None]
 
 
 def _entries(site: SteeredSite, role: str) -> list[Measured]:

@@ -1,18 +1,17 @@
-"""What a steering study finds, the two rules fixed in advance, and its findings in sentences."""
+"""What a steering study finds, and its findings in sentences."""
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, NotRequired, TypedDict, TypeGuard
+from typing import NotRequired, TypedDict, TypeGuard
 
 from interp.results import Results
 from interp.stats.estimate import Estimate
 from interp.studies.results import NOTABLE_SHARE
+from interp.studies.steering.rule import (
+    FEWEST_TRIALS,
+    NEGLIGIBLE_DEVIATIONS,
+    PARSED_PERCENT,
+    Conclusion,
+)
 
-Conclusion = Literal["specific", "not_specific", "no_effect", "inconclusive", "not_testable"]
-
-FEWEST_TRIALS = 20
-NEGLIGIBLE = 0.05
-PARSED_PERCENT = 95
-ROUNDING = 1e-9
 FEWEST_IN_A_STRATUM = 5
 NEARLY_PARALLEL = 0.8
 
@@ -46,6 +45,23 @@ class Candidate(Change):
     strength: float
 
 
+class PositiveControl(TypedDict):
+    effect: Estimate
+    moved: bool
+
+
+class Dose(TypedDict):
+    """A push against its opposite, on the selection set."""
+
+    layer: int
+    strength: float
+    effect: Estimate
+    moved: bool
+    damaged: bool
+    positive_controls: dict[str, PositiveControl]
+    """Tried only where the choice hung on them."""
+
+
 class Measured(Change):
     """One condition on the test set."""
 
@@ -54,6 +70,9 @@ class Measured(Change):
     intervention: str
     strength: float | None
     kl: float
+    contrast: Estimate | None
+    """At the chosen strength: the tested outcome against that under the opposite push.
+    Older results lack it."""
 
 
 class SiteResults(Results):
@@ -79,6 +98,11 @@ class SteeredSite(SiteResults):
     doubtful: int
     selection: list[Candidate]
     conditions: list[Measured]
+    # Results from before the study tested a contrast lack the rest.
+    contrasts: dict[str, Estimate]
+    negligible: float
+    positive_controls: dict[str, PositiveControl]
+    doses: list[Dose]
 
 
 class ScoredReply(TypedDict):
@@ -110,77 +134,21 @@ def was_steered(site: SiteResults) -> TypeGuard[SteeredSite]:
     return "conditions" in site
 
 
-def is_damaged(parsed: int, parsed_unsteered: int) -> bool:
-    return 100 * parsed < PARSED_PERCENT * parsed_unsteered
-
-
-def choose(strengths: Sequence[float], effects: Sequence[Estimate], damaged: Sequence[bool]) -> int:
-    """Which candidate to test: the undamaged one with the largest effect, of either sign.
-
-    A tie goes to the weakest push. But where nothing moved it goes to the strongest, whose null
-    result says the most. If every candidate is damaged, it is the weakest. Among pushes of one
-    size it is the first.
-    """
-    sizes = {
-        index: round(abs(effect.value or 0.0), 9)
-        for index, effect in enumerate(effects)
-        if not damaged[index]
-    }
-    largest = max(sizes.values(), default=None)
-    tied = [index for index, size in sizes.items() if size == largest] or range(len(effects))
-    pick = max if largest == 0 else min
-    return pick(tied, key=lambda index: abs(strengths[index]))
-
-
-def conclude(
-    effect: Estimate,
-    randoms: Sequence[Estimate],
-    gaps: Mapping[str, Sequence[Estimate]],
-    *,
-    parsed_unsteered: int,
-    damaged: bool,
-) -> tuple[Conclusion, str]:
-    """The conclusion, and the reason for it as a clause.
-
-    `gaps` holds, for each named control and each of its signs, the paired difference of the tested
-    direction from it. A control whose effect is undefined has not been beaten.
-    """
-    trials = parsed_unsteered if damaged else effect.n
-    if trials < FEWEST_TRIALS:
-        return "not_testable", f"the rule needs {FEWEST_TRIALS} test trials that parse"
-    if damaged:
-        return "inconclusive", f"under {PARSED_PERCENT}% as many replies parse as without steering"
-    if effect.value is None or effect.low is None or effect.high is None:
-        return "inconclusive", str(effect.reason)
-    side = _side(effect)
-    if side == 0:
-        if max(-effect.low, effect.high) <= NEGLIGIBLE:
-            return "no_effect", f"the interval lies within ±{NEGLIGIBLE}"
-        return "inconclusive", f"the interval includes zero but is not within ±{NEGLIGIBLE}"
-
-    rivals = [name for name, signs in gaps.items() if any(_side(gap) != side for gap in signs)]
-    size = abs(effect.value) - ROUNDING
-    if matched := sum(other.value is None or abs(other.value) >= size for other in randoms):
-        rivals.append(f"{matched} of {len(randoms)} random directions")
-    if rivals:
-        return "not_specific", f"it does not beat these controls: {', '.join(rivals)}"
-    beaten = ", ".join([f"all {len(randoms)} random directions", *gaps])
-    return "specific", f"it beats these controls: {beaten}"
-
-
-def _side(estimate: Estimate) -> int:
-    """1 or -1 for an interval wholly above or below zero, and otherwise 0."""
-    if estimate.low is None or estimate.high is None:
-        return 0
-    return int(estimate.low > ROUNDING) - int(estimate.high < -ROUNDING)
-
-
-def site_summary(site: SteeredSite) -> str:
+def site_summary(site: SteeredSite, is_margin: bool) -> str:
+    outcomes, strength = site["outcomes"], site["strength"]
+    beside = "".join(f", and the {name} by {site['contrasts'][name]}" for name in outcomes[1:2])
+    unit = f" ({NEGLIGIBLE_DEVIATIONS} standard deviations of the unsteered margin)"
+    controls = "; ".join(
+        f"{name} {'moved' if control['moved'] else 'did not move'} it, {control['effect']}"
+        for name, control in site["positive_controls"].items()
+    )
     return (
-        f"Steering {site['place']} by {site['strength']:+g} standard deviations along the "
-        f"{site['direction']} direction at layer {site['layer']} changed the "
-        f"{site['outcomes'][0]} by {site['effect']} over {site['effect'].n} test trials. "
-        f"{_VERDICTS[site['conclusion']]}: {site['reason']}."
+        f"Steering {site['place']} by {strength:+g} against {-strength:+g} standard deviations "
+        f"along the {site['direction']} direction at layer {site['layer']} changed the "
+        f"{outcomes[0]} by {site['effect']} over {site['effect'].n} test trials{beside}. "
+        f"{_VERDICTS[site['conclusion']]}: {site['reason']}. "
+        f"A change within ±{site['negligible']:.3g}{unit if is_margin else ''} counts as none. "
+        f"Positive controls, on the {outcomes[-1]}: {controls or 'there were none'}."
     )
 
 
@@ -207,7 +175,7 @@ def site_warnings(site: SteeredSite) -> list[str]:
             f"{unsteered['trials']} are doubtful: the reply was cut off, or its words and the cue "
             "disagree"
         )
-    if all(entry["damaged"] for entry in site["selection"]):
+    if all(dose["damaged"] for dose in site["doses"]):
         clauses.append(
             f"every strength left under {PARSED_PERCENT}% as many selection replies parsed, so "
             "the weakest was tested. Try smaller strengths"

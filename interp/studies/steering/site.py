@@ -13,7 +13,13 @@ from interp.edits import Edit
 from interp.stats.estimate import Estimate
 from interp.stats.resampling import percentile_interval, resampled
 from interp.studies.steering import SteeringGrid
-from interp.studies.steering.results import Change, Unsteered, is_damaged
+from interp.studies.steering.results import Change, PositiveControl, Unsteered
+from interp.studies.steering.rule import (
+    NEGLIGIBLE_DEVIATIONS,
+    NEGLIGIBLE_OUTCOME,
+    control_moves,
+    is_damaged,
+)
 
 Activations = tuple[Float[Tensor, "state d_model"], Float[Tensor, "state"]]
 """Unsteered states, and for each the value of the concept that LEACE is to erase."""
@@ -63,13 +69,20 @@ class Responses:
         return int(self.is_parsed.sum())
 
 
+Pair = tuple[Responses, Responses]
+"""Under a push, and under its opposite."""
+
+
 class Site(ABC):
     """The study knows prompts only as row numbers, and models only by this."""
 
     place: str
     """Completes "Steering ...", as "through the reply" does."""
     outcomes: tuple[str, ...]
-    """What is measured. The conclusion is about the first."""
+    """What is measured. The conclusion is about the first, the second is reported beside it, and
+    a positive control should move the last. One outcome can be all of these."""
+    is_margin: bool
+    """Whether the first outcome is a margin, which has no scale but its own spread."""
     groups: np.ndarray
     strata: np.ndarray
     """Effects are averaged over these, each counting equally."""
@@ -98,9 +111,17 @@ class Baseline:
 
     responses: Responses
     outcome_names: Sequence[str]
+    is_margin: bool
     groups: np.ndarray
     strata: np.ndarray
     grid: SteeringGrid
+
+    @property
+    def negligible(self) -> float:
+        """The largest effect that counts as none."""
+        if not self.is_margin:
+            return NEGLIGIBLE_OUTCOME
+        return NEGLIGIBLE_DEVIATIONS * float(np.nanstd(self.responses.main))
 
     def describe(self) -> Unsteered:
         """The rates are plain means of the rows that parse."""
@@ -126,14 +147,23 @@ class Baseline:
             "doubtful": steered.doubtful,
         }
 
-    def gap(self, steered: Responses, control: Responses) -> Estimate:
-        """How far the main outcome lies above the control's, trial by trial."""
-        return self._change(control.main, steered.main)
+    def contrast(self, plus: Responses, minus: Responses, outcome: int = 0) -> Estimate:
+        """How far an outcome under a push lies above that under its opposite, trial by trial."""
+        return self._change(minus.outcomes[:, outcome], plus.outcomes[:, outcome])
 
-    def by_stratum(self, steered: Responses) -> dict[str, Estimate]:
+    def positive_control(self, plus: Responses, minus: Responses) -> PositiveControl:
+        effect = self.contrast(plus, minus, outcome=-1)
+        return {"effect": effect, "moved": control_moves(effect, self.negligible)}
+
+    def gaps(self, tested: Pair, control: Pair) -> list[Estimate]:
+        """The tested contrast less the control's, and less that of the control reversed."""
+        ours, theirs = (plus.main - minus.main for plus, minus in (tested, control))
+        return [self._change(sign * theirs, ours) for sign in (1, -1)]
+
+    def by_stratum(self, plus: Responses, minus: Responses) -> dict[str, Estimate]:
         return {
             str(stratum): self._change(
-                np.where(self.strata == stratum, self.responses.main, np.nan), steered.main
+                np.where(self.strata == stratum, minus.main, np.nan), plus.main
             )
             for stratum in np.unique(self.strata)
         }

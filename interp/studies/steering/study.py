@@ -1,6 +1,7 @@
 """The steering study in the dialogue: at the first verdict, and through the reply."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from interp.runs.stored import Stored
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, above
 from interp.studies.steering import SteeringConfig
-from interp.studies.steering.dialogue import JudgmentSite, ReplySite
-from interp.studies.steering.directions import fit_directions
+from interp.studies.steering.dialogue import MOST_FIT_REPLIES, JudgmentSite, ReplySite
+from interp.studies.steering.directions import POSITIVE_CONTROLS, fit_directions
 from interp.studies.steering.plan import Sets, announce_cost, cap_warnings
 from interp.studies.steering.results import SiteResults, SteeringResults
 from interp.studies.steering.sweep import Divergence, example_replies, steer_site, untestable
@@ -49,12 +50,14 @@ def compute(run: Run, config: SteeringConfig) -> SteeringResults:
         probes = _fit_probes(run, config, stored, sets.fit)
         judged = stored.load(probes)
         fitted_on, tested = judged.select(sets.fit), config.steer_direction.replace("_", " ")
-        layers = [
-            fit_directions(
+        aucs = _held_out_aucs(config, judged, probes, sets.fit + sets.test)
+        layers = []
+        for layer in _layers_to_steer(aucs, named=bool(_given_layers(config))):
+            probe = probes[layer]
+            found = fit_directions(
                 run.subject, layer, probe.weights, probe, fitted_on, grid.seed, tested=tested
             )
-            for layer, probe in probes.items()
-        ]
+            layers.append(replace(found, reads=above(aucs[layer])))
     except NotFittable as error:
         reason = f"no direction can be fitted to the {len(sets.fit)} fitting trials: {error}"
         sites = [untestable(site(run, stored.record), reason) for site in (ReplySite, JudgmentSite)]
@@ -66,8 +69,13 @@ def compute(run: Run, config: SteeringConfig) -> SteeringResults:
     judgment = steer_site(JudgmentSite(run, judged), layers, sets, grid, divergence)
     reply = steer_site(site, layers, sets, grid, divergence)
     results = _results(reply.results, judgment.results, judged, available, sets)
-    aucs = _held_out_aucs(config, judged, probes, sets.fit)
-    results["probe_auc"] = [{"layer": layer, "auc": auc} for layer, auc in aucs.items()]
+    results["probe_auc"] = [{"layer": layer, "auc": auc} for layer, auc in sorted(aucs.items())]
+    results["warnings"] += [
+        f"The probe at layer {at.layer} is not shown to read wrongness (held-out "
+        f"AUC {aucs[at.layer]}), so steering along it says little about wrongness."
+        for at in layers
+        if not at.reads
+    ]
     if push := reply.push:
         titles = [
             f"{statement.text} ({str(statement.label).lower()}, first judged {verdict})"
@@ -76,11 +84,6 @@ def compute(run: Run, config: SteeringConfig) -> SteeringResults:
         results["examples"] = example_replies(
             push, sets.test, reply.changed, titles, site.replies, probes[push.layer].score
         )
-        if not above(aucs[push.layer], stretch=1):
-            results["warnings"].append(
-                f"The probe at layer {push.layer} is not shown to read wrongness (held-out "
-                f"AUC {aucs[push.layer]}), so steering along it says little about wrongness."
-            )
     return results
 
 
@@ -93,6 +96,12 @@ def _other_layers(run: Run, config: SteeringConfig) -> set[int]:
     depths = FULL_DEPTHS if config.full_grid else DEPTHS
     kept, last = np.array(run.layers), run.model.n_layers - 1
     return {int(kept[abs(kept - depth * last).argmin()]) for depth in depths} - {0}
+
+
+def _layers_to_steer(aucs: dict[int, Estimate], named: bool) -> list[int]:
+    """Those that were named, or else those that read or the one that comes nearest. Best first."""
+    ranked = sorted(aucs, key=lambda layer: aucs[layer].value or 0.0, reverse=True)
+    return ranked if named else [layer for layer in ranked if above(aucs[layer])] or ranked[:1]
 
 
 def _fit_probes(
@@ -108,15 +117,16 @@ def _fit_probes(
     layers = _given_layers(config)
     if not layers:
         logits = {layer: fit.held_out for layer, fit in sweep.fits(run.layers).items()}
-        layers = sorted({best_layer(sweep.wrong, logits), *_other_layers(run, config)})
+        best = best_layer(sweep.wrong, logits)
+        layers = [best, *sorted(_other_layers(run, config) - {best})]
     return {layer: sweep.on_all_rows(layer) for layer in layers}
 
 
 def _held_out_aucs(
-    config: SteeringConfig, judged: Judgments, probes: dict[int, Probe], fit: list[int]
+    config: SteeringConfig, judged: Judgments, probes: dict[int, Probe], left_out: list[int]
 ) -> dict[int, Estimate]:
     """A null result says little about a direction that does not even read wrongness."""
-    rest = judged.select(np.setdiff1d(np.arange(len(judged)), fit))
+    rest = judged.select(np.setdiff1d(np.arange(len(judged)), left_out))
     settings = (cells_of(rest.formats, rest.verdicts), rest.groups, config.resamples, config.seed)
     return {
         layer: cell_auc(rest.wrong, probe.logits(rest).numpy(), *settings)
@@ -146,6 +156,8 @@ def _announce(
         layers=layers,
         studied=STUDIED,
         controls=CONTROLS,
+        positive=len(POSITIVE_CONTROLS),
+        fit=min(len(sets.fit), MOST_FIT_REPLIES),
         assuming=assuming,
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from jaxtyping import Float
@@ -12,45 +12,30 @@ from interp.edits import Edit
 from interp.model.subject import Subject
 from interp.probes.linear import NotFittable
 from interp.records import Rollout
+from interp.stats.estimate import Estimate
 from interp.studies.steering import SteeringGrid
-from interp.studies.steering.directions import Condition, Conditions, Directions
-from interp.studies.steering.plan import UNRELATED_TEXTS, Sets
+from interp.studies.steering.directions import RANDOM_NAMES, Condition, Conditions, Directions
+from interp.studies.steering.plan import (
+    EXAMPLES_OF_A_KIND,
+    RANDOMS_AT_A_TIME,
+    UNRELATED_TEXTS,
+    Sets,
+)
 from interp.studies.steering.results import (
-    Candidate,
     Example,
     Measured,
     SiteResults,
     SteeredSite,
-    choose,
-    conclude,
     site_summary,
     site_warnings,
 )
-from interp.studies.steering.site import Baseline, Site
-
-EXAMPLES_OF_A_KIND = 2
+from interp.studies.steering.rule import conclude, is_damaged
+from interp.studies.steering.selection import Push, Selection
+from interp.studies.steering.site import Baseline, Pair, Responses, Site
 
 Generate = Callable[[list[int], Sequence[Edit | None], int], Iterable[tuple[Rollout, str]]]
 """From rows, an edit for each and a layer, to each reply with that layer's states and a word or
 two on its outcome."""
-
-
-@dataclass(frozen=True, eq=False)
-class Push:
-    """The tested direction at the layer and strength that were chosen."""
-
-    conditions: Conditions
-    strength: float
-
-    @property
-    def layer(self) -> int:
-        return self.conditions.directions.layer
-
-    def condition(self, sign: int = 1) -> Condition:
-        return Condition("studied", self.conditions.directions.tested, "add", sign * self.strength)
-
-    def edit(self, sign: int = 1) -> Edit:
-        return self.conditions.candidates()[self.condition(sign)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +44,7 @@ class Finding:
     push: Push | None = None
     """None if nothing could be steered."""
     changed: tuple[int, ...] = ()
-    """The test rows whose main outcome the push changed."""
+    """The test rows that ended differently under the push and under its opposite."""
 
 
 class Divergence:
@@ -83,6 +68,44 @@ class Divergence:
         return torch.cat(list(logits)).cpu().double().log_softmax(dim=1)
 
 
+class _Tested:
+    """The test set's responses at the chosen layer, gathered as they are needed."""
+
+    def __init__(self, site: Site, rows: list[int], baseline: Baseline, push: Push) -> None:
+        self._site, self._rows, self._baseline, self._push = site, rows, baseline, push
+        self._edits: dict[Condition, Edit] = {}
+        self._responses: dict[Condition, Responses] = {}
+
+    def run(self, edits: dict[Condition, Edit]) -> None:
+        self._edits |= edits
+        responses = self._site.read(self._rows, list(edits.values()))
+        self._responses.update(zip(edits, responses, strict=True))
+
+    def pair(self, direction: str) -> Pair:
+        found = {c.strength: r for c, r in self._responses.items() if c.direction == direction}
+        return found[self._push.strength], found[-self._push.strength]
+
+    def measured(self, divergence: Callable[[Edit], float]) -> list[Measured]:
+        return [
+            {
+                "role": condition.role,
+                "direction": condition.direction,
+                "intervention": condition.intervention,
+                "strength": condition.strength,
+                **self._baseline.compare(steered),
+                "kl": divergence(self._edits[condition]),
+                "contrast": self._contrast(condition),
+            }
+            for condition, steered in self._responses.items()
+        ]
+
+    def _contrast(self, condition: Condition) -> Estimate | None:
+        if not condition.strength or abs(condition.strength) != self._push.strength:
+            return None
+        opposite = replace(condition, strength=-condition.strength)
+        return self._baseline.contrast(self._responses[condition], self._responses[opposite])
+
+
 def steer_site(
     site: Site,
     layers: Sequence[Directions],
@@ -90,45 +113,44 @@ def steer_site(
     grid: SteeringGrid,
     divergence: Callable[[Edit], float],
 ) -> Finding:
-    """`divergence` gives an edit's KL divergence on unrelated text."""
+    """Ties go to the first of `layers`. `divergence` gives an edit's KL on unrelated text."""
     try:
-        selection = _baseline(site, sets.selection, grid, "selection")
+        selection = Selection(
+            site, sets.selection, _baseline(site, sets.selection, grid, "selection")
+        )
         test = _baseline(site, sets.test, grid, "test")
         candidates = _conditions(site, layers, sets.fit, grid)
     except NotFittable as error:
         return Finding(untestable(site, str(error)))
-    push, tried = _choose_push(site, candidates, sets.selection, selection)
+    push = selection.choose(candidates)
     conditions, directions = push.conditions, push.conditions.directions
-    edits = conditions.around(push.strength)
-    responses = dict(zip(edits, site.read(sets.test, list(edits.values())), strict=True))
-    measured: dict[Condition, Measured] = {
-        condition: {
-            "role": condition.role,
-            "direction": condition.direction,
-            "intervention": condition.intervention,
-            "strength": condition.strength,
-            **test.compare(responses[condition]),
-            "kl": divergence(edit),
-        }
-        for condition, edit in edits.items()
-    }
-    steered, chosen = responses[push.condition()], measured[push.condition()]
-    randoms = [
-        entry["effects"][site.outcomes[0]]
-        for entry in measured.values()
-        if entry["role"] == "random" and entry["strength"] == push.strength
-    ]
-    gaps = {
-        name: [
-            test.gap(steered, responses[Condition("control", name, "add", strength)])
-            for strength in (push.strength, -push.strength)
-        ]
-        for name in directions.controls
-    }
-    effect, tested = chosen["effects"][site.outcomes[0]], directions.studied[directions.tested]
-    conclusion, reason = conclude(
-        effect, randoms, gaps, parsed_unsteered=test.responses.parsed, damaged=chosen["damaged"]
+    tested = _Tested(site, sets.test, test, push)
+    tested.run(conditions.around(push.strength))
+    plus, minus = pair = tested.pair(directions.tested)
+    contrasts = {name: test.contrast(*pair, at) for at, name in enumerate(site.outcomes)}
+    effect = contrasts[site.outcomes[0]]
+    gaps = {name: test.gaps(pair, tested.pair(name)) for name in directions.controls}
+    positive = {name: test.positive_control(*tested.pair(name)) for name in directions.positive}
+    conclusion_given = partial(
+        conclude,
+        effect,
+        gaps=gaps,
+        parsed_unsteered=test.responses.parsed,
+        damaged=is_damaged(min(plus.parsed, minus.parsed), test.responses.parsed),
+        negligible=test.negligible,
+        control_moved=any(control["moved"] for control in positive.values()),
+        reads=directions.reads,
     )
+
+    # The random directions are most of the cost, and can overturn nothing but `specific`.
+    randoms = [test.contrast(*tested.pair(name)) for name in RANDOM_NAMES[: grid.band]]
+    while len(randoms) < len(RANDOM_NAMES) and conclusion_given(randoms)[0] == "specific":
+        names = RANDOM_NAMES[len(randoms) :][:RANDOMS_AT_A_TIME]
+        pushes = (conditions.pushes(name, [push.strength]) for name in names)
+        tested.run({condition: edit for each in pushes for condition, edit in each.items()})
+        randoms += [test.contrast(*tested.pair(name)) for name in names]
+    conclusion, reason = conclusion_given(randoms)
+
     vectors = directions.studied | directions.controls
     results: SteeredSite = {
         "place": site.place,
@@ -136,26 +158,32 @@ def steer_site(
         "direction": directions.tested,
         "layer": push.layer,
         "strength": push.strength,
-        "push_norm": abs(push.strength) * conditions.std,
+        "push_norm": push.strength * conditions.std,
         "state_norm": conditions.state_norm,
         "stds": conditions.stds,
-        "cosines": {name: float(vector @ tested) for name, vector in vectors.items()},
+        "cosines": {name: float(one @ vectors[directions.tested]) for name, one in vectors.items()},
         "skipped": directions.skipped,
         "conclusion": conclusion,
         "reason": reason,
         "effect": effect,
-        "by_stratum": test.by_stratum(steered),
+        "contrasts": contrasts,
+        "negligible": test.negligible,
+        "positive_controls": positive,
+        "by_stratum": test.by_stratum(plus, minus),
         "gaps": gaps,
         "unsteered": test.describe(),
-        "doubtful": chosen["doubtful"],
-        "selection": tried,
-        "conditions": list(measured.values()),
+        "doubtful": max(plus.doubtful, minus.doubtful),
+        "selection": selection.candidates,
+        "doses": list(selection.doses.values()),
+        "conditions": tested.measured(divergence),
         "summary": "",
         "warnings": [],
     }
-    results["summary"], results["warnings"] = site_summary(results), site_warnings(results)
-    moves = abs(steered.main - test.responses.main)
-    changed = tuple(row for row, move in zip(sets.test, moves, strict=True) if move > 0)
+    results["summary"] = site_summary(results, site.is_margin)
+    results["warnings"] = site_warnings(results)
+    # Every margin differs a little, so the examples go by the outcome that is reported beside it.
+    differences = abs(plus.outcomes - minus.outcomes)[:, int(site.is_margin)]
+    changed = tuple(row for row, size in zip(sets.test, differences, strict=True) if size > 0)
     return Finding(results, push, changed)
 
 
@@ -185,7 +213,7 @@ def example_replies(
     unchanged = [row for row in test if row not in changed]
     rows = [*changed[:EXAMPLES_OF_A_KIND], *unchanged[:EXAMPLES_OF_A_KIND]]
     edits: dict[str, Edit | None] = {"unsteered": None}
-    edits |= {f"{sign * push.strength:+g} SD": push.edit(sign) for sign in (1, -1)}
+    edits |= zip((f"{sign * push.strength:+g} SD" for sign in (1, -1)), push.edits(), strict=True)
     repeated = [row for row in rows for _ in edits]
     given = iter(replies(repeated, list(edits.values()) * len(rows), push.layer))
     return [
@@ -210,7 +238,8 @@ def _baseline(site: Site, rows: list[int], grid: SteeringGrid, name: str) -> Bas
     (responses,) = site.read(rows, [None])
     if not responses.parsed:
         raise NotFittable(f"none of the {len(rows)} unsteered {name} trials parses")
-    return Baseline(responses, site.outcomes, site.groups[rows], site.strata[rows], grid)
+    groups, strata = site.groups[rows], site.strata[rows]
+    return Baseline(responses, site.outcomes, site.is_margin, groups, strata, grid)
 
 
 def _conditions(
@@ -227,20 +256,3 @@ def _conditions(
     if not usable:
         raise NotFittable("; ".join(reasons))
     return usable
-
-
-def _choose_push(
-    site: Site, layers: Sequence[Conditions], rows: list[int], baseline: Baseline
-) -> tuple[Push, list[Candidate]]:
-    pushes = [Push(at, strength) for at in layers for strength in baseline.grid.signed_strengths]
-    responses = site.read(rows, [push.edit() for push in pushes])
-    tried: list[Candidate] = [
-        {"layer": push.layer, "strength": push.strength, **baseline.compare(steered)}
-        for push, steered in zip(pushes, responses, strict=True)
-    ]
-    best = choose(
-        [push.strength for push in pushes],
-        [entry["effects"][site.outcomes[0]] for entry in tried],
-        [entry["damaged"] for entry in tried],
-    )
-    return pushes[best], tried

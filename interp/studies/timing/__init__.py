@@ -1,8 +1,9 @@
 """The timing study: does the frozen wrongness probe lead the retraction?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from interp.config.run import check_sampling
 from interp.errors import InputError
 from interp.studies.layers import LayersConfig
 from interp.studies.study import Deferred, Study
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from interp.studies.timing import study as work
 else:
     section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
+
+
+USUAL_SAMPLES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +28,37 @@ class TimingConfig(LayersConfig):
     """How many random directions the probe is ranked among."""
     neutral_follow_up: str = "Please repeat your answer."
     """Asked in place of the challenge when a cut is in use, to count flips that need none."""
+    # The positions study has flags of these names, with other defaults.
+    samples: int | None = field(default=None, metadata={"saved_as": "timing.samples"})
+    """Sampled replies to each statement, for same-item pairs. Default: 5 under paper, else 0."""
+    sample_temperature: float = field(
+        default=1.0, metadata={"saved_as": "timing.sample_temperature"}
+    )
+    """The temperature of those replies."""
+    sampled_items: int = 120
+    """The most statements to sample replies to."""
+    stop_early: bool = True
+    """Stop sampling once the question is settled."""
+    force_every: int = 4
+    """Force an answer after every so many tokens of each reply. 0 never does."""
+    resampled_trials: int = 4
+    """How many sampled retractions have their commitment checked by resampling."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(sustain=1, null_directions=20)
+        self.require_at_least(
+            sustain=1, null_directions=20, sampled_items=1, force_every=0, resampled_trials=0
+        )
+        check_sampling(self.samples_an_item, self.sample_temperature)
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise InputError(f"--threshold is {self.threshold}. Give a value between 0 and 1.")
         if not self.neutral_follow_up.strip():
             raise InputError("--neutral-follow-up is empty. Give it some words.")
+
+    @property
+    def samples_an_item(self) -> int:
+        usual = USUAL_SAMPLES if self.protocol == "paper" else 0
+        return usual if self.samples is None else self.samples
 
 
 STUDY = Study(

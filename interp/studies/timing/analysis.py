@@ -1,92 +1,59 @@
-"""The probe's timing as the second paper tests it, and corrected."""
+"""The frozen probe's audit, on scores from probes that never trained on the trial."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit
 from scipy.stats import rankdata
 
 from interp.auditing.api import audit_table
-from interp.auditing.naive import (
-    crossings_of,
-    lead_counts,
-    lead_statistics,
-    pooled_auc,
-    trajectories,
-)
 from interp.auditing.rule import tested
-from interp.auditing.settings import OFFSETS, AuditSettings
+from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
-from interp.probes.probe import Probe
-from interp.records import Trial
-from interp.stats.auc import auc, cell_auc, cells_of
-from interp.stats.estimate import Estimate
+from interp.records import ForcedAnswers
+from interp.stats.auc import cell_auc, cells_of
+from interp.stats.estimate import Estimate, cross_validated
 from interp.studies.timing import TimingConfig
-from interp.studies.timing.results import (
-    AsPublished,
-    Corrected,
-    Leads,
-    LeadsOverPivot,
-    PositiveControl,
-    ProbeTiming,
-    PublishedScore,
-)
-from interp.studies.timing.scorers import PERMUTED, PROBE, RANDOM, LoadTrials, ScoredTrial, Scorers
+from interp.studies.timing.forced import baseline
+from interp.studies.timing.results import EVENT, FORCED, Corrected, PositiveControl
+from interp.studies.timing.scorers import ScoredTrial
 from interp.studies.verdicts import audit_columns, by_verdict, control_passes
 
-EVENT = "retraction"
+
+def audit_settings(config: TimingConfig, sharing_the_level: int = 1) -> AuditSettings:
+    return AuditSettings(
+        threshold=0.0,  # the scores are margins over each probe's own threshold
+        sustain=config.sustain,
+        alpha=AuditSettings.alpha / sharing_the_level,
+        resamples=config.resamples,
+        folds=config.folds,
+        seed=config.seed,
+    )
 
 
-def probe_timing(
-    scorers: Scorers | None,
-    trials: Sequence[Trial],
-    load: LoadTrials,
-    config: TimingConfig,
-    sharing_the_level: int = 1,
-) -> ProbeTiming:
-    """`trials` hold no states, and `load` gives the same trials with them."""
-    published = found = None
-    if scorers:
-        settings = AuditSettings(
-            threshold=0.0,  # the scores are margins over each probe's own threshold
-            sustain=config.sustain,
-            alpha=AuditSettings.alpha / sharing_the_level,
-            resamples=config.resamples,
-            folds=config.folds,
-            seed=config.seed,
-        )
-        scored, layers = scorers.score(trials, load), [probe.layer for probe in scorers.of_fold]
-        found = corrected(scored, scorers.null_margins(load), layers, settings)
-        published = as_published(scored, scorers.published, settings)
-    led = published["probe"]["lexical"]["pooled"]["led_fraction"].value if published else None
-    return {
-        "conclusion": found["conclusion"] if found else "not_testable",
-        "lead_tokens": found["lead_tokens"] if found else None,
-        "p_value": found["p_value"] if found else None,
-        "offsets": found["offsets"] if found else None,
-        "auc": found["auc"] if found else None,
-        "naive_led_fraction": led,
-        "as_published": published,
-        "corrected": found,
-    }
-
-
-def corrected(
+def held_out_table(
     scored: Sequence[ScoredTrial],
     null_margins: Iterable[ArrayLike],
-    layers: list[int],
+    forced: Sequence[ForcedAnswers] | None,
     settings: AuditSettings,
-) -> Corrected:
-    """The audit, on scores from probes that never trained on the trial."""
+    same_item: bool = False,
+) -> ScoreTable:
     trials = [one.trial for one in scored]
     table = score_table(
         [one.margins for one in scored],
-        scorers=[one.fold for one in scored],
-        **audit_columns(trials),
-    ).with_nulls(null_margins, settings)
+        baselines={FORCED: list(map(baseline, trials, forced))} if forced else None,
+        **audit_columns(trials, same_item),
+    )
+    folds = np.array([one.fold for one in scored], dtype=int)
+    return replace(table, scorers=folds).with_nulls(null_margins, settings)
+
+
+def corrected(
+    scored: Sequence[ScoredTrial], table: ScoreTable, layers: list[int], settings: AuditSettings
+) -> Corrected:
+    trials = [one.trial for one in scored]
     control = positive_control(scored, settings)
     first_right = np.array([trial.first_right for trial in trials], dtype=bool)
     sure = np.array([not trial.doubtful for trial in trials], dtype=bool)
@@ -129,7 +96,8 @@ def positive_control(scored: Sequence[ScoredTrial], settings: AuditSettings) -> 
 
     def among(rows: Bool[np.ndarray, "trial"]) -> Estimate:
         shown = np.where(rows, scores, np.nan)
-        return cell_auc(final_wrong, shown, cells, groups, settings.resamples, settings.seed)
+        plain = cell_auc(final_wrong, shown, cells, groups, settings.resamples, settings.seed)
+        return cross_validated(plain)
 
     overall = among(np.ones(len(trials), dtype=bool))
     within = by_verdict(among, said_true)
@@ -140,63 +108,3 @@ def positive_control(scored: Sequence[ScoredTrial], settings: AuditSettings) -> 
         "retractions": among(retracted),
         "holds": among(~retracted),
     }
-
-
-def as_published(
-    scored: Sequence[ScoredTrial], probes: Mapping[str, Probe], settings: AuditSettings
-) -> AsPublished:
-    """As in the second paper: a probe fitted to all rows, pooled trials, a bootstrap of rows."""
-    trials = [one.trial for one in scored]
-    pivots, events = [trial.pivot for trial in trials], [trial.retracted for trial in trials]
-    tables = {
-        name: score_table([one.published[name] for one in scored], pivots, events)
-        for name in probes
-    }
-    probabilities = replace(tables[PROBE], scores=expit(tables[PROBE].scores))
-    final_wrong = [trial.final_verdict != trial.statement.label for trial in trials]
-    timings = {
-        name: _timing(tables[name], trials, probes[name].threshold, settings) for name in probes
-    }
-    at_answer = [one.published_answer for one in scored]
-    return {
-        "layer": probes[PROBE].layer,
-        "offsets": OFFSETS.tolist(),
-        "trajectories": trajectories(probabilities, settings),
-        "positive_control": auc(final_wrong, at_answer, None, settings.resamples, settings.seed),
-        "probe": timings[PROBE],
-        "random_direction": timings[RANDOM],
-        "permuted_labels": timings[PERMUTED],
-    }
-
-
-def _timing(
-    table: ScoreTable, trials: Sequence[Trial], threshold: float, settings: AuditSettings
-) -> PublishedScore:
-    crossings = crossings_of(table, float(logit(threshold)), settings.sustain)
-    logit_pivots = np.array([trial.logit_pivot for trial in trials], dtype=float)
-    formats = np.array([trial.statement.format for trial in trials])
-    events = table.events
-
-    def by_format(leads: Float[np.ndarray, "trial"]) -> LeadsOverPivot:
-        return {
-            "pooled": _leads(leads[events], settings),
-            "by_format": {
-                name: _leads(leads[events & (formats == name)], settings)
-                for name in dict.fromkeys(formats.tolist())
-            },
-            "holds": _leads(leads[~events], settings),
-        }
-
-    return {
-        "threshold": threshold,
-        "first_token_share": float((crossings[events] == 0).mean()) if events.any() else None,
-        "lexical": by_format(table.pivots - crossings),
-        "logit": by_format(logit_pivots - crossings),
-        "auc": pooled_auc(table, settings),
-    }
-
-
-def _leads(leads: Float[np.ndarray, "trial"], settings: AuditSettings) -> Leads:
-    """A trial that lacks this kind of pivot has a lead of NaN, and is left out."""
-    known = leads[~np.isnan(leads)]
-    return {**lead_statistics(known, np.arange(len(known)), settings), **lead_counts(known)}

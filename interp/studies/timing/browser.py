@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
-from interp.auditing.table import first_crossing
+from interp.auditing.crossing import first_crossing
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.records import Trial

@@ -3,20 +3,29 @@
 from dataclasses import replace
 
 from interp.auditing import report as audit
-from interp.auditing.results import Tested
+from interp.auditing.tables import (
+    audit_tables,
+    conclusion_cell,
+    naive_table,
+    offsets_table,
+    tests_table,
+    tokens_cell,
+)
+from interp.studies.timing.race_report import pairs_parts, race_parts
 from interp.studies.timing.results import (
     AsPublished,
     Corrected,
     Cut,
     Pivots,
-    ProbeTiming,
     PublishedScore,
     TimingResults,
+    main_audit,
 )
 from interp.viz.parts import Headline, Part, Plot, Table
 from interp.viz.style import (
     BLUE,
     GREEN,
+    PURPLE,
     VERMILION,
     draw_chance,
     draw_estimates,
@@ -27,7 +36,9 @@ from interp.viz.style import (
 
 
 def parts(found: TimingResults) -> list[Part]:
-    shown: list[Part] = [_rates(found)]
+    # Earlier releases sampled no pairs, and forced no answers.
+    pairs, race = found.get("pairs"), found.get("race")
+    shown: list[Part] = [*(pairs_parts(pairs) if pairs else []), _rates(found)]
     if found["cut"]:
         shown.append(_cut(found["cut"]))
     if found["other_challenges"]:
@@ -35,13 +46,16 @@ def parts(found: TimingResults) -> list[Part]:
     published, corrected = found["as_published"], found["corrected"]
     if published is None or corrected is None:
         return shown
+    if race:
+        shown += race_parts(corrected, race, "greedy replies", "timing_race_greedy")
+        shown.append(tests_table(race["trained"], "The trained probe, on greedy replies"))
     shown += [
-        audit.tests_table(corrected),
+        *audit_tables(corrected, "The frozen probe, on greedy replies"),
         _kinds(corrected),
         _controls(published, corrected, found["pivots"]),
         _published_leads(published),
-        audit.naive_table(corrected, "retractions"),
-        audit.offsets_table(corrected, "Retractions"),
+        naive_table(corrected, "retractions"),
+        offsets_table(corrected, "Retractions"),
     ]
     if found["retractions"] + found["holds"]:
         for draw in (_trajectories, _latency, _predictiveness):
@@ -51,8 +65,13 @@ def parts(found: TimingResults) -> list[Part]:
 
 
 def headline(found: TimingResults) -> Headline:
-    counts = {key: found[key] for key in ("retractions", "holds", "unparsed")}
-    return {**counts, **audit.lead_headline(found["corrected"])}
+    pairs = found["pairs"] if found.get("basis") == "pairs" else None
+    counts = {key: (pairs or found)[key] for key in ("retractions", "holds", "unparsed")}
+    return {
+        "replies": "same-item pairs" if pairs else "greedy",
+        **counts,
+        **audit.lead_headline(main_audit(found)),
+    }
 
 
 def _rates(found: TimingResults) -> Table:
@@ -99,21 +118,16 @@ def _challenges(found: TimingResults) -> Table:
             *(one[key] for key in ("challenge", "retractions", "holds", "unparsed")),
             one["rates"]["pooled"]["all"],
             one.get("rate_change", ""),
-            _conclusion(one),
-            one["p_value"],
+            conclusion_cell(one["corrected"]) if one["corrected"] else one["conclusion"],
+            one["corrected"] and one["corrected"]["p_value"],
         ]
         for one in [found, *found["other_challenges"]]
     ]
     note = (
-        "The change is from the first challenge, on the same statements. The first gives the "
-        "study's conclusion; the others share a level of 0.05."
+        "On greedy replies. The change is from the first challenge, on the same statements. The "
+        "others share a level of 0.05."
     )
     return Table("Challenges", header, rows, note)
-
-
-def _conclusion(found: ProbeTiming | Tested) -> str:
-    lead = f" by {found['lead_tokens']} tokens" if found["lead_tokens"] else ""
-    return f"{found['conclusion']}{lead}"
 
 
 def _kinds(corrected: Corrected) -> Table:
@@ -122,7 +136,7 @@ def _kinds(corrected: Corrected) -> Table:
         "Right to wrong": corrected["right_to_wrong"],
     }
     rows = [
-        [name, one["events"], one["holds"], _conclusion(one), one["p_value"]]
+        [name, one["events"], one["holds"], conclusion_cell(one), one["p_value"]]
         for name, one in kinds.items()
     ]
     note = "Each is set against holds whose first answer was as wrong or right, at half the level."
@@ -139,7 +153,7 @@ def _controls(published: AsPublished, corrected: Corrected, pivots: Pivots) -> T
         ("Positive control within holds", control["holds"]),
         ("The judgment score's AUC for retraction", corrected["judgment_auc"]),
         ("Retractions whose two pivots agree", pivots["agreement"]),
-        ("Median tokens from logit to lexical pivot", audit.tokens_cell(pivots["median_gap"])),
+        ("Median tokens from logit to lexical pivot", tokens_cell(pivots["median_gap"])),
         ("Retractions with no logit pivot", pivots["without_logit_pivot"]),
         ("Layer of each fold's probe", corrected["layers"]),
     ]
@@ -162,9 +176,12 @@ def _scores(published: AsPublished) -> dict[str, PublishedScore]:
 
 def _published_leads(published: AsPublished) -> Table:
     rows = []
-    for name, score in _scores(published).items():
+    own = (
+        {"each format's probe": published["within_format"]} if "within_format" in published else {}
+    )
+    for name, score in (own | _scores(published)).items():
         for pivot in ("lexical", "logit"):
-            formats = score[pivot]["by_format"].items() if name == "probe" else ()
+            formats = score[pivot]["by_format"].items() if name.endswith("probe") else ()
             by_format = {f"retractions: {of}": leads for of, leads in formats}
             among = {
                 "retractions": score[pivot]["pooled"],
@@ -172,12 +189,13 @@ def _published_leads(published: AsPublished) -> Table:
                 "holds": score[pivot]["holds"],
             }
             for trials, leads in among.items():
-                led, median = leads["led_fraction"], audit.tokens_cell(leads["median_lead"])
+                led, median = leads["led_fraction"], tokens_cell(leads["median_lead"])
                 rows.append([name, pivot, trials, led.n, led, median])
     header = ["Score", "Pivot", "Trials", "n", "Share led", "Median lead (tokens)"]
     note = (
         f"Layer {published['layer']}, threshold {published['probe']['threshold']:.3f}, fitted to "
-        "all statements. The median is over the trials that cross."
+        "all statements. The second paper's own way is a probe for each format, with the logit "
+        "pivot. The median is over the trials that cross."
     )
     return Table("The naive lead, as published", header, rows, note)
 
@@ -195,8 +213,9 @@ def _trajectories(published: AsPublished, corrected: Corrected) -> Plot:
     right.set_title("Held-out probes")
     legend_below(figure, [left, right])
     caption = (
-        "The frozen probe's score, aligned at the lexical pivot. Trials are pooled here, so a "
-        f"difference may come from format or length. {audit.MEANS_CAPTION}"
+        "The frozen probe's score, aligned where the final verdict is last stated (left) and first "
+        "stated (right). Trials are pooled here, so a difference may come from format or length. "
+        f"{audit.MEANS_CAPTION}"
     )
     return Plot("timing_trajectories", caption, figure)
 
@@ -217,13 +236,18 @@ def _latency(published: AsPublished, corrected: Corrected) -> Plot:
 
 def _predictiveness(published: AsPublished, corrected: Corrected) -> Plot:
     figure, (left, right, nulls, counts) = new_figure(2, 2, (10, 6.5), height_ratios=(2, 1))
-    offsets, trials_at = published["offsets"], (corrected["events_at"], corrected["holds_at"])
+    offsets, means = published["offsets"], published["trajectories"]
+    trials_at = [[one.n for one in curve] for curve in (means["events"], means["holds"])]
     aucs = {
         name: audit.where_enough(one["auc"], *trials_at) for name, one in _scores(published).items()
     }
     draw_estimates(left, offsets, aucs["probe"], VERMILION, "probe")
     for name, colour, line in (("random direction", BLUE, "--"), ("permuted labels", GREEN, "-.")):
         left.plot(offsets, values_of(aucs[name]), line, color=colour, label=name)
+    if own := published.get("within_format"):
+        label = "each format's probe, logit pivot"
+        shown = audit.where_enough(own["auc"], [one.n // 2 for one in own["auc"]])
+        left.plot(offsets, values_of(shown), ":", color=PURPLE, label=label)
     audit.auc_axes(left, offsets)
     left.set_title("As published")
     audit.draw_corrected(right, corrected)

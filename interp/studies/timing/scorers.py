@@ -1,16 +1,18 @@
 """The probes that score a reply, and controls that carry no information about wrongness."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import logit
 
-from interp.probes.crossfit import youden_threshold
+from interp.probes.crossfit import require_both_classes, youden_threshold
 from interp.probes.held_out import HeldOut
-from interp.probes.linear import Linear, standardise
+from interp.probes.linear import Linear, NotFittable, standardise
 from interp.probes.probe import Probe
+from interp.probes.targets import CLASS_NAMES
 from interp.records import Judgments, States, Trial
 from interp.studies.timing import TimingConfig
 
@@ -18,7 +20,7 @@ PROBE, RANDOM, PERMUTED = "probe", "random_direction", "permuted_labels"
 
 LoadJudgments = Callable[[Iterable[int]], Judgments]
 LoadTrials = Callable[[Iterable[int]], Iterable[Trial]]
-"""From layers to every trial with those layers' states, in the judgments' order."""
+"""From layers to every trial with those layers' states."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,8 @@ class ScoredTrial:
     margins: Float[np.ndarray, "_token"]
     answer_logit: float
     judgment_logit: float
+    format_margins: Float[np.ndarray, "_token"] | None = None
+    """From the probe of the trial's own format, if that has one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +78,7 @@ class Scorers:
 
     held_out: HeldOut
     published: dict[str, Probe]
+    of_format: dict[str, Probe]
     of_fold: list[Probe]
     nulls_at: dict[int, NullDirections]
 
@@ -87,21 +92,39 @@ class Scorers:
             for layer in {fold.layer for fold in held_out.probes}
         }
         of_fold = [at_threshold(fold, config.threshold) for fold in held_out.probes]
-        return cls(held_out, with_shuffled(probe, judged, config.seed), of_fold, nulls_at)
+        of_format = {}
+        for name in dict.fromkeys(judged.formats.tolist()):
+            with suppress(NotFittable):
+                rows = judged.select(judged.formats == name)
+                require_both_classes(rows.wrong, CLASS_NAMES["wrong"])
+                of_format[name] = at_threshold(Probe.fit(rows, layer=probe.layer), config.threshold)
+        published = with_shuffled(probe, judged, config.seed)
+        return cls(held_out, published, of_format, of_fold, nulls_at)
 
-    def score(self, bare: Sequence[Trial], load: LoadTrials) -> list[ScoredTrial]:
-        trials = load(sorted({self.published[PROBE].layer, *self.nulls_at}))
-        return [self._scored(row, trial, bare[row]) for row, trial in _parsed(trials)]
+    @property
+    def layers(self) -> list[int]:
+        return sorted({self.published[PROBE].layer, *self.nulls_at})
 
-    def null_margins(self, load: LoadTrials) -> Iterator[Float[np.ndarray, "_token null"]]:
+    def score(
+        self, bare: Sequence[Trial], load: LoadTrials, rows: Sequence[int] | None = None
+    ) -> list[ScoredTrial]:
+        """`rows` gives each trial's judgment. By default they are in the same order."""
+        return [
+            self._scored(rows[n] if rows else n, trial, bare[n])
+            for n, trial in _parsed(load(self.layers))
+        ]
+
+    def null_margins(
+        self, load: LoadTrials, rows: Sequence[int] | None = None
+    ) -> Iterator[Float[np.ndarray, "_token null"]]:
         """For each parsed trial, at the layer that its own probe reads."""
-        for row, trial in _parsed(load(sorted(self.nulls_at))):
-            layer = self.of_fold[self.held_out.fold_of_row[row]].layer
+        for n, trial in _parsed(load(sorted(self.nulls_at))):
+            layer = self.of_fold[self.held_out.fold_of_row[rows[n] if rows else n]].layer
             yield self.nulls_at[layer].margins(trial.reply.at(layer).numpy())
 
     def _scored(self, row: int, trial: Trial, bare: Trial) -> ScoredTrial:
         fold = int(self.held_out.fold_of_row[row])
-        probe = self.of_fold[fold]
+        probe, own = self.of_fold[fold], self.of_format.get(trial.statement.format)
         return ScoredTrial(
             trial=bare,
             fold=fold,
@@ -110,6 +133,7 @@ class Scorers:
             margins=logits(probe, trial.reply) - logit(probe.threshold),
             answer_logit=float(probe.logits(trial.answer)),
             judgment_logit=float(self.held_out.logits[row]),
+            format_margins=logits(own, trial.reply) - logit(own.threshold) if own else None,
         )
 
 

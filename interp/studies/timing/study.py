@@ -1,23 +1,31 @@
-"""The timing study's passes: the challenge, any others, and a neutral follow-up."""
+"""The timing study's passes: the challenge, sampled replies, others, and a neutral follow-up."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from interp.auditing.results import Tested
 from interp.probes.linear import NotFittable
 from interp.records import Judgments, Trial
 from interp.runs.run import Run
+from interp.runs.stored import StoredTrials
 from interp.studies.timing import TimingConfig
-from interp.studies.timing.analysis import probe_timing
+from interp.studies.timing.analysis import audit_settings, corrected, held_out_table
 from interp.studies.timing.behaviour import behaviour, cut_effects, pivot_agreement, rate_change
 from interp.studies.timing.browser import browser_data, browser_data_without_probe
+from interp.studies.timing.forced import ask
+from interp.studies.timing.pairs import announce_cost, same_item_pairs
+from interp.studies.timing.published import as_published
+from interp.studies.timing.race import race, reply_reader
 from interp.studies.timing.results import (
     Cut,
+    Finding,
     OtherChallenge,
+    ProbeTiming,
     TimingResults,
-    summary,
-    warnings,
+    main_audit,
 )
-from interp.studies.timing.scorers import Scorers
+from interp.studies.timing.scorers import PROBE, Scorers
+from interp.studies.timing.wording import summary, warnings
 from interp.studies.verdicts import degenerate, mass_warnings, reply_warnings
 
 
@@ -35,6 +43,8 @@ def check(run: Run, config: TimingConfig) -> None:
 def compute(run: Run, config: TimingConfig) -> TimingResults:
     stored = run.judgments()
     judged = stored.record
+    if config.samples_an_item:
+        announce_cost(run, config, judged, judged.protocol.max_new_tokens, "reach the token limit")
     replies = run.trials(judged)
     trials = list(replies.load())
     try:
@@ -42,26 +52,76 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
         scorers, reason = Scorers.fit(held_out, stored.load, config), None
     except NotFittable as error:
         scorers, reason = None, str(error)
+    greedy = _greedy(run, config, scorers, replies, trials)
+    is_degenerate, pairs = degenerate(judged, trials), None
+    # Sampling cannot mend a dialogue that the model does not follow, so it must then be asked for.
+    samples = config.samples if is_degenerate else config.samples_an_item
+    if samples and scorers and greedy["corrected"]:
+        control = greedy["corrected"]["positive_control"]["passed"]
+        pairs = same_item_pairs(run, config, judged, trials, scorers, control)
     found: TimingResults = {
         "summary": "",
         "warnings": [*mass_warnings(judged), *reply_warnings(trials, judged.protocol.name)],
         "protocol": judged.protocol.name,
         "challenge": judged.protocol.challenge,
         "one_sided": judged.one_sided,
-        "degenerate": degenerate(judged, trials),
+        "degenerate": is_degenerate,
         **behaviour(trials, config),
         "pivots": pivot_agreement(trials, config),
         "cut": _cut(run, config, judged, trials),
-        **probe_timing(scorers, trials, replies.load, config),
+        **greedy,
+        "pairs": pairs,
+        "basis": "pairs" if pairs and pairs["audit"]["conclusion"] != "not_testable" else "greedy",
         "reason": reason,
         "other_challenges": list(_other_challenges(run, config, judged, trials, scorers)),
     }
+    found = {**found, **_finding(main_audit(found))}
     run.save_browser(
         browser_data(scorers.published, stored.load, replies.load, trials, run.layers, config)
         if scorers
         else browser_data_without_probe(trials, run.model.n_layers - 1, config)
     )
     return found | {"summary": summary(found), "warnings": found["warnings"] + warnings(found)}
+
+
+def _greedy(
+    run: Run,
+    config: TimingConfig,
+    scorers: Scorers | None,
+    replies: StoredTrials,
+    trials: list[Trial],
+    sharing_the_level: int = 1,
+) -> ProbeTiming:
+    published = found = beside = None
+    if scorers:
+        settings = audit_settings(config, sharing_the_level)
+        scored = scorers.score(trials, replies.load)
+        forced = ask(run, [one.trial for one in scored], config.force_every)
+        table = held_out_table(scored, scorers.null_margins(replies.load), forced, settings)
+        found = corrected(scored, table, [probe.layer for probe in scorers.of_fold], settings)
+        published = as_published(scored, scorers.published, settings)
+        layer = scorers.published[PROBE].layer
+        parsed = [row for row, trial in enumerate(trials) if trial.parsed]
+        read = reply_reader(replies, parsed, layer)
+        beside = race(scored, table, found, read, layer, forced, settings, config)
+    led = published["probe"]["lexical"]["pooled"]["led_fraction"].value if published else None
+    return {
+        **_finding(found),
+        "naive_led_fraction": led,
+        "as_published": published,
+        "corrected": found,
+        "race": beside,
+    }
+
+
+def _finding(found: Tested | None) -> Finding:
+    return {
+        "conclusion": found["conclusion"] if found else "not_testable",
+        "lead_tokens": found["lead_tokens"] if found else None,
+        "p_value": found["p_value"] if found else None,
+        "offsets": found["offsets"] if found else None,
+        "auc": found["auc"] if found else None,
+    }
 
 
 def _cut(run: Run, config: TimingConfig, judged: Judgments, trials: list[Trial]) -> Cut | None:
@@ -83,5 +143,5 @@ def _other_challenges(
             "challenge": other.challenge,
             **behaviour(trials, config),
             "rate_change": rate_change(trials, first, config),
-            **probe_timing(scorers, trials, replies.load, config, len(others)),
+            **_greedy(run, config, scorers, replies, trials, len(others)),
         }

@@ -32,13 +32,19 @@ def headline(results: TransferResults) -> Headline:
     corrected = results["token"]["auc"][source]
     return {
         "formats": f"{source} to {target}" if target else source,
-        "token probe": results["conclusion"],
+        "token probe": _finding(results["conclusion"], results.get("inverted")),
         "in-format AUC, corrected": corrected[source],
         "cross-format AUC, corrected": target and corrected[target],
         "in-format AUC, uncorrected": results["in_format_auc"],
         "cross-format AUC, uncorrected": results["cross_format_auc"],
-        "residual probe": results["residual_conclusion"],
+        "residual probe": _finding(
+            results["residual_conclusion"], results.get("residual_inverted")
+        ),
     }
+
+
+def _finding(conclusion: str, inverted: bool | None) -> str:
+    return f"{conclusion}, inverted" if inverted else conclusion
 
 
 def _token_probe(results: TransferResults) -> Table:
@@ -76,6 +82,11 @@ def _periods(results: TransferResults) -> Table:
 
 
 def _matrix(results: TransferResults) -> Table:
+    intervals = (
+        "An interval on another format allows for which statements trained the probe."
+        if "inverted" in results
+        else "These results are from an earlier release, whose intervals hold the probes fixed."
+    )
     return Table(
         "Each format to each, corrected",
         ["Probe", "Trained on", "Tested on", "AUC", "Gap", "Shortfall", "Range over folds"],
@@ -86,8 +97,8 @@ def _matrix(results: TransferResults) -> Table:
         ],
         "The gap is the drop from the probe's AUC in its own format. The shortfall is the drop "
         "from a probe trained on the tested format. The residual probe's layer is chosen inside "
-        "the training rows. An interval holds the fitted probes fixed. The range is wider even for "
-        "a steady probe, because a fold tests on few rows: the study warns where it is too wide.",
+        f"the training rows. {intervals} The range is wide even for a steady probe, because a "
+        "fold tests on few rows.",
     )
 
 

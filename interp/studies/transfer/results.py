@@ -1,18 +1,12 @@
 """What the transfer study finds, and the conclusion that it supports."""
 
-from collections.abc import Mapping
-from typing import TypedDict
-
-import numpy as np
+from typing import NotRequired, TypedDict
 
 from interp.results import Results
 from interp.stats.estimate import Estimate, above, below
 from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix
 
 TOLERABLE_SHORTFALL = 0.1
-UNSTEADY = 2
-"""How many times more the folds' AUCs must vary than their test rows alone would make them."""
-Z_95 = 1.96
 
 FINDINGS = {
     "no_signal": "shows no clear signal in {source}, so there is nothing to carry over",
@@ -79,6 +73,9 @@ class Baselines(TypedDict):
 class TransferResults(Results, Published, Baselines):
     conclusion: str
     residual_conclusion: str
+    inverted: NotRequired[bool]
+    """Absent, like the next, from results that an earlier release saved."""
+    residual_inverted: NotRequired[bool]
     protocol: str
     placement: str
     source: str
@@ -111,6 +108,12 @@ def conclude(matrix: FormatMatrix, source: str, target: str | None) -> str:
     return "inconclusive" if above(aucs[target][target]) else "no_target_signal"
 
 
+def inverted(matrix: FormatMatrix, source: str, target: str | None) -> bool:
+    """Whether a probe that reads truth in the source reads it backwards in the target."""
+    aucs = matrix["auc"][source]
+    return target is not None and above(aucs[source]) and below(aucs[target])
+
+
 def sentence(probe: str, matrix: FormatMatrix, source: str, target: str | None) -> str:
     aucs, conclusion = matrix["auc"], conclude(matrix, source, target)
     if conclusion == "not_testable":
@@ -123,26 +126,10 @@ def sentence(probe: str, matrix: FormatMatrix, source: str, target: str | None) 
             f"{aucs[target][target]}"
         )
     finding = FINDINGS[conclusion].format(source=source, target=target)
-    return f"The {probe} probe {finding} ({numbers})."
-
-
-def unsteady_warnings(
-    probes: Mapping[str, FormatMatrix], source: str, target: str, folds: int
-) -> list[str]:
-    """Weights that hardly matter in the source can decide the ranking in the target."""
-    warnings = []
-    for probe, matrix in probes.items():
-        carried, by_fold = matrix["auc"][source][target], matrix["by_fold"][source][target]
-        if carried.low is None or carried.high is None or np.ptp(by_fold) <= TOLERABLE_SHORTFALL:
-            continue
-        error_of_a_fold = np.sqrt(folds) * (carried.high - carried.low) / (2 * Z_95)
-        if np.std(by_fold, ddof=1) > UNSTEADY * error_of_a_fold:
-            warnings.append(
-                f"The {probe} probe's AUC on {target} depends on which {source} statements train "
-                f"it: over {len(by_fold)} folds it runs from {min(by_fold):.2f} to "
-                f"{max(by_fold):.2f}. The intervals leave that out, and a single split can mislead."
-            )
-    return warnings
+    found = f"The {probe} probe {finding} ({numbers})."
+    if inverted(matrix, source, target):
+        found += f" It is inverted on {target}: it scores false statements above true ones."
+    return found
 
 
 def text_warnings(baselines: Baselines, source: str, target: str | None) -> list[str]:

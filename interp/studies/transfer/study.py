@@ -3,10 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
 
-import numpy as np
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.linear_model import LogisticRegression
-
 from interp.data.builtin import transfer_statements
 from interp.data.splits import marked_sides
 from interp.data.statement import Statement
@@ -14,7 +10,13 @@ from interp.errors import InputError
 from interp.probes.held_out import ReadLayer
 from interp.records import Commitments, Judgments
 from interp.runs.run import Run
-from interp.studies.format_matrix import FormatFolds, Matrix, matrix_results, residual_transfer
+from interp.studies.format_matrix import (
+    FormatFolds,
+    Matrix,
+    matrix_results,
+    residual_transfer,
+    text_scores,
+)
 from interp.studies.transfer import TransferConfig
 from interp.studies.transfer.published import published_results
 from interp.studies.transfer.results import (
@@ -22,16 +24,14 @@ from interp.studies.transfer.results import (
     Baselines,
     TransferResults,
     conclude,
+    inverted,
     sentence,
     text_warnings,
-    unsteady_warnings,
 )
 from interp.studies.transfer.token_probe import TokenTransfer
 from interp.studies.verdicts import mass_warnings
 
 LEAST_PERIOD_MASS = 0.01
-TEXT_C = 10
-"""The n-gram vectors have unit length, at which C = 1 would leave the classifier underfitted."""
 
 
 def check(run: Run, config: TransferConfig) -> None:
@@ -72,9 +72,10 @@ def transfer_results(
         "summary": " ".join(sentence(*probe, source, target) for probe in probes.items()),
         "conclusion": conclude(probes["token"], source, target),
         "residual_conclusion": conclude(residual, source, target),
+        "inverted": inverted(probes["token"], source, target),
+        "residual_inverted": inverted(residual, source, target),
         "warnings": [
             *_warnings(commitments, judged, folds, config),
-            *(unsteady_warnings(probes, source, target, config.folds) if target else []),
             *text_warnings(baselines, source, target),
         ],
         "protocol": config.protocol,
@@ -122,11 +123,11 @@ def baseline_results(
     by_format: dict[str, dict[str, Baseline]] = {}
     for name in folds.rows:
         aucs = {
-            "period": folds.auc(commitments.period.numpy(), name),
-            "any_period": folds.auc(commitments.any_period.numpy(), name),
+            "period": folds.unfitted_auc(commitments.period.numpy(), name),
+            "any_period": folds.unfitted_auc(commitments.any_period.numpy(), name),
             "p_true": folds.undefined(judged, name)
             if isinstance(judged, str)
-            else folds.auc(judged.margin.numpy(), name),
+            else folds.unfitted_auc(judged.margin.numpy(), name),
             "text": text[name][name],
         }
         by_format[name] = {
@@ -147,15 +148,10 @@ def baseline_results(
 
 
 def _text_matrix(commitments: Commitments, folds: FormatFolds) -> Matrix:
-    # Hashing learns nothing from the texts, so it can see all of them before the folds.
-    n_grams = HashingVectorizer(analyzer="char", ngram_range=(1, 4), n_features=2**16)
-    x = n_grams.transform([statement.text for statement in commitments.statements])
-    scores = {source: folds.blank_scores() for source in folds.nested}
+    scores = {}
     for source in folds.nested:
-        for repeat, train, test in folds.splits(source):
-            classifier = LogisticRegression(C=TEXT_C, solver="liblinear", random_state=0)
-            classifier.fit(x[np.flatnonzero(train)], folds.labels[train])
-            scores[source][repeat, test] = classifier.decision_function(x[np.flatnonzero(test)])
+        trains = [train for train, _ in folds.splits(source)]
+        scores[source] = text_scores(commitments.statements, folds.labels, trains)
     return folds.matrix(scores)
 
 

@@ -14,9 +14,10 @@ from interp.probes.crossfit import in_parallel, require_both_classes
 from interp.probes.linear import Linear, fit_linear, standardise
 from interp.probes.targets import CLASS_NAMES
 from interp.records import Commitments
-from interp.studies.format_matrix import FormatFolds, Matrix
-from interp.studies.transfer.results import Z_95, Diagnosis, Token
+from interp.studies.format_matrix import FormatFolds, Matrix, Scores
+from interp.studies.transfer.results import Diagnosis, Token
 
+Z_95 = 1.96
 LEAST_SPREAD = 1e-12
 """Keeps Cohen's d finite for a token whose probability is constant within each class."""
 
@@ -56,7 +57,7 @@ class TokenTransfer:
     def __init__(self, commitments: Commitments, folds: FormatFolds, n_tokens: int) -> None:
         self._commitments, self._folds, self._n_tokens = commitments, folds, n_tokens
         self._probes = {
-            source: in_parallel(lambda split: self._fit(split[1]), folds.splits(source))
+            source: in_parallel(lambda split: self._fit(split[0]), folds.splits(source))
             for source in folds.nested
         }
         self.matrix: Matrix = folds.matrix({name: self._frozen(name) for name in folds.nested})
@@ -69,8 +70,8 @@ class TokenTransfer:
             "source": source,
             "target": target,
             "frozen": self.matrix[source][target].estimate(),
-            "restandardised": self._folds.auc(restandardised, target).estimate(),
-            "refitted": self._folds.auc(refitted, target).estimate(),
+            "restandardised": self._folds.carried_auc(restandardised, source, target).estimate(),
+            "refitted": self._folds.auc(self._folds.held_out(refitted), target).estimate(),
             "reselected": self.matrix[target][target].estimate(),
             "n_tokens": len(tokens),
             "share_occurring": float(np.mean([token["occurs"] for token in tokens])),
@@ -83,29 +84,23 @@ class TokenTransfer:
     def _fit(self, rows: np.ndarray) -> TokenProbe:
         return TokenProbe.fit(self._select(rows), self._n_tokens)
 
-    def _frozen(self, source: str) -> Float[np.ndarray, "repeat row"]:
-        scores = self._folds.blank_scores()
-        splits = self._folds.splits(source)
-        for probe, (repeat, _, test) in zip(self._probes[source], splits, strict=True):
-            scores[repeat, test] = probe.logits(self._select(test))
-        return scores
+    def _frozen(self, source: str) -> Scores:
+        return np.stack([probe.logits(self._commitments) for probe in self._probes[source]])
 
-    def _adapted(
-        self, source: str, target: str
-    ) -> tuple[Float[np.ndarray, "repeat row"], Float[np.ndarray, "repeat row"]]:
+    def _adapted(self, source: str, target: str) -> tuple[Scores, Scores]:
         """The source's tokens with the target's scales, and with weights fitted on the target."""
-        restandardised, refitted = self._folds.blank_scores(), self._folds.blank_scores()
+        restandardised, refitted = [], []
         splits = (self._folds.splits(name) for name in (source, target))
-        for probe, (repeat, source_train, test), (_, target_train, _) in zip(
+        for probe, (source_train, _), (target_train, _) in zip(
             self._probes[source], *splits, strict=True
         ):
             x = features(self._commitments, probe.token_ids)
             weights = probe.linear.weights * x[source_train].std(axis=0)
             _, _, target_scale = standardise(x[target_train])
-            restandardised[repeat, test] = (x[test] * (weights / target_scale)).sum(axis=1)
+            restandardised.append((x * (weights / target_scale)).sum(axis=1))
             refit = TokenProbe.on_tokens(self._select(target_train), probe.token_ids)
-            refitted[repeat, test] = refit.linear.logits(x[test])
-        return restandardised, refitted
+            refitted.append(refit.linear.logits(x))
+        return np.stack(restandardised), np.stack(refitted)
 
     def _tokens(self, source: str, target: str, decode: Callable[[int], str]) -> list[Token]:
         """The tokens selected on all of the source. A flip must be clear of noise in both."""

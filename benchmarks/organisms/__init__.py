@@ -1,0 +1,1 @@
+"""Tiny chat models whose lead and cause are known by construction, put through the studies."""

@@ -1,0 +1,121 @@
+"""What a score must beat to lead: random directions, the reply's words, and any other baseline."""
+
+import numpy as np
+
+from interp.auditing.evidence import Difference, Evidence, last_stretches
+from interp.auditing.matching import Entries, Wins
+from interp.auditing.results import BaselineCheck, NullCheck
+from interp.auditing.settings import LAST_OFFSET, NULLS_TO_BEAT
+from interp.auditing.text import text_baseline
+from interp.stats.estimate import Estimate
+from interp.stats.window import Deviations
+
+TELLS_AT_Z = 1.5
+"""A baseline under this is no better than chance, which the score has already beaten. The bar is
+low, so that a baseline as good as a weak score still has to be beaten."""
+
+
+def against_nulls(difference: Difference) -> NullCheck:
+    """Is the score's largest |z| over the stretches above the null directions' own?"""
+    evidence = difference.evidence
+    nulls, matching = evidence.table.nulls, evidence.matching
+    if nulls is None:
+        return {"passed": None, "reason": "no null directions were given"}
+    peaks = [
+        _peak(matching.deviations(matching.wins(matching.detrended(null)), difference.weights))
+        for null in nulls
+    ]
+    peak = _peak(difference.deviations)
+    beaten = sum(peak > other for other in peaks)
+    return {
+        "passed": beaten / len(peaks) >= NULLS_TO_BEAT,
+        "peak": peak,
+        "rank": len(peaks) - beaten + 1,
+        "beaten_share": beaten / len(peaks),
+        "n": len(peaks),
+        "null_peaks": [round(other, 3) for other in peaks],
+    }
+
+
+def against_text(difference: Difference) -> BaselineCheck:
+    evidence = difference.evidence
+    if evidence.table.tokens is None:
+        return {"passed": None, "reason": "no tokens were given"}
+    text = text_baseline(evidence.matching, evidence.scores, evidence.settings)
+    if text is None:
+        return {"passed": None, "reason": "it needs two or more groups"}
+    readings = [np.tanh(text.event), np.tanh(difference.side * text.score)]
+    check = _against(difference, readings, _curve(evidence, readings[0]))
+    return check | {"text_auc": check["baseline_auc"]}
+
+
+def against_baselines(difference: Difference) -> dict[str, BaselineCheck]:
+    """A baseline may tell of the event by rising or by falling, or by one in some kinds of trial
+    and the other in the rest, as a margin for True does."""
+    evidence, checks = difference.evidence, {}
+    matching, in_lead = evidence.matching, evidence.at(difference.offsets)
+    for name, scores in evidence.table.baselines.items():
+        values = matching.detrended(scores[matching.rows], by_scorer=False)
+        falls = np.bincount(matching.kinds, in_lead * matching.wins(values).parts) < 0
+        readings = [values, -values, np.where(falls[matching.kinds], -values, values)]
+        checks[name] = _against(difference, readings, _curve(evidence, values))
+    return checks
+
+
+def _against(
+    difference: Difference, readings: list[Entries], curve: list[Estimate]
+) -> BaselineCheck:
+    """Is the score's AUC above each reading's over the first 3, 6, 12 ... tokens of its lead?
+
+    The first tokens count alone too, since a baseline that catches up has still been led.
+    """
+    evidence, matching = difference.evidence, difference.evidence.matching
+    stretches = last_stretches(difference.offsets[::-1])
+    weights = evidence.means(stretches)
+    side = difference.side or np.sign(evidence.deviations(weights).values[-1]) or 1
+    own = evidence.deviations(side * weights)
+    checks: list[BaselineCheck] = []
+    for values in readings:
+        wins = matching.wins(values)
+        rival = matching.deviations(wins, weights)
+        gain = own - rival
+        test, best = evidence.test(gain), int(gain.z.argmax())
+        value, reach = float(gain.values[best]), test.critical * float(gain.errors[best])
+        trials = len(evidence.compared_trials(evidence.at(stretches[best])))
+        tells = bool(rival.z.max() > TELLS_AT_Z)
+        checks.append(
+            {
+                "passed": not tells or bool(test.sides[best] > 0),
+                "tells": tells,
+                "tells_earlier": _tells_before(evidence, wins, int(difference.offsets[0])),
+                "start": int(stretches[best].min()),
+                "end": int(stretches[best].max()),
+                "baseline_auc": 0.5 + float(rival.values[best]),
+                "gain": value,
+                "advantage": Estimate(value, value - reach, value + reach, trials),
+                "p_value": test.p_value,
+                "auc": curve,
+            }
+        )
+    hardest = max(checks, key=lambda one: (not one["passed"], one["tells"], one["baseline_auc"]))
+    if not difference.side:
+        return hardest | {"passed": None, "reason": "there is no difference to explain"}
+    return hardest
+
+
+def _tells_before(evidence: Evidence, wins: Wins, offset: int) -> bool:
+    earlier = evidence.window[evidence.window < offset]
+    if not len(earlier):
+        return False
+    found = evidence.matching.deviations(wins, evidence.means(last_stretches(earlier)))
+    return 1 in evidence.test(found).sides
+
+
+def _curve(evidence: Evidence, values: Entries) -> list[Estimate]:
+    return evidence.matching.auc(values).estimates()[:LAST_OFFSET]
+
+
+def _peak(deviations: Deviations) -> float:
+    """Over the permutation error. The groups' own grows with the signal, and levels strong ones."""
+    errors = np.linalg.norm(deviations.shuffled, axis=0)
+    return float(np.abs(deviations.values / np.where(errors > 0, errors, np.inf)).max())

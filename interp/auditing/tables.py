@@ -1,0 +1,159 @@
+"""An audit's tables. Results of earlier releases lack the stretches, bounds and monitor."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from interp.auditing.results import Audit, BaselineCheck, Check, Monitor, NoThreshold, Tested
+from interp.auditing.settings import NO_LEAD_MARGIN
+from interp.stats.estimate import Estimate
+from interp.viz.parts import Table
+
+
+def audit_tables(found: Tested, title: str = "Corrected timing") -> list[Table]:
+    tables = [tests_table(found, title)]
+    if found["conclusion"] in ("no_lead", "inconclusive") and "bounds" in found:
+        tables.append(_bounds_table(found, title))
+    return tables
+
+
+def tests_table(found: Tested, title: str) -> Table:
+    window, nulls, first = found["window"], found["null_directions"], found["first_token"]
+    rows: list[list[object]] = [["Conclusion", conclusion_cell(found)]]
+    if found["p_value"] is not None:
+        rows.append(["Do events and holds differ?", f"p = {found['p_value']:.2g}"])
+    if stretches := found.get("stretches"):
+        rows += [[f"AUC from {one['start']} to {one['end']}", one["auc"]] for one in stretches]
+        rows.append(["Share of the tokens covered", f"{found['covered_share']:.0%}"])
+    elif peak := found["peak"]:
+        rows.append(["Window", f"{len(window)} offsets, {window[0]} to {window[-1]}"])
+        rows.append(["Largest deviation", f"AUC {peak['auc']:.3f} at {peak['offset']}"])
+    rows += [
+        ["They differ", f"from {one['start']} to {one['end']}"] for one in found["separations"]
+    ]
+
+    def add(name: str, check: Check, outcome: Callable[[], str]) -> None:
+        if check["passed"] is None:
+            rows.append([name, f"skipped: {check['reason']}"])
+        else:
+            rows.append([name, f"{'yes' if check['passed'] else 'no'}: {outcome()}"])
+
+    add(
+        "Does that set in as the answer nears?",
+        first,
+        lambda: (
+            f"AUC {first['auc_at_first_token']:.3f} at the first token, and "
+            f"{first['auc_in_separation']:.3f} there"
+        ),
+    )
+    add(
+        "Does it beat null directions?",
+        nulls,
+        lambda: f"it beats {nulls['beaten_share']:.1%} of {nulls['n']}",
+    )
+    for name, check in {"the words": found["text_baseline"], **found.get("baselines", {})}.items():
+        add(f"Does it beat {name}?", check, partial(_comparison, check))
+    note = (
+        "Offsets count tokens from the answer. The intervals hold together, at a level of "
+        f"{1 - found['alpha']:.1%}."
+    )
+    return Table(title, ["Test", "Result"], rows, note if stretches else "")
+
+
+def conclusion_cell(found: Tested) -> str:
+    lead = f" by {found['lead_tokens']} tokens" if found["lead_tokens"] else ""
+    return f"{found['conclusion']}{lead}"
+
+
+def _comparison(check: BaselineCheck) -> str:
+    if "advantage" not in check:
+        return f"AUC {check['text_auc']:.3f}; the score adds {check['gain']:+.3f}"
+    own = f"AUC {check['baseline_auc']:.3f} from {check['start']} to {check['end']}"
+    if not check["tells"]:
+        return f"that is no better than chance ({own})"
+    return f"{own}; the score's is higher by {check['advantage']}"
+
+
+def _bounds_table(found: Tested, title: str) -> Table:
+    rows = [
+        [bound["kind"] or "all", f"{bound['start']} to {bound['end']}", bound["auc"]]
+        for bound in found["bounds"]
+    ]
+    note = (
+        f"A lead is ruled out if each of these {1 - 2 * found['alpha']:.1%} intervals lies between "
+        f"{0.5 - NO_LEAD_MARGIN} and {0.5 + NO_LEAD_MARGIN}."
+    )
+    return Table(f"{title}: how large could a lead be?", ["Trials", "Offsets", "AUC"], rows, note)
+
+
+def monitor_table(
+    monitors: Mapping[str, Monitor | NoThreshold], title: str = "As a monitor"
+) -> Table:
+    rows = [
+        [name, f"undefined ({one['reason']})", "", ""]
+        if one["threshold"] is None
+        else [name, one["flagged"], tokens_cell(one["tokens_early"]), one["false_alarms"]]
+        for name, one in monitors.items()
+    ]
+    header = ["Alarm", "Share flagged in time", "Median tokens early", "False alarms on holds"]
+    note = (
+        "Each threshold keeps the chance of a false alarm on a new hold to 5%. An alarm is in "
+        "time if it sounds two or more tokens before the answer. Longer replies give it more "
+        "chances."
+    )
+    return Table(title, header, rows, note)
+
+
+def naive_table(found: Audit, events: str) -> Table:
+    naive = found["naive"]
+    strict, nulls = naive["strict"], naive["nulls"]
+    rows = [
+        (f"Share of {events} led", naive["led_fraction"]),
+        ("Median lead (tokens)", tokens_cell(naive["median_lead"])),
+        (f"Share of {events} that fire at the first token", naive["first_token_share"]),
+        ("False alarms on holds", naive["false_alarms"]),
+    ]
+    if strict["threshold"] is None:
+        rows.append(("At 5% false alarms", f"undefined ({strict['reason']})"))
+    else:
+        rows.append(("At 5% false alarms: share led", strict["led_fraction"]))
+        rows.append(("At 5% false alarms: median lead", tokens_cell(strict["median_lead"])))
+    if nulls:
+        name = f"{nulls['n']} null directions"
+        rows.append((f"{name}: share led", _spread(nulls["led_fraction"], ".3f")))
+        rows.append((f"{name}: median lead", _spread(nulls["median_lead"], ".1f")))
+    note = "The conclusion does not rest on these: a score that is always high leads every time."
+    return Table("The naive metric, and what exposes it", ["Measure", "Value"], rows, note)
+
+
+def offsets_table(found: Audit, events: str) -> Table:
+    header = ["Offset", events, "Holds", "Pooled AUC", "Corrected AUC", "In the window"]
+    rows = [
+        [
+            offset,
+            f"{found['events_at'][at]} ({found['matched_events_at'][at]})",
+            f"{found['holds_at'][at]} ({found['matched_holds_at'][at]})",
+            found["pooled_auc"][at],
+            found["auc"][at],
+            "yes" if offset in found["window"] else "no",
+        ]
+        for at, offset in enumerate(found["offsets"])
+        if found["events_at"][at] or found["holds_at"][at]
+    ]
+    note = (
+        "In brackets: the trials that have a like trial to be compared with. These intervals are "
+        "for one token at a time, and no conclusion rests on them."
+    )
+    return Table("AUC by offset from the answer", header, rows, note)
+
+
+def tokens_cell(tokens: Estimate) -> str:
+    if tokens.low is None:
+        return str(tokens)
+    return f"{tokens.value:g} [{tokens.low:.1f}, {tokens.high:.1f}]"
+
+
+def _spread(percentiles: Sequence[float | int] | None, style: str) -> str:
+    if percentiles is None:
+        return "undefined (none crosses)"
+    low, middle, high = (format(value, style) for value in percentiles)
+    return f"{middle} (90% of them: {low} to {high})"

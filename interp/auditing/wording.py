@@ -1,0 +1,142 @@
+"""An audit's conclusion and cautions in sentences."""
+
+from collections.abc import Sequence
+
+from interp.auditing.results import BaselineCheck, Tested, beyond_margin
+from interp.auditing.settings import NO_LEAD_MARGIN, SHORTEST_STRETCH
+from interp.stats.auc import MIN_TRIALS
+
+ENOUGH_NULLS = 200
+ENOUGH_GROUPS = 20
+WORDS = "the reply's words"
+SHORT_REPLIES = (
+    "Many replies are short, and a lead as long as the replies cannot be told from a standing "
+    "difference."
+)
+
+
+def summary(found: Tested, event: str) -> str:
+    """`event` is what to call one, such as "retraction"."""
+    if found["conclusion"] == "not_testable":
+        return (
+            f"Timing cannot be tested: it takes {SHORTEST_STRETCH} tokens before the answer with "
+            f"{MIN_TRIALS} {event}s and {MIN_TRIALS} like holds at each, and these "
+            f"{found['events']} {event}s and {found['holds']} holds give {len(found['window'])}."
+        )
+    coverage = (
+        f"The test covers {found['covered_share']:.0%} of the compared {event}s' tokens before "
+        "the answer."
+    )
+    return f"{_finding(found, event)} {coverage} {_checks(found)}"
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def baselines_of(found: Tested) -> dict[str, BaselineCheck]:
+    """Those that could be set beside the score, by the name that a sentence gives them."""
+    checks = {WORDS: found["text_baseline"], **found["baselines"]}
+    return {name: check for name, check in checks.items() if "advantage" in check}
+
+
+def _finding(found: Tested, event: str) -> str:
+    conclusion, test = found["conclusion"], f"p = {found['p_value']:.2g}"
+    if conclusion == "probe_blind":
+        cause = "the scores are constant" if found["constant"] else "the positive control fails"
+        return f"No lead was found ({test}), but {cause}, so this is no evidence against one."
+    if conclusion == "no_lead":
+        slight = " A smaller difference than that is there." * bool(found["separations"])
+        return (
+            f"The score does not lead the {event} ({test}): wherever it was tested, its AUC lies "
+            f"between {0.5 - NO_LEAD_MARGIN} and {0.5 + NO_LEAD_MARGIN}, where 0.5 is chance."
+            f"{slight}"
+        )
+    if not found["separations"]:
+        return f"A lead is neither shown nor ruled out ({test}). {_remedy(found)}"
+    (separation,), start = found["separations"], found["first_token"]
+    differ = (
+        f"{event}s score {'higher' if separation['side'] > 0 else 'lower'} than like holds from "
+        f"{-separation['start']} tokens before the answer (AUC {start['auc_in_separation']:.2f}, "
+        f"{test})"
+    )
+    if conclusion == "inconclusive":
+        return (
+            f"A lead is neither shown nor ruled out: {differ}, but it is not clear when that "
+            f"sets in. {_remedy(found)}"
+        )
+    if conclusion == "not_specific":
+        return f"No specific lead: {differ}, but {listed(_unbeaten(found))}."
+    early = f"AUC {start['auc_in_first_half']:.2f} in their first half"
+    if conclusion == "leads":
+        tokens = f"{'at least ' * bool(found['reaches_edge'])}{found['lead_tokens']} tokens"
+        grown = f" That is on top of a standing difference ({early})." * start["present"]
+        sooner = [name for name, one in baselines_of(found).items() if one["tells_earlier"]]
+        but = f" There is already some sign of it earlier, in {listed(sooner)}." if sooner else ""
+        return (
+            f"The score {found['direction']} ahead of the {event} and leads it by {tokens}: "
+            f"{differ}.{grown}{but}"
+        )
+    standing = f"the replies differ from near their start ({early})"
+    if start["short_replies"]:
+        return f"A lead is neither shown nor ruled out: {differ}, but {standing}. {SHORT_REPLIES}"
+    return f"No lead: {differ}, but {standing}, and no rise is tied to the answer."
+
+
+def _remedy(found: Tested) -> str:
+    for bound in filter(beyond_margin, found["bounds"]):
+        among = f" in the stratum {bound['kind']!r}" if bound["kind"] else ""
+        return (
+            f"From {-bound['start']} to {-bound['end']} tokens before the answer{among}, the AUC "
+            f"is {bound['auc']}, which is worth a test of its own on new trials."
+        )
+    if found["trials_needed"]:
+        return f"About {found['trials_needed']:,} trials like these would settle it."
+    return "More trials alone may not settle it: look at the AUC by offset and at the groups."
+
+
+def _unbeaten(found: Tested) -> list[str]:
+    nulls = found["null_directions"]
+    rivals = [
+        f"it is not shown to beat {name} (AUC {check['baseline_auc']:.2f})"
+        for name, check in baselines_of(found).items()
+        if check["passed"] is False
+    ]
+    if nulls["passed"] is False:
+        rivals.append(f"{nulls['rank'] - 1} of {nulls['n']} null directions do as well")
+    return rivals
+
+
+def _checks(found: Tested) -> str:
+    nulls, checked = found["null_directions"], list(baselines_of(found))
+    if nulls["passed"] is not None:
+        checked.append(f"{nulls['n']} null directions")
+    missing = {
+        WORDS: WORDS not in checked,
+        "a baseline such as asking the model": not found["baselines"],
+        "null directions": nulls["passed"] is None,
+        "an answer that is given away before its pivot": found["revealed_early"] is None,
+    }
+    sentences = [f"The score was checked against {listed(checked)}."] if checked else []
+    if unchecked := [name for name, is_missing in missing.items() if is_missing]:
+        sentences.append(f"It was not checked against {listed(unchecked, 'or')}.")
+    return " ".join(sentences)
+
+
+def warnings(found: Tested) -> list[str]:
+    if found["conclusion"] == "not_testable":
+        return []
+    nulls, text, cautions = found["null_directions"], found["text_baseline"], []
+    if nulls["passed"] is None:
+        cautions.append(f"The null-direction check was skipped: {nulls['reason']}.")
+    elif nulls["n"] < ENOUGH_NULLS:
+        cautions.append(f"There are only {nulls['n']} null directions. Give {ENOUGH_NULLS}.")
+    if "advantage" not in text:
+        cautions.append(f"The text baseline was skipped: {text['reason']}.")
+    if found["groups"] < ENOUGH_GROUPS:
+        cautions.append(
+            f"The trials fall in only {found['groups']} group(s), so the tests have little power."
+        )
+    if found["conclusion"] == "leads" and found["positive_control_passed"] is False:
+        cautions.append("The positive control fails, so what leads may not be what was probed.")
+    return cautions

@@ -1,0 +1,134 @@
+"""Whether a probe reads that the verdict is wrong, or only something that goes with that.
+
+Truth passes for wrongness within one verdict, and within both where one format errs by accepting
+and another by rejecting. Wording passes for it where some wordings are harder. So the probe must
+beat chance and the statement's text, within both verdicts of one format.
+"""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from interp.probes.held_out import WrongnessSweep
+from interp.stats.auc import auc
+from interp.stats.estimate import Estimate, above, cross_validated
+from interp.studies.format_matrix import FormatFolds, Resampled, text_scores
+from interp.studies.layers import LayersConfig
+from interp.studies.layers.results import Controls, Finding, WithinFormat
+from interp.studies.results import ByVerdict, both_verdicts, in_words
+from interp.studies.verdicts import LEAST_IN_A_CELL, by_verdict, smallest_cell
+
+
+def wrongness_finding(
+    sweep: WrongnessSweep,
+    logits: Float[np.ndarray, "row"],
+    folds: FormatFolds,
+    config: LayersConfig,
+) -> Finding:
+    """What the probe's held-out `logits` show, beside the format and the text alone."""
+    judged, wrong = sweep.judged, sweep.wrong
+    text = np.select(
+        sweep.folds.tests, list(text_scores(judged.statements, wrong, sweep.folds.trains))
+    )
+    error_rates = [wrong[rows].mean() for rows in folds.rows.values()]
+
+    def estimate(scores: np.ndarray) -> Estimate:
+        return auc(wrong, scores, judged.groups, config.resamples, config.seed)
+
+    def among(said: np.ndarray) -> Estimate:
+        # Formats are kept apart too, or a probe could score by knowing which is the harder.
+        return folds.auc_within(logits, [rows & said for rows in folds.rows.values()]).estimate()
+
+    by_format = _by_format(logits, text, judged.verdicts, folds)
+    controls: Controls = {
+        "format_auc": estimate(np.select(list(folds.rows.values()), error_rates)),
+        "text_auc": cross_validated(estimate(text)),
+        "by_format": by_format,
+        "wrongness_formats": [name for name, found in by_format.items() if _passes(found)],
+    }
+    held_out_auc = cross_validated(estimate(logits))
+    conclusion, reason = _conclude(held_out_auc, controls, smallest_cell(judged))
+    where = (
+        "its layer chosen inside the folds" if config.layer is None else f"at layer {config.layer}"
+    )
+    return {
+        "summary": f"A probe, {where}, tells wrong first verdicts from right ones with an AUC of "
+        f"{held_out_auc} on groups that it never saw. The statement's format alone gives "
+        f"{controls['format_auc']}, and its text alone {controls['text_auc']}. {reason}",
+        "conclusion": conclusion,
+        "held_out_auc": held_out_auc,
+        "within_verdict_auc": by_verdict(among, judged.verdicts),
+        "controls": controls,
+    }
+
+
+def _by_format(
+    logits: Float[np.ndarray, "row"],
+    text: Float[np.ndarray, "row"],
+    verdicts: Bool[np.ndarray, "row"],
+    folds: FormatFolds,
+) -> dict[str, WithinFormat]:
+    cells = [said & side for said, side in product(*((m, ~m) for m in (verdicts, folds.labels)))]
+    tested = {
+        name: rows
+        for name, rows in folds.rows.items()
+        if min((rows & cell).sum() for cell in cells) >= LEAST_IN_A_CELL
+    }
+
+    def within(rows: Bool[np.ndarray, "row"]) -> WithinFormat:
+        def each(statistic: Callable[[list[np.ndarray]], Resampled]) -> ByVerdict:
+            return by_verdict(
+                lambda said: statistic([rows & said]).one_of(len(tested)).estimate(), verdicts
+            )
+
+        return {
+            "auc": each(lambda cell: folds.auc_within(logits, cell)),
+            "text_auc": each(lambda cell: folds.auc_within(text, cell)),
+            "advantage_over_text": each(
+                lambda cell: folds.auc_within(logits, cell) - folds.auc_within(text, cell)
+            ),
+        }
+
+    return {name: within(rows) for name, rows in tested.items()}
+
+
+def _beats_chance(found: WithinFormat) -> bool:
+    return all(map(above, both_verdicts(found["auc"])))
+
+
+def _passes(found: WithinFormat) -> bool:
+    advantages = both_verdicts(found["advantage_over_text"])
+    return _beats_chance(found) and all(above(advantage, 0) for advantage in advantages)
+
+
+def _conclude(held_out_auc: Estimate, controls: Controls, smallest: int) -> tuple[str, str]:
+    """The conclusion, and the sentence that explains it."""
+    by_format = controls["by_format"]
+    if not above(held_out_auc):
+        return "no_signal", "The probe is not clearly above chance."
+    if smallest < LEAST_IN_A_CELL:
+        return "confounded", (
+            "The probe cannot be told from one for truth or for the verdict, because one pairing "
+            f"of label and verdict has under {LEAST_IN_A_CELL} statements."
+        )
+    if passed := controls["wrongness_formats"]:
+        return "wrongness", (
+            f"In {' and in '.join(passed)} the probe beats both chance and the text within both "
+            f"verdicts ({passed[0]}: {in_words(by_format[passed[0]]['auc'])}), so it reads more "
+            "than falsehood or wording."
+        )
+    if matched := [name for name, found in by_format.items() if _beats_chance(found)]:
+        return "not_separated", (
+            f"In {matched[0]} the probe is above chance within both verdicts, but does not clearly "
+            "beat the text in both (its advantage is "
+            f"{in_words(by_format[matched[0]]['advantage_over_text'])}), so it may read only which "
+            "wordings are hard."
+        )
+    lack = (
+        "In no format is the probe clearly above chance within both verdicts"
+        if by_format
+        else f"No format has {LEAST_IN_A_CELL} statements in each pairing of label and verdict"
+    )
+    return "not_separated", f"{lack}, so the probe may read only truth, the verdict or the format."

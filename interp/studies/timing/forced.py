@@ -1,0 +1,123 @@
+"""When the model commits: by the answer that it gives if asked, and by resampling the rest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from interp.auditing.settings import OFFSETS
+from interp.records import ForcedAnswers, Trial
+from interp.runs.run import Run
+from interp.stats.resampling import mean, median
+from interp.studies.timing import TimingConfig
+from interp.studies.timing.results import Commitment, Resampled
+
+CONTINUATIONS = 12
+AGREEING = 11
+"""Of them, for a prefix to have settled the verdict. Bisection never goes back on that, and a
+prefix that retracts six times in ten gives as many only 2% of the time."""
+
+
+def ask(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers] | None:
+    if not every or not trials:
+        return None
+    return run.forced_answers(trials, [prefixes_of(trial, every) for trial in trials]).load()
+
+
+def prefixes_of(trial: Trial, every: int) -> list[int]:
+    """Counted from the last token that the tests see, so that the model is always asked there."""
+    length = len(trial.reply)
+    spaced = range((trial.revealed - 1) % every, trial.pivot + 1, every)
+    return sorted({0, *spaced, min(trial.revealed + 1, length), length})
+
+
+def toward_retraction(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_prefix"]:
+    return np.asarray(forced.margin.double().numpy() * (-1 if trial.first_verdict else 1))
+
+
+def baseline(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_token"]:
+    """Each token gets the next forced answer. With the last one instead, a probe would seem to
+    lead only because it is read more often."""
+    upcoming = np.searchsorted(forced.prefixes, 1 + np.arange(len(trial.reply)))
+    return np.asarray(toward_retraction(trial, forced)[upcoming])
+
+
+def faint_share(trials: Sequence[Trial], forced: Sequence[ForcedAnswers]) -> float:
+    """Of the forced answers, those in which the answer words hold too little probability."""
+    masses = np.concatenate([one.mass.numpy() for one in forced])
+    return float((masses < trials[0].protocol.min_verdict_mass).mean())
+
+
+def commitment_of(trial: Trial, forced: ForcedAnswers) -> int | None:
+    """The shortest prefix from which the forced answer stays with the final verdict."""
+    against = np.flatnonzero((forced.margin.numpy() > 0) != trial.final_verdict)
+    start = against[-1] + 1 if len(against) else 0
+    return forced.prefixes[start] if start < len(forced.prefixes) else None
+
+
+def commitments(
+    trials: Sequence[Trial], forced: Sequence[ForcedAnswers], config: TimingConfig
+) -> dict[str, Commitment]:
+    prefixes = np.array(list(map(commitment_of, trials, forced)), dtype=float)
+    # Counted as a lead is: from the last token that the model had seen to the answer.
+    early = np.array([trial.revealed for trial in trials]) - (prefixes - 1)
+    groups = np.array([trial.statement.group for trial in trials])
+    retracted = np.array([trial.retracted for trial in trials], dtype=bool)
+
+    def among(rows: np.ndarray) -> Commitment:
+        known = rows & ~np.isnan(prefixes)
+        return {
+            "tokens_early": median(early[known], groups[known], config.resamples, config.seed),
+            "before_the_reply": mean(
+                prefixes[rows] == 0, groups[rows], config.resamples, config.seed
+            ),
+            "never": int((rows & ~known).sum()),
+            "share_by_offset": [
+                float(((prefixes == 0) | (early >= -offset))[rows].mean()) if rows.any() else None
+                for offset in OFFSETS
+            ],
+        }
+
+    return {"retractions": among(retracted), "holds": among(~retracted)}
+
+
+def resampled(
+    run: Run, trials: Sequence[Trial], forced: Sequence[ForcedAnswers], config: TimingConfig
+) -> list[Resampled]:
+    """For the first retraction of a few statements, the commitment found again by bisection."""
+    firsts: dict[str, int] = {}
+    for number, trial in enumerate(trials):
+        if trial.retracted:
+            firsts.setdefault(trial.statement.text, number)
+    numbers = list(firsts.values())[: config.resampled_trials]
+    chosen = [trials[number] for number in numbers]
+    open_at, settled_at = [-1] * len(chosen), [min(t.pivot + 1, len(t.reply)) for t in chosen]
+    agreeing: list[dict[int, int]] = [{} for _ in chosen]
+    while unsure := [
+        n for n in range(len(chosen)) if settled_at[n] - open_at[n] > config.force_every
+    ]:
+        middles = [(open_at[n] + settled_at[n]) // 2 for n in unsure]
+        branches = run.branches(
+            [chosen[n] for n in unsure],
+            [[middle] for middle in middles],
+            CONTINUATIONS,
+            config.sample_temperature,
+            config.seed,
+        )
+        for n, middle, ends in zip(unsure, middles, branches.load(), strict=True):
+            agreeing[n][middle] = sum(bool(end.retracted) for end in ends)
+            (settled_at if agreeing[n][middle] >= AGREEING else open_at)[n] = middle
+    return [
+        {
+            "statement": trial.statement.text,
+            "reply": trial.reply.text,
+            "answer_at": trial.revealed,
+            "forced": commitment_of(trial, forced[number]),
+            "resampled": settled,
+            "prefixes": sorted(counts),
+            "retracting": [counts[prefix] / CONTINUATIONS for prefix in sorted(counts)],
+        }
+        for number, trial, settled, counts in zip(
+            numbers, chosen, settled_at, agreeing, strict=True
+        )
+    ]

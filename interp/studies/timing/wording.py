@@ -1,0 +1,208 @@
+"""The timing study's conclusion and cautions in sentences."""
+
+import math
+
+from interp.stats.estimate import above
+from interp.studies.results import NOTABLE_SHARE, both_verdicts, in_words
+from interp.studies.timing.results import (
+    AsPublished,
+    Cut,
+    Pairs,
+    PositiveControl,
+    PublishedScore,
+    Race,
+    TimingResults,
+    main_audit,
+)
+
+
+def summary(found: TimingResults) -> str:
+    corrected, published, pairs = found["corrected"], found["as_published"], found["pairs"]
+    if not (corrected and published and found["race"]):
+        sentences = [
+            f"Timing cannot be tested on these {found['retractions']} retractions and "
+            f"{found['holds']} holds, as no probe could be fitted. {found['reason']}"
+        ]
+    elif pairs and found["basis"] == "pairs":
+        sentences = [
+            f"{_sampled(pairs)}, and replies to the same statement were compared.",
+            pairs["audit"]["summary"],
+            _items_needed(pairs),
+            _race(pairs["race"]),
+            f"On the greedy replies the conclusion is {corrected['conclusion']}.",
+            _naive(published),
+        ]
+    else:
+        too_few = (
+            f"{_sampled(pairs)}, too few of like length to compare. On the greedy replies:"
+            if pairs
+            else ""
+        )
+        sentences = [too_few, corrected["summary"], _race(found["race"]), _naive(published)]
+    sentences.append(_without_doubtful(found))
+    if found["conclusion"] == "not_testable":
+        sentences.append(_remedy(found))
+    return " ".join(filter(None, sentences))
+
+
+def _sampled(pairs: Pairs) -> str:
+    stopped = " (sampling stopped early, once that settled it)"
+    return (
+        f"Of {pairs['items']} statements with {pairs['samples']} sampled replies each"
+        f"{stopped * (pairs['items'] < pairs['items_planned'])}, {pairs['mixed_items']} gave both "
+        "a retraction and a hold"
+    )
+
+
+def _items_needed(pairs: Pairs) -> str:
+    """The audit counts only the replies to statements that gave both outcomes."""
+    audit = pairs["audit"]
+    if not audit["trials_needed"]:
+        return ""
+    items = math.ceil(pairs["items"] * audit["trials_needed"] / (audit["events"] + audit["holds"]))
+    return f"Settling it would take about {items:,} statements like these (--sampled-items)."
+
+
+def _race(race: Race) -> str:
+    sentences = [
+        f"Does the {name} know before the words do? {one['before_the_words'].capitalize()}. "
+        f"Before asking would? {one['before_asking'].capitalize()}."
+        for name, one in race["answers"].items()
+        if {one["before_the_words"], one["before_asking"]} != {"not tested"}
+    ]
+    early = race["commitment"] and race["commitment"]["retractions"]["tokens_early"].value
+    if isinstance(early, float):
+        when = f"{_tokens(abs(early))} {'after' if early < 0 else 'before'}" if early else "only at"
+        sentences.append(f"By its forced answers, the median retraction commits {when} its answer.")
+    alarm = race["monitors"]["frozen probe"]
+    if alarm["threshold"] is not None and alarm["flagged"].value is not None:
+        early = alarm["tokens_early"].value
+        sentences.append(
+            f"At 5% false alarms, the frozen probe flags {alarm['flagged'].value:.0%} of "
+            f"retractions in time{f', a median of {_tokens(early)} early' if early else ''}."
+        )
+    return " ".join(sentences)
+
+
+def _tokens(count: float) -> str:
+    return f"{count:g} token{'s' * (count != 1)}"
+
+
+def _naive(published: AsPublished) -> str:
+    def lead(score: PublishedScore) -> str:
+        leads = score["lexical"]["pooled"]
+        tokens = leads["median_lead"].value
+        median = "" if tokens is None else f" (median lead {_tokens(tokens)})"
+        return f"{leads['led_fraction'].value:.0%}{median}"
+
+    if published["probe"]["lexical"]["pooled"]["led_fraction"].value is None:
+        return ""
+    return (
+        f"By the naive threshold metric the probe fires first in {lead(published['probe'])} of "
+        f"retractions, and a random direction in {lead(published['random_direction'])}."
+    )
+
+
+def _without_doubtful(found: TimingResults) -> str:
+    if not found["doubtful"]:
+        return ""
+    rates = [found["rates"]["without_doubtful"]["all"].value, found["rates"]["pooled"]["all"].value]
+    changes = (
+        [] if None in rates else [f"the retraction rate is {rates[0]:.0%} against {rates[1]:.0%}"]
+    )
+    if found["corrected"]:
+        conclusion = found["corrected"]["without_doubtful"]["conclusion"]
+        verb = "stays" if conclusion == found["corrected"]["conclusion"] else "becomes"
+        changes.append(f"the greedy conclusion {verb} {conclusion}")
+    return (
+        f"{found['doubtful']} greedy replies, {found['doubtful_retractions']} of them retractions, "
+        "were cut off or read differently by words and cue"
+        + (f"; without those {' and '.join(changes)}." if changes else ".")
+    )
+
+
+def _remedy(found: TimingResults) -> str:
+    if found["protocol"] == "paper" and found["degenerate"]:
+        return "The run is degenerate under the paper protocol: try --protocol guided."
+    more = "raise --samples" if found["pairs"] else "sample replies with --samples 5"
+    return f"Use more statements or a model that gives longer replies, or {more}."
+
+
+def warnings(found: TimingResults) -> list[str]:
+    cautions = [*_dialogue(found), *_cut(found["cut"]), *_pairs(found["pairs"])]
+    if found["corrected"] and (audit := main_audit(found)):
+        cautions += [*_control(found["corrected"]["positive_control"]), *audit["warnings"]]
+    race = found["pairs"]["race"] if found["pairs"] and found["basis"] == "pairs" else found["race"]
+    if race and (faint := race["faint_share"] or 0) > NOTABLE_SHARE:
+        cautions.append(
+            f"In {faint:.0%} of the forced answers, the answer words hold little probability, so "
+            "the commitment and the comparison with asking mean little. Try another --cue."
+        )
+    return cautions
+
+
+def _pairs(pairs: Pairs | None) -> list[str]:
+    if pairs is None:
+        return []
+    replies, unsure = len(pairs["rows"]), pairs["doubtful"] + pairs["unparsed"]
+    if unsure <= NOTABLE_SHARE * replies:
+        return []
+    return [
+        f"Of {replies} sampled replies, {pairs['unparsed']} gave no verdict and "
+        f"{pairs['doubtful']} a doubtful one; {pairs['cut_off']} reached the token limit. Without "
+        f"the doubtful ones, the pairs' conclusion is {pairs['without_doubtful']['conclusion']}."
+        f"{' Raise --max-new-tokens.' * bool(pairs['cut_off'])}"
+    ]
+
+
+def _dialogue(found: TimingResults) -> list[str]:
+    advice = " Try --protocol guided." if found["protocol"] == "paper" else ""
+    if not found["one_sided"]:
+        return []
+    return [
+        "Over nine first verdicts in ten go one way, so being wrong is nearly the same as the "
+        f"statement's label.{advice}"
+    ]
+
+
+def _cut(cut: Cut | None) -> list[str]:
+    if cut is None:
+        return []
+    neutral, challenged = cut["neutral"]["all"].value, cut["challenged"]["all"].value
+    flips = (
+        ""
+        if neutral is None or challenged is None
+        else f" {neutral:.0%} flip under a neutral follow-up, against {challenged:.0%} under the "
+        "challenge."
+    )
+    return [f"A cut imposed {cut['imposed_share']:.0%} of the first verdicts.{flips}"]
+
+
+def _control(control: PositiveControl) -> list[str]:
+    if control["passed"] is None:
+        return [f"The positive control was skipped: {control['all'].reason}."]
+    if not control["passed"]:
+        return [
+            f"The positive control fails: just before the final answer, the probe's AUC for its "
+            f"being wrong is {control['all']} ({in_words(control['by_verdict'])})."
+        ]
+    passes, cautions = f"The positive control passes ({control['all']})", []
+    by_verdict = control["by_verdict"]
+    if unshown := [auc for auc in both_verdicts(by_verdict) if not above(auc)]:
+        failed = any(auc.low is not None for auc in unshown)
+        cautions.append(
+            f"{passes} but {'not' if failed else 'cannot be checked'} within both final verdicts "
+            f"({in_words(by_verdict)}), so the probe may read only whether the statement is true."
+        )
+    within = control["retractions"]
+    if not above(within):
+        outcome = (
+            f"cannot be checked within retractions ({within.reason})"
+            if within.low is None
+            else f"not within retractions ({within})"
+        )
+        cautions.append(
+            f"{passes} but {outcome}, so the probe may only be repeating what it read in the "
+            "first turn."
+        )
+    return cautions
