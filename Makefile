@@ -9,7 +9,7 @@ LOCK := $(BIN)/uv pip compile pyproject.toml --extra dev --extra peft --extra ra
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 ifdef SHAPES
-PYTEST += "--jaxtyping-packages=interp,beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
+PYTEST += -p tests.shapes
 endif
 
 .PHONY: install demo test test-slow lint lock check-lock
