@@ -10,6 +10,8 @@ from benchmarks.organisms import training
 from benchmarks.organisms.__main__ import main
 from benchmarks.organisms.checks import check
 from benchmarks.organisms.design import Organism
+from benchmarks.organisms.language import ITEMS
+from interp import cli, open_run
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +57,13 @@ def test_the_early_one_knows_first_and_its_direction_is_the_cause(tmp_path, caps
 
 
 def test_the_late_one_is_shown_not_to_know_first(tmp_path, capsys):
-    timing = results_of("late", "early", tmp_path, capsys)["timing"]
+    results_of("late", "early", tmp_path, capsys)
+    # Rounding decides which statements the network is least sure of, so the default sample can hold
+    # too few of one first verdict to rule a lead out. All the wrong ones hold both equally.
+    (run,) = tmp_path.glob("*/run")
+    wrong = str(len(ITEMS) // 2)
+    cli.main(["timing", "--out", str(run), "--sampled-items", wrong, "--no-stop-early"])
+    timing = open_run(run).results["timing"]
     assert (timing["basis"], timing["conclusion"]) == ("pairs", "no_lead")
     for answers in timing["pairs"]["race"]["answers"].values():
         assert answers == {"before_the_words": "no", "before_asking": "no"}
