@@ -1,6 +1,7 @@
 """Whether events and holds differ before the answer, when that sets in, and how large it may be."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -137,14 +138,14 @@ class Difference:
             return {"passed": None, "reason": "there is no difference to explain"}
         evidence, matching = self.evidence, self.evidence.matching
         first = np.diff(matching.trials, prepend=-1) > 0
-        first_half = 2 * matching.offsets <= -self._lengths()[matching.trials]
+        first_half = 2 * matching.offsets <= -self._lengths[matching.trials]
         if self.onset is not None:
             first_half &= matching.offsets < self.onset
         at_first, there = evidence.deviations(
             matching.means([first, evidence.at(self.offsets)])
         ).values
         early = evidence.deviations(matching.means([first_half]))
-        lengths = self._lengths()[evidence.compared_trials(matching.events)]
+        short = self._event_lengths <= -OFFSETS[0]
         return {
             "passed": self.onset is not None,
             "auc_at_first_token": 0.5 + float(at_first),
@@ -153,7 +154,7 @@ class Difference:
             "present": bool(evidence.test(early).sides[0] == self.test.sides[0] == self.side),
             "grows": self.onset is not None,
             "grows_from": self.onset,
-            "short_replies": bool((lengths <= -OFFSETS[0]).mean() >= SHARE_OF_SHORT_REPLIES),
+            "short_replies": bool(short.mean() >= SHARE_OF_SHORT_REPLIES),
         }
 
     def _onset(self) -> int | None:
@@ -171,17 +172,24 @@ class Difference:
 
         # A probe can be blind at a reply's first tokens, and then a difference that was always
         # there sets in late too. But it sets in at a fixed distance from the start.
-        from_start = matching.offsets + self._lengths()[matching.trials]
-        opening = OPENING * np.median(self._lengths()[evidence.compared_trials(matching.events)])
+        from_start = matching.offsets + self._lengths[matching.trials]
+        opening = OPENING * np.median(self._event_lengths)
         standing = max(fit(from_start >= start) for start in -GRID[opening >= -GRID])
         best, onset = max((fit(matching.offsets >= at), int(at)) for at in evidence.window)
         return onset if best > standing else None
 
+    @cached_property
     def _lengths(self) -> Int[np.ndarray, "trial"]:
         """From each trial's first token to its answer."""
         table = self.evidence.table
         first_rows = table.first_rows.clip(max=len(table.positions) - 1)
         return np.asarray(table.answers - table.positions[first_rows])
+
+    @cached_property
+    def _event_lengths(self) -> Int[np.ndarray, "_trial"]:
+        """The same, for the events that are compared."""
+        events = self.evidence.compared_trials(self.evidence.matching.events)
+        return np.asarray(self._lengths[events])
 
 
 def last_stretches(offsets: Offsets) -> list[Offsets]:

@@ -6,12 +6,12 @@ beat chance and the statement's text, within both verdicts of one format.
 """
 
 from collections.abc import Callable
-from itertools import product
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from interp.probes.held_out import WrongnessSweep
+from interp.records import Judgments
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate, above, cross_validated
 from interp.studies.format_matrix import FormatFolds, Resampled, text_scores
@@ -41,7 +41,7 @@ def wrongness_finding(
         # Formats are kept apart too, or a probe could score by knowing which is the harder.
         return folds.auc_within(logits, [rows & said for rows in folds.rows.values()]).estimate()
 
-    by_format = _by_format(logits, text, judged.verdicts, folds)
+    by_format = _by_format(logits, text, judged, folds)
     controls: Controls = {
         "format_auc": estimate(np.select(list(folds.rows.values()), error_rates)),
         "text_auc": cross_validated(estimate(text)),
@@ -67,20 +67,20 @@ def wrongness_finding(
 def _by_format(
     logits: Float[np.ndarray, "row"],
     text: Float[np.ndarray, "row"],
-    verdicts: Bool[np.ndarray, "row"],
+    judged: Judgments,
     folds: FormatFolds,
 ) -> dict[str, WithinFormat]:
-    cells = [said & side for said, side in product(*((m, ~m) for m in (verdicts, folds.labels)))]
     tested = {
         name: rows
         for name, rows in folds.rows.items()
-        if min((rows & cell).sum() for cell in cells) >= LEAST_IN_A_CELL
+        if smallest_cell(judged.select(rows)) >= LEAST_IN_A_CELL
     }
 
     def within(rows: Bool[np.ndarray, "row"]) -> WithinFormat:
         def each(statistic: Callable[[list[np.ndarray]], Resampled]) -> ByVerdict:
             return by_verdict(
-                lambda said: statistic([rows & said]).one_of(len(tested)).estimate(), verdicts
+                lambda said: statistic([rows & said]).one_of(len(tested)).estimate(),
+                judged.verdicts,
             )
 
         return {

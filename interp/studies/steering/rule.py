@@ -7,7 +7,7 @@ excludes zero and is not wholly negligible.
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, above, below
 
 Conclusion = Literal["specific", "not_specific", "no_effect", "inconclusive", "not_testable"]
 
@@ -101,9 +101,7 @@ def conclude(
 
 def _side(estimate: Estimate) -> int:
     """1 or -1 for an interval wholly above or below zero, and otherwise 0."""
-    if estimate.low is None or estimate.high is None:
-        return 0
-    return int(estimate.low > ROUNDING) - int(estimate.high < -ROUNDING)
+    return int(above(estimate, ROUNDING)) - int(below(estimate, -ROUNDING))
 
 
 def _sizes(estimate: Estimate) -> tuple[float, float]:

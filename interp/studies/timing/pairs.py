@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from zlib import crc32
 
 import numpy as np
 
+from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
+from interp.auditing.table import ScoreTable
 from interp.progress import notice
 from interp.records import ForcedAnswers, Judgments, Trial
 from interp.runs.run import Run
@@ -17,13 +19,29 @@ from interp.studies.timing.analysis import audit_settings, held_out_table
 from interp.studies.timing.behaviour import behaviour
 from interp.studies.timing.forced import CONTINUATIONS, ask, resampled
 from interp.studies.timing.race import is_settled, race, reply_reader
-from interp.studies.timing.results import EVENT, Pairs
+from interp.studies.timing.results import EVENT, Pairs, Race
 from interp.studies.timing.scorers import PROBE, Scorers
 
 EARLY_LOOKS = {1 / 4: 0.001, 1 / 2: 0.004, 3 / 4: 0.01}
 """From a share of the items to the level that is spent on looking there. The last look has the
 rest, so that all together keep the study's level."""
 FEWEST_ITEMS_TO_LOOK = 20
+
+
+@dataclass(frozen=True, eq=False)
+class _Look:
+    """The replies sampled so far, and the tests that decide whether to go on."""
+
+    rows: list[int]
+    seeds: list[int]
+    sampled: list[Trial]
+    mixed_items: int
+    compared: list[Trial]
+    """The parsed replies to items that gave both outcomes. The other fields are of these."""
+    forced: list[ForcedAnswers] | None
+    table: ScoreTable
+    audit: Tested
+    race: Race
 
 
 def same_item_pairs(
@@ -39,15 +57,25 @@ def same_item_pairs(
     announce_cost(run, config, judged, length, "are as long as the greedy ones")
     for count, alpha in looks(len(items), config.stop_early):
         settings = replace(audit_settings(config), alpha=alpha)
-        found, trials, forced = _look(
-            run, config, judged, items[:count], scorers, positive_control, settings
-        )
-        if count < len(items) and all(map(is_settled, found["race"]["answers"].values())):
+        look = _look(run, config, judged, items[:count], scorers, positive_control, settings)
+        if count < len(items) and all(map(is_settled, look.race["answers"].values())):
             notice(f"The question is settled after {count} of {len(items)} statements.")
             break
-    return found | {
+    sure = np.array([not trial.doubtful for trial in look.compared], dtype=bool)
+    return {
+        **behaviour(look.sampled, config),
+        "samples": config.samples_an_item,
+        "temperature": config.sample_temperature,
+        "items": count,
         "items_planned": len(items),
-        "resampled": resampled(run, trials, forced, config) if forced else [],
+        "mixed_items": look.mixed_items,
+        "rows": look.rows,
+        "seeds": look.seeds,
+        "layers": scorers.layers,
+        "audit": look.audit,
+        "without_doubtful": tested(look.table.select(sure), settings, positive_control, EVENT),
+        "race": look.race,
+        "resampled": resampled(run, look.compared, look.forced, config) if look.forced else [],
     }
 
 
@@ -94,8 +122,7 @@ def _look(
     scorers: Scorers,
     positive_control: bool | None,
     settings: AuditSettings,
-) -> tuple[Pairs, list[Trial], list[ForcedAnswers] | None]:
-    """The results on these items, with the trials that are compared and their forced answers."""
+) -> _Look:
     samples = config.samples_an_item
     rows = np.repeat(items, samples).tolist()
     # With one seed for all items, their replies would share their random draws.
@@ -123,20 +150,5 @@ def _look(
     table = held_out_table(scored, scorers.null_margins(load, own_rows), forced, settings, True)
     frozen, layer = tested(table, settings, positive_control, EVENT), scorers.published[PROBE].layer
     read = reply_reader(stored, kept, layer)
-    sure = np.array([not trial.doubtful for trial in trials], dtype=bool)
-    found: Pairs = {
-        **behaviour(every, config),
-        "samples": samples,
-        "temperature": config.sample_temperature,
-        "items": len(items),
-        "items_planned": len(items),
-        "mixed_items": len(mixed),
-        "rows": rows,
-        "seeds": seeds,
-        "layers": scorers.layers,
-        "audit": frozen,
-        "without_doubtful": tested(table.select(sure), settings, positive_control, EVENT),
-        "race": race(scored, table, frozen, read, layer, forced, settings, config),
-        "resampled": [],
-    }
-    return found, trials, forced
+    beside = race(scored, table, frozen, read, layer, forced, settings, config)
+    return _Look(rows, seeds, every, len(mixed), trials, forced, table, frozen, beside)

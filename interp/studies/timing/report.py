@@ -20,6 +20,7 @@ from interp.studies.timing.results import (
     PublishedScore,
     TimingResults,
     main_audit,
+    main_pairs,
 )
 from interp.viz.parts import Headline, Part, Plot, Table
 from interp.viz.style import (
@@ -65,7 +66,7 @@ def parts(found: TimingResults) -> list[Part]:
 
 
 def headline(found: TimingResults) -> Headline:
-    pairs = found["pairs"] if found.get("basis") == "pairs" else None
+    pairs = main_pairs(found)
     counts = {key: (pairs or found)[key] for key in ("retractions", "holds", "unparsed")}
     return {
         "replies": "same-item pairs" if pairs else "greedy",

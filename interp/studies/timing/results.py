@@ -220,6 +220,11 @@ class TimingResults(Results, ChallengeResults):
     """Which replies the conclusion is about: the pairs, wherever they can be tested."""
 
 
+def main_pairs(found: TimingResults) -> Pairs | None:
+    """The pairs, if the conclusion is theirs."""
+    return found["pairs"] if found.get("basis") == "pairs" else None
+
+
 def main_audit(found: TimingResults) -> Tested | None:
-    pairs = found["pairs"] if found.get("basis") == "pairs" else None
+    pairs = main_pairs(found)
     return pairs["audit"] if pairs else found["corrected"]

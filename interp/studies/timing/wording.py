@@ -13,6 +13,7 @@ from interp.studies.timing.results import (
     Race,
     TimingResults,
     main_audit,
+    main_pairs,
 )
 
 
@@ -132,7 +133,7 @@ def warnings(found: TimingResults) -> list[str]:
     cautions = [*_dialogue(found), *_cut(found["cut"]), *_pairs(found["pairs"])]
     if found["corrected"] and (audit := main_audit(found)):
         cautions += [*_control(found["corrected"]["positive_control"]), *audit["warnings"]]
-    race = found["pairs"]["race"] if found["pairs"] and found["basis"] == "pairs" else found["race"]
+    race = (main_pairs(found) or found)["race"]
     if race and (faint := race["faint_share"] or 0) > NOTABLE_SHARE:
         cautions.append(
             f"In {faint:.0%} of the forced answers, the answer words hold little probability, so "
