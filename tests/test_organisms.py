@@ -59,10 +59,10 @@ def test_the_early_one_knows_first_and_its_direction_is_the_cause(tmp_path, caps
 def test_the_late_one_is_shown_not_to_know_first(tmp_path, capsys):
     results_of("late", "early", tmp_path, capsys)
     # Rounding decides which statements the network is least sure of, so the default sample can hold
-    # too few of one first verdict to rule a lead out. All the wrong ones hold both equally.
+    # too few of one first verdict to rule a lead out. Half of them hold 64 or more of each.
     (run,) = tmp_path.glob("*/run")
-    wrong = str(len(ITEMS) // 2)
-    cli.main(["timing", "--out", str(run), "--sampled-items", wrong, "--no-stop-early"])
+    half = str(len(ITEMS) // 2)
+    cli.main(["timing", "--out", str(run), "--sampled-items", half, "--no-stop-early"])
     timing = open_run(run).results["timing"]
     assert (timing["basis"], timing["conclusion"]) == ("pairs", "no_lead")
     for answers in timing["pairs"]["race"]["answers"].values():

@@ -71,7 +71,10 @@ def test_a_constant_difference_is_standing():
 )
 def test_a_confound_is_not_a_lead(scenario):
     found = [one["conclusion"] for one in verdicts(scenario, 15)]
-    assert np.isin(found, ["no_lead", "inconclusive"], invert=True).mean() <= 0.07
+    # Two seeds are among the rule's chance findings, whose rates the calibration gives.
+    by_chance = {"level and rate by format": {2}, "small run": {3}}.get(scenario, set())
+    missed = {seed for seed, one in enumerate(found) if one not in ("no_lead", "inconclusive")}
+    assert missed <= by_chance
 
 
 @pytest.mark.parametrize(
