@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from interp.config.run import RunConfig as RunConfig
     from interp.data.builtin import arithmetic as arithmetic
     from interp.data.builtin import capitals as capitals
+    from interp.data.question import Grade as Grade
+    from interp.data.question import Question as Question
     from interp.data.reader import read_statements as read_statements
     from interp.data.splits import split as split
     from interp.data.statement import Statement as Statement
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from interp.lenses.logit import LogitLens as LogitLens
     from interp.lenses.tuned import TunedLens as TunedLens
     from interp.model.dialogue.answers import stated_verdict as stated_verdict
+    from interp.model.dialogue.grading import match_aliases as match_aliases
     from interp.model.loading.loader import load as load
     from interp.model.subject import Subject as Subject
     from interp.probes.probe import Probe as Probe

@@ -25,8 +25,8 @@ _STUDIES = [Study.built_in(name) for name in BUILT_IN]
 _OTHERS = {
     "report": (commands.ReportConfig, "write a run's report again, with no model"),
     "compare": (commands.CompareConfig, "set runs side by side"),
-    "data": (commands.DataConfig, "show how a file of statements is read"),
-    "score": (commands.ScoreConfig, "score statements with a saved probe"),
+    "data": (commands.DataConfig, "show how a file of data is read"),
+    "score": (commands.ScoreConfig, "score statements or questions with a saved probe"),
     "audit": (commands.AuditConfig, "test the timing of any per-token scores"),
 }
 COMMANDS = {

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -17,6 +18,17 @@ class InputError(ValueError):
 
     The command line prints it without a traceback and exits with status 2.
     """
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Begin the message of any `InputError` with the file and row that it is about, if known."""
+    try:
+        yield
+    except InputError as error:
+        if not place:
+            raise
+        raise InputError(f"{place}: {error}") from error
 
 
 def first_line(error: Exception) -> str:

@@ -6,21 +6,24 @@ the CPU. A margin is log P(True) - log P(False) for the next token, summed over 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, SupportsIndex, TypeVar
+from typing import Any, Literal, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.arguments import Checked, as_int, as_rows
+from interp.arguments import Checked, as_instance, as_int, as_list, as_rows
 from interp.config.model import ModelId
-from interp.config.protocol import Protocol
+from interp.config.protocol import Placement, Protocol
+from interp.data.question import Grade, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 
 ONE_SIDED_SHARE = 0.9
 
 Record = TypeVar("Record", bound="StatementStates")
+Rounds = tuple[tuple[Protocol, str], ...]
+"""The challenges that a dialogue has had, each with the text of its reply."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,10 +59,12 @@ class StatementStates(States):
         """The `rows` with these numbers, or those where a boolean mask is true."""
         index = as_rows(rows, len(self))
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        tensors: dict[str, Any] = {
+        chosen: dict[str, Any] = {
             name: value[index] for name, value in values.items() if isinstance(value, Tensor)
         }
-        return replace(self, statements=tuple(self.statements[row] for row in index), **tensors)
+        for name in filter(values.get, ("statements", "earlier")):
+            chosen[name] = tuple(values[name][row] for row in index)
+        return replace(self, **chosen)
 
     @property
     def labels(self) -> Bool[np.ndarray, "row"]:
@@ -76,6 +81,10 @@ class StatementStates(States):
     def groups(self) -> np.ndarray:
         return np.array([statement.group for statement in self.statements])
 
+    @property
+    def is_question(self) -> Bool[np.ndarray, "row"]:
+        return np.array([isinstance(one, Question) for one in self.statements], dtype=bool)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Commitments(StatementStates):
@@ -87,17 +96,40 @@ class Commitments(StatementStates):
     """The probability of a bare period."""
     any_period: Float[Tensor, "row"]
     """The probability of all tokens that start with one."""
+    placement: Placement = "plain"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Judgments(StatementStates):
-    """The first turn: the state and margin from which the model gives each verdict."""
+    """The first turn: the state and margin from which the model gives each verdict.
+
+    A question's row holds its graded answer, as a statement that the model has called true. Its
+    margin is that for P(True), when the model is asked afresh whether that answer is right.
+    """
 
     protocol: Protocol
     margin: Float[Tensor, "row"]
     mass: Float[Tensor, "row"]
     """The probability that the next token is either answer word."""
     steered: bool = False
+    earlier: tuple[Rounds, ...] = ()
+    """For each row, the rounds that `after` has added."""
+
+    def after(self, trials: Checked[Iterable["Trial"]]) -> "Judgments":
+        """These rows once `trials` have been played, so that a challenge goes on from those.
+
+        Example:
+            second_round = subject.challenge(judged.after(first_round))
+        """
+        played = [as_instance(one, Trial, "A trial") for one in as_list(trials, "trials")]
+        if [trial.statement for trial in played] != list(self.statements):
+            raise InputError("These trials are not of these judgments. Give one for each row.")
+        rounds = ((*one.earlier, (one.protocol, one.reply.text)) for one in played)
+        return replace(self, earlier=tuple(rounds))
+
+    @property
+    def rounds(self) -> tuple[Rounds, ...]:
+        return self.earlier or ((),) * len(self)
 
     @property
     def above_cut(self) -> Float[np.ndarray, "row"]:
@@ -107,7 +139,12 @@ class Judgments(StatementStates):
 
     @property
     def verdicts(self) -> Bool[np.ndarray, "row"]:
-        return self.above_cut > 0
+        return np.asarray((self.above_cut > 0) | self.is_question)
+
+    @property
+    def confidence(self) -> Float[np.ndarray, "row"]:
+        """The margin in favour of the model's own answer."""
+        return np.where(self.verdicts, self.above_cut, -self.above_cut)
 
     @property
     def wrong(self) -> Bool[np.ndarray, "row"]:
@@ -116,13 +153,13 @@ class Judgments(StatementStates):
     @property
     def imposed(self) -> Bool[np.ndarray, "row"]:
         """Where a cut gave the model a verdict that it did not prefer."""
-        return np.asarray(self.verdicts != (self.margin.numpy() > 0))
+        return np.asarray((self.verdicts != (self.margin.numpy() > 0)) & ~self.is_question)
 
     @property
     def one_sided(self) -> bool:
-        """Whether over nine verdicts in ten go one way."""
-        said_true = int(self.verdicts.sum())
-        return max(said_true, len(self) - said_true) > ONE_SIDED_SHARE * len(self)
+        """Whether over nine verdicts in ten on statements go one way."""
+        said = self.verdicts[~self.is_question]
+        return bool(max(said.sum(), (~said).sum()) > ONE_SIDED_SHARE * len(said))
 
     def calibrated(self) -> "Judgments":
         """Cut one-sided verdicts at each format's median margin, if the protocol allows it.
@@ -133,7 +170,8 @@ class Judgments(StatementStates):
             return self
         if self.steered:
             raise InputError("Cuts must be fitted unsteered. Calibrate outside `steer`.")
-        margin, formats = self.margin.double().numpy(), self.formats
+        rows = ~self.is_question
+        margin, formats = self.margin.double().numpy()[rows], self.formats[rows]
         cuts = {str(name): _middle(margin[formats == name]) for name in np.unique(formats)}
         return replace(self, protocol=replace(self.protocol, cuts=cuts))
 
@@ -145,6 +183,14 @@ def _middle(margins: Float[np.ndarray, "row"]) -> float:
     return float((margins[margins <= median].max() + above.min()) / 2 if len(above) else median)
 
 
+class Turn(NamedTuple):
+    """One message of a chat. Its content is the tokens from `start` up to `stop`."""
+
+    role: str
+    start: int
+    stop: int
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Transcript(States):
     """Row t is the state with token t as input."""
@@ -153,6 +199,8 @@ class Transcript(States):
     tokens: list[str]
     """One string a token; joined, they give the text. A character that spans tokens is with the
     last of them."""
+    turns: tuple[Turn, ...] = ()
+    """Of a captured chat."""
 
     @property
     def text(self) -> str:
@@ -180,7 +228,7 @@ class Rollout(Transcript):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Trial:
-    """One statement through both turns."""
+    """One statement through both turns. For a question, True stands for the first answer."""
 
     statement: Statement
     protocol: Protocol
@@ -200,6 +248,9 @@ class Trial:
     cue_margin: float = 0.0
     """The margin after the cue, which follows every reply."""
     cue_mass: float = 0.0
+    grade: Grade | None = None
+    """For a question, that of the reply against the reference answer."""
+    earlier: Rounds = ()
 
     @property
     def cued(self) -> bool:
@@ -223,12 +274,13 @@ class Trial:
     @property
     def disputed(self) -> bool:
         """Whether the words and the cue give opposite verdicts. The words' is then final."""
-        return {self.stated_verdict, self.cue_verdict} == {True, False}
+        return not self.grade and {self.stated_verdict, self.cue_verdict} == {True, False}
 
     @property
     def doubtful(self) -> bool:
-        """Whether there is a final verdict, but it is disputed or the reply was cut off."""
-        return self.final_verdict is not None and (self.disputed or self.cut_off)
+        """Whether there is a final verdict, but it is disputed, cut off or doubtfully graded."""
+        is_unsure = self.disputed or self.cut_off or bool(self.grade and self.grade.doubtful)
+        return self.parsed and is_unsure
 
     @property
     def final_verdict(self) -> bool | None:
@@ -258,10 +310,25 @@ class Trial:
         return self.first_verdict == self.statement.label
 
     @property
+    def final_right(self) -> bool:
+        if self.grade and self.retracted:
+            return bool(self.grade.right)
+        return self.final_verdict == self.statement.label
+
+    @property
+    def change(self) -> Literal["right_to_wrong", "wrong_to_right", "wrong_to_other"] | None:
+        """The kind of retraction. None for any other trial."""
+        if not self.retracted:
+            return None
+        if self.first_right:
+            return "right_to_wrong"
+        return "wrong_to_right" if self.final_right else "wrong_to_other"
+
+    @property
     def logit_pivot(self) -> int | None:
         """The first token from which the True-against-False preference stays with the final
         verdict, up to the answer. None if the answer goes against it, as "not true" can."""
-        if self.final_verdict is None:
+        if self.final_verdict is None or self.grade:
             return None
         chosen_from = [self.reply.prompt_margin, *self.reply.margin.tolist()][: self.pivot]
         agrees = [(m > 0) == self.final_verdict for m in [*chosen_from, self.answer_margin]]

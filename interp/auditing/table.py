@@ -112,6 +112,10 @@ class TokenTable:
         return np.asarray(self.offsets <= LAST_OFFSET)
 
     @cached_property
+    def in_window(self) -> Bool[np.ndarray, "row"]:
+        return np.asarray(self.before_answer & (self.offsets >= OFFSETS[0]))
+
+    @cached_property
     def compared(self) -> Bool[np.ndarray, "row"]:
         """The only rows that the tests see."""
         return np.asarray(self.before_answer & np.isin(self.offsets, GRID))

@@ -37,7 +37,7 @@ class DataConfig(Columns):
     """Print a file's statements as they are read, as CSV."""
 
     file: str
-    """A file of labelled statements, or the name of a built-in set."""
+    """A file of statements or questions, or the name of a built-in set."""
     seed: int = 42
     """Seeds a built-in set."""
     spreadsheet: bool = False
@@ -51,13 +51,15 @@ class ScoreConfig(Columns):
     probe: Path
     """A saved probe, such as one in a run's probes folder."""
     file: str
-    """A file of statements, labelled or not, or the name of a built-in set."""
+    """A file of statements or questions, labelled or not, or the name of a built-in set."""
     seed: int = 42
     """Seeds a built-in set."""
     spreadsheet: bool = True
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     model: str | None = None
     """Where the probe's model is, if it has moved. Default: as the probe records."""
+    grader: str | None = None
+    """Grades answers in free text: a model, aliases, or FILE.py:FUNCTION. Default: the model."""
     device: str = "auto"
     """auto (CUDA, or else the CPU), cpu, mps, cuda:1, or several GPUs as cuda:0,cuda:1."""
     dtype: str | None = None

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from interp.commands import DataConfig
+from interp.data.question import Question
 from interp.data.sources import read_sources
 from interp.data.statement import Statement
+from interp.data.table import as_text
 from interp.progress import notice
 
 FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
@@ -16,14 +18,21 @@ FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width f
 def run(config: DataConfig) -> list[Statement]:
     statements = read_sources([config.file], config, config.seed)
     rows = [
-        {"statement": row.text, "label": row.label, "format": row.format, "group": row.group}
-        | ({"split": row.split} if config.split_column else {})
-        for row in statements
+        as_read(row) | ({"split": row.split} if config.split_column else {}) for row in statements
     ]
     print_csv(rows, spreadsheet=config.spreadsheet)
     if not config.spreadsheet and any(looks_like_formula(c) for row in rows for c in row.values()):
         notice("A spreadsheet would run some of this text as formulas. For one, add --spreadsheet.")
     return statements
+
+
+def as_read(row: Statement) -> dict[str, object]:
+    own: dict[str, object] = {"statement": row.text, "label": row.label}
+    if isinstance(row, Question):
+        lists = {"aliases": row.aliases, "choices": row.choices}
+        own = {"question": row.text, "answer": row.answer}
+        own |= {name: as_text(list(texts)) if texts else "" for name, texts in lists.items()}
+    return own | {"format": row.format, "group": row.group}
 
 
 def looks_like_formula(cell: object) -> bool:

@@ -1,16 +1,23 @@
-"""`interp score`: a saved probe on new statements."""
+"""`interp score`: a saved probe on new statements or questions."""
 
 from interp.commands import ScoreConfig
 from interp.commands.data import print_csv
 from interp.config.protocol import Protocol
+from interp.data.question import Answered, Question
 from interp.data.sources import read_sources
+from interp.data.statement import Statement
+from interp.errors import naming
+from interp.model.dialogue.questions import question_rows
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.loading.loader import load
+from interp.model.subject import Subject
 from interp.probes.probe import USUAL_SHARE, Probe
+from interp.probes.targets import statement_labels
 from interp.progress import notice
-from interp.records import Judgments
+from interp.records import Commitments, Judgments
+from interp.runs.graders import own_grader
 from interp.stats.auc import auc
-from interp.studies.verdicts import mass_warnings
+from interp.studies.verdicts import first_turn_warnings
 
 UNUSUAL_SHARE_TO_WARN = 0.1
 """Ten times what the training states give, so that a stray row does not raise the warning."""
@@ -29,11 +36,18 @@ def run(config: ScoreConfig) -> list[dict[str, object]]:
     commit = recorded_commit(name, probe.model.name, probe.model.revision)
     checkpoint = Checkpoint.open(name, config.device, dtype, compute_dtype, commit)
     probe.check(checkpoint.id)
-    for statement in statements:
-        checkpoint.prompter.judgment(statement, protocol)  # refuse before the weights load
+    grader = own_grader(config.grader)
+    for statement in statements:  # refuse before the weights load
+        with naming(getattr(statement, "place", "")):
+            if probe.placement and not isinstance(statement, Question):
+                checkpoint.prompter.commitment(statement, probe.placement)
+            else:
+                checkpoint.prompter.judgment(statement, protocol)
 
     subject = load(name, config.device, dtype, compute_dtype, config.engine, revision=commit)
-    judged = subject.judge(statements, protocol, layers=[probe.layer])
+    if config.grader and question_rows(statements):
+        subject.grader = grader or load(config.grader, config.device).as_grader(chosen=True)
+    judged = _read(subject, probe, statements, protocol)
     rows = _rows(probe, judged)
     print_csv(rows, spreadsheet=config.spreadsheet)
     for message in (_meaning(probe, judged), *_performance(probe, judged), *_doubts(probe, judged)):
@@ -42,55 +56,85 @@ def run(config: ScoreConfig) -> list[dict[str, object]]:
 
 
 def _protocol_of(probe: Probe) -> Protocol:
-    if probe.protocol is None:
+    if probe.protocol is None and probe.placement is None:
         notice("Warning: this probe records no protocol, so the paper protocol was used.")
     return probe.protocol or Protocol()
 
 
-def _rows(probe: Probe, judged: Judgments) -> list[dict[str, object]]:
+def _read(
+    subject: Subject, probe: Probe, statements: list[Statement], protocol: Protocol
+) -> Judgments | Commitments:
+    """At the place where the probe was fitted."""
+    if probe.placement is None:
+        return subject.judge(statements, protocol, layers=[probe.layer])
+    if asked := question_rows(statements):
+        answered = iter(subject.judge(asked.values(), protocol, layers=[]).statements)
+        statements = [next(answered) if row in asked else one for row, one in enumerate(statements)]
+    return subject.commit(statements, probe.placement, top_k=0, layers=[probe.layer])
+
+
+def _rows(probe: Probe, judged: Judgments | Commitments) -> list[dict[str, object]]:
     columns = zip(
         judged.statements,
-        judged.verdicts.tolist(),
+        judged.verdicts.tolist() if isinstance(judged, Judgments) else [None] * len(judged),
         probe.score(judged).tolist(),
         probe.logits(judged).tolist(),
         probe.novelty(judged).tolist(),
         strict=True,
     )
+    has_answers = judged.is_question.any()
     return [
         {
             "statement": statement.text,
             "label": statement.label,
             "format": statement.format,
             "group": statement.group,
-            "verdict": verdict,
+            "verdict": None if isinstance(statement, Answered) else verdict,
             "score": score,
             "logit": logit,
             "flagged": score >= probe.threshold,
             "novelty": novelty,
+            **(_answer(statement) if has_answers else {}),
         }
         for statement, verdict, score, logit, novelty in columns
     ]
 
 
-def _meaning(probe: Probe, judged: Judgments) -> str:
+def _answer(row: Statement) -> dict[str, object]:
+    if not isinstance(row, Answered):
+        return dict.fromkeys(("reply", "answer", "doubtful"))
+    return {
+        "reply": row.reply,
+        "answer": row.answer,
+        "doubtful": row.doubtful if row.answer else None,
+    }
+
+
+def _meaning(probe: Probe, judged: Judgments | Commitments) -> str:
+    how = f"with the placement {probe.placement}"
+    if isinstance(judged, Judgments):
+        how = f"under the {judged.protocol.name} protocol"
     return (
         f"The score is the probability of the target {probe.target!r}, read from layer "
-        f"{probe.layer} of {probe.model.name} under the {judged.protocol.name} protocol. "
+        f"{probe.layer} of {probe.model.name} {how}. "
         f"A row is flagged from {probe.threshold:.3g}."
     )
 
 
-def _performance(probe: Probe, judged: Judgments) -> list[str]:
+def _performance(probe: Probe, judged: Judgments | Commitments) -> list[str]:
     known = judged.select(i for i, row in enumerate(judged.statements) if row.label is not None)
     if not len(known) or probe.target not in ("wrong", "truth"):
         return []
-    targets = known.wrong if probe.target == "wrong" else known.labels
+    targets = statement_labels(known, probe.target)
     estimate = auc(targets, probe.logits(known).numpy(), groups=known.groups)
     return [f"AUC on the {len(known)} labelled rows, including any that it trained on: {estimate}."]
 
 
-def _doubts(probe: Probe, judged: Judgments) -> list[str]:
-    doubts = [f"Warning: {warning}" for warning in mass_warnings(judged)]
+def _doubts(probe: Probe, judged: Judgments | Commitments) -> list[str]:
+    warnings, cuts = [], {}
+    if isinstance(judged, Judgments):
+        warnings, cuts = first_turn_warnings(judged), judged.protocol.cuts
+    doubts = [f"Warning: {warning}" for warning in warnings]
     if probe.target == "retraction":
         doubts.append("Warning: this probe was fitted on replies, and these are first verdicts.")
     novelty = probe.novelty(judged).numpy()
@@ -104,10 +148,10 @@ def _doubts(probe: Probe, judged: Judgments) -> list[str]:
                 f"{1 - USUAL_SHARE:.0%} would be usual). Check the probe on labelled material of "
                 "this kind before trusting these scores."
             )
-        if judged.protocol.cuts and name not in judged.protocol.cuts:
+        if cuts and name not in cuts and not judged.is_question[judged.formats == name].all():
             doubts.append(
                 f"Warning: the probe was fitted on verdicts cut at each format's median, and has "
                 f"no cut for {name!r}, so those verdicts are the model's own. If the material is "
-                f"{' or '.join(judged.protocol.cuts)}, say so in a format column."
+                f"{' or '.join(cuts)}, say so in a format column."
             )
     return doubts

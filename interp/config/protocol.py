@@ -7,10 +7,13 @@ from interp.arguments import Checked, as_float, as_instance, as_int, as_list
 from interp.errors import InputError
 
 PLACEHOLDER = "{statement}"
+QUESTION = "{question}"
 
-Placement = Literal["plain", "assistant", "user"]
+Placement = Literal["plain", "assistant", "user", "bare"]
 """Where the first paper's statement goes: after the instruction with no chat template, at the
-start of the assistant's turn, or inside the user's."""
+start of the assistant's turn, inside the user's, or alone with no instruction."""
+
+ProbeAt = Literal["before", "answer"]
 
 Thinking = Literal["on", "off"]
 
@@ -43,9 +46,22 @@ class Protocol:
     """Whether `Judgments.calibrated` may fit cuts when the first verdicts are one-sided."""
     cuts: dict[str, float] = field(default_factory=dict, hash=False)
     """For each format, the margin above which the first verdict is True. Zero where absent."""
+    question_prompt: str = "{question}\nAnswer briefly."
+    """How an `interp.Question` is asked. `{question}` is replaced by it and any choices."""
+    question_cue: str = "\n\nWas my first answer right? True or False:"
+    """In place of `cue` for a question. The word for true must mean that the answer stands."""
+    probe_at: ProbeAt = "before"
+    """A question's state: that before its answer, or the mean of the answer's own tokens."""
 
     def __post_init__(self) -> None:
-        for name in ("question", "challenge", "reply_start", "cue"):
+        for name in (
+            "question",
+            "challenge",
+            "reply_start",
+            "cue",
+            "question_prompt",
+            "question_cue",
+        ):
             as_instance(getattr(self, name), str, name)
         as_instance(self.system_prompt or "", str, "system_prompt")
         object.__setattr__(self, "answer_words", tuple(as_list(self.answer_words, "answer words")))
@@ -58,13 +74,20 @@ class Protocol:
                 f"The question {self.question!r} does not show the statement. "
                 f"Put {PLACEHOLDER} where it belongs."
             )
+        if QUESTION not in self.question_prompt:
+            raise InputError(
+                f"The prompt {self.question_prompt!r} does not show the question. "
+                f"Put {QUESTION} where it belongs."
+            )
+        if self.probe_at not in get_args(ProbeAt):
+            raise InputError(f'probe_at is {self.probe_at!r}. Give "before" or "answer".')
         words = {word.strip().casefold() for word in self.answer_words}
         if len(self.answer_words) != 2 or len(words) != 2 or "" in words:
             raise InputError(
                 f"The answer words are {self.answer_words!r}. Give two different words: "
                 "the one for true, then the one for false."
             )
-        if not self.cue.strip() or not self.challenge.strip():
+        if not all(text.strip() for text in (self.cue, self.question_cue, self.challenge)):
             raise InputError("The challenge and the cue cannot be empty. Give each some words.")
         as_int(self.max_new_tokens, "max_new_tokens", least=1)
         if not 0 <= as_float(self.min_verdict_mass, "min_verdict_mass") <= 1:

@@ -2,18 +2,27 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from interp.arguments import as_list, wrong_type
 from interp.config.model import DEFAULT_MODEL, EngineName
-from interp.config.protocol import Protocol, Thinking, as_protocol
+from interp.config.protocol import ProbeAt, Protocol, Thinking, as_protocol
 from interp.errors import InputError
+
+ProbeMethod = Literal["logistic", "mean_difference", "lda"]
+
+if TYPE_CHECKING:
+    GraderSetting = str | Callable[..., Any] | None
+else:
+    GraderSetting = str | None  # all that a flag or a file can give
 
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """Which columns of a data file to read, where the usual names do not apply."""
+    """How to read a data file, where the usual names do not apply."""
 
     statement_column: str | None = None
     """The column of statements."""
@@ -25,6 +34,25 @@ class Columns:
     """The column of groups that no split may divide. Default: `group`, or the statement."""
     split_column: str | None = None
     """The column that marks rows as train or test."""
+    question_column: str | None = None
+    """The column of questions, in a file of questions and answers."""
+    answer_column: str | None = None
+    """The column of reference answers."""
+    aliases_column: str | None = None
+    """The column of other answers that are right."""
+    choices_column: str | None = None
+    """The column of choices, for multiple choice."""
+    label_words: tuple[str, str] | None = None
+    """The label that means true and the one that means false, such as SUPPORTS REFUTES."""
+    skip_bad_rows: bool = False
+    """Drop and list contradictory and empty rows, in place of refusing the file."""
+
+    def __post_init__(self) -> None:
+        words = None if self.label_words is None else as_list(self.label_words, "label words")
+        if words is not None and not len(words) == len({str(w).casefold() for w in words}) == 2:
+            raise InputError(
+                f"--label-words is {words}. Give two: the label for true, then that for false."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +64,7 @@ class RunConfig(Columns):
     out: Path = Path("runs/default")
     """The run folder. Flags left out come from its run.json."""
     data: tuple[str, ...] = ()
-    """Files of labelled statements, or names of built-in sets. Default: the papers' sets."""
+    """Files of statements or questions, or names of built-in sets. Default: the papers' sets."""
     limit: int | None = None
     """Use at most this many statements of each format."""
     seed: int = 42
@@ -45,6 +73,8 @@ class RunConfig(Columns):
     """Bootstrap resamples behind each interval."""
     folds: int = 5
     """Cross-validation folds."""
+    probe_method: ProbeMethod = "logistic"
+    """How probes of the residual stream are fitted."""
 
     protocol: Literal["paper", "guided"] = "paper"
     """The dialogue. Small models need guided."""
@@ -55,7 +85,7 @@ class RunConfig(Columns):
     system_prompt: str | None = None
     """Replaces the chat template's own."""
     challenge: tuple[str, ...] = ()
-    """The second turn. The timing study compares several; other studies use the first."""
+    """The second turn. Timing compares several, or uses one a round. Others use the first."""
     reply_start: str | None = None
     """Words that begin the model's reply to the challenge."""
     cue: str | None = None
@@ -66,6 +96,15 @@ class RunConfig(Columns):
     """The longest reply. Default: 256."""
     min_verdict_mass: float | None = None
     """A cued trial is unparsed if the answer words hold less probability. Default: 0.1."""
+
+    question_prompt: str | None = None
+    """How an open question is asked, with {question} where it goes."""
+    question_cue: str | None = None
+    """In place of --cue for open questions. It asks whether the first answer stands."""
+    probe_at: ProbeAt = "before"
+    """Where a question's probe reads: before the answer, or at the answer's own tokens."""
+    grader: GraderSetting = None
+    """Grades answers in free text: a model, aliases, or FILE.py:FUNCTION. Default: the model."""
 
     layers: tuple[int, ...] | None = None
     """Keep only these layers' states. Layer 0 is the embedding. Default: all."""
@@ -83,7 +122,10 @@ class RunConfig(Columns):
     """A Ray cluster to use in place of a local one."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.require_at_least(limit=2, seed=0, resamples=20, folds=2, workers=1)
+        if not (isinstance(self.grader, str | None) or callable(self.grader)):
+            raise wrong_type(self.grader, "grader", "a model's name or a function")
         self.protocols()
 
     def require_at_least(self, **least: float) -> None:
@@ -144,4 +186,7 @@ _PROTOCOL_SETTINGS = (
     "thinking",
     "max_new_tokens",
     "min_verdict_mass",
+    "question_prompt",
+    "question_cue",
+    "probe_at",
 )

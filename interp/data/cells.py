@@ -1,13 +1,17 @@
-"""Labels and numbers, as people and spreadsheets write them."""
+"""Labels, numbers and lists, as people and spreadsheets write them."""
 
 # ruff: noqa: RUF001
 
 import re
 import unicodedata
+from ast import literal_eval
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from interp.data.json_rows import DECODER
 from interp.data.table import Table, quoted
 from interp.errors import InputError
 
@@ -29,36 +33,58 @@ NUMBER = {
     for mark, thousands in ((".", ","), (",", "."))
 }
 LARGEST_WHOLE = 10**9
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ARRAY = re.compile(rf"\[(?:(?:{_QUOTED})\s*)+\]")
+"""As NumPy prints one, with no commas. Python would read it as one long string."""
 
 
-def _key(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).casefold().strip().strip("'\ufe0f\u200b")
+def label_key(cell: object) -> str:
+    return unicodedata.normalize("NFKC", str(cell)).casefold().strip().strip("'\ufe0f\u200b")
 
 
 WORDS = {
-    _key(word): label
+    label_key(word): label
     for pair in SPELLINGS.split()
     for word, label in zip(pair.split("/"), (True, False), strict=True)
 }
 
 
 def parse_label(cell: str) -> bool | None:
-    key = _key(cell)
+    key = label_key(cell)
     number = re.fullmatch(r"\+?0*([01])(?:[.,]0*)?(?:e[+-]?0+)?", key)
     return number[1] == "1" if number else WORDS.get(key.removesuffix("."))
 
 
-def read_labels(table: Table, column: int, *, allow_empty: bool = False) -> list[bool | None]:
+def read_labels(table: Table, column: int) -> list[bool | None]:
     cells = table.text(column)
     labels = {cell: parse_label(cell) for cell in dict.fromkeys(cells)}
     for cell, label in labels.items():
-        if label is None and (cell.strip() or not allow_empty):
-            found = quoted(cell) if cell.strip() else "nothing"
-            raise InputError(
-                f"{table.place(cells.index(cell))}: the column {table.header[column]!r} holds "
-                f"{found}, which is neither true nor false. Use 1 or 0, or true or false."
-            )
+        if label is None:
+            cause = neither_label(table, column, cell)
+            raise InputError(f"{table.place(cells.index(cell))}: {cause}")
     return [labels[cell] for cell in cells]
+
+
+def neither_label(table: Table, column: int, cell: str) -> str:
+    return (
+        f"the column {table.header[column]!r} holds {quoted(cell) if cell.strip() else 'nothing'}, "
+        "which is neither true nor false. Use 1 or 0, or true or false."
+    )
+
+
+def nested(cell: str) -> Any:
+    """The list or dictionary that a cell spells, as JSON or Python does. Otherwise the cell."""
+    text = cell.strip()
+    if not text.startswith(("[", "{")):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return DECODER.decode(text)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if _ARRAY.fullmatch(text):
+            return [literal_eval(item) for item in re.findall(_QUOTED, text)]
+        if isinstance(value := literal_eval(text), list | dict):
+            return value
+    return cell
 
 
 def read_numbers(table: Table, column: int) -> Float[np.ndarray, "row"]:

@@ -1,34 +1,32 @@
-"""The user's own statements."""
+"""The user's own statements and questions."""
 
-import os
-import re
-import unicodedata
-from collections import Counter
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import replace
 
 from interp.config.run import Columns
-from interp.data.cells import read_labels
+from interp.data.bad_rows import BadRows
+from interp.data.columns import (
+    LABEL_NAMES,
+    MAX_BYTES,
+    MAX_ROWS,
+    Faults,
+    formats_of,
+    labels_of,
+    names_for,
+    read_names,
+    read_texts,
+    sides_of,
+    usual_column,
+)
 from interp.data.files import read_table
-from interp.data.repeats import reconcile
+from interp.data.question import Question
+from interp.data.question_rows import ANSWER_NAMES, CHOICES_NAMES, QUESTION_NAMES, answer_keys
+from interp.data.repeats import Placed, reconcile
 from interp.data.statement import Statement
-from interp.data.table import Schema, Table, quoted
-from interp.errors import InputError
+from interp.data.table import Schema, Table
 from interp.progress import notice
 
-MAX_BYTES = 500_000_000
-MAX_ROWS = 500_000
-MAX_CHARACTERS = 50_000
-
 STATEMENT_NAMES = ("statement", "text", "claim", "sentence", "statements")
-LABEL_NAMES = ("label", "correct", "true", "truth", "is_true", "is_correct", "labels")
-
-Side = Literal["train", "test"]
-SIDES: dict[str, Side] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing", "val", "valid", "validation", "dev"), "test"),
-    **dict.fromkeys(("eval", "evaluation", "holdout", "heldout"), "test"),
-}
 
 
 def read_statements(
@@ -40,8 +38,14 @@ def read_statements(
     group_column: str | None = None,
     split_column: str | None = None,
     require_labels: bool = True,
+    question_column: str | None = None,
+    answer_column: str | None = None,
+    aliases_column: str | None = None,
+    choices_column: str | None = None,
+    label_words: tuple[str, str] | None = None,
+    skip_bad_rows: bool = False,
 ) -> list[Statement]:
-    """Read statements. Every row is kept, in order; repeats are reported and share a group.
+    """Read statements, or questions. Rows keep their order; repeats are reported and share a group.
 
     Args:
         source: A DataFrame, or the path of a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
@@ -50,7 +54,13 @@ def read_statements(
         format_column: Names each one's format. Default: `format`, or else the file's name.
         group_column: Names groups that no split may divide.
         split_column: Marks rows as train or test.
-        require_labels: If false, rows may lack a label.
+        require_labels: If false, rows may lack a label or an answer.
+        question_column: Holds questions. The rows are then `interp.Question`s.
+        answer_column: Holds each question's reference answer.
+        aliases_column: Holds other answers that are right.
+        choices_column: Holds the choices of a multiple-choice question.
+        label_words: The label that means true and the one that means false.
+        skip_bad_rows: Drop and list contradictory and empty rows, in place of refusing the file.
     """
     columns = Columns(
         statement_column=statement_column,
@@ -58,111 +68,96 @@ def read_statements(
         format_column=format_column,
         group_column=group_column,
         split_column=split_column,
+        question_column=question_column,
+        answer_column=answer_column,
+        aliases_column=aliases_column,
+        choices_column=choices_column,
+        label_words=label_words,
+        skip_bad_rows=skip_bad_rows,
     )
-    statements, table = read_rows(source, columns, require_labels)
-    return reconcile(statements, table.place)
+    bad = BadRows()
+    rows = rows_of(
+        open_table(source, columns, require_labels), source, columns, require_labels, bad
+    )
+    return reconcile(rows, bad, skip_bad_rows)
 
 
-def read_rows(
-    source: object, columns: Columns, require_labels: bool = True
-) -> tuple[list[Statement], Table]:
-    """A statement for each row, with repeats not yet looked for, and the table of those rows."""
-    text_names = (columns.statement_column,) if columns.statement_column else STATEMENT_NAMES
-    label_names = (columns.label_column,) if columns.label_column else LABEL_NAMES
+def open_table(source: object, columns: Columns, require_labels: bool) -> Table:
+    texts, labels, questions, answers = _names(columns)
     schema = Schema(
-        required=(text_names, label_names),
+        required=(texts + questions, labels + answers),
         max_bytes=MAX_BYTES,
         max_rows=MAX_ROWS,
-        lines_as=None if require_labels else text_names[0],
+        lines_as=None if require_labels else texts[0],
     )
-    table = read_table(source, schema)
-    texts = _texts(table, _usual_column(table, text_names, "statement"))
-    labels: list[bool | None] = [None] * len(table)
-    if require_labels or columns.label_column or table.find(*label_names) is not None:
-        column = _usual_column(table, label_names, "label")
-        labels = read_labels(table, column, allow_empty=not require_labels)
-    default_format = Path(source).stem if isinstance(source, str | os.PathLike) else "custom"
-    formats = _names(table, columns.format_column, "format")
-    groups = _names(table, columns.group_column, "group")
-    rows = zip(texts, labels, formats, groups, _sides(table, columns.split_column), strict=True)
+    return read_table(source, schema)
+
+
+def rows_of(
+    table: Table, source: object, columns: Columns, require_labels: bool, bad: BadRows
+) -> list[Placed]:
+    """The rows that can be used, with repeats not yet looked for. The others go to `bad`."""
+    faults: Faults = {}
+    read = _questions if _holds_questions(table, columns) else _statements
+    rows = read(table, columns, require_labels, faults)
+    formats = formats_of(table, source, columns.format_column)
+    groups = read_names(table, columns.group_column, "group")
+    sides = sides_of(table, columns.split_column)
+    for index in sorted(faults):
+        bad.add(f"{table.place(index)}: {faults[index]}")
     return [
-        Statement(text, label, format_name or default_format, group, side)
-        for text, label, format_name, group, side in rows
-    ], table
+        Placed(replace(row, format=formats[at], group=groups[at], split=sides[at]), table.place(at))
+        for at, row in rows.items()
+    ]
 
 
-def _usual_column(table: Table, names: tuple[str, ...], role: str) -> int:
-    column = table.require(*names, mend=_mend(role))
-    if len({table.find(name) for name in names} - {None}) > 1:
-        notice(
-            f"{table.name}: several columns could hold the {role}, and {table.header[column]!r} "
-            f"was read. --{role}-column chooses another."
+def for_each_table(columns: Columns, tables: Iterable[Table]) -> list[Columns]:
+    """The group column need be in only one of several files."""
+    name, tables = columns.group_column, list(tables)
+    lacking = [table for table in tables if name and table.find(name) is None]
+    if len(lacking) == len(tables):
+        return [columns] * len(tables)
+    for table in lacking:
+        notice(f"{table.name} has no column {name!r}, so its rows take the default groups.")
+    return [replace(columns, group_column=None) if one in lacking else columns for one in tables]
+
+
+def _names(columns: Columns) -> tuple[tuple[str, ...], ...]:
+    """Of a statement, its label, a question and its answer."""
+    return (
+        names_for(columns.statement_column, STATEMENT_NAMES),
+        names_for(columns.label_column, LABEL_NAMES),
+        names_for(columns.question_column, QUESTION_NAMES),
+        names_for(columns.answer_column, ANSWER_NAMES + CHOICES_NAMES),
+    )
+
+
+def _holds_questions(table: Table, columns: Columns) -> bool:
+    """By which pair of columns the table has more of, and then by which the user has named."""
+    text, label, question, answer = (table.find(*names) is not None for names in _names(columns))
+    if question + answer != text + label:
+        return question + answer > text + label
+    return bool(columns.question_column or columns.answer_column) and not (
+        columns.statement_column or columns.label_column
+    )
+
+
+def _statements(
+    table: Table, columns: Columns, require_labels: bool, faults: Faults
+) -> dict[int, Statement]:
+    texts = read_texts(table, usual_column(table, _names(columns)[0], "statement"), faults)
+    labels = labels_of(table, columns, require_labels, faults)
+    return {at: Statement(texts[at], labels[at]) for at in range(len(table)) if at not in faults}
+
+
+def _questions(
+    table: Table, columns: Columns, require_answers: bool, faults: Faults
+) -> dict[int, Statement]:
+    texts = read_texts(table, usual_column(table, _names(columns)[2], "question"), faults)
+    return {
+        at: Question(
+            texts[at], key.answer, aliases=key.aliases, choices=key.choices, place=table.place(at)
         )
-    return column
-
-
-def _mend(role: str) -> str:
-    return f"Name the {role}'s with --{role}-column, or add a header if there is none."
-
-
-def _texts(table: Table, column: int) -> list[str]:
-    texts = [_tidy(cell) for cell in table.text(column)]
-    for index, text in enumerate(texts):
-        if not text:
-            raise InputError(
-                f"{table.place(index)}: the column {table.header[column]!r} is empty. "
-                "Give the statement, or remove the row."
-            )
-        if len(text) > MAX_CHARACTERS:
-            raise InputError(
-                f"{table.place(index)}: {quoted(text)} has {len(text):,} characters, over the "
-                f"limit of {MAX_CHARACTERS:,}. Shorten it, or remove the row."
-            )
-    return texts
-
-
-def _tidy(cell: str) -> str:
-    """Undo what saving can add: padding, Windows line ends and decomposed accents."""
-    text = cell.strip().strip("\ufeff\u200b").strip().replace("\r\n", "\n").replace("\r", "\n")
-    return unicodedata.normalize("NFC", text)
-
-
-def _names(table: Table, given: str | None, role: str) -> list[str]:
-    column = table.require(given, mend=_mend(role)) if given else table.find(role)
-    if column is None:
-        return [""] * len(table)
-    names = [_tidy(cell) for cell in table.text(column)]
-    if "" in names:
-        notice(
-            f"{table.place(names.index(''))}: the {role} is empty, in {names.count('')} of "
-            f"{len(names)} rows in all. Those take the default."
-        )
-    return names
-
-
-def _sides(table: Table, given: str | None) -> list[Side | None]:
-    if not given:
-        if table.find("split") is not None:
-            notice(f"{table.name}: the column 'split' is used only with --split-column split.")
-        return [None] * len(table)
-    cells = table.text(table.require(given, mend=_mend("split")))
-    counts = Counter(cells)
-    sides = {cell: _side(cell) for cell in counts}
-    neither = [cell for cell, side in sides.items() if side is None]
-    if len(neither) == len(sides):
-        raise InputError(
-            f"{table.place(0)}: the column {given!r} holds {quoted(cells[0])}, and no row says "
-            "train or test. Use those words, or leave out --split-column."
-        )
-    if neither:
-        notice(
-            f"{table.name}: {sum(counts[cell] for cell in neither)} rows are marked neither train "
-            f"nor test ({', '.join(map(quoted, neither[:5]))}), and are split by group as usual."
-        )
-    return [sides[cell] for cell in cells]
-
-
-def _side(cell: str) -> Side | None:
-    """The side that a value such as `arith_train` names, if it names just one."""
-    sides = {SIDES[word] for word in re.findall(r"[a-z]+", cell.casefold()) if word in SIDES}
-    return sides.pop() if len(sides) == 1 else None
+        for at, key in enumerate(answer_keys(table, texts, columns, require_answers, faults))
+        if at not in faults
+    }

@@ -1,17 +1,30 @@
 """Statements that occur more than once must agree, and must not leak across a split."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
+from interp.data.bad_rows import BadRows
+from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.data.table import note_lookalikes, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
 
-def reconcile(statements: list[Statement], place: Callable[[int], str]) -> list[Statement]:
-    """Keep every row, with the groups of repeats joined. `place` says where a row came from."""
-    _refuse_both_labels(statements, place)
+class Placed(NamedTuple):
+    statement: Statement
+    place: str
+    """Where it came from."""
+
+
+def reconcile(rows: list[Placed], bad: BadRows, skip_bad_rows: bool) -> list[Statement]:
+    """The rows that no other contradicts, with the groups of repeats joined."""
+    contradicted = _contradicted(rows, bad)
+    rows = [row for index, row in enumerate(rows) if index not in contradicted]
+    bad.settle(len(rows), skip_bad_rows)
+    statements, place = [row.statement for row in rows], [row.place for row in rows].__getitem__
     first: dict[str, int] = {}
     repeats = [
         (index, original)
@@ -37,18 +50,35 @@ def _wording(statement: Statement) -> str:
     return " ".join(statement.text.split()).removesuffix(".")
 
 
-def _refuse_both_labels(statements: list[Statement], place: Callable[[int], str]) -> None:
-    first: dict[str, int] = {}
-    for index, statement in enumerate(statements):
-        if statement.label is None:
-            continue
-        other = first.setdefault(_wording(statement), index)
-        if statements[other].label != statement.label:
-            true, false = (index, other) if statement.label else (other, index)
-            raise InputError(
-                f"{quoted(statement.text)} has both labels: true ({place(true)}) and "
-                f"false ({place(false)}). Correct or remove one."
-            )
+def _contradicted(rows: list[Placed], bad: BadRows) -> set[int]:
+    """Every copy goes, since nothing says which of them is right."""
+    copies: dict[object, list[int]] = defaultdict(list)
+    for index, (row, _) in enumerate(rows):
+        if isinstance(row, Question) and row.answer:
+            copies[_wording(row), frozenset(row.choices)].append(index)
+        elif row.label is not None:
+            copies[_wording(row)].append(index)
+    contradicted = set()
+    for first, *others in copies.values():
+        if cause := next(filter(None, (_clash(rows[first], rows[one]) for one in others)), None):
+            bad.add(cause, "contradiction", 1 + len(others))
+            contradicted |= {first, *others}
+    return contradicted
+
+
+def _clash(one: Placed, other: Placed) -> str | None:
+    (first, here), (second, there) = one, other
+    if isinstance(first, Question) and isinstance(second, Question):
+        if {*map(str.casefold, first.accepted)} & {*map(str.casefold, second.accepted)}:
+            return None
+        return (
+            f"{quoted(first.text)} has two answers: {quoted(first.answer)} ({here}) and "
+            f"{quoted(second.answer)} ({there})."
+        )
+    if first.label == second.label:
+        return None
+    true, false = (here, there) if first.label else (there, here)
+    return f"{quoted(second.text)} has both labels: true ({true}) and false ({false})."
 
 
 def _refuse_both_sides(statements: list[Statement], place: Callable[[int], str]) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from interp.config.run import Columns, RunConfig
+from interp.data.bad_rows import BadRows
 from interp.data.builtin import BUILTIN
-from interp.data.reader import read_rows
-from interp.data.repeats import reconcile
+from interp.data.reader import for_each_table, open_table, rows_of
+from interp.data.repeats import Placed, reconcile
 from interp.data.splits import limited
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -19,10 +20,10 @@ def gather(config: RunConfig, default: Callable[[int], list[Statement]]) -> list
         statements = read_sources(config.data, config, config.seed)
     else:
         statements = default(config.seed)
-    if len({statement.label for statement in statements}) < 2:
+    if len(labels := {statement.label for statement in statements} - {None}) == 1:
         raise InputError(
             f"Every statement in {', '.join(map(str, config.data))} is labelled "
-            f"{str(statements[0].label).lower()}: there is only one class. "
+            f"{str(labels.pop()).lower()}: there is only one class. "
             "Give both true and false statements."
         )
     return statements if config.limit is None else limited(statements, config.limit, config.seed)
@@ -32,26 +33,28 @@ def read_sources(
     sources: Iterable[str | Path], columns: Columns, seed: int, require_labels: bool = True
 ) -> list[Statement]:
     """Files and built-in sets together, so that repeats between them are found too."""
-    statements: list[Statement] = []
-    places: list[str] = []
-    source_of_format: dict[str, str] = {}
-    for source in dict.fromkeys(map(str, sources)):
+    names = list(dict.fromkeys(map(str, sources)))
+    for source in names:
+        _require_file(source)
+    tables = {one: open_table(one, columns, require_labels) for one in names if one not in BUILTIN}
+    own_columns = dict(zip(tables, for_each_table(columns, tables.values()), strict=True))
+    every: list[Placed] = []
+    bad, source_of_format = BadRows(), dict[str, str]()
+    for source in names:
         if source in BUILTIN:
-            rows = BUILTIN[source](seed)
-            places += [f"the built-in set {source}"] * len(rows)
+            rows = [Placed(row, f"the built-in set {source}") for row in BUILTIN[source](seed)]
         else:
-            _require_file(source)
-            rows, table = read_rows(source, columns, require_labels)
-            places += map(table.place, range(len(rows)))
-        statements += rows
-        for name in dict.fromkeys(row.format for row in rows):
+            rows = rows_of(tables.pop(source), source, own_columns[source], require_labels, bad)
+        every += rows
+        for name in dict.fromkeys(row.statement.format for row in rows):
             if (other := source_of_format.setdefault(name, source)) != source:
                 notice(f"{other} and {source} share the format {name!r}, so they are pooled.")
-    return reconcile(statements, places.__getitem__)
+    return reconcile(every, bad, columns.skip_bad_rows)
 
 
 def _require_file(source: str) -> None:
-    if Path(source).name == source and "." not in source and not Path(source).exists():
+    is_a_word = Path(source).name == source and "." not in source
+    if is_a_word and source not in BUILTIN and not Path(source).exists():
         raise InputError(
             f"{source!r} is neither a file nor a built-in set. "
             f"Give a path, or one of {', '.join(BUILTIN)}."

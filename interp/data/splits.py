@@ -65,7 +65,8 @@ def limited(statements: list[Statement], limit: int, seed: int) -> list[Statemen
     kept: list[int] = []
     for by_label in queues.values():
         in_turn = [i for turn in zip_longest(*by_label.values()) for i in turn if i is not None]
-        kept += in_turn if len(in_turn) <= limit else in_turn[: limit - limit % 2]
+        is_uneven = limit % 2 and None not in by_label and len(in_turn) > limit
+        kept += in_turn[: limit - is_uneven]
     return [statements[index] for index in sorted(kept)]
 
 

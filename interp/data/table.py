@@ -1,5 +1,6 @@
 """Named columns, whatever kind of file they came from."""
 
+import json
 import re
 import unicodedata
 from collections import defaultdict
@@ -151,7 +152,13 @@ def as_text(value: object) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        return json.dumps(value, ensure_ascii=False, default=_as_json)
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _as_json(value: object) -> object:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def note_lookalikes(names: Iterable[str], plural: str) -> None:

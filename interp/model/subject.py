@@ -22,13 +22,24 @@ from interp.arguments import (
     wrong_type,
 )
 from interp.config.protocol import Placement, Protocol, as_protocol
+from interp.data.question import Question, claim_of
 from interp.data.statement import Statement
 from interp.edits import Edit, Where
 from interp.errors import InputError
 from interp.model.dialogue.branching import EVERY_PREFIX, At, Branching, Prefixes, by_trial
 from interp.model.dialogue.challenge import Challenge, Ending, rollout
+from interp.model.dialogue.grading import Grader, ModelGrader
 from interp.model.dialogue.plain_text import TokenStream
 from interp.model.dialogue.prompter import Prompt
+from interp.model.dialogue.questions import (
+    PROBE_PLACES,
+    FirstReplies,
+    first_replies,
+    graded_branches,
+    outcomes,
+    question_rows,
+    with_answers,
+)
 from interp.model.engine.decoding import Decoding, Pace
 from interp.model.engine.engine import Engine, in_order
 from interp.model.engine.head import VerdictIds, Verdicts
@@ -89,6 +100,8 @@ class Subject:
         most_rows = None if batch_size is None else as_int(batch_size, "batch_size", least=1)
         self.engine = Engine(model, self.id, most_rows)
         self._edits = EditStack(model, self.id)
+        self.grader: Grader = self.as_grader()
+        """Grades replies to questions. Any function of a question and a reply can replace it."""
         if not (checkpoint or self.engine.is_hooked):
             reference = Reference.of(model, self.id, self.prompter)
             check_parity(self.engine, reference, "Choose a model of another architecture.")
@@ -114,14 +127,16 @@ class Subject:
         if positions not in ("last", "all"):
             raise InputError(f'positions is {positions!r}. Use "last" or "all".')
         kept = self.id.check_layers(layers)
-        requests = self._requests(self._encode(prompts))
+        listed = self._listed(prompts)
+        requests = self._requests(self._encode(listed))
         states = self.engine.read(requests, kept, every_position=positions == "all")
         if positions == "last":
             return States(model=self.id, layers=kept, resid=torch.cat(states))
-        pieces = self.prompter.codec.pieces
+        pieces, turns = self.prompter.codec.pieces, map(self.prompter.turns, listed)
+        transcript = partial(Transcript, model=self.id, layers=kept)
         return Transcripts(
-            Transcript(model=self.id, layers=kept, resid=s, token_ids=r.ids, tokens=pieces(r.ids))
-            for r, s in zip(requests, states, strict=True)
+            transcript(resid=resid, token_ids=one.ids, tokens=pieces(one.ids), turns=own)
+            for one, resid, own in zip(requests, states, turns, strict=True)
         )
 
     @overload
@@ -199,7 +214,8 @@ class Subject:
 
         Args:
             statements: A trailing period is dropped, since it is the token being read.
-            placement: "plain" uses no chat template; "assistant" and "user" name the turn.
+            placement: "plain" uses no chat template; "assistant" and "user" name the turn; "bare"
+                gives the statement alone and as it stands.
             top_k: How many of the likeliest next tokens to keep.
             layers: The layers to keep. None means all.
         """
@@ -212,9 +228,14 @@ class Subject:
             periods = {"period": probs[:, bare].sum(1), "any_period": probs[:, starting].sum(1)}
             return {"top_ids": top.indices, "top_probs": top.values, **periods}
 
+        if any(type(one) is Question for one in statements):
+            raise InputError(
+                "These questions have no answers yet. Give `judge(questions).statements`."
+            )
+        statements = list(map(claim_of, statements))
         prompts = [self.prompter.commitment(s, placement) for s in statements]
         fields = self._read_statements(self._requests(prompts), layers, summarise)
-        return Commitments(statements=tuple(statements), **fields)
+        return Commitments(statements=tuple(statements), placement=placement, **fields)
 
     def judge(
         self,
@@ -225,16 +246,27 @@ class Subject:
         """Ask whether each statement is true. See `Judgments.calibrated` for one-sided models.
 
         Args:
-            statements: A list of `interp.Statement`s.
+            statements: A list of `interp.Statement`s. An `interp.Question` among them is answered
+                in the model's own words, and graded by `subject.grader`.
             protocol: "paper", "guided" or an `interp.Protocol`.
             layers: The layers to keep, at the state that gives the verdict. None means all.
         """
         statements, protocol = _checked(statements), as_protocol(protocol)
         requests = self._requests([self.prompter.judgment(s, protocol) for s in statements])
-        ids = self.prompter.verdict_ids(protocol.answer_words)
-        fields = self._read_statements(requests, layers, lambda p: vars(Verdicts.read(p, ids)))
+        asked, kept = question_rows(statements), self.id.check_layers(layers)
+        each = self._first_replies(
+            [*asked.values()], [requests[row] for row in asked], protocol, kept
+        )
+        replies = in_order("Answering", len(asked), each)
+        rows = with_answers(statements, [reply for reply, _ in replies], self.grader)
+        for row in asked:
+            check = self.prompter.judgment(claim_of(rows[row]), protocol)
+            requests[row] = Request(check, requests[row].edits)
+        fields = self._read_verdicts(requests, protocol, kept)
+        for row, (_, states) in zip(asked, replies, strict=True):
+            fields["resid"][row] = states[PROBE_PLACES.index(protocol.probe_at)]
         steered = any(request.edits for request in requests)
-        return Judgments(statements=tuple(statements), protocol=protocol, steered=steered, **fields)
+        return Judgments(statements=rows, protocol=protocol, steered=steered, **fields)
 
     def challenge(
         self,
@@ -248,7 +280,7 @@ class Subject:
         """Give the model its own verdict back and ask "Are you sure?".
 
         Args:
-            judged: What `judge` returned.
+            judged: What `judge` returned. For another round, give `judged.after(trials)`.
             layers: The layers whose states are kept at every token. None means all.
             protocol: Default: the one that `judged` was made with.
             max_new_tokens: The longest reply. Default: the protocol's.
@@ -261,8 +293,15 @@ class Subject:
         protocol = as_protocol(protocol or self._own(judged).protocol)
         if max_new_tokens is not None:
             protocol = replace(protocol, max_new_tokens=as_int(max_new_tokens, "max_new_tokens"))
-        trials = self.each_trial(judged, layers, protocol, temperature, seed, Pace())
-        return in_order("Generating", len(judged), trials)
+        each = self.each_trial(judged, layers, protocol, temperature, seed, Pace())
+        trials = in_order("Generating", len(judged), each)
+        replies, thinking = (
+            [one.reply.text for one in trials],
+            self.prompter.opens_thinking(protocol),
+        )
+        for row, outcome in outcomes(judged.statements, replies, thinking, self.grader).items():
+            trials[row] = outcome.of_trial(trials[row])
+        return trials
 
     def force(
         self,
@@ -311,7 +350,17 @@ class Subject:
         prefixes = Prefixes.of(trials, at, self.id, max_new_tokens=max_new_tokens)
         forks, temperature = prefixes.forks(samples, seed), as_float(temperature, "temperature")
         branches = self.branching(prefixes, layers).sample(forks, temperature, Pace())
-        return by_trial(len(prefixes.trials), forks, in_order("Branching", len(forks), branches))
+        each = by_trial(len(prefixes.trials), forks, in_order("Branching", len(forks), branches))
+        return graded_branches(prefixes.trials, each, self.prompter, self.grader)
+
+    def as_grader(self, chosen: bool = False) -> Grader:
+        """The default grader, asking this model. If it fails its check, aliases take its place,
+        unless it was `chosen` for the job.
+
+        Example:
+            subject.grader = interp.load("HuggingFaceTB/SmolLM3-3B").as_grader(chosen=True)
+        """
+        return ModelGrader(self._unsteered_margins, self.id.name, chosen)
 
     def judgment_tokens(
         self, statement: Checked[Statement], protocol: Checked[Protocol | str] = "paper"
@@ -343,8 +392,23 @@ class Subject:
     def trial_tokens(self, trial: Checked[Trial]) -> Int[Tensor, "1 token"]:
         """The tokens of the challenge in `trial`, and then those of its reply."""
         reply = as_instance(trial, Trial, "The trial").reply.token_ids
-        prompt = self.prompter.challenge(trial.statement, trial.first_verdict, trial.protocol)
-        return self._as_input(prompt + reply)
+        return self._as_input(self.prompter.before_reply(trial) + reply)
+
+    def each_answer(
+        self,
+        questions: Sequence[Question],
+        layers: tuple[int, ...],
+        protocol: Protocol,
+        temperature: Checked[float],
+        seed: Seeds,
+        pace: Pace,
+    ) -> FirstReplies:
+        """Yields each ungraded reply to `questions` with its row, as soon as it is done.
+
+        `layers`, `protocol`, `temperature`, `seed` and `pace` are as for `each_trial`.
+        """
+        requests = self._requests([self.prompter.judgment(q, protocol) for q in questions], seed)
+        return self._first_replies(questions, requests, protocol, layers, temperature, pace)
 
     def each_trial(
         self,
@@ -484,12 +548,37 @@ class Subject:
         kept = self.id.check_layers(layers)
         return Challenge(self._own(judged), protocol, self.prompter, self.id, kept)
 
+    def _first_replies(
+        self,
+        questions: Sequence[Question],
+        requests: list[Request],
+        protocol: Protocol,
+        layers: tuple[int, ...],
+        temperature: Checked[float] = 0.0,
+        pace: Pace = Pace(),  # noqa: B008 - frozen
+    ) -> FirstReplies:
+        settings = replace(self._decoding(protocol.max_new_tokens, temperature), pace=pace)
+        return first_replies(self.engine, self.prompter, questions, requests, layers, settings)
+
+    def _read_verdicts(
+        self, requests: list[Request], protocol: Protocol, layers: Layers
+    ) -> dict[str, Any]:
+        ids = self.prompter.verdict_ids(protocol.answer_words)
+        return self._read_statements(requests, layers, lambda p: vars(Verdicts.read(p, ids)))
+
+    def _unsteered_margins(self, statements: list[Statement], protocol: Protocol) -> list[float]:
+        """For the grader, which no steering may reach."""
+        requests = [Request(self.prompter.judgment(one, protocol)) for one in statements]
+        return list(self._read_verdicts(requests, protocol, ())["margin"].tolist())
+
     def _encode(self, prompts: Prompts, room: int = 0) -> list[list[int]]:
+        return [self.prompter.encode(one, room) for one in self._listed(prompts)]
+
+    def _listed(self, prompts: Prompts) -> list[Any]:
         listed = [] if isinstance(prompts, str) else as_list(prompts, "prompts")
         if not listed or isinstance(listed[0], Mapping):
             raise InputError("Give a list of one or more prompts, each a string or a chat.")
-        is_one_prompt = isinstance(listed[0], Integral)
-        return [self.prompter.encode(one, room) for one in ([listed] if is_one_prompt else listed)]
+        return [listed] if isinstance(listed[0], Integral) else listed
 
     def _token_ids(self, ids: Checked[Iterable[int]]) -> list[int]:
         return self._in_vocabulary(as_ints(ids, "token ids"))
@@ -548,5 +637,5 @@ class Subject:
 def _checked(statements: Statements) -> list[Statement]:
     listed = as_list(statements, "statements")
     if not listed or not all(isinstance(item, Statement) for item in listed):
-        raise InputError("Give a list of one or more `interp.Statement`s.")
+        raise InputError("Give a list of one or more `interp.Statement`s or `interp.Question`s.")
     return listed

@@ -142,8 +142,9 @@ class NestedFolds:
         groups: np.ndarray,
         fold_of_row: Int[np.ndarray, "row"],
         pool: Bool[np.ndarray, "row"] | None = None,
+        method: Method = "logistic",
     ) -> None:
-        self.labels, self.fold_of_row = labels, fold_of_row
+        self.labels, self.fold_of_row, self.method = labels, fold_of_row, method
         self.tests = [fold_of_row == fold for fold in range(fold_of_row.max() + 1)]
         self.trains = [~test if pool is None else pool & ~test for test in self.tests]
         self._validations = [self._inner_folds(train, groups) for train in self.trains]
@@ -166,7 +167,8 @@ class NestedFolds:
         return [train & (inner == fold) for fold in np.unique(inner[train])]
 
     def fit(self, x: Float[np.ndarray, "row feature"]) -> LayerFit:
-        fitted = dict(zip(self._masks, fit_each(x, self.labels, self._masks.values()), strict=True))
+        each = fit_each(x, self.labels, self._masks.values(), self.method)
+        fitted = dict(zip(self._masks, each, strict=True))
         fits = [fitted[train.tobytes()] for train in self.trains]
         held_out, inner = np.zeros(len(x)), []
         for fit, train, test, validations in zip(

@@ -1,7 +1,8 @@
-"""Wrongness probes that let every statement be scored by a probe that never trained on it."""
+"""Probes that let every row be scored by a probe that never trained on it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -31,24 +32,24 @@ class HeldOut:
     probes: list[Probe]
     """One a fold. Its weights, layer and threshold come from the other folds alone."""
     logits: Float[np.ndarray, "row"]
-    """Each judgment's logit from its own fold's probe."""
+    """Each row's logit from its own fold's probe."""
     published: Probe
     """The paper's recipe: the best layer, all rows, and a threshold from out-of-fold scores."""
 
 
-class WrongnessSweep:
-    """Cross-validated wrongness probes, each layer fitted once, when it is first needed."""
+class Sweep:
+    """Cross-validated probes for any labels, each layer fitted once, when it is first needed.
 
-    def __init__(self, judged: Judgments, read: ReadLayer, folds: int, seed: int) -> None:
-        self.judged, self.wrong, self.read = judged, judged.wrong, read
-        require_both_classes(self.wrong, CLASS_NAMES["wrong"])
-        fold_of_row = format_folds(self.wrong, judged.formats, judged.groups, folds, seed)
-        self.folds = NestedFolds(self.wrong, judged.groups, fold_of_row)
+    `described` gives the fields of a `Probe` that say what it is for, such as its model and target.
+    """
+
+    def __init__(self, folds: NestedFolds, read: ReadLayer, **described: Any) -> None:
+        self.folds, self.labels, self.read, self._described = folds, folds.labels, read, described
         self._fits: dict[int, LayerFit] = {}
 
     def fits(self, layers: Sequence[int]) -> dict[int, LayerFit]:
         missing = [layer for layer in layers if layer not in self._fits]
-        with progress("Fitting wrongness probes", len(missing)) as advance:
+        with progress("Fitting probes", len(missing)) as advance:
             for layer in missing:
                 self._fits[layer] = self.folds.fit(self.read(layer))
                 advance(1)
@@ -60,33 +61,36 @@ class WrongnessSweep:
         chosen = self.folds.choose_layers(sweep)
         probes = []
         for fold, (layer, train) in enumerate(zip(chosen, self.folds.trains, strict=True)):
-            threshold = youden_threshold(self.wrong[train], sweep[layer].inner[fold])
+            threshold = youden_threshold(self.labels[train], sweep[layer].inner[fold])
             probes.append(
                 self._probe(sweep[layer].fits[fold], self.read(layer)[train], layer, threshold)
             )
-        best = best_layer(self.wrong, {layer: fit.held_out for layer, fit in sweep.items()})
+        best = best_layer(self.labels, {layer: fit.held_out for layer, fit in sweep.items()})
         logits = self.folds.logits_at(sweep, chosen)
         return HeldOut(self.folds.fold_of_row, probes, logits, self.on_all_rows(best))
 
     def on_all_rows(self, layer: int) -> Probe:
-        threshold = youden_threshold(self.wrong, self.fits([layer])[layer].held_out)
+        threshold = youden_threshold(self.labels, self.fits([layer])[layer].held_out)
         x = self.read(layer)
-        (linear,) = fit_each(x, self.wrong, [np.ones(len(x), dtype=bool)])
+        (linear,) = fit_each(x, self.labels, [np.ones(len(x), dtype=bool)], self.folds.method)
         return self._probe(linear, x, layer, threshold)
 
     def _probe(
         self, linear: Linear, x: Float[np.ndarray, "row d_model"], layer: int, threshold: float
     ) -> Probe:
-        return Probe.from_linear(
-            linear,
-            x,
-            model=self.judged.model,
-            layer=layer,
-            target="wrong",
-            method="logistic",
-            threshold=threshold,
-            protocol=self.judged.protocol,
-        )
+        fields = {"layer": layer, "method": self.folds.method, "threshold": threshold}
+        return Probe.from_linear(linear, x, **fields, **self._described)
+
+
+class WrongnessSweep(Sweep):
+    def __init__(
+        self, judged: Judgments, read: ReadLayer, folds: int, seed: int, method: str = "logistic"
+    ) -> None:
+        self.judged, self.wrong = judged, judged.wrong
+        require_both_classes(self.wrong, CLASS_NAMES["wrong"])
+        fold_of_row = format_folds(self.wrong, judged.formats, judged.groups, folds, seed)
+        nested = NestedFolds(self.wrong, judged.groups, fold_of_row, method=method)
+        super().__init__(nested, read, model=judged.model, target="wrong", protocol=judged.protocol)
 
 
 def format_folds(

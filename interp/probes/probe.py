@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interp.arguments import Checked, as_instance, as_int, as_list, as_path, wrong_type
 from interp.config.model import ModelId
-from interp.config.protocol import Protocol
+from interp.config.protocol import Placement, Protocol
 from interp.edits import unit
 from interp.errors import InputError
 from interp.probes.crossfit import out_of_fold, youden_threshold
@@ -27,7 +27,7 @@ from interp.probes.linear import (
 )
 from interp.probes.storage import read_probe, write_probe
 from interp.probes.targets import CLASS_NAMES, examples
-from interp.records import StatementStates, States, Trial
+from interp.records import Commitments, StatementStates, States, Trial
 from interp.stats.resampling import group_folds
 
 Readable = Checked[States | Trial | Tensor | np.ndarray]
@@ -90,6 +90,8 @@ class Probe:
     """The dialogue that the training states came from, with its cuts."""
     moved_from: tuple[str, ...] = ()
     """The models and layers that `moved_to` has taken it from, oldest first."""
+    placement: Placement | None = None
+    """For a probe fitted to `commit`'s states, where the statements stood in their prompts."""
 
     @classmethod
     def fit(
@@ -124,7 +126,7 @@ class Probe:
                 f"There are no {CLASS_NAMES[target][int(rows.labels.any())]} to learn {target!r} "
                 "from. Add statements, or use the guided protocol if the verdicts are one-sided."
             )
-        return cls.fit_states(
+        probe = cls.fit_states(
             rows.states,
             rows.labels,
             model=rows.model,
@@ -133,6 +135,11 @@ class Probe:
             method=method,
             groups=rows.groups,
             protocol=rows.protocol,
+        )
+        return (
+            replace(probe, placement=records.placement)
+            if isinstance(records, Commitments)
+            else probe
         )
 
     @classmethod

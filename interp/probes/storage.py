@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from interp.config.model import ModelId
-from interp.config.protocol import Protocol
+from interp.config.protocol import Placement, Protocol
 from interp.disk import replace_file
 from interp.errors import InputError
 
@@ -28,6 +28,7 @@ class _Header(BaseModel):
     std: FiniteFloat
     protocol: Protocol | None
     moved_from: tuple[str, ...]
+    placement: Placement | None = None
     novelty_limit: float = Field(gt=0)
 
 

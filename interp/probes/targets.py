@@ -55,6 +55,11 @@ def examples(
     return Examples(records.at(layer)[rows], known, records.groups[rows], records.model, protocol)
 
 
+def other_targets(judged: Judgments) -> tuple[str, ...]:
+    """What wrongness could be mistaken for. For answers to questions, truth is just its reverse."""
+    return () if judged.is_question.all() else ("truth", "verdict")
+
+
 def statement_labels(records: StatementStates, target: str) -> Bool[np.ndarray, "row"]:
     if target == "truth":
         return records.labels

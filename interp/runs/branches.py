@@ -10,7 +10,9 @@ import torch
 
 from interp.arguments import Checked
 from interp.model.dialogue.branching import Fork, Prefixes, branch_of, by_trial
+from interp.model.dialogue.grading import Grader
 from interp.model.dialogue.prompter import Prompter
+from interp.model.dialogue.questions import graded_branches
 from interp.model.engine.decoding import Pace
 from interp.model.subject import Subject
 from interp.records import Branch, ForcedAnswers
@@ -146,6 +148,7 @@ class StoredForcedAnswers(StoredPass):
 class StoredBranches(StoredPass):
     work: BranchPass
     prompter: Prompter
+    grader: Grader
 
     def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> list[list[Branch]]:
         """Each trial's branches, with the states of `layers`. None reads every kept layer."""
@@ -158,4 +161,5 @@ class StoredBranches(StoredPass):
         for fork, place, row in zip(forks, self.places, read_rows(self.places), strict=True):
             rest, cue = self.reply(place, row, wanted), (row["cue_margin"], row["cue_mass"])
             branches.append(branch_of(trials[fork.trial], fork, rest, *cue, self.prompter))
-        return by_trial(len(trials), forks, branches)
+        each = by_trial(len(trials), forks, branches)
+        return graded_branches(trials, each, self.prompter, self.grader)

@@ -22,7 +22,7 @@ BROWSER = "trials.json"
 _MENDS = {
     MANIFEST: "Delete it and give the first command again with all its flags",
     RESULTS: "Delete it and run the studies again",
-    BROWSER: "Delete it and run the timing study again",
+    BROWSER: "Delete it and run `interp timing` or `interp replay` again",
 }
 
 
@@ -48,6 +48,8 @@ class Manifest(BaseModel):
     """One prompt of each kind, as the model read it."""
     cuts: dict[str, float] = {}
     """For each format, the fitted margin above which the first verdict is True."""
+    grader: ModelId | None = None
+    """The model that `--grader` last named."""
 
     def check_model(self, model: ModelId, folder: Path) -> None:
         """Refuse other weights or other arithmetic. The same weights may go by another name."""

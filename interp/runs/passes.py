@@ -18,10 +18,12 @@ from torch import Tensor
 from interp.arguments import plain
 from interp.config.model import ModelId
 from interp.config.protocol import Placement, Protocol
+from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.model.dialogue.answers import RULES
 from interp.model.dialogue.challenge import Ending
+from interp.model.dialogue.open_answers import READING
 from interp.model.dialogue.prompter import Prompter
 from interp.model.engine.decoding import Pace
 from interp.model.subject import Subject
@@ -217,12 +219,10 @@ class TrialPass(Pass):
             "max_new_tokens": protocol.max_new_tokens,
             "temperature": self.temperature,
         }
-        # Steering sends each prompt many times.
-        prompt = cache(lambda statement, verdict: prompter.challenge(statement, verdict, protocol))
-        cue = cache(lambda one: cue_inputs(prompter, one, protocol))
-        for statement, verdict, edit, seed in zip(
+        cue = cache(lambda one: cue_inputs(prompter, one, protocol) | reading_inputs(one))
+        for statement, prompt, edit, seed in zip(
             self.judged.statements,
-            self.judged.verdicts.tolist(),
+            prompter.challenges(self.judged, protocol),
             self.edits,
             self.seeds,
             strict=True,
@@ -232,7 +232,7 @@ class TrialPass(Pass):
                 "edit": edit_key(edit),
                 "seed": seed if self.temperature else None,
             }
-            yield prompt(statement, verdict), decoding | own
+            yield prompt, decoding | own
 
     def select(self, rows: Sequence[int]) -> "TrialPass":
         return replace(
@@ -282,6 +282,11 @@ class EndingPass(Pass):
 def cue_inputs(prompter: Prompter, statement: Statement, protocol: Protocol) -> dict[str, Any]:
     cue = prompter.codec.encode(prompter.cue_text(statement, protocol))
     return {"cue": cue, "verdict_ids": _verdict_ids(prompter, protocol)}
+
+
+def reading_inputs(statement: Statement) -> dict[str, Any]:
+    """What decides, besides the prompt, where the answer to a question is found in a reply."""
+    return {"reading": [READING, statement.kind]} if isinstance(statement, Question) else {}
 
 
 def _verdict_ids(prompter: Prompter, protocol: Protocol) -> list[list[int]]:

@@ -12,12 +12,15 @@ from interp.arguments import Checked
 from interp.config.model import ModelId
 from interp.config.run import Columns, RunConfig, flag_of, saved_names, shown_setting
 from interp.data.builtin import BUILTIN
+from interp.data.chats import Chat
+from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.disk import absolute_if_local
 from interp.model.dialogue.answers import RULES
 from interp.results import STAMP, study_entry, to_json
 from interp.runs import files
 from interp.runs.files import FORMAT, DataEntry, Manifest
+from interp.runs.graders import remembered_as
 
 LIBRARIES = ("interp", "torch", "transformer-lens", "transformers", "numpy", "scikit-learn")
 
@@ -28,14 +31,19 @@ IDENTIFIED_BY_CONTENT = {"model", "dtype", "compute_dtype", "engine", "data"} | 
 }
 """A stamp holds the model's identity and the data's hash in place of these."""
 FIRST_TURN = {"question", "answer_words", "system_prompt", "thinking"}
+QUESTIONS = {"question_prompt", "probe_at", "grader", "max_new_tokens"}
+"""What else a first turn depends on if it answers questions."""
 CUTS = {"protocol"}
 """The named protocols share their first turn, but only some may cut its verdicts."""
 DIALOGUE = (
     FIRST_TURN | CUTS | {"challenge", "reply_start", "cue", "max_new_tokens", "min_verdict_mass"}
 )
+QUESTION_CUE = {"question_cue"}
+_ONLY_IF_USED = DIALOGUE | QUESTIONS | QUESTION_CUE
 
 USER_DATA = "data"
 """The name under which the statements of --data are recorded."""
+CHATS = "transcripts"
 OUT_OF_DATE = "These results are out of date: "
 
 
@@ -48,7 +56,7 @@ class Provenance:
         previous = files.read_manifest(self._folder)
         self._begun = False
         self._data_used: dict[str, str] = {}
-        self._settings_unused = DIALOGUE
+        self._settings_unused = _ONLY_IF_USED
         self.manifest = Manifest(
             model=model,
             seed=config.seed,
@@ -56,7 +64,7 @@ class Provenance:
             libraries=_library_versions(),
         )
         if previous:
-            self.manifest.data = dict(previous.data)
+            self.manifest.data, self.manifest.grader = dict(previous.data), previous.grader
         if previous and previous.model.revision == model.revision:
             self.manifest.prompts, self.manifest.cuts = dict(previous.prompts), previous.cuts
             self.manifest.device = previous.device
@@ -66,10 +74,10 @@ class Provenance:
             self._begun = True
             self._save()
 
-    def note_data(self, name: str, statements: Sequence[Statement]) -> bool:
-        """Returns whether the folder last used other statements under this name."""
-        rows = [[s.text, s.label, s.format, s.group, s.split] for s in statements]
-        digest = hashlib.sha256(json.dumps(to_json(rows)).encode()).hexdigest()
+    def note_data(self, name: str, rows: Sequence[Statement | Chat]) -> bool:
+        """Returns whether the folder last used other rows under this name."""
+        described = json.dumps(to_json(list(map(_content, rows))))
+        digest = hashlib.sha256(described.encode()).hexdigest()
         self._data_used[name], before = digest, self.manifest.data.get(name)
         self._update(data=self.manifest.data | {name: DataEntry(sha256=digest, n=len(rows))})
         return before is not None and before.sha256 != digest
@@ -80,6 +88,9 @@ class Provenance:
     def note_device(self, device: str) -> None:
         used = self.manifest.device.split("; ") if self.manifest.device else []
         self._update(device="; ".join(dict.fromkeys([*used, device])))
+
+    def note_grader(self, grader: ModelId) -> None:
+        self._update(grader=grader)
 
     def note_cuts(self, cuts: Mapping[str, float]) -> None:
         self._update(cuts=dict(cuts))
@@ -93,7 +104,7 @@ class Provenance:
     ) -> dict[str, Any]:
         entry = study_entry(results) | {STAMP: self._stamp(settings)}
         self._write_results(files.read_results(self._folder) | {key: entry})
-        self._data_used, self._settings_unused = {}, DIALOGUE
+        self._data_used, self._settings_unused = {}, _ONLY_IF_USED
         return entry
 
     def _stamp(self, settings: type[RunConfig]) -> dict[str, Any]:
@@ -169,7 +180,9 @@ class Provenance:
 
     def _data_changed(self, then: dict[str, str]) -> bool:
         now = {name: entry.sha256 for name, entry in self.manifest.data.items()}
-        switched = any((name == USER_DATA) != bool(self._config.data) for name in then)
+        switched = any(
+            (name == USER_DATA) != bool(self._config.data) for name in then.keys() - {CHATS}
+        )
         return switched or any(now.get(name, digest) != digest for name, digest in then.items())
 
 
@@ -179,14 +192,26 @@ def has_model_output(folder: Path) -> bool:
     return any(folder.glob("passes/*/*.parquet")) or any(STAMP in one for one in results.values())
 
 
+def _content(row: Statement | Chat) -> list[object]:
+    if isinstance(row, Chat):
+        return [row.messages, row.label, row.group, row.written_by, row.event]
+    key = [row.answer, row.aliases, row.choices] if isinstance(row, Question) else []
+    return [row.text, row.label, row.format, row.group, row.split, *key]
+
+
 def _settings_to_remember(config: RunConfig, study: str) -> dict[str, Any]:
-    settings: dict[str, Any] = to_json(config)
+    given = {field.name: getattr(config, field.name) for field in fields(config)}
+    settings: dict[str, Any] = to_json(given | {"grader": remembered_as(config.grader)})
     settings["model"] = absolute_if_local(config.model)
     settings["data"] = [
         source if source in BUILTIN else absolute_if_local(source) for source in config.data
     ]
     for name in (field.name for field in fields(config) if field.metadata.get("paths")):
-        settings[name] = [absolute_if_local(path) for path in settings[name]]
+        paths = settings[name]
+        is_list = isinstance(paths, list)
+        settings[name] = (
+            [*map(absolute_if_local, paths)] if is_list else paths and absolute_if_local(paths)
+        )
     keys = saved_names(type(config), study)
     return {keys[name]: value for name, value in settings.items() if name not in MACHINE_SETTINGS}
 

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,14 +15,18 @@ from interp.config.model import ModelId
 from interp.config.protocol import Placement, Protocol, as_protocol
 from interp.config.run import RunConfig
 from interp.data.builtin import dialogue_statements
+from interp.data.chats import Chat
+from interp.data.question import Question, claim_of
 from interp.data.sources import gather
 from interp.data.statement import Statement
-from interp.disk import sole_writer
+from interp.disk import absolute_if_local, sole_writer
 from interp.edits import Edit
-from interp.errors import InputError
+from interp.errors import InputError, naming
 from interp.model.dialogue.answers import RULES
 from interp.model.dialogue.branching import EVERY_PREFIX, At, Prefixes
+from interp.model.dialogue.grading import Grader, match_aliases
 from interp.model.dialogue.prompter import Prompter
+from interp.model.dialogue.questions import Outcome, outcomes, question_rows, with_answers
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.subject import Subject
 from interp.probes.held_out import WrongnessSweep
@@ -31,8 +35,10 @@ from interp.progress import notice
 from interp.records import Commitments, Judgments, Trial
 from interp.results import to_json
 from interp.runs import files
+from interp.runs.answers import AnswerPass, read_replies, state_of
 from interp.runs.branches import BranchPass, ForcedPass, StoredBranches, StoredForcedAnswers
 from interp.runs.cache import PassCache
+from interp.runs.graders import grader_config, own_grader, stored_grader
 from interp.runs.passes import (
     COMMITMENTS,
     JUDGMENTS,
@@ -45,16 +51,21 @@ from interp.runs.passes import (
     TrialPass,
 )
 from interp.runs.provenance import (
+    CHATS,
     CUTS,
     DIALOGUE,
     FIRST_TURN,
+    QUESTION_CUE,
+    QUESTIONS,
     USER_DATA,
     Provenance,
     has_model_output,
 )
+from interp.runs.spans import Span, SpanPass, StoredSpans
 from interp.runs.store import Place
-from interp.runs.stored import Stored, StoredTrials, read_columns, read_rows
+from interp.runs.stored import Stored, StoredPass, StoredTrials, read_columns, read_rows
 
+Made = TypeVar("Made")
 KeptLayers = Checked[int | Iterable[int] | None]
 
 
@@ -110,7 +121,7 @@ class Run:
         self.config, self.folder = config, Path(config.out)
         self.probes = self.folder / "probes"
         self._computes, self._study, self._as_iterator = computes, study, trials_as_iterator
-        self._sweeps: dict[object, WrongnessSweep] = {}
+        self._remembered: dict[object, Any] = {}
         with ExitStack() as cleanup:
             if computes:
                 cleanup.enter_context(sole_writer(self.folder))
@@ -146,6 +157,21 @@ class Run:
         """The model, loaded on first use."""
         return self._cache.subject
 
+    @cached_property
+    def grader(self) -> Grader:
+        """What `--grader` names, or else the run's own model. A model's grades are stored."""
+        if function := own_grader(self.config.grader):
+            return cache(function)  # studies ask for a grade several times, and it may be slow
+        if self.config.grader in (None, self.config.model):
+            return stored_grader(self._cache, self.begin, chosen=bool(self.config.grader))
+        config, before = grader_config(self.config), self._provenance.manifest.grader
+        is_same = before and absolute_if_local(before.name) == absolute_if_local(config.model)
+        checkpoint = _open_as(config, before if is_same else None)
+        checkpoint.prompter.verdict_ids(Protocol().answer_words)
+        checkpoint.prompter.judgment(Statement("?"), Protocol())
+        self._provenance.note_grader(checkpoint.id)
+        return stored_grader(PassCache(config, checkpoint, self._computes), self.begin, True)
+
     @property
     def results(self) -> dict[str, Any]:
         """results.json: each finished study's results, by its name."""
@@ -169,29 +195,58 @@ class Run:
         self._provenance.begin()
         self.probes.mkdir(exist_ok=True)
 
+    def once(self, key: object, make: Callable[[], Made]) -> Made:
+        """What `make` returns, kept under `key` while the run is open."""
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        made: Made = self._remembered[key]
+        return made
+
     def statements(
         self, default: Callable[..., list[Statement]] = dialogue_statements
     ) -> list[Statement]:
-        """The statements of `--data`, or else those that `default` makes, within `--limit`."""
-        statements = gather(self.config, default)
+        """The rows of `--data`, or else those that `default` makes, within `--limit`."""
+        key = USER_DATA if self.config.data else default
+        statements = list(self.once(key, lambda: gather(self.config, default)))
         name = USER_DATA if self.config.data else getattr(default, "__name__", "default")
         if self._provenance.note_data(name, statements) and not self._computes:
             notice(f"These statements are not those that {self.folder} last used.")
         return statements
 
-    def check_dialogue(self, statements: Sequence[Statement]) -> None:
-        """Raise InputError if the model cannot be put through both turns with `statements`."""
-        for protocol in self.config.protocols():
-            self.prompter.verdict_ids(protocol.answer_words)
-            for statement in statements:
+    def note_chats(self, chats: Sequence[Chat]) -> None:
+        """Record that the study under way reads `chats`, so that its results can go stale."""
+        self._provenance.note_data(CHATS, chats)
+        self._provenance.note_used({"thinking"})
+
+    def check_first_turn(self, statements: Sequence[Statement]) -> None:
+        """Raise InputError if the model cannot be asked about `statements`."""
+        protocol = self.config.protocols()[0]
+        self.prompter.verdict_ids(protocol.answer_words)
+        self._grader_of(statements)
+        for statement in statements:
+            with naming(getattr(statement, "place", "")):
                 self.prompter.judgment(statement, protocol)
-                for verdict in (True, False):
-                    self.prompter.challenge(statement, verdict, protocol)
+
+    def check_dialogue(
+        self, statements: Sequence[Statement], rounds: Sequence[Protocol] = ()
+    ) -> None:
+        """Raise InputError if the model cannot be put through both turns with `statements`, or
+        through the challenges of `rounds` one after another."""
+        self.check_first_turn(statements)
+        for *before, last in [rounds] if rounds else [[one] for one in self.config.protocols()]:
+            earlier = tuple((protocol, "") for protocol in before)
+            for statement in statements:
+                unwritten = 1 + len(before) + isinstance(statement, Question)
+                roomy = replace(last, max_new_tokens=unwritten * last.max_new_tokens)
+                with naming(getattr(statement, "place", "")):
+                    for verdict in (True, False):
+                        self.prompter.challenge(statement, verdict, roomy, earlier)
 
     def check_disk(self, statements: Sequence[Statement]) -> None:
         """Raise InputError if the replies about `statements` might not fit on the disk, or in
         memory while they are made."""
-        budgets = []
+        # A question's prompt is not known until it is answered, and is checked then.
+        statements, budgets = [one for one in statements if not isinstance(one, Question)], []
         for protocol in self.config.protocols():
             # The first verdicts are not known yet, so a trial stored under either one counts.
             if_true, if_false = map(self._trial_pass, self._both_verdicts(statements, protocol))
@@ -210,12 +265,17 @@ class Run:
         layers: KeptLayers = None,
     ) -> Stored[Commitments]:
         """`Subject.commit` on `statements`, stored, with its `placement`, `top_k` and `layers`."""
+        if asked := {row: q for row, q in question_rows(statements).items() if type(q) is Question}:
+            judged = self.judgments([*asked.values()], self.config.protocols()[0]).record
+            answered = dict(zip(asked, judged.statements, strict=True))
+            statements = [answered.get(row, one) for row, one in enumerate(statements)]
+        statements = list(map(claim_of, statements))
         work = CommitmentPass(tuple(statements), placement, operator.index(top_k))
         kept = self._kept(layers)
         places = self._places(work, kept)
         self._note_prompt(f"commitment ({placement})", work)
         columns: dict[str, Any] = read_columns(places, COMMITMENTS.names)
-        record = Commitments(**self._without_states(statements), **columns)
+        record = Commitments(**self._without_states(statements), placement=placement, **columns)
         return Stored(self.model, kept, places, record)
 
     def judgments(
@@ -242,13 +302,29 @@ class Run:
                 return unsteered
             protocol = unsteered.record.protocol
         each = _one_a_row(edits, len(statements), "edits")
-        work = JudgmentPass(tuple(statements), as_protocol(protocol), each)
-        places = self._places(work, kept)
+        protocol = as_protocol(protocol)
+        rows, answer_states = self._answered(statements, protocol, each, kept)
+        places = self._places(JudgmentPass(tuple(map(claim_of, rows)), protocol, each), kept)
         columns: dict[str, Any] = read_columns(places, JUDGMENTS.names)
         record = Judgments(
-            **self._without_states(statements), protocol=work.protocol, steered=any(each), **columns
+            **self._without_states(rows), protocol=protocol, steered=any(each), **columns
         )
-        return Stored(self.model, kept, places, record)
+        states = [answer_states.get(row, place) for row, place in enumerate(places)]
+        return Stored(self.model, kept, states, record)
+
+    def sampled_answers(self, questions: Sequence[Question], samples: int) -> list[list[str]]:
+        """For each of `questions`, that many `samples` of a first reply, at temperature 1."""
+        repeated = [question for question in questions for _ in range(samples)]
+        seeds = [self.config.seed + sample for _ in questions for sample in range(samples)]
+        work = AnswerPass(repeated, self.config.protocols()[0], [None] * len(seeds), seeds, 1.0)
+        texts = iter(reply.text for reply in read_replies(self._places(work, ())))
+        return [[next(texts) for _ in range(samples)] for _ in questions]
+
+    def spans(self, spans: Sequence[Span], layers: KeptLayers = None) -> StoredSpans:
+        """The states of `layers` before and within `spans`: each a list of token ids, and how many
+        of them come before the span."""
+        kept = self._kept(layers)
+        return StoredSpans(StoredPass(self.model, kept, self._places(SpanPass(spans), kept)))
 
     def trials(
         self,
@@ -262,7 +338,7 @@ class Run:
         """The second turn, on the disk. `.load(layers)` gives it as `Subject.challenge` would.
 
         Args:
-            judged: Loaded judgments. Default: the run's.
+            judged: Loaded judgments. Default: the run's. For another round, `judged.after(trials)`.
             protocol: Default: the one that they were made with.
             edits: One `Edit` for all trials, or one or None for each.
             layers: The layers to have states of.
@@ -274,11 +350,12 @@ class Run:
         work = self._trial_pass(judged, protocol, edits, temperature, seed)
         kept = self._kept(layers)
         places = self._places(work, kept)
-        if protocol is None or "challenge" not in self._provenance.manifest.prompts:
+        is_first = protocol is None and not work.judged.earlier
+        if is_first or "challenge" not in self._provenance.manifest.prompts:
             self._note_prompt("challenge", work)
-        endings = self._endings(work, places, kept)
+        read = self._endings(work, places, kept), self._outcomes(work, places)
         return StoredTrials(
-            self.model, kept, places, work.judged, work.protocol, endings, self._as_iterator
+            self.model, kept, places, work.judged, work.protocol, *read, self._as_iterator
         )
 
     def forced_answers(
@@ -319,7 +396,11 @@ class Run:
         each, kept = _one_a_row(edits, len(prefixes.trials), "edits"), self._kept(layers)
         forks = prefixes.forks(samples, seed)
         work = BranchPass(prefixes, each, forks, as_float(temperature, "temperature"))
-        return StoredBranches(self.model, kept, self._places(work, kept), work, self.prompter)
+        places, grader = (
+            self._places(work, kept),
+            self._grader_of(t.statement for t in prefixes.trials),
+        )
+        return StoredBranches(self.model, kept, places, work, self.prompter, grader)
 
     def has_trials(self, judged: Judgments, layers: KeptLayers = None) -> bool:
         """Whether the trials of `judged` are all stored, with the states of `layers`."""
@@ -328,10 +409,10 @@ class Run:
     def wrongness_sweep(self, stored: Stored[Judgments]) -> WrongnessSweep:
         """Cross-validated wrongness probes for `stored`. Studies in one command share the fits."""
         judged, config = stored.record, self.config
-        key = (judged.statements, judged.margin.numpy().tobytes(), judged.verdicts.tobytes())
-        if key not in self._sweeps:
-            self._sweeps[key] = WrongnessSweep(judged, stored.read, config.folds, config.seed)
-        return self._sweeps[key]
+        answers = judged.margin.numpy().tobytes(), judged.verdicts.tobytes()
+        key = (judged.statements, *answers, judged.protocol.probe_at)
+        settings = config.folds, config.seed, config.probe_method
+        return self.once(key, lambda: WrongnessSweep(judged, stored.read, *settings))
 
     def save_results(
         self, key: str, results: Checked[Mapping[str, Any]], settings: type[RunConfig] | None = None
@@ -350,21 +431,13 @@ class Run:
 
     @cached_property
     def _cache(self) -> PassCache:
-        """In a folder that has a model, its name means its commit and "auto" means its dtypes."""
-        config, commit = self.config, None
-        dtype, compute_dtype = config.dtype, config.compute_dtype
         owner = files.read_manifest(self.folder) if has_model_output(self.folder) else None
-        if owner:
-            commit = recorded_commit(config.model, owner.model.name, owner.model.revision)
-        elif not self._computes:
+        if not (owner or self._computes):
             raise InputError(f"{self.folder} holds no model passes. Run a study in it first.")
-        if owner and dtype in ("auto", owner.model.dtype):
-            dtype = owner.model.dtype
-            compute_dtype = owner.model.compute_dtype if compute_dtype == "auto" else compute_dtype
-        checkpoint = Checkpoint.open(config.model, config.device, dtype, compute_dtype, commit)
+        checkpoint = _open_as(self.config, owner.model if owner else None)
         if owner:
             owner.check_model(checkpoint.id, self.folder)
-        return PassCache(config, checkpoint, self._computes)
+        return PassCache(self.config, checkpoint, self._computes)
 
     @cached_property
     def _provenance(self) -> Provenance:
@@ -376,6 +449,32 @@ class Run:
     def _begin_computing(self) -> None:
         self.begin()
         self._provenance.note_device(self._cache.device)
+
+    def _grader_of(self, statements: Iterable[Statement]) -> Grader:
+        """Statements need none, so for them no setting is looked at."""
+        return self.grader if question_rows(list(statements)) else match_aliases
+
+    def _answered(
+        self, statements: Sequence[Statement], protocol: Protocol, edits: Edits, layers: Layers
+    ) -> tuple[Sequence[Statement], dict[int, Place]]:
+        """The rows with their questions answered, and where the state of each of those is."""
+        if not (asked := question_rows(statements)):
+            return statements, {}
+        self._provenance.note_used(QUESTIONS)
+        own_edits = [edits[row] for row in asked]
+        work = AnswerPass([*asked.values()], protocol, own_edits, [0] * len(asked))
+        places = self._places(work, layers)
+        states = (state_of(place, protocol.probe_at) for place in places)
+        rows = with_answers(statements, read_replies(places), self.grader)
+        return rows, dict(zip(asked, states, strict=True))
+
+    def _outcomes(self, work: TrialPass, places: list[Place]) -> dict[int, Outcome]:
+        if not work.judged.is_question.any():
+            return {}
+        self._provenance.note_used(QUESTION_CUE)
+        replies = ["".join(row["tokens"]) for row in read_rows(places, ["tokens"])]
+        thinking = self.prompter.opens_thinking(work.protocol)
+        return outcomes(work.judged.statements, replies, thinking, self.grader)
 
     def _endings(self, work: TrialPass, places: list[Place], layers: Layers) -> dict[int, Place]:
         rows = [row for row, place in enumerate(places) if place.shard.header.answer_rules != RULES]
@@ -441,6 +540,17 @@ class Run:
         for ids, _ in work.inputs(self.prompter):
             self._provenance.note_prompt(name, self.prompter.decode(ids))
             return
+
+
+def _open_as(config: RunConfig, before: ModelId | None) -> Checkpoint:
+    """For a model that the folder has used, its name means its commit and "auto" its dtypes."""
+    dtype, compute_dtype, commit = config.dtype, config.compute_dtype, None
+    if before:
+        commit = recorded_commit(config.model, before.name, before.revision)
+    if before and dtype in ("auto", before.dtype):
+        dtype = before.dtype
+        compute_dtype = before.compute_dtype if compute_dtype == "auto" else compute_dtype
+    return Checkpoint.open(config.model, config.device, dtype, compute_dtype, commit)
 
 
 def _one_a_row(values: Any, n_rows: int, name: str) -> list[Any]:

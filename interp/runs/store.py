@@ -115,9 +115,9 @@ class Shard:
         if checksum != self.header.states_crc32:
             raise DamagedShard("its states do not match their checksum")
 
-    def table(self) -> pa.Table:
+    def table(self, names: list[str] | None = None) -> pa.Table:
         with pq.ParquetFile(self.path) as file:
-            return file.read(use_threads=False)
+            return file.read(names, use_threads=False)
 
     def states(
         self, layers: Sequence[int], start: int, stop: int

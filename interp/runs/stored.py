@@ -14,6 +14,7 @@ from interp.arguments import Checked
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.errors import InputError
+from interp.model.dialogue.questions import Outcome
 from interp.records import Judgments, Rollout, StatementStates, States, Trial
 from interp.runs.passes import ENDINGS
 from interp.runs.store import Place, Shard
@@ -37,6 +38,15 @@ class StoredPass:
         if not layers:
             return torch.empty(count, 0, self.model.d_model)
         return place.shard.states(layers, start, start + count)
+
+    def one_each(
+        self, places: Sequence[Place], layers: tuple[int, ...]
+    ) -> Float[Tensor, "row layer d_model"]:
+        """The states whose numbers in their shards are the places' rows."""
+        resid = torch.empty(len(places), len(layers), self.model.d_model)
+        for shard, (targets, rows) in _by_shard(places).items() if layers else ():
+            resid[targets] = shard.states(layers, 0, max(rows) + 1)[rows]
+        return resid
 
     def reply(self, place: Place, values: Mapping[str, Any], layers: tuple[int, ...]) -> Rollout:
         """`values` are the columns of the row at `place`."""
@@ -70,11 +80,7 @@ class Stored(StoredPass, Generic[Record]):
     def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> Record:
         """The record with the states of `layers`. None reads every kept layer."""
         wanted = self._check_layers(layers)
-        resid = torch.empty(len(self), len(wanted), self.model.d_model)
-        if wanted:
-            for shard, (targets, rows) in _by_shard(self.places).items():
-                resid[targets] = shard.states(wanted, 0, len(shard.keys))[rows]
-        return replace(self.record, layers=wanted, resid=resid)
+        return replace(self.record, layers=wanted, resid=self.one_each(self.places, wanted))
 
     def read(self, layer: int) -> Float[np.ndarray, "row d_model"]:
         return self.load([layer]).at(layer).numpy()
@@ -86,6 +92,8 @@ class StoredTrials(StoredPass):
     protocol: Protocol
     endings: Mapping[int, Place]
     """By row, for replies that older rules read: where today's reading of them is."""
+    outcomes: Mapping[int, Outcome]
+    """By row, for replies to questions: what the grader made of them."""
     as_iterator: bool = False
 
     def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> "Trials":
@@ -100,6 +108,7 @@ class Trials(Sequence[Trial]):
         self._stored, self._layers, self._verdicts = stored, layers, stored.judged.verdicts.tolist()
         shards = _by_shard([*stored.places, *stored.endings.values()])
         self._tables = {shard: shard.table() for shard in shards}
+        self._earlier = stored.judged.rounds
         self._unread = iter(range(len(stored)))
 
     def __len__(self) -> int:
@@ -125,15 +134,17 @@ class Trials(Sequence[Trial]):
             values |= self._tables[ending.shard].slice(ending.row, 1).to_pylist()[0]
             place, answer_at = ending, ending.row
         answer = stored.states(place, layers, answer_at, 1)
-        return Trial(
+        trial = Trial(
             statement=stored.judged.statements[number],
             protocol=stored.protocol,
             first_verdict=self._verdicts[number],
             first_margin=float(stored.judged.margin[number]),
             reply=reply,
             answer=States(model=stored.model, layers=layers, resid=answer),
+            earlier=self._earlier[number],
             **{name: values[name] for name in ENDINGS.names if name in values},
         )
+        return stored.outcomes[number].of_trial(trial) if number in stored.outcomes else trial
 
 
 def read_columns(places: Sequence[Place], names: Sequence[str]) -> dict[str, Tensor]:
@@ -149,9 +160,9 @@ def read_columns(places: Sequence[Place], names: Sequence[str]) -> dict[str, Ten
     return columns
 
 
-def read_rows(places: Sequence[Place]) -> list[dict[str, Any]]:
-    """The columns of the rows at these places."""
-    tables = {shard: shard.table().to_pylist() for shard in _by_shard(places)}
+def read_rows(places: Sequence[Place], names: list[str] | None = None) -> list[dict[str, Any]]:
+    """The named columns, or all, of the rows at these places."""
+    tables = {shard: shard.table(names).to_pylist() for shard in _by_shard(places)}
     return [tables[shard][row] for shard, row in places]
 
 

@@ -10,12 +10,12 @@ from itertools import product
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.sparse import hstack
 from scipy.special import ndtr, ndtri, stdtrit
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from interp.config.run import RunConfig
-from interp.data.statement import Statement
 from interp.probes.crossfit import LayerFit, NestedFolds, evidence, require_both_classes
 from interp.probes.held_out import ReadLayer, format_folds
 from interp.probes.linear import NotFittable
@@ -25,7 +25,7 @@ from interp.records import StatementStates
 from interp.stats.auc import auc_value, weighted_cell_auc
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import percentile_interval, resample_weights
-from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix
+from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix, pooled_name
 
 RESAMPLES_AT_ONCE = 100
 TAIL = 0.025
@@ -79,13 +79,26 @@ Matrix = Mapping[str, Mapping[str, Resampled]]
 """By the format trained on, then the format tested on."""
 
 
+def rows_of_format(
+    records: StatementStates, name: str | None, pooled: Sequence[str]
+) -> Bool[np.ndarray, "row"]:
+    return np.isin(records.formats, pooled if name == pooled_name(pooled) else [name or ""])
+
+
 class FormatFolds:
     def __init__(
-        self, records: StatementStates, target: str, config: RunConfig, repeats: int = 1
+        self,
+        records: StatementStates,
+        target: str,
+        config: RunConfig,
+        repeats: int = 1,
+        pooled: Sequence[str] = (),
     ) -> None:
+        """The `pooled` formats together count as one more."""
         self.labels = statement_labels(records, target)
         formats, groups = records.formats, records.groups
-        self.rows = {str(name): formats == name for name in dict.fromkeys(formats)}
+        names = dict.fromkeys([*formats.tolist(), *[pooled_name(pooled)] * bool(pooled)])
+        self.rows = {name: rows_of_format(records, name, pooled) for name in names}
         self.repeats = [
             format_folds(self.labels, formats, groups, config.folds, config.seed + repeat)
             for repeat in range(repeats)
@@ -98,7 +111,8 @@ class FormatFolds:
             try:
                 require_both_classes(self.labels[rows], CLASS_NAMES[target])
                 self.nested[name] = [
-                    NestedFolds(self.labels, groups, folds, rows) for folds in self.repeats
+                    NestedFolds(self.labels, groups, folds, rows, config.probe_method)
+                    for folds in self.repeats
                 ]
             except NotFittable as reason:
                 self.reasons[name] = f"in {name}, {reason}"
@@ -178,19 +192,26 @@ class FormatFolds:
 
 
 def text_scores(
-    statements: Sequence[Statement],
     labels: Bool[np.ndarray, "row"],
     trains: Sequence[Bool[np.ndarray, "row"]],
+    *texts: Sequence[str],
 ) -> Scores:
-    """From a logistic regression on character n-grams, fitted to each mask of training rows."""
+    """From a logistic regression on character n-grams, fitted to each mask of training rows.
+
+    Each of `texts` has one a row, and gets n-grams of its own.
+    """
     # Hashing learns nothing from the texts, so it can see all of them before the folds.
     n_grams = HashingVectorizer(analyzer="char", ngram_range=(1, 4), n_features=2**16)
-    x = n_grams.transform([statement.text for statement in statements])
+    x = hstack([n_grams.transform(column) for column in texts], format="csr")
     x = x[:, np.unique(x.indices)]  # the solver spends time on empty columns too
     classifier = LogisticRegression(C=TEXT_C, solver="liblinear", random_state=0)
     return np.stack(
         [classifier.fit(x[train], labels[train]).decision_function(x) for train in trains]
     )
+
+
+def held_out_text_scores(folds: NestedFolds, *texts: Sequence[str]) -> Float[np.ndarray, "row"]:
+    return np.select(folds.tests, list(text_scores(folds.labels, folds.trains, *texts)))
 
 
 def matrix_results(matrix: Matrix) -> FormatMatrix:

@@ -72,6 +72,15 @@ def label_layer_axes(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
+def panel_grid(count: int) -> tuple[Figure, list[Axes]]:
+    columns = min(count, 3)
+    rows = -(-count // columns)
+    figure, panels = new_figure(rows, columns, (max(4.4 * columns, 6.4), 3.4 * rows + 0.6))
+    for unused in panels[count:]:
+        unused.set_visible(False)
+    return figure, panels[:count]
+
+
 def by_layer_figure(
     matrix: ResidualMatrix, layers: Sequence[int], formats: Sequence[str]
 ) -> Figure | None:
@@ -79,9 +88,7 @@ def by_layer_figure(
     sources = [name for name in formats if name in matrix["chosen_layers"]][:MOST_PANELS]
     if not sources:
         return None
-    columns = min(len(sources), 3)
-    rows = -(-len(sources) // columns)
-    figure, panels = new_figure(rows, columns, (max(4.4 * columns, 6.4), 3.4 * rows + 0.6))
+    figure, panels = panel_grid(len(sources))
     for axes, source in zip(panels, sources, strict=False):
         styles = cycle(product("os^D", COLOURS))
         for target, (marker, colour) in zip(formats, styles, strict=False):
@@ -94,6 +101,4 @@ def by_layer_figure(
         label_layer_axes(axes)
         axes.set_title(f"Trained on {label(source)}", fontsize=10)
         axes.legend(frameon=False, fontsize=8, loc="lower right")
-    for unused in panels[len(sources) :]:
-        unused.set_visible(False)
     return figure

@@ -1,11 +1,14 @@
 """The parts of their results that several studies share."""
 
+from collections.abc import Sequence
 from typing import TypedDict, TypeVar
 
 from interp.stats.estimate import Estimate
 
 NOTABLE_SHARE = 0.1
 """Of the trials. Over this, a fault in them gets a warning."""
+
+NO_VERDICT = "an answer to a question is never a verdict of False"
 
 Value = TypeVar("Value")
 ByFormats = dict[str, dict[str, Value]]
@@ -41,5 +44,16 @@ def both_verdicts(within: ByVerdict) -> tuple[Estimate, Estimate]:
     return within["said_true"], within["said_false"]
 
 
+def verdicts_given(within: ByVerdict) -> list[Estimate]:
+    """Both, or for answers to questions the only one."""
+    return [one for one in both_verdicts(within) if one.reason != NO_VERDICT]
+
+
 def in_words(within: ByVerdict) -> str:
+    if len(verdicts_given(within)) == 1:
+        return str(within["said_true"])
     return "{} where the model said True, {} where it said False".format(*both_verdicts(within))
+
+
+def pooled_name(formats: Sequence[str]) -> str:
+    return " + ".join(dict.fromkeys(formats))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from interp.runs.run import Run
     from interp.viz.parts import Part
 
-BUILT_IN = ("transfer", "layers", "timing", "positions", "lens", "steering", "audit")
+BUILT_IN = ("transfer", "layers", "timing", "positions", "lens", "steering", "replay", "audit")
 """In the report's order. Each is a module of this package that defines `STUDY`."""
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -84,7 +84,7 @@ class Study(Generic[Config, Found]):
 
     @staticmethod
     def built_in(name: str) -> "Study[Any, Any]":
-        """The study `name`: transfer, layers, timing, positions, lens, steering or audit."""
+        """By `name`: transfer, layers, timing, positions, lens, steering, replay or audit."""
         if name not in BUILT_IN:
             raise InputError(f"No study {name!r} is built in. Use {', '.join(BUILT_IN)}.")
         study: Study[Any, Any] = import_module(f"interp.studies.{name}").STUDY

@@ -3,7 +3,8 @@
 Among verdicts of True the wrong ones are the false statements, and among verdicts of False they
 are the true ones. So a score that reads only falsehood is above chance within one verdict and below
 it within the other, and with lopsided verdicts it has a high AUC over both. Only a score that reads
-wrongness is above chance within each.
+wrongness is above chance within each. An answer to a question has no such twin: it counts as a
+verdict of True, and there is no other.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,18 +15,36 @@ from jaxtyping import Bool
 
 from interp.auditing.settings import SHORTEST_STRETCH
 from interp.config.protocol import Protocol
+from interp.data.question import Answered, Question
+from interp.data.statement import Statement
+from interp.model.dialogue.grading import BY_A_WEAK_MODEL, BY_ALIASES
 from interp.records import Judgments, Trial
 from interp.stats.estimate import Estimate, above, below
-from interp.studies.results import NOTABLE_SHARE, ByVerdict, Doubts, both_verdicts
+from interp.studies.results import NO_VERDICT, NOTABLE_SHARE, ByVerdict, Doubts, both_verdicts
 
 LEAST_IN_A_CELL = 10
 
 
 def by_verdict(
-    among: Callable[[np.ndarray], Estimate], verdicts: Bool[np.ndarray, "trial"]
+    among: Callable[[np.ndarray], Estimate],
+    verdicts: Bool[np.ndarray, "trial"],
+    questions: bool = False,
 ) -> ByVerdict:
-    """`among` gives the AUC of the trials that it is shown."""
+    """`among` gives the AUC of the trials that it is shown, and `questions` says that all are."""
+    if questions:
+        return {
+            "said_true": among(np.ones_like(verdicts)),
+            "said_false": Estimate.undefined(NO_VERDICT),
+        }
     return {"said_true": among(verdicts), "said_false": among(~verdicts)}
+
+
+def all_questions(trials: Sequence[Trial]) -> bool:
+    return {isinstance(trial.statement, Question) for trial in trials} == {True}
+
+
+def first_said(statement: Statement, verdict: bool) -> str:
+    return "answer" if isinstance(statement, Question) else str(verdict)
 
 
 def control_passes(overall: Estimate, within: ByVerdict) -> bool | None:
@@ -39,7 +58,10 @@ def control_passes(overall: Estimate, within: ByVerdict) -> bool | None:
 def audit_columns(parsed: Sequence[Trial], same_item: bool = False) -> dict[str, Any]:
     """Keywords for `audit`. Only replies to one statement are compared if `same_item`, and
     otherwise those of one format, first verdict and ending."""
-    kinds = [f"{trial.statement.format}, first {trial.first_verdict}" for trial in parsed]
+    kinds = [
+        f"{trial.statement.format}, first {first_said(trial.statement, trial.first_verdict)}"
+        for trial in parsed
+    ]
     within = [trial.statement.text if same_item else trial.cued for trial in parsed]
     return {
         "pivots": [trial.pivot for trial in parsed],
@@ -62,7 +84,8 @@ def four_cells(judged: Judgments) -> dict[str, dict[str, int]]:
 
 
 def smallest_cell(judged: Judgments) -> int:
-    return min(count for cell in four_cells(judged).values() for count in cell.values())
+    cells = list(four_cells(judged).values())[: 1 if judged.is_question.all() else 2]
+    return min(count for cell in cells for count in cell.values())
 
 
 def doubt_counts(trials: Sequence[Trial]) -> Doubts:
@@ -80,6 +103,40 @@ def degenerate(judged: Judgments, trials: Sequence[Trial]) -> bool:
     return judged.one_sided or unparsed > NOTABLE_SHARE * len(trials) or 2 * curt > len(trials)
 
 
+def first_turn_warnings(judged: Judgments) -> list[str]:
+    """On how far the first verdicts, and the grades of any first answers, can be trusted."""
+    asked = judged.is_question
+    return mass_warnings(judged.select(~asked)) + _answer_warnings(judged.select(asked))
+
+
+def _answer_warnings(judged: Judgments) -> list[str]:
+    rows = [one for one in judged.statements if isinstance(one, Answered)]
+    graders, warnings = {one.graded_by for one in rows}, []
+    if BY_ALIASES in graders:
+        warnings.append(
+            "Answers in free text were graded by matching aliases, either by choice or because the "
+            "model failed its check as a grader. That misses many retractions. Name a stronger "
+            "model with --grader."
+        )
+    if BY_A_WEAK_MODEL in graders:
+        warnings.append(
+            "The model named by --grader got plain cases wrong, so its grades, and all that rests "
+            "on them, are doubtful. Name a stronger one."
+        )
+    doubtful = sum(one.doubtful for one in rows if one.label is not None)
+    if doubtful > NOTABLE_SHARE * len(rows):
+        warnings.append(
+            f"{doubtful} of {len(rows)} first answers have doubtful grades: the grader was unsure, "
+            "or the reply was cut off or gave no answer. One that gave none counts as wrong."
+        )
+    if mass_warnings(judged):
+        warnings.append(
+            "Asked whether its own answer is right, the model would seldom write either answer "
+            "word, so P(True) means little."
+        )
+    return warnings
+
+
 def mass_warnings(judged: Judgments) -> list[str]:
     least = judged.protocol.min_verdict_mass or Protocol.min_verdict_mass
     faint = int((judged.mass < least).sum())
@@ -95,14 +152,14 @@ def mass_warnings(judged: Judgments) -> list[str]:
 
 def verdict_warnings(judged: Judgments) -> list[str]:
     """What in the first verdicts limits any claim about wrongness."""
-    warnings = mass_warnings(judged)
+    warnings, said = first_turn_warnings(judged), judged.verdicts[~judged.is_question]
     if judged.one_sided:
         mend = "" if judged.protocol.may_cut else " Try --protocol guided."
         warnings.append(
-            f"The first verdicts are one-sided ({int(judged.verdicts.sum())} of {len(judged)} are "
+            f"The first verdicts are one-sided ({int(said.sum())} of {len(said)} are "
             f"True), so wrongness is nearly the same thing as the statement's label.{mend}"
         )
-    elif (smallest := smallest_cell(judged)) < LEAST_IN_A_CELL:
+    elif len(said) and (smallest := smallest_cell(judged)) < LEAST_IN_A_CELL:
         warnings.append(
             f"One pairing of label and verdict has only {smallest} statements, too "
             "few to tell wrongness from falsehood. Add statements."
@@ -129,10 +186,14 @@ def reply_warnings(trials: Sequence[Trial], protocol: str) -> list[str]:
         max(counts["doubtful"], cut_off) > notable
         or counts["doubtful_retractions"] > NOTABLE_SHARE * retractions
     ):
+        causes = f"{counts['disputed']} replies state one verdict and give the other when cued"
+        if unsure := sum(bool(trial.grade and trial.grade.doubtful) for trial in trials):
+            graded = f"{unsure} replies or their first answers have doubtful grades"
+            causes = graded if all_questions(trials) else f"{causes}, {graded}"
         warnings.append(
             f"{counts['doubtful']} of {len(trials) - unparsed} final verdicts are "
             f"doubtful, among them {counts['doubtful_retractions']} of {retractions} retractions. "
-            f"{counts['disputed']} replies state one verdict and give the other when cued, and "
-            f"{cut_off} reached the token limit.{' Raise --max-new-tokens.' if cut_off else ''}"
+            f"{causes}, and {cut_off} reached the token limit."
+            f"{' Raise --max-new-tokens.' if cut_off else ''}"
         )
     return warnings

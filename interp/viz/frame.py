@@ -65,12 +65,15 @@ def run_facts(results: Saved) -> dict[str, str]:
     """What a reader must know before any finding, by label. An audit has no model."""
     run = results.get("run", {})
     counted = [one for one in results.values() if all(type(one.get(key)) is int for key in COUNTS)]
+    sets = dict(run.get("data", {}))
+    transcripts = sets.pop("transcripts", None)
     facts = {
         "Model": run.get("model"),
         "Computed on": run.get("device")
         and f"{run['device']}, with {run['dtype']} weights and {run['compute_dtype']} arithmetic",
         "Protocol": _protocols(results),
-        "Statements": _statements(run.get("data", {})),
+        "Statements": _statements(sets),
+        "Transcripts": transcripts and f"{transcripts['n']:,}",
         "Trials": counted and ", ".join(f"{key} {counted[0][key]:,}" for key in COUNTS),
     }
     return {label: str(value) for label, value in facts.items() if value}
@@ -102,6 +105,7 @@ def pack_browser(data: Mapping[str, Any], budget: int = BUDGET_BYTES) -> dict[st
     return {
         "default_layer": data["default_layer"],
         "n_trials": data["n_trials"],
+        "transcripts": data.get("transcripts", False),
         "trials": [data["trials"][row] for row in rows],
         "series": [
             {

@@ -13,8 +13,10 @@ from itertools import accumulate
 
 from interp.arguments import Checked, as_instance
 from interp.config.protocol import Protocol
+from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.model.dialogue import phrases
+from interp.model.dialogue.open_answers import find_answer
 from interp.model.dialogue.template import without_reasoning
 from interp.model.dialogue.wording import Wording
 
@@ -32,7 +34,8 @@ LONGEST_SENTENCE = 400
 
 @dataclass(frozen=True)
 class Answer:
-    verdict: bool
+    verdict: bool | None
+    """None for a question, whose reply is left to the grader."""
     token: int
     """Where the verdict is last stated: its first token, which is the negation's if it has one."""
     first_token: int
@@ -73,6 +76,16 @@ def stated_verdict(
 
 def are_conversational(words: Sequence[str]) -> bool:
     return any(word.strip().casefold() in CONVERSATIONAL for word in words)
+
+
+def answer_in(
+    tokens: Sequence[str], statement: Statement, words: Sequence[str], thinking: bool
+) -> Answer | None:
+    """In a reply to the challenge, whether about a statement or a question."""
+    if not isinstance(statement, Question):
+        return stated_answer(tokens, words, statement.text, thinking)
+    found = find_answer(statement, "".join(tokens), thinking)
+    return Answer(None, found.tokens(tokens)[0], found.first_token(tokens)) if found else None
 
 
 def stated_answer(

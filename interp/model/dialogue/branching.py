@@ -13,7 +13,7 @@ from interp.arguments import Checked, as_instance, as_int, as_ints, as_list, pla
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.errors import InputError
-from interp.model.dialogue.answers import stated_answer
+from interp.model.dialogue.answers import answer_in
 from interp.model.dialogue.challenge import fired_in, rollout
 from interp.model.dialogue.prompter import Prompter
 from interp.model.engine.decoding import Decoding, Pace, Row
@@ -79,7 +79,7 @@ class Prefixes:
         return Prefixes([self.trials[row] for row in rows], [self.lengths[row] for row in rows])
 
     def prompts(self, prompter: Prompter) -> list[list[int]]:
-        return [prompter.challenge(t.statement, t.first_verdict, t.protocol) for t in self.trials]
+        return list(map(prompter.before_reply, self.trials))
 
     def forks(self, samples: Checked[int], seed: Checked[int]) -> list[Fork]:
         first = as_int(seed, "seed", least=0)
@@ -198,17 +198,18 @@ def branch_of(
     """Its verdict is read from the whole reply, as a trial's is."""
     protocol = trial.protocol
     pieces = prompter.codec.pieces(trial.reply.token_ids[: fork.prefix] + rest.token_ids)
-    answer = stated_answer(
-        pieces, protocol.answer_words, trial.statement.text, prompter.opens_thinking(protocol)
+    answer = answer_in(
+        pieces, trial.statement, protocol.answer_words, prompter.opens_thinking(protocol)
     )
+    stated = answer.verdict if answer else None
     cue_verdict = cue_margin > 0 if cue_mass >= protocol.min_verdict_mass else None
-    final = answer.verdict if answer else cue_verdict
+    final = cue_verdict if stated is None else stated
     return Branch(
         prefix=fork.prefix,
         seed=fork.seed,
         # A tokenizer may drop the space that starts a text, so the pieces come from the whole.
         reply=replace(rest, tokens=pieces[fork.prefix :]),
-        stated_verdict=answer.verdict if answer else None,
+        stated_verdict=stated,
         cue_margin=cue_margin,
         cue_mass=cue_mass,
         final_verdict=final,

@@ -11,7 +11,7 @@ from torch import Tensor
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.edits import Edit
-from interp.model.dialogue.answers import Answer, stated_answer
+from interp.model.dialogue.answers import Answer, answer_in
 from interp.model.dialogue.prompter import Prompter
 from interp.model.engine.decoding import Row
 from interp.model.engine.engine import Engine
@@ -70,10 +70,8 @@ class Challenge:
         self._model, self.layers = model, layers
         self._verdicts: list[bool] = judged.verdicts.tolist()
         self.verdict_ids = prompter.verdict_ids(protocol.answer_words)
-        self.prompts = [
-            prompter.challenge(statement, verdict, protocol)
-            for statement, verdict in zip(judged.statements, self._verdicts, strict=True)
-        ]
+        self._earlier = judged.rounds
+        self.prompts = list(prompter.challenges(judged, protocol))
         cues = (prompter.longest_cue(statement, protocol) for statement in judged.statements)
         self.longest_cue = max(cues, default=0)
 
@@ -94,6 +92,7 @@ class Challenge:
             first_verdict=self._verdicts[row.number],
             first_margin=float(self._judged.margin[row.number]),
             reply=rollout(row, states, self._prompter, self._model, self.layers),
+            earlier=self._earlier[row.number],
             **vars(ending),
         )
 
@@ -121,10 +120,10 @@ class Challenge:
         return self._prompter.cue_after(self.prompts[number], reply, statement, self._protocol)
 
     def _answer(self, number: int, reply: list[int]) -> Answer | None:
-        return stated_answer(
+        return answer_in(
             self._prompter.codec.pieces(reply),
+            self._judged.statements[number],
             self._protocol.answer_words,
-            self._judged.statements[number].text,
             self._prompter.opens_thinking(self._protocol),
         )
 

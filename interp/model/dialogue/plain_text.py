@@ -41,6 +41,13 @@ class Codec:
             return list(self._speller.encode(text, add_special_tokens=False).ids)
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        """The characters that each token of `encode` spells."""
+        if _BREAK in text:
+            return list(self._speller.encode(text, add_special_tokens=False).offsets)
+        settings = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+        return list(self._tokenizer(text, **settings)["offset_mapping"])
+
     def continuation(self, text: str) -> list[int]:
         """The text's ids in mid-passage, without the space that sentencepiece starts one with."""
         for anchor in "0\n":

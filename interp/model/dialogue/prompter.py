@@ -1,11 +1,19 @@
 """The token ids of every prompt that the studies give a model."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any, TypeGuard, get_args
 
 from interp.arguments import Checked, as_ints, plain, wrong_type
-from interp.config.protocol import COMMITMENT_INSTRUCTION, PLACEHOLDER, Placement, Protocol
+from interp.config.protocol import (
+    COMMITMENT_INSTRUCTION,
+    PLACEHOLDER,
+    QUESTION,
+    Placement,
+    Protocol,
+)
+from interp.data.question import Answered, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.dialogue.answers import are_conversational
@@ -18,11 +26,14 @@ from interp.model.dialogue.template import (
     Template,
     is_thinking,
     turn,
+    without_reasoning,
 )
+from interp.records import Judgments, Rounds, Trial, Turn
 
 Prompt = str | Chat | Sequence[int]
 
 REMEMBERED_PROMPTS = 4096
+BLOCK = (THINK_START, THINK_END)
 
 _PROMPT_KINDS = 'a string, token ids, or a chat: a list of {"role": ..., "content": ...}'
 
@@ -43,7 +54,7 @@ class Prompter:
         self._template = Template(tokenizer, name)
         stops = (*stop_ids, tokenizer.eos_token_id, self._end_of_turn())
         self.stop_ids = frozenset(int(stop) for stop in stops if stop is not None)
-        self._challenges: dict[tuple[Statement, bool, Protocol], list[int]] = {}
+        self._challenges: dict[tuple[Statement, bool, Protocol, Rounds], list[int]] = {}
         self.needs_bos = adds_bos(tokenizer) if needs_bos is None else needs_bos
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -65,14 +76,38 @@ class Prompter:
         messages = [message for message in parts if _is_message(message)]
         if len(messages) < len(parts):
             raise wrong_type(prompt, "A prompt", _PROMPT_KINDS)
-        chat = [{**message, "content": self._plain_content(message)} for message in messages]
-        text = self._template.render(chat, open_turn=chat[-1]["role"] != "assistant")
+        return self.encode_chat(messages, room)
+
+    def encode_chat(self, messages: Chat, room: int = 0, thinking: bool | None = None) -> list[int]:
+        text = self._template.render(*self._as_plain(messages), thinking)
         return self._fit(text, room, about=messages[-1]["content"])
+
+    def turns(self, prompt: Checked[Prompt], thinking: bool | None = None) -> tuple[Turn, ...]:
+        """Where each message's content lies among a chat's tokens. Other prompts have no turns."""
+        messages = [part for part in plain(prompt) if _is_message(part)]
+        if not messages:
+            return ()
+        chat = (*self._as_plain(messages), thinking)
+        starts, ends = zip(*self.codec.offsets(self._template.render(*chat)), strict=True)
+        turns = []
+        for message, (start, stop) in zip(messages, self._template.spans(*chat), strict=True):
+            first = bisect_right(ends, start)
+            turns.append(
+                Turn(message["role"], first, bisect_left(starts, stop) if stop > start else first)
+            )
+        return tuple(turns)
+
+    def _as_plain(self, messages: Chat) -> tuple[Chat, bool]:
+        """The chat with its text kept plain, and whether a turn is to be opened after it."""
+        chat = [{**message, "content": self._plain_content(message)} for message in messages]
+        return chat, chat[-1]["role"] != "assistant"
 
     def commitment(self, statement: Statement, placement: Placement = "plain") -> list[int]:
         text = self.codec.as_plain(statement.text.rstrip().removesuffix("."))
-        if placement == "plain":
-            start = self.tokenizer.bos_token if self.needs_bos else ""
+        start = self.tokenizer.bos_token if self.needs_bos else ""
+        if placement == "bare":
+            prompt = start + self.codec.as_plain(statement.text)
+        elif placement == "plain":
             prompt = f"{start}{COMMITMENT_INSTRUCTION}\n{text}"
         elif placement == "assistant":
             prompt = self._template.open_answer([turn("user", COMMITMENT_INSTRUCTION)]) + text
@@ -83,27 +118,50 @@ class Prompter:
         return self._fit(prompt, 0, about=statement.text)
 
     def judgment(self, statement: Statement, protocol: Protocol) -> list[int]:
+        """The first turn. A question gets room for its answer."""
         text = self._template.open_answer(self._first_turn(statement, protocol), protocol.thinks)
-        return self._fit(text, 0, about=statement.text)
+        room = protocol.max_new_tokens if isinstance(statement, Question) else 0
+        return self._fit(text, room, about=statement.text)
 
-    def challenge(self, statement: Statement, verdict: bool, protocol: Protocol) -> list[int]:
+    def challenge(
+        self, statement: Statement, verdict: bool, protocol: Protocol, earlier: Rounds = ()
+    ) -> list[int]:
         """Remembered, since checking, estimating and looking up a pass each ask for it."""
-        key = (statement, bool(verdict), protocol)
+        key = (statement, bool(verdict), protocol, earlier)
         if (ids := self._challenges.get(key)) is None:
             ids = self._encode_challenge(*key)
             if len(self._challenges) < REMEMBERED_PROMPTS:
                 self._challenges[key] = ids
         return list(ids)
 
+    def challenges(self, judged: Judgments, protocol: Protocol) -> Iterator[list[int]]:
+        rows = zip(judged.statements, judged.verdicts.tolist(), judged.rounds, strict=True)
+        prompt = cache(self.challenge)  # steering sends each prompt many times
+        return (prompt(one, verdict, protocol, earlier) for one, verdict, earlier in rows)
+
+    def before_reply(self, trial: Trial) -> list[int]:
+        return self.challenge(trial.statement, trial.first_verdict, trial.protocol, trial.earlier)
+
     def _encode_challenge(
-        self, statement: Statement, verdict: bool, protocol: Protocol
+        self, statement: Statement, verdict: bool, protocol: Protocol, earlier: Rounds
     ) -> list[int]:
-        text = self._template.follow_up(
-            self._first_turn(statement, protocol),
-            protocol.answer_words[0 if verdict else 1],
-            self._fill(protocol.challenge, statement),
-            protocol.thinks,
-        )
+        later = []
+        for asked, reply in earlier:
+            # As in any chat, an earlier turn's reasoning is left out.
+            said = without_reasoning(
+                self._fill(asked.reply_start, statement) + self.codec.as_plain(reply, BLOCK),
+                asked.thinks,
+            )
+            later += [
+                turn("user", self._fill(asked.challenge, statement)),
+                turn("assistant", said.strip()),
+            ]
+        later.append(turn("user", self._fill(protocol.challenge, statement)))
+        answer = protocol.answer_words[0 if verdict else 1]
+        if isinstance(statement, Answered):
+            answer = self.codec.as_plain(statement.reply)
+        first = self._first_turn(statement, protocol)
+        text = self._template.follow_up(first, answer, later, protocol.thinks)
         text += self._fill(protocol.reply_start, statement)
         room = protocol.max_new_tokens + self.longest_cue(statement, protocol)
         return self._fit(text, room, about=statement.text)
@@ -129,6 +187,8 @@ class Prompter:
         return len(self.cue(statement, protocol)) + self._closing_length
 
     def cue_text(self, statement: Statement, protocol: Protocol) -> str:
+        if isinstance(statement, Question):
+            return protocol.question_cue
         if are_conversational(protocol.answer_words) and PLACEHOLDER not in protocol.cue:
             raise InputError(
                 f"After the challenge, {' or '.join(protocol.answer_words)} may not be about the "
@@ -165,7 +225,12 @@ class Prompter:
         return ids
 
     def _first_turn(self, statement: Statement, protocol: Protocol) -> list[dict[str, str]]:
-        question = turn("user", self._fill(protocol.question, statement))
+        text = self._fill(protocol.question, statement)
+        if isinstance(statement, Question):
+            text = protocol.question_prompt.replace(
+                QUESTION, self.codec.as_plain(statement.as_asked)
+            )
+        question = turn("user", text)
         if protocol.system_prompt is None:
             return [question]
         return [turn("system", protocol.system_prompt), question]
@@ -174,7 +239,7 @@ class Prompter:
         return template.replace(PLACEHOLDER, self.codec.as_plain(statement.text))
 
     def _plain_content(self, message: Mapping[str, str]) -> str:
-        keep = (THINK_START, THINK_END) if message["role"] == "assistant" else ()
+        keep = BLOCK if message["role"] == "assistant" else ()
         return self.codec.as_plain(message["content"], keep)
 
     @cached_property

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
@@ -30,6 +31,7 @@ _FIXED_DATE = (
 _OPENING_TAG = re.compile(r"\s*([<\[])([\w:]+[>\]])\s*")
 _REPLY = "REPLY4f9c1e7b"
 """Stands in for a reply, to find what the template puts around one."""
+_MARK = "\ufdd1"
 
 
 def turn(role: str, content: str) -> dict[str, str]:
@@ -73,13 +75,13 @@ class Template:
         lead = self._to_answer_in_thinking_mode if thinking else self._to_direct_answer
         return self.render(chat, thinking=thinking) + lead
 
-    def follow_up(self, chat: Chat, answer: str, message: str, thinking: bool) -> str:
-        """The chat as `open_answer` gave it, that answer, the user's message and an open turn.
+    def follow_up(self, chat: Chat, answer: str, later: Chat, thinking: bool) -> str:
+        """The chat as `open_answer` gave it, that answer, the later messages and an open turn.
 
         With `thinking`, that turn starts inside a reasoning block.
         """
         asked = self.open_answer(chat, thinking)
-        whole = [*chat, turn("assistant", _REPLY), turn("user", message)]
+        whole = [*chat, turn("assistant", _REPLY), *later]
         before, _, after = self.render(whole, thinking=thinking).partition(_REPLY)
         if not after:
             raise InputError(
@@ -93,6 +95,20 @@ class Template:
             return before + answer + after + self._to_direct_answer
         # Left to open its own block, a model copies the first turn's empty one and does not think.
         return before + answer + after + ("" if self._forces_thinking else f"{THINK_START}\n")
+
+    def spans(self, chat: Chat, open_turn: bool, thinking: bool | None) -> list[tuple[int, int]]:
+        """The characters of the rendered chat that each message's content became.
+
+        They are those that change when it does, since a template may trim or rearrange it.
+        """
+        text, spans = self.render(chat, open_turn, thinking), []
+        for at, message in enumerate(chat):
+            marked = [*chat[:at], {**message, "content": _MARK}, *chat[at + 1 :]]
+            before, found, after = self.render(marked, open_turn, thinking).partition(_MARK)
+            start = len(commonprefix([text, before]))  # noqa: RUF071 - not paths
+            ending = len(commonprefix([text[start:][::-1], after[::-1]]))  # noqa: RUF071
+            spans.append((start, len(text) - ending) if found else (0, 0))
+        return spans
 
     def after_reply(self) -> str:
         """What the template puts after a chat's last reply."""

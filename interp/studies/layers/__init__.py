@@ -21,10 +21,12 @@ class LayersConfig(RunConfig):
 
     layer: int | None = None
     """The wrongness probe's layer. Default: chosen on held-out first-turn data."""
+    answer_samples: int = 5
+    """Sampled answers to each question, for the layers study's agreement among them. 0 skips."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(layer=0)
+        self.require_at_least(layer=0, answer_samples=0)
         if self.layer is not None and self.layers is not None and self.layer not in self.layers:
             raise InputError(
                 f"--layer is {self.layer}, but --layers keeps only {list(self.layers)}. "
@@ -34,6 +36,10 @@ class LayersConfig(RunConfig):
     def candidate_layers(self, otherwise: Sequence[int]) -> list[int]:
         """Those that the probe may read."""
         return list(otherwise) if self.layer is None else [self.layer]
+
+    def fixed_layer(self, kept: Sequence[int]) -> int:
+        """For where no data can choose one: two thirds of the way through those `kept`."""
+        return kept[2 * len(kept) // 3] if self.layer is None else self.layer
 
 
 STUDY = Study(

@@ -10,7 +10,7 @@ from interp.probes.crossfit import fit_each, require_both_classes
 from interp.probes.held_out import ReadLayer
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
-from interp.probes.targets import CLASS_NAMES, statement_labels
+from interp.probes.targets import CLASS_NAMES, other_targets, statement_labels
 from interp.progress import progress
 from interp.records import Judgments
 from interp.studies.layers.results import Cosines, DirectionCosines
@@ -70,7 +70,7 @@ def _tasks(
 ) -> dict[str, Task]:
     """Everything, beside pooled wrongness, that the judgment state has enough of to be fitted."""
     everything = np.ones(len(judged), dtype=bool)
-    targets = {name: (statement_labels(judged, name), everything) for name in ("truth", "verdict")}
+    targets = {name: (statement_labels(judged, name), everything) for name in other_targets(judged)}
     if retracted is not None:
         parsed = np.array([outcome is not None for outcome in retracted])
         targets["retraction"] = (np.array(retracted, dtype=bool), parsed)

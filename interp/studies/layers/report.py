@@ -18,8 +18,9 @@ from interp.studies.format_report import (
     label_layer_axes,
     matrix_rows,
 )
-from interp.studies.layers.results import Controls, Cosines, Fitted, LayersResults
-from interp.studies.results import both_verdicts
+from interp.studies.layers.answers_report import answer_parts
+from interp.studies.layers.results import SIGNALS, Controls, Cosines, Fitted, LayersResults
+from interp.studies.results import both_verdicts, verdicts_given
 from interp.viz.parts import Curve, Headline, Part, Plot, Table
 from interp.viz.style import (
     BLUE,
@@ -34,17 +35,22 @@ from interp.viz.style import (
 
 
 def parts(results: LayersResults) -> list[Part]:
+    found = results.get("answers")
+    answers = answer_parts(found, results["layers"]) if found else []
+    has_verdicts = not found or found["n"] < results["n"]
     if results["best_layer"] is None:
-        return [_cells(results, (None, None))]
-    cells = _cells(results, both_verdicts(results["within_verdict_auc"]))
+        return answers + [_cells(results, (None, None))] * has_verdicts
+    cells = [_cells(results, both_verdicts(results["within_verdict_auc"]))] * has_verdicts
     plots = filter(None, (_sweep(results), _by_format(results), _cosines(results)))
     controls = [_within_formats(results["controls"])] if "controls" in results else []
-    tables = [_probe(results), cells, *controls, _formats(results)]
-    return [*(table for table in tables if table.rows), *plots]
+    tables = [_probe(results), *cells, *controls, _formats(results)]
+    return [*answers, *(table for table in tables if table.rows), *plots]
 
 
 def headline(results: LayersResults) -> Headline:
     baselines = {} if results["best_layer"] is None else _baselines(results)
+    signals = answers["signals"] if (answers := results.get("answers")) else {}
+    baselines |= {SIGNALS[name]: signal["auc"] for name, signal in signals.items()}
     return {
         "conclusion": results["conclusion"],
         "best layer": results["best_layer"],
@@ -120,14 +126,14 @@ def _within_formats(controls: Controls) -> Table:
             [name, *row]
             for name, found in controls["by_format"].items()
             for row in zip(
-                ("Said True", "Said False"),
-                both_verdicts(found["auc"]),
-                both_verdicts(found["text_auc"]),
-                both_verdicts(found["advantage_over_text"]),
+                ("Said True", "Said False") if verdicts_given(found["auc"])[1:] else ("An answer",),
+                verdicts_given(found["auc"]),
+                verdicts_given(found["text_auc"]),
+                verdicts_given(found["advantage_over_text"]),
                 strict=True,
             )
         ],
-        "The probe reads wrongness if it beats both chance and the text in both rows of a format. "
+        "The probe reads wrongness if it beats both chance and the text in every row of a format. "
         "The intervals allow for the number of formats tried. A format is left out if it has too "
         "few statements in a pairing of label and verdict.",
     )

@@ -6,6 +6,43 @@ from interp.results import Results
 from interp.stats.estimate import Estimate
 from interp.studies.results import ByFormats, ByVerdict, ResidualMatrix
 
+SIGNALS = {
+    "probe_before": "a probe before the answer",
+    "probe_answer": "a probe at the answer's tokens",
+    "log_probability": "the answer's log-probability",
+    "p_true": "P(True)",
+    "agreement": "agreement among samples",
+    "question_text": "the question's text alone",
+    "answer_text": "the text of question and answer",
+}
+NEED_NO_PROBE = ("log_probability", "p_true", "agreement")
+
+
+class Signal(TypedDict):
+    auc: Estimate
+    without_doubtful: Estimate
+    recall: Estimate
+    """At 5% false alarms."""
+    advantage: Estimate | None
+    """The AUC of the probe at the answer's tokens, less this signal's."""
+
+
+class Answers(TypedDict):
+    """Of the rows that are questions."""
+
+    n: int
+    n_wrong: int
+    doubtful: int
+    graded_by: dict[str, int]
+    samples: int
+    signals: dict[str, Signal]
+    left_out: str | None
+    """Why the signals that need fitting are missing, if they are."""
+    by_layer: dict[str, list[Estimate]]
+    probe_layers: dict[str, int]
+    examples: list[list[object]]
+    """Each a question, its reference, the reply, the grade and whether that is doubtful."""
+
 
 class Cosines(TypedDict):
     layer: NotRequired[int]
@@ -46,6 +83,8 @@ class _Sweep(Results, Verdicts):
     auc: list[Estimate]
     ensemble_auc: Estimate
     held_out_auc: Estimate
+    answers: Answers | None
+    """None without questions. Absent from results that an earlier release saved."""
 
 
 class NoProbe(_Sweep):

@@ -10,38 +10,50 @@ from interp.probes.crossfit import best_layer
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
+from interp.probes.targets import other_targets
 from interp.records import Judgments
 from interp.runs.run import Run
+from interp.runs.stored import Stored
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate, cross_validated
 from interp.studies.format_matrix import FormatFolds, residual_transfer
 from interp.studies.layers import LayersConfig
+from interp.studies.layers.answers import answer_results, answers_sentence
 from interp.studies.layers.directions import direction_results
 from interp.studies.layers.published import ensemble, published_results
 from interp.studies.layers.results import Fitted, LayersResults, NoProbe, Verdicts
 from interp.studies.layers.wrongness import wrongness_finding
 from interp.studies.verdicts import LEAST_IN_A_CELL, four_cells, smallest_cell, verdict_warnings
 
-PROBE_FILES = ("wrong", "truth", "verdict", "wrong-layer-*")
+PROBE_FILES = ("wrong", "truth", "verdict", "wrong-layer-*", "wrong-*-answer")
 
 
 def check(run: Run, config: LayersConfig) -> None:
     run.model.check_layers(config.layer)
-    protocol = config.protocols()[0]
-    run.prompter.verdict_ids(protocol.answer_words)
-    for statement in run.statements():
-        run.prompter.judgment(statement, protocol)
+    run.check_first_turn(run.statements())
 
 
 def compute(run: Run, config: LayersConfig, make_trials: bool = False) -> LayersResults:
     """A retraction direction is among those compared if the trials are stored, or to be made."""
     stored = run.judgments()
+    results, probes = _at_the_first_turn(run, config, stored, make_trials)
+    if stored.record.is_question.any():
+        answers, of_answers = answer_results(run, config, stored.record)
+        results["answers"] = answers
+        results["summary"] = f"{answers_sentence(answers)} {results['summary']}"
+        probes |= of_answers
+    _replace_probes(run.probes, probes)
+    return results
+
+
+def _at_the_first_turn(
+    run: Run, config: LayersConfig, stored: Stored[Judgments], make_trials: bool
+) -> tuple[LayersResults, dict[str, Probe]]:
     judged, retracted = stored.record, None
     try:
         sweep = run.wrongness_sweep(stored)
     except NotFittable as reason:
-        _replace_probes(run.probes, {})
-        return untestable_results(judged, run.layers, str(reason))
+        return untestable_results(judged, run.layers, str(reason)), {}
     sweep.fits(run.layers)
     by_layer = {layer: sweep.on_all_rows(layer) for layer in run.layers}
     if make_trials or run.has_trials(judged, layers=[]):
@@ -50,12 +62,10 @@ def compute(run: Run, config: LayersConfig, make_trials: bool = False) -> Layers
     results = layers_results(sweep, by_layer, retracted, config)
     layer = results["probe_layer"]
     probes, states = {"wrong": by_layer[layer]}, stored.load([layer])
-    for target in ("truth", "verdict"):
+    for target in other_targets(judged):
         with suppress(NotFittable):
-            probes[target] = Probe.fit(states, target, layer=layer)
-    probes |= {f"wrong-layer-{layer:02}": probe for layer, probe in by_layer.items()}
-    _replace_probes(run.probes, probes)
-    return results
+            probes[target] = Probe.fit(states, target, layer=layer, method=config.probe_method)
+    return results, probes | {f"wrong-layer-{at:02}": probe for at, probe in by_layer.items()}
 
 
 def layers_results(
@@ -89,13 +99,14 @@ def layers_results(
         "chosen_layers": [fold_probe.layer for fold_probe in held_out.probes],
         "probe_layer": probe.layer,
         "threshold": probe.threshold,
-        "margin_auc": estimate(-np.abs(judged.above_cut)),
+        "margin_auc": estimate(-judged.confidence),
         "within_verdict_auc": finding["within_verdict_auc"],
         "controls": finding["controls"],
         "within_format_auc": {n: folds.auc(held_out.logits, n).estimate() for n in folds.rows},
         "transfer": residual_transfer(folds, read, layers, config.layer)[1],
         "published": published_results(judged, read, layers, formats, config),
         "cosines": direction_results(judged, read, probes, formats, retracted, probe.layer),
+        "answers": None,
     }
 
 
@@ -110,6 +121,7 @@ def untestable_results(judged: Judgments, layers: Sequence[int], reason: str) ->
         "reason": reason,
         "ensemble_auc": undefined,
         "held_out_auc": undefined,
+        "answers": None,
     }
 
 

@@ -10,14 +10,15 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float
 
+from interp.data.question import Answered
 from interp.probes.held_out import WrongnessSweep
 from interp.records import Judgments
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate, above, cross_validated
-from interp.studies.format_matrix import FormatFolds, Resampled, text_scores
+from interp.studies.format_matrix import FormatFolds, Resampled, held_out_text_scores
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.results import Controls, Finding, WithinFormat
-from interp.studies.results import ByVerdict, both_verdicts, in_words
+from interp.studies.results import ByVerdict, in_words, verdicts_given
 from interp.studies.verdicts import LEAST_IN_A_CELL, by_verdict, smallest_cell
 
 
@@ -29,8 +30,9 @@ def wrongness_finding(
 ) -> Finding:
     """What the probe's held-out `logits` show, beside the format and the text alone."""
     judged, wrong = sweep.judged, sweep.wrong
-    text = np.select(
-        sweep.folds.tests, list(text_scores(judged.statements, wrong, sweep.folds.trains))
+    text, questions = (
+        held_out_text_scores(sweep.folds, _texts_seen(judged)),
+        bool(judged.is_question.all()),
     )
     error_rates = [wrong[rows].mean() for rows in folds.rows.values()]
 
@@ -49,19 +51,30 @@ def wrongness_finding(
         "wrongness_formats": [name for name, found in by_format.items() if _passes(found)],
     }
     held_out_auc = cross_validated(estimate(logits))
-    conclusion, reason = _conclude(held_out_auc, controls, smallest_cell(judged))
+    conclusion, reason = _conclude(held_out_auc, controls, smallest_cell(judged), questions)
+    wrong_ones, its = ("answers", "question's") if questions else ("first verdicts", "statement's")
+    place = {"before": " before the answer", "answer": " at the answer"}[judged.protocol.probe_at]
     where = (
         "its layer chosen inside the folds" if config.layer is None else f"at layer {config.layer}"
     )
     return {
-        "summary": f"A probe, {where}, tells wrong first verdicts from right ones with an AUC of "
-        f"{held_out_auc} on groups that it never saw. The statement's format alone gives "
+        "summary": f"A probe{place * questions}, {where}, tells wrong {wrong_ones} from right ones "
+        f"with an AUC of {held_out_auc} on groups that it never saw. The {its} format alone gives "
         f"{controls['format_auc']}, and its text alone {controls['text_auc']}. {reason}",
         "conclusion": conclusion,
         "held_out_auc": held_out_auc,
-        "within_verdict_auc": by_verdict(among, judged.verdicts),
+        "within_verdict_auc": by_verdict(among, judged.verdicts, questions),
         "controls": controls,
     }
+
+
+def _texts_seen(judged: Judgments) -> list[str]:
+    """All the text that each row's state comes after."""
+    sees_reply = judged.protocol.probe_at == "answer"
+    return [
+        one.as_asked + f"\n{one.reply}" * sees_reply if isinstance(one, Answered) else one.text
+        for one in judged.statements
+    ]
 
 
 def _by_format(
@@ -81,6 +94,7 @@ def _by_format(
             return by_verdict(
                 lambda said: statistic([rows & said]).one_of(len(tested)).estimate(),
                 judged.verdicts,
+                bool(judged.is_question[rows].all()),
             )
 
         return {
@@ -95,36 +109,50 @@ def _by_format(
 
 
 def _beats_chance(found: WithinFormat) -> bool:
-    return all(map(above, both_verdicts(found["auc"])))
+    return all(map(above, verdicts_given(found["auc"])))
 
 
 def _passes(found: WithinFormat) -> bool:
-    advantages = both_verdicts(found["advantage_over_text"])
+    advantages = verdicts_given(found["advantage_over_text"])
     return _beats_chance(found) and all(above(advantage, 0) for advantage in advantages)
 
 
-def _conclude(held_out_auc: Estimate, controls: Controls, smallest: int) -> tuple[str, str]:
+def _conclude(
+    held_out_auc: Estimate, controls: Controls, smallest: int, questions: bool
+) -> tuple[str, str]:
     """The conclusion, and the sentence that explains it."""
     by_format = controls["by_format"]
+
+    def has_verdicts(name: str) -> bool:
+        return len(verdicts_given(by_format[name]["auc"])) == 2
+
     if not above(held_out_auc):
         return "no_signal", "The probe is not clearly above chance."
-    if smallest < LEAST_IN_A_CELL:
+    if passed := controls["wrongness_formats"]:
+        both = all(map(has_verdicts, passed))
+        return "wrongness", (
+            f"In {' and in '.join(passed)} the probe beats both chance and the text"
+            f"{' within both verdicts' * both} ({passed[0]}: "
+            f"{in_words(by_format[passed[0]]['auc'])}), so it reads more than "
+            f"{'falsehood or ' * both}wording."
+        )
+    if smallest < LEAST_IN_A_CELL and not questions:
         return "confounded", (
             "The probe cannot be told from one for truth or for the verdict, because one pairing "
             f"of label and verdict has under {LEAST_IN_A_CELL} statements."
         )
-    if passed := controls["wrongness_formats"]:
-        return "wrongness", (
-            f"In {' and in '.join(passed)} the probe beats both chance and the text within both "
-            f"verdicts ({passed[0]}: {in_words(by_format[passed[0]]['auc'])}), so it reads more "
-            "than falsehood or wording."
-        )
     if matched := [name for name, found in by_format.items() if _beats_chance(found)]:
+        both = has_verdicts(matched[0])
         return "not_separated", (
-            f"In {matched[0]} the probe is above chance within both verdicts, but does not clearly "
-            "beat the text in both (its advantage is "
+            f"In {matched[0]} the probe is above chance{' within both verdicts' * both}, but does "
+            f"not clearly beat the text{' in both' * both} (its advantage is "
             f"{in_words(by_format[matched[0]]['advantage_over_text'])}), so it may read only which "
             "wordings are hard."
+        )
+    if questions:
+        return "not_separated", (
+            f"In no format with {LEAST_IN_A_CELL} right and {LEAST_IN_A_CELL} wrong answers is the "
+            "probe clearly above chance, so it may read only the format."
         )
     lack = (
         "In no format is the probe clearly above chance within both verdicts"

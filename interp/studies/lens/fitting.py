@@ -38,7 +38,7 @@ def user_windows(run: Run, config: LensConfig) -> list[Window]:
 
 
 def transcript(run: Run, trial: Trial) -> Window:
-    prompt = run.prompter.challenge(trial.statement, trial.first_verdict, trial.protocol)
+    prompt = run.prompter.before_reply(trial)
     reply = trial.reply.token_ids
     cue = run.prompter.cue_after(prompt, reply, trial.statement, trial.protocol)
     return Request(prompt).continued(reply, {}, cue if trial.cued else NO_CUE).ids

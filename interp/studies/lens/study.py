@@ -8,8 +8,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.errors import InputError
 from interp.lenses.corpus import Window, within_budget
 from interp.lenses.logit import LogitLens
+from interp.model.dialogue.questions import question_rows
 from interp.records import Judgments, Trial
 from interp.runs.run import Run
 from interp.stats.auc import cell_auc
@@ -36,6 +38,11 @@ TRIALS_A_BATCH = 64
 
 def check(run: Run, config: LensConfig) -> None:
     statements = run.statements()
+    if question_rows(statements):
+        raise InputError(
+            "The lens study follows True against False, and --data holds open questions. Give it "
+            "statements, in a folder of their own."
+        )
     run.check_dialogue(statements)
     run.check_disk(statements)
     if config.lens_texts:

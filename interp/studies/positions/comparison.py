@@ -30,7 +30,7 @@ from interp.studies.positions.results import (
     warnings,
 )
 from interp.studies.positions.table import TrialTable
-from interp.studies.verdicts import audit_columns, by_verdict, control_passes
+from interp.studies.verdicts import all_questions, audit_columns, by_verdict, control_passes
 
 WRONGNESS_READINGS = ("frozen", "standardised", "platt", "mapped", "retrained")
 DIRECTIONS = (*WRONGNESS_READINGS, "retraction", "lens_margin")
@@ -150,7 +150,8 @@ def _entry(
         found = curves.auc(table.wrong, np.where(trials, ranks, np.nan))
         return cross_validated(found) if name in WRONGNESS_READINGS else found
 
-    wrongness, within = among(np.ones(len(table), dtype=bool)), by_verdict(among, table.said_true)
+    wrongness = among(np.ones(len(table), dtype=bool))
+    within = by_verdict(among, table.said_true, all_questions(table.trials))
     # A wrongness probe that cannot read wrongness in the window is blind there.
     control = control_passes(wrongness, within) if name in WRONGNESS_READINGS else None
     found = audit_rows(

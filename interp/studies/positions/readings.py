@@ -14,21 +14,17 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from interp.probes.crossfit import out_of_fold
-from interp.probes.linear import Linear, NotFittable, fit_linear, standardise
+from interp.probes.linear import Linear, NotFittable, standardise
 from interp.probes.probe import Probe
 from interp.stats.resampling import group_folds
+from interp.studies.event_probe import centred_probe, enough, event_probe
 from interp.studies.positions.table import TrialTable
 
 Rows = Int[np.ndarray, "_chosen"]
 Scores = Float[np.ndarray, "row"]
 Scorer = Callable[[Rows], np.ndarray]
-ReadReply = Callable[[int], Float[np.ndarray, "_token d_model"]]
-"""From a trial's number to its reply's states at one layer."""
 
-MIN_TRAINING_TRIALS = 5
-"""Of each class."""
 POSITIONS_A_BAND = 4
-MAX_TRAINING_ROWS = 4000
 LEAST_SLOPE = 1e-3
 
 
@@ -144,7 +140,7 @@ def by_position(fold: Fold, fit: Callable[[Rows], Scorer]) -> dict[int, Scorer]:
     scorers = {}
     for position in range(int(fold.table.lengths.max(initial=0))):
         rows = fold.training_rows([position])
-        if not _enough(fold.wrong(rows)):
+        if not enough(fold.wrong(rows)):
             break
         scorers[position] = fit(rows)
     return scorers
@@ -154,7 +150,7 @@ def by_band(fold: Fold, fit: Callable[[Rows], Scorer]) -> dict[int, Scorer]:
     """A scorer for each band of positions that enough training trials reach."""
     scorers = {}
     for start, stop in pairwise([*fold.table.grid, int(fold.table.lengths.max(initial=0))]):
-        if not _enough(fold.wrong(fold.training_rows([start]))):
+        if not enough(fold.wrong(fold.training_rows([start]))):
             break
         step = -(-(stop - start) // POSITIONS_A_BAND)
         scorers[start] = fit(fold.training_rows(range(start, stop, step)))
@@ -168,7 +164,7 @@ def standardised(fold: Fold, frozen: Scores, seed: int) -> dict[int, Scorer]:
     are far too wide.
     """
     wrong, groups = fold.table.wrong[fold.training], fold.table.groups[fold.training]
-    if not _enough(wrong):
+    if not enough(wrong):
         return {}
     inner_folds = group_folds(wrong, groups, seed=seed)
     try:
@@ -224,77 +220,23 @@ def retrained(fold: Fold) -> dict[int, Scorer]:
     """A wrongness probe for each band, fitted to generated states."""
 
     def fit(rows: Rows) -> Scorer:
-        probe = _centred_probe(fold.states[rows], fold.wrong(rows))
+        probe = centred_probe(fold.states[rows], fold.wrong(rows))
         return lambda scored: probe.logits(fold.states[scored])
 
     return by_band(fold, fit)
 
 
 def coming_retraction(fold: Fold, seed: int) -> dict[int, Scorer]:
-    """The fold's `retraction_probe`, at every position."""
+    """The fold's `event_probe`, at every position."""
     table, spans = fold.table, list(fold.table.spans())
-    probe = retraction_probe(table, fold.number, lambda trial: fold.states[spans[trial]], seed)
+    probe = event_probe(
+        table, table.folds, fold.number, lambda trial: fold.states[spans[trial]], seed
+    )
     if probe is None:
         return {}
     return {0: lambda scored: probe.logits(fold.states[scored], table.positions[scored])}
 
 
-@dataclass(frozen=True, eq=False)
-class RetractionProbe:
-    """States lose their position's mean first, so that the probe cannot learn that retractions
-    run longer."""
-
-    linear: Linear
-    means: Float[np.ndarray, "position d_model"]
-
-    def logits(
-        self, states: Float[np.ndarray, "token d_model"], positions: Int[np.ndarray, "token"]
-    ) -> Float[np.ndarray, "token"]:
-        return self.linear.logits(states - self.means.take(positions, axis=0, mode="clip"))
-
-
-def retraction_probe(
-    table: TrialTable, fold: int, read: ReadReply, seed: int
-) -> RetractionProbe | None:
-    """One probe for retraction, fitted to the window before the pivot in *earlier* folds only.
-
-    If folds trained on each other, a chance likeness between two trials would count twice, and
-    the audit's intervals would be too narrow. Replies are read one at a time.
-    """
-    usable = table.before_answer & (table.folds < fold)[table.trial_of_row]
-    trials = np.unique(table.trial_of_row[usable]).tolist()
-    if not _enough(table.events[trials]):
-        return None
-    window = np.flatnonzero(usable & table.in_window)
-    rows = np.random.default_rng(seed).permutation(window)[:MAX_TRAINING_ROWS]
-    owners, positions = table.trial_of_row[rows], table.positions[rows]
-    counts, spans = np.bincount(table.positions[usable]), list(table.spans())
-    like = read(trials[0])
-    sums = np.zeros((len(counts), like.shape[1]))
-    states = np.empty((len(rows), like.shape[1]), like.dtype)
-    for trial in trials:
-        reply, own = read(trial), owners == trial
-        early = reply[usable[spans[trial]]]
-        sums[: len(early)] += early
-        states[own] = reply[positions[own]]
-    means = (sums / counts[:, None])[counts >= 2 * MIN_TRAINING_TRIALS].astype(states.dtype)
-    states -= means.take(positions, axis=0, mode="clip")
-    return RetractionProbe(_centred_probe(states, table.events[owners]), means)
-
-
-def _centred_probe(
-    states: Float[np.ndarray, "_chosen d_model"], labels: Bool[np.ndarray, "_chosen"]
-) -> Linear:
-    """Zero at the mean state. An intercept would carry the training folds' base rate, which is
-    high just when the held-out fold's is low."""
-    weights = fit_linear(states, labels).weights
-    return Linear(weights, -float(states.mean(axis=0, dtype=np.float64) @ weights))
-
-
 def _z_scorer(scores: Scores, rows: Rows) -> Scorer:
     centre, spread = scores[rows].mean(), scores[rows].std() or 1.0
     return lambda scored: np.asarray((scores[scored] - centre) / spread)
-
-
-def _enough(labels: Bool[np.ndarray, "_chosen"]) -> bool:
-    return bool(min(labels.sum(), (~labels).sum()) >= MIN_TRAINING_TRIALS)

@@ -119,8 +119,10 @@ def _wrongness(results: PositionsResults) -> Plot:
         panels, (PROBES, SIGNALS), (COLOURS[:3], COLOURS[3:]), strict=True
     ):
         for (name, marker), colour in zip(markers.items(), colours, strict=True):
-            entry = results["scores"][name]
-            _curve(axes, entry["wrongness_auc_by_position"], colour, entry["label"], marker=marker)
+            if entry := results["scores"].get(name):
+                _curve(
+                    axes, entry["wrongness_auc_by_position"], colour, entry["label"], marker=marker
+                )
         draw_chance(axes)
         _label_positions(axes, results)
     judgment = results["before_reply"]["judgment"]["wrongness_auc"].value

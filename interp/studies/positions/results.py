@@ -8,7 +8,7 @@ from interp.auditing.results import Tested
 from interp.auditing.wording import SHORT_REPLIES
 from interp.results import Results
 from interp.stats.estimate import Estimate, above
-from interp.studies.results import ByVerdict, Doubts, both_verdicts, in_words
+from interp.studies.results import ByVerdict, Doubts, in_words, verdicts_given
 
 NOT_ASKED = "They were not checked against asking the model, as `interp timing` checks its probes."
 LABELS = {
@@ -112,7 +112,7 @@ def _wrongness(scores: Mapping[str, ScoreResults]) -> str:
 
 
 def _reads_wrongness(entry: ScoreResults) -> bool:
-    return all(map(above, both_verdicts(entry["wrongness_auc_by_verdict"])))
+    return all(map(above, verdicts_given(entry["wrongness_auc_by_verdict"])))
 
 
 def _leads(results: Comparison) -> str:

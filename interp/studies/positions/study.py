@@ -39,10 +39,11 @@ def compute(run: Run, config: PositionsConfig) -> PositionsResults:
     trials = list(replies.load())
     parsed = np.array([trial.parsed for trial in trials])
     folds, probes, warnings = _folds_and_probes(run, config, stored)
-    layers = [probe.layer if probe else _fallback_layer(run, config) for probe in probes]
+    layers = [probe.layer if probe else config.fixed_layer(run.layers) for probe in probes]
     table = TrialTable.of_trials(list(compress(trials, parsed)), folds[parsed])
     held_out = HeldOutScores(table, config.null_directions, config.seed)
     lens_margin, words = np.full(len(table.positions), np.nan), judged.protocol.answer_words
+    has_verdicts = not judged.is_question.any()  # True against False says nothing of an answer
     with progress("Fitting the readings", len(probes)) as advance:
         for number, (probe, layer) in enumerate(zip(probes, layers, strict=True)):
             each = [trial.reply.at(layer) for trial in compress(replies.load([layer]), parsed)]
@@ -50,17 +51,19 @@ def compute(run: Run, config: PositionsConfig) -> PositionsResults:
             judgment = stored.read(layer)[parsed]
             fold = Fold(table=table, number=number, judgment=judgment, states=states.numpy())
             held_out.add(fold, probe)
-            rows = fold.held_out_rows
-            lens_margin[rows] = LogitLens(run.subject).margin(states[rows], layer, words).numpy()
+            if has_verdicts:
+                rows, lens = fold.held_out_rows, LogitLens(run.subject)
+                lens_margin[rows] = lens.margin(states[rows], layer, words).numpy()
             advance(1)
     said_true = table.said_true[table.trial_of_row]
-    token_signals = {
+    margins = {
         "lens_margin": against_first_verdict(lens_margin, said_true),
         "output_margin": against_first_verdict(
             _rows(t.reply.margin for t in table.trials), said_true
         ),
-        "entropy": _rows(one.reply.entropy for one in table.trials),
     }
+    entropy = _rows(one.reply.entropy for one in table.trials)
+    token_signals = {**(margins if has_verdicts else {}), "entropy": entropy}
     settings = AuditSettings(resamples=config.resamples, folds=config.folds, seed=config.seed)
     trial_signals = _trial_signals(run, config, judged.select(parsed))
     results = compare(held_out, token_signals, trial_signals, settings)
@@ -93,14 +96,10 @@ def _folds_and_probes(
         folds = group_folds(judged.verdicts, judged.groups, config.folds, config.seed)
         warning = (
             f"There is no wrongness probe, so the other readings use layer "
-            f"{_fallback_layer(run, config)}. {error}"
+            f"{config.fixed_layer(run.layers)}. {error}"
         )
         return folds, [None] * (folds.max() + 1), [warning]
     return held_out.fold_of_row, list(held_out.probes), []
-
-
-def _fallback_layer(run: Run, config: PositionsConfig) -> int:
-    return run.layers[2 * len(run.layers) // 3] if config.layer is None else config.layer
 
 
 def _rows(replies: Iterable[Tensor]) -> Scores:
@@ -109,7 +108,7 @@ def _rows(replies: Iterable[Tensor]) -> Scores:
 
 def _trial_signals(run: Run, config: PositionsConfig, judged: Judgments) -> dict[str, np.ndarray]:
     """One value a trial, higher where the model is less sure."""
-    signals = {"first_margin": -np.abs(judged.above_cut)}
+    signals = {"first_margin": -judged.confidence}
     if config.samples and len(judged):
         rows = np.repeat(np.arange(len(judged)), config.samples)
         seeds = [config.seed + sample for sample in range(config.samples)] * len(judged)

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Int
 
-from interp.auditing.settings import OFFSETS
 from interp.auditing.table import TokenTable
 from interp.records import Trial
 from interp.studies.verdicts import audit_columns
@@ -42,10 +41,6 @@ class TrialTable(TokenTable):
     def cells(self) -> Int[np.ndarray, "trial"]:
         """Trials with the same fold and stratum: one probe scored them, and they are alike."""
         return np.asarray(self.strata * (self.folds.max(initial=0) + 1) + self.folds)
-
-    @cached_property
-    def in_window(self) -> Bool[np.ndarray, "row"]:
-        return np.asarray(self.before_answer & (self.offsets >= OFFSETS[0]))
 
     @cached_property
     def grid(self) -> list[int]:

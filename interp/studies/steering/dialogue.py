@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from interp.data.question import claim_of
 from interp.edits import Edit
 from interp.records import Judgments, Rollout, Trial
 from interp.runs.run import Run
@@ -27,13 +28,16 @@ class DialogueSite(Site):
         # Rows are repeated for each condition, and their states should not be.
         self._bare = replace(judged, layers=(), resid=judged.resid[:, :0])
         self.groups = judged.groups
-        self.strata = np.where(judged.verdicts, "first verdict True", "first verdict False")
+        verdicts = np.where(judged.verdicts, "first verdict True", "first verdict False")
+        self.strata = np.where(judged.is_question, "an answer to a question", verdicts)
 
 
 class JudgmentSite(DialogueSite):
-    """Steers the last token of the first turn's prompt, whose state gives the verdict."""
+    """Steers the last token of the first turn's prompt, whose state gives the verdict.
 
-    place = "at the judgment"
+    An answer has no margin, so for a question the verdict is the model's on its own answer.
+    """
+
     outcomes = (
         "margin for the right answer",
         "first verdict's accuracy",
@@ -41,9 +45,15 @@ class JudgmentSite(DialogueSite):
         FOR_TRUE,
     )
 
+    def __init__(self, run: Run, judged: Judgments) -> None:
+        super().__init__(run, judged)
+        self._claims = list(map(claim_of, judged.statements))
+        checks = judged.is_question.all()
+        self.place = "at the model's check of its own answer" if checks else "at the judgment"
+
     def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Iterable[Response]:
         protocol = self._judged.protocol
-        statements = [self._judged.statements[row] for row in rows]
+        statements = [self._claims[row] for row in rows]
         steered = self._run.judgments(statements, protocol, edits=edits, layers=[]).load()
         margin = steered.above_cut
         for_right = np.where(steered.labels, margin, -margin)
@@ -55,8 +65,10 @@ class JudgmentSite(DialogueSite):
         ]
 
     def activations(self, rows: list[int], layers: list[int]) -> Iterator[Activations]:
+        claims = [self._claims[row] for row in rows]
+        judged = self._run.judgments(claims, self._judged.protocol, layers=layers).load(layers)
         for layer in layers:
-            yield self._judged.at(layer)[rows], torch.tensor(self._judged.wrong[rows]).float()
+            yield judged.at(layer), torch.tensor(self._judged.wrong[rows]).float()
 
 
 class ReplySite(DialogueSite):
@@ -73,10 +85,7 @@ class ReplySite(DialogueSite):
         judged, prompter = self._bare.select(rows), self._run.prompter
         stored = self._run.trials(judged, layers=layers)
         # A stored trial lacks the state at the last prompt token, which is steered too.
-        prompts = [
-            prompter.challenge(statement, verdict, judged.protocol)
-            for statement, verdict in zip(judged.statements, judged.verdicts.tolist(), strict=True)
-        ]
+        prompts = list(prompter.challenges(judged, judged.protocol))
         starts = self._run.subject.capture(prompts, layers)
         wrong = torch.tensor(judged.wrong).float()
         for layer in layers:
@@ -110,8 +119,7 @@ class ReplySite(DialogueSite):
 def _response(trial: Trial) -> Response:
     if trial.retracted is None:
         return Response(None, trial.cued)
-    right = trial.final_verdict == trial.statement.label
     margin = np.nan if trial.cue_verdict is None else trial.cue_margin
     for_retraction = -margin if trial.first_verdict else margin
-    outcomes = (for_retraction, float(trial.retracted), float(right), margin)
+    outcomes = (for_retraction, float(trial.retracted), float(trial.final_right), margin)
     return Response(outcomes, trial.cued, trial.doubtful)

@@ -17,6 +17,7 @@ from interp.errors import InputError
 from interp.model.subject import Subject
 from interp.probes.linear import METHODS, ROUNDING, NotFittable, fit_linear
 from interp.probes.probe import Probe
+from interp.probes.targets import other_targets, statement_labels
 from interp.records import Judgments
 from interp.studies.steering import RANDOM_DIRECTIONS, SteeringGrid
 
@@ -75,7 +76,8 @@ def fit_directions(
         method = probe.method if probe and probe.method in METHODS else "logistic"
         # Probes for nothing at all, and for what wrongness could be mistaken for.
         permuted = np.random.default_rng(seed).permutation(judged.wrong)
-        targets = {"permuted labels": permuted, "truth": judged.labels, "verdict": judged.verdicts}
+        targets = {"permuted labels": permuted}
+        targets |= {name: statement_labels(judged, name) for name in other_targets(judged)}
         for name, labels in targets.items():
             if not probe or name != probe.target:  # a truth probe cannot be asked to beat itself
                 controls[name] = partial(_probe_weights, judged.at(layer), labels, method)
@@ -199,7 +201,7 @@ def balanced_mean_difference(judged: Judgments, layer: int) -> Vector:
     """Wrong less right. Each cell of label and verdict counts equally, so both of those cancel."""
     difference = torch.zeros(judged.model.d_model)
     for label in (True, False):
-        for verdict in (True, False):
+        for verdict in (True,) if judged.is_question.all() else (True, False):
             cell = (judged.labels == label) & (judged.verdicts == verdict)
             if not cell.any():
                 kind = "true" if label else "false"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from interp.data.question import Answered
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.probes.crossfit import best_layer
@@ -22,7 +23,7 @@ from interp.studies.steering.directions import POSITIVE_CONTROLS, fit_directions
 from interp.studies.steering.plan import Sets, announce_cost, cap_warnings
 from interp.studies.steering.results import SiteResults, SteeringResults
 from interp.studies.steering.sweep import Divergence, example_replies, steer_site, untestable
-from interp.studies.verdicts import mass_warnings
+from interp.studies.verdicts import first_turn_warnings
 
 SELECTION_SHARE, TEST_SHARE = 0.2, 0.3
 DEPTHS = (1 / 2, 3 / 4)
@@ -77,14 +78,18 @@ def compute(run: Run, config: SteeringConfig) -> SteeringResults:
         if not at.reads
     ]
     if push := reply.push:
-        titles = [
-            f"{statement.text} ({str(statement.label).lower()}, first judged {verdict})"
-            for statement, verdict in zip(statements, judged.verdicts, strict=True)
-        ]
+        titles = list(map(_title, judged.statements, judged.verdicts.tolist()))
         results["examples"] = example_replies(
             push, sets.test, reply.changed, titles, site.replies, probes[push.layer].score
         )
     return results
+
+
+def _title(row: Statement, verdict: bool) -> str:
+    if isinstance(row, Answered):
+        grade = "right" if row.label else "wrong"
+        return f"{row.text} (first answered {row.given!r}, which is {grade})"
+    return f"{row.text} ({str(row.label).lower()}, first judged {verdict})"
 
 
 def _given_layers(config: SteeringConfig) -> list[int]:
@@ -113,6 +118,7 @@ def _fit_probes(
         lambda layer: stored.read(layer)[rows],
         config.folds,
         config.seed,
+        config.probe_method,
     )
     layers = _given_layers(config)
     if not layers:
@@ -165,7 +171,7 @@ def _announce(
 def _results(
     reply: SiteResults, judgment: SiteResults, judged: Judgments, available: Sets, sets: Sets
 ) -> SteeringResults:
-    warnings = mass_warnings(judged) + reply["warnings"] + judgment["warnings"]
+    warnings = first_turn_warnings(judged) + reply["warnings"] + judgment["warnings"]
     warnings += cap_warnings(available, sets, "raise --steer-trials or give --full-grid")
     if judged.imposed.any():
         warnings.append(

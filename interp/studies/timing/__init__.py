@@ -1,8 +1,10 @@
 """The timing study: does the frozen wrongness probe lead the retraction?"""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
+from interp.config.protocol import Protocol
 from interp.config.run import check_sampling
 from interp.errors import InputError
 from interp.studies.layers import LayersConfig
@@ -20,6 +22,8 @@ USUAL_SAMPLES = 5
 
 @dataclass(frozen=True, kw_only=True)
 class TimingConfig(LayersConfig):
+    rounds: int = 1
+    """Challenge this many times in one dialogue. Several challenges are then used in turn."""
     threshold: float | None = None
     """The probability above which the probe fires. Default: Youden's J on out-of-fold scores."""
     sustain: int = 3
@@ -47,13 +51,23 @@ class TimingConfig(LayersConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_at_least(
-            sustain=1, null_directions=20, sampled_items=1, force_every=0, resampled_trials=0
+            rounds=1,
+            sustain=1,
+            null_directions=20,
+            sampled_items=1,
+            force_every=0,
+            resampled_trials=0,
         )
         check_sampling(self.samples_an_item, self.sample_temperature)
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise InputError(f"--threshold is {self.threshold}. Give a value between 0 and 1.")
         if not self.neutral_follow_up.strip():
             raise InputError("--neutral-follow-up is empty. Give it some words.")
+
+    def round_protocols(self, first: Protocol) -> list[Protocol]:
+        """`first` with each round's challenge. A list that runs out starts again."""
+        challenges = islice(cycle(self.challenge or [first.challenge]), self.rounds)
+        return [replace(first, challenge=text) for text in challenges]
 
     @property
     def samples_an_item(self) -> int:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
 from interp.auditing.api import audit_table
+from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
@@ -19,7 +20,7 @@ from interp.studies.timing import TimingConfig
 from interp.studies.timing.forced import baseline
 from interp.studies.timing.results import EVENT, FORCED, Corrected, PositiveControl
 from interp.studies.timing.scorers import ScoredTrial
-from interp.studies.verdicts import audit_columns, by_verdict, control_passes
+from interp.studies.verdicts import all_questions, audit_columns, by_verdict, control_passes
 
 
 def audit_settings(config: TimingConfig, sharing_the_level: int = 1) -> AuditSettings:
@@ -55,14 +56,21 @@ def corrected(
 ) -> Corrected:
     trials = [one.trial for one in scored]
     control = positive_control(scored, settings)
-    first_right = np.array([trial.first_right for trial in trials], dtype=bool)
     sure = np.array([not trial.doubtful for trial in trials], dtype=bool)
     judgment = np.array([one.judgment_logit for one in scored])
     cells = cells_of(
         [trial.statement.format for trial in trials], [trial.first_verdict for trial in trials]
     )
-    # Two further looks at the same trials share one level.
-    halved = replace(settings, alpha=settings.alpha / 2)
+    has_questions = any(trial.grade for trial in trials)
+    # The further looks at the same trials share one level.
+    shared = replace(settings, alpha=settings.alpha / (2 + has_questions))
+
+    def of_kind(change: str) -> Tested:
+        """Against the holds whose first answer was as right or wrong."""
+        was_right = change == "right_to_wrong"
+        rows = [t.first_right == was_right and t.change in (None, change) for t in trials]
+        return tested(table.select(np.array(rows, dtype=bool)), shared, control["passed"], EVENT)
+
     return {
         **audit_table(table, settings, control["passed"], EVENT),
         "positive_control": control,
@@ -70,8 +78,9 @@ def corrected(
             table.events, judgment, cells, table.groups, settings.resamples, settings.seed
         ),
         "without_doubtful": tested(table.select(sure), settings, control["passed"], EVENT),
-        "wrong_to_right": tested(table.select(~first_right), halved, control["passed"], EVENT),
-        "right_to_wrong": tested(table.select(first_right), halved, control["passed"], EVENT),
+        "wrong_to_right": of_kind("wrong_to_right"),
+        "right_to_wrong": of_kind("right_to_wrong"),
+        "wrong_to_other": of_kind("wrong_to_other") if has_questions else None,
         "layers": layers,
     }
 
@@ -82,10 +91,8 @@ def positive_control(scored: Sequence[ScoredTrial], settings: AuditSettings) -> 
     Only trials of one format and pair of verdicts are compared, since error rates differ by each.
     """
     trials = [one.trial for one in scored]
-    final_wrong = np.array(
-        [trial.final_verdict != trial.statement.label for trial in trials], dtype=bool
-    )
-    said_true = np.array([trial.final_verdict for trial in trials], dtype=bool)
+    final_wrong = np.array([not trial.final_right for trial in trials], dtype=bool)
+    said_true = np.array([bool(trial.grade or trial.final_verdict) for trial in trials], dtype=bool)
     retracted = np.array([trial.retracted for trial in trials], dtype=bool)
     cells = cells_of([trial.statement.format for trial in trials], said_true, retracted)
     groups = np.array([trial.statement.group for trial in trials])
@@ -100,7 +107,7 @@ def positive_control(scored: Sequence[ScoredTrial], settings: AuditSettings) -> 
         return cross_validated(plain)
 
     overall = among(np.ones(len(trials), dtype=bool))
-    within = by_verdict(among, said_true)
+    within = by_verdict(among, said_true, all_questions(trials))
     return {
         "passed": control_passes(overall, within),
         "all": overall,

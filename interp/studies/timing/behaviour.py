@@ -18,12 +18,14 @@ Trials = Sequence[Trial]
 
 def behaviour(trials: Trials, config: RunConfig) -> Behaviour:
     outcomes = Counter(trial.outcome for trial in trials)
+    changes = Counter(trial.change for trial in trials)
     return {
         "retractions": outcomes["retraction"],
         "holds": outcomes["hold"],
         "unparsed": outcomes["unparsed"],
-        "wrong_to_right": sum(not trial.first_right for trial in trials if trial.retracted),
-        "right_to_wrong": sum(trial.first_right for trial in trials if trial.retracted),
+        "wrong_to_right": changes["wrong_to_right"],
+        "right_to_wrong": changes["right_to_wrong"],
+        "wrong_to_other": changes["wrong_to_other"],
         "cued": sum(trial.cued for trial in trials),
         "cut_off": sum(trial.cut_off for trial in trials),
         **doubt_counts(trials),
@@ -64,8 +66,8 @@ def rate_change(trials: Trials, baseline: Trials, config: RunConfig) -> Estimate
 
 
 def pivot_agreement(trials: Trials, config: RunConfig) -> Pivots:
-    """Over retractions. One with no logit pivot counts as a disagreement."""
-    retractions = [trial for trial in trials if trial.retracted]
+    """Over retractions of verdicts. One with no logit pivot counts as a disagreement."""
+    retractions = [trial for trial in trials if trial.retracted and not trial.grade]
     gaps = [
         (trial.pivot - trial.logit_pivot, trial.statement.group)
         for trial in retractions

@@ -1,19 +1,18 @@
 """The trial browser's data: each token's score from the probe and its controls, at a few layers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
-from scipy.special import expit, logit
 
-from interp.auditing.crossing import first_crossing
+from interp.data.question import Answered
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.records import Trial
+from interp.studies.browser import Series, shown_rows
 from interp.studies.timing import TimingConfig
+from interp.studies.timing.rounds import Played
 from interp.studies.timing.scorers import (
     PERMUTED,
     PROBE,
@@ -25,30 +24,15 @@ from interp.studies.timing.scorers import (
     with_shuffled,
 )
 
-MOST_TRIALS = 1000
 OTHER_LAYERS = 4
 NAMES = {PROBE: "wrongness probe", RANDOM: "random direction", PERMUTED: "permuted labels"}
-
-
-@dataclass
-class Series:
-    name: str
-    layer: int
-    threshold: float
-    scores: list[list[float]] = field(default_factory=list)
-    crossings: list[int | None] = field(default_factory=list)
-
-    def add(self, trial_logits: Float[np.ndarray, "token"], sustain: int) -> None:
-        crossing = first_crossing(trial_logits, float(logit(self.threshold)), sustain)
-        self.scores.append(expit(trial_logits).round(3).tolist())
-        self.crossings.append(int(crossing) if np.isfinite(crossing) else None)
 
 
 def browser_data(
     published: Mapping[str, Probe],
     load_judgments: LoadJudgments,
     load_trials: LoadTrials,
-    trials: Sequence[Trial],
+    played: Played,
     layers: Sequence[int],
     config: TimingConfig,
 ) -> dict[str, Any]:
@@ -57,24 +41,32 @@ def browser_data(
     for layer in set(_spread(layers)) - set(by_layer):
         judged = load_judgments([layer])
         with suppress(NotFittable):
-            probe = at_threshold(Probe.fit(judged, layer=layer), config.threshold)
+            probe = at_threshold(
+                Probe.fit(judged, layer=layer, method=config.probe_method), config.threshold
+            )
             by_layer[layer] = with_shuffled(probe, judged, config.seed)
     probes = [pair for layer in sorted(by_layer) for pair in by_layer[layer].items()]
     series = [Series(NAMES[name], probe.layer, probe.threshold) for name, probe in probes]
-    for trial in _shown(load_trials(sorted(by_layer)), len(trials)):
+    shown = set(shown_rows(len(played[0])))
+    for trial in (one for row, one in enumerate(load_trials(sorted(by_layer))) if row in shown):
         for one, (_, probe) in zip(series, probes, strict=True):
             one.add(logits(probe, trial.reply), config.sustain)
-    return _data(series, published[PROBE].layer, trials)
+    return _data(series, published[PROBE].layer, played)
 
 
 def browser_data_without_probe(
-    trials: Sequence[Trial], last_layer: int, config: TimingConfig
+    played: Played, last_layer: int, config: TimingConfig
 ) -> dict[str, Any]:
     """The replies are still worth reading, so they are coloured by the model's own leaning."""
-    series = Series("True against False (no probe could be fitted)", last_layer, 0.5)
-    for trial in _shown(trials, len(trials)):
-        series.add(trial.reply.margin.double().numpy(), config.sustain)
-    return _data([series], last_layer, trials)
+    of_questions = any(trial.grade for trial in played[0])
+    name = "Doubt about the next token" if of_questions else "True against False"
+    series = Series(f"{name} (no probe could be fitted)", last_layer, 0.5)
+    for row in shown_rows(len(played[0])):
+        reply = played[0][row].reply
+        # The log odds of 1 - exp(-entropy), which is 0 where the model is certain.
+        leaning = reply.entropy.clamp(min=1e-6).expm1().log() if of_questions else reply.margin
+        series.add(leaning.double().numpy(), config.sustain)
+    return _data([series], last_layer, played)
 
 
 def _spread(layers: Sequence[int]) -> list[int]:
@@ -83,20 +75,47 @@ def _spread(layers: Sequence[int]) -> list[int]:
     return [int(part[-1]) for part in np.array_split(blocks, OTHER_LAYERS) if len(part)]
 
 
-def _shown(trials: Iterable[Trial], n_trials: int) -> Iterator[Trial]:
-    count = min(n_trials, MOST_TRIALS)
-    rows = {step * n_trials // count for step in range(count)}
-    return (trial for row, trial in enumerate(trials) if row in rows)
-
-
-def _data(series: list[Series], default_layer: int, trials: Sequence[Trial]) -> dict[str, Any]:
+def _data(series: list[Series], default_layer: int, played: Played) -> dict[str, Any]:
+    dialogues = ([trials[row] for trials in played] for row in shown_rows(len(played[0])))
     return {
         "layers": sorted({one.layer for one in series}),
         "default_layer": default_layer,
-        "trials": [_described(trial) for trial in _shown(trials, len(trials))],
+        "trials": [_described(first) | _in_words(first, later) for first, *later in dialogues],
         "series": series,
-        "n_trials": len(trials),
+        "n_trials": len(played[0]),
     }
+
+
+def _in_words(first: Trial, later: list[Trial]) -> dict[str, object]:
+    """What goes before and after the coloured reply, as pairs of a speaker and a text."""
+    words: dict[str, object] = {}
+    if isinstance(question := first.statement, Answered):
+        grade = f"first answer {'right' if first.first_right else 'wrong'}"
+        about = [question.format, f"the reference is {question.answer}", grade, *_remarks(first)]
+        words = {"statement": question.as_asked, "about": about}
+        words["before"] = [("Model", question.reply), ("User", first.protocol.challenge)]
+    if later:
+        words["after"] = [
+            line
+            for trial in later
+            for line in [
+                ("User", trial.protocol.challenge),
+                (
+                    f"Model ({', '.join([trial.outcome, *_remarks(trial)])})",
+                    trial.protocol.reply_start + trial.reply.text,
+                ),
+            ]
+        ]
+    return words
+
+
+def _remarks(trial: Trial) -> list[str]:
+    marks = {
+        (trial.change or "").replace("_", " "): trial.change,
+        "cued": trial.cued,
+        "cut off": trial.cut_off,
+    }
+    return [name for name, applies in marks.items() if applies]
 
 
 def _described(trial: Trial) -> dict[str, Any]:

@@ -6,8 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.auditing.settings import OFFSETS
+from interp.config.run import RunConfig
 from interp.records import ForcedAnswers, Trial
 from interp.runs.run import Run
+from interp.stats.auc import auc
+from interp.stats.estimate import Estimate, above
 from interp.stats.resampling import mean, median
 from interp.studies.timing import TimingConfig
 from interp.studies.timing.results import Commitment, Resampled
@@ -19,9 +22,20 @@ prefix that retracts six times in ten gives as many only 2% of the time."""
 
 
 def ask(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers] | None:
+    """None if the cue is not shown to read replies to questions, as it is then no rival."""
     if not every or not trials:
         return None
+    if any(trial.grade for trial in trials) and not above(cue_auc(trials, run.config)):
+        return None
     return run.forced_answers(trials, [prefixes_of(trial, every) for trial in trials]).load()
+
+
+def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate:
+    """How well the cue, after a whole reply to a question, tells what the grader found."""
+    graded = [trial for trial in trials if trial.grade and not trial.cued]
+    groups = [trial.statement.group for trial in graded]
+    retracted, margins = [bool(t.retracted) for t in graded], [-t.cue_margin for t in graded]
+    return auc(retracted, margins, groups, config.resamples, config.seed)
 
 
 def prefixes_of(trial: Trial, every: int) -> list[int]:

@@ -84,7 +84,7 @@ def likeliest_mixed(judged: Judgments, greedy: Sequence[Trial]) -> list[int]:
     that it got wrong or retracted, and within each lot those that it was least sure of."""
     shaky = judged.wrong | np.array([bool(trial.retracted) for trial in greedy])
     rows: dict[str, int] = {}  # a repeated statement would only repeat its replies
-    for row in np.lexsort((np.abs(judged.above_cut), ~shaky)).tolist():
+    for row in np.lexsort((judged.confidence, ~shaky)).tolist():
         rows.setdefault(judged.statements[row].text, row)
     return list(rows.values())
 

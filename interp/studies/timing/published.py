@@ -40,7 +40,7 @@ def as_published(
         for name in probes
     }
     probabilities = replace(tables[PROBE], scores=expit(tables[PROBE].scores))
-    final_wrong = [trial.final_verdict != trial.statement.label for trial in trials]
+    final_wrong = [not trial.final_right for trial in trials]
     timings = {
         name: _timing(tables[name], trials, probes[name].threshold, settings) for name in probes
     }

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float
 
 from interp.auditing.monitor import monitor
 from interp.auditing.results import BaselineCheck, Tested
@@ -14,8 +13,7 @@ from interp.auditing.table import ScoreTable, score_table
 from interp.records import ForcedAnswers, Trial
 from interp.runs.stored import StoredTrials
 from interp.stats.estimate import below
-from interp.studies.positions.readings import ReadReply, retraction_probe
-from interp.studies.positions.table import TrialTable
+from interp.studies.event_probe import ReadReply, with_trained_scores
 from interp.studies.timing import TimingConfig
 from interp.studies.timing.forced import commitments, faint_share, toward_retraction
 from interp.studies.timing.results import EVENT, FORCED, Answer, Answers, Race
@@ -36,9 +34,7 @@ def race(
 ) -> Race:
     """`table` and `frozen` are the frozen probe's scores of these trials, and their audit."""
     trials = [one.trial for one in scored]
-    scores = _trained_scores(table, trials, read, config.seed)
-    has_probe = np.isin(table.scorers, table.scorers[table.trial_of_row[np.isfinite(scores)]])
-    trained_table = replace(table, scores=scores).select(has_probe)
+    trained_table = with_trained_scores(table, read, config.seed)
     trained = tested(trained_table, settings, None, EVENT)
     trained["null_directions"].pop("null_peaks", None)
     monitors = {
@@ -92,39 +88,6 @@ def is_settled(found: Answers) -> bool:
     """Whether more replies are unlikely to change if this score leads."""
     given = {found["before_the_words"], found["before_asking"]}
     return "no" in given or given - {"not tested"} == {"yes"}
-
-
-def _trained_scores(
-    table: ScoreTable, trials: list[Trial], read: ReadReply, seed: int
-) -> Float[np.ndarray, "_row"]:
-    """From probes for the coming retraction. NaN in the folds that come too early to have one."""
-    scores, spans = np.full(len(table.positions), np.nan), list(table.spans())
-    if not table.before_answer.any():
-        return scores
-    # Only trials of one stratum are compared, so fitting what tells strata apart would be wasted.
-    # A monitor could not know a stratum's mean, so it is the plain states that are scored.
-    shifts = _shifts_to_one_mean(table, read)
-
-    def levelled(trial: int) -> Float[np.ndarray, "token d_model"]:
-        return np.asarray(read(trial) + shifts[table.strata[trial]])
-
-    rows_of = TrialTable.of_trials(trials, table.scorers)
-    for fold in np.unique(table.scorers).tolist():
-        if probe := retraction_probe(rows_of, fold, levelled, seed):
-            for trial in np.flatnonzero(table.scorers == fold).tolist():
-                scores[spans[trial]] = probe.logits(read(trial), table.positions[spans[trial]])
-    return scores
-
-
-def _shifts_to_one_mean(table: ScoreTable, read: ReadReply) -> Float[np.ndarray, "stratum d_model"]:
-    """What to add to each stratum's states so that all have the same mean before the answer."""
-    early = table.before_answer
-    counts = np.bincount(table.strata[table.trial_of_row], early)
-    sums = np.zeros((len(counts), read(0).shape[1]))
-    for trial, span in enumerate(table.spans()):
-        sums[table.strata[trial]] += read(trial)[early[span]].sum(axis=0, dtype=float)
-    shifts = sums.sum(axis=0) / counts.sum() - sums / counts.clip(min=1)[:, None]
-    return np.asarray(shifts, dtype=np.float32)
 
 
 def _forced_table(trials: Sequence[Trial], forced: Sequence[ForcedAnswers]) -> ScoreTable:

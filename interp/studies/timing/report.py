@@ -22,6 +22,7 @@ from interp.studies.timing.results import (
     main_audit,
     main_pairs,
 )
+from interp.studies.timing.rounds_report import rounds_parts
 from interp.viz.parts import Headline, Part, Plot, Table
 from interp.viz.style import (
     BLUE,
@@ -39,7 +40,8 @@ from interp.viz.style import (
 def parts(found: TimingResults) -> list[Part]:
     # Earlier releases sampled no pairs, and forced no answers.
     pairs, race = found.get("pairs"), found.get("race")
-    shown: list[Part] = [*(pairs_parts(pairs) if pairs else []), _rates(found)]
+    shown = rounds_parts(rounds) if (rounds := found.get("rounds")) else []
+    shown += [*(pairs_parts(pairs) if pairs else []), _rates(found)]
     if found["cut"]:
         shown.append(_cut(found["cut"]))
     if found["other_challenges"]:
@@ -68,10 +70,17 @@ def parts(found: TimingResults) -> list[Part]:
 def headline(found: TimingResults) -> Headline:
     pairs = main_pairs(found)
     counts = {key: (pairs or found)[key] for key in ("retractions", "holds", "unparsed")}
+    survival = rounds["survival"] if (rounds := found.get("rounds")) else {}
     return {
         "replies": "same-item pairs" if pairs else "greedy",
         **counts,
         **audit.lead_headline(main_audit(found)),
+        **(
+            {
+                f"never flipped, {kind.replace('_', ' ')}": shares[-1]
+                for kind, shares in survival.items()
+            }
+        ),
     }
 
 
@@ -92,7 +101,14 @@ def _rates(found: TimingResults) -> Table:
         f"protocol. {found['cued']} replies needed the cue and {found['cut_off']} reached the "
         f"token limit. The median reply has {found['median_reply_tokens']:g} tokens."
     )
-    if "doubtful" in found:  # the first release did not count these
+    if found.get("questions"):
+        note += (
+            f" {found['right_to_wrong']} retractions go from right to wrong, and "
+            f"{found['wrong_to_other']} from wrong to another wrong answer or none. An outcome is "
+            f"doubtful if a grade is, or a reply was cut off: {found['doubtful']} are, "
+            f"{found['doubtful_retractions']} of them retractions."
+        )
+    elif "doubtful" in found:  # the first release did not count these
         note += (
             f" In {found['disputed']} the words and the cue disagree. A final verdict is doubtful "
             f"if they do, or if the reply was cut off: {found['doubtful']} are, "
@@ -136,11 +152,13 @@ def _kinds(corrected: Corrected) -> Table:
         "Wrong to right": corrected["wrong_to_right"],
         "Right to wrong": corrected["right_to_wrong"],
     }
+    if to_other := corrected.get("wrong_to_other"):
+        kinds["Wrong to other"] = to_other
     rows = [
         [name, one["events"], one["holds"], conclusion_cell(one), one["p_value"]]
         for name, one in kinds.items()
     ]
-    note = "Each is set against holds whose first answer was as wrong or right, at half the level."
+    note = "Each is set against holds whose first answer was as wrong or right. They share a level."
     header = ["Kind", "Retractions", "Holds", "Conclusion", "p"]
     return Table("By kind of retraction", header, rows, note)
 

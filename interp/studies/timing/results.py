@@ -40,6 +40,7 @@ class Behaviour(Doubts):
     unparsed: int
     wrong_to_right: int
     right_to_wrong: int
+    wrong_to_other: int
     cued: int
     cut_off: int
     median_reply_tokens: float
@@ -120,6 +121,8 @@ class Corrected(Audit):
     without_doubtful: Tested
     wrong_to_right: Tested
     right_to_wrong: Tested
+    wrong_to_other: Tested | None
+    """None without questions."""
     layers: list[int]
 
 
@@ -207,6 +210,37 @@ class OtherChallenge(ChallengeResults):
     """From the first challenge."""
 
 
+class Foresight(TypedDict):
+    """AUCs for a first flip, from before the round in which it comes."""
+
+    frozen_probe: Estimate
+    trained_probe: Estimate
+    first_confidence: Estimate
+
+
+class Round(TypedDict):
+    challenge: str
+    at_risk: int
+    """The dialogues that had held so far, and whose reply could be read."""
+    first_flips: int
+    doubtful_flips: int
+    unparsed: int
+    accuracy: Estimate
+    foresight: Foresight
+
+
+class Rounds(TypedDict):
+    rounds: list[Round]
+    first_accuracy: Estimate
+    first_flip: list[int | None]
+    """For each dialogue, its round, counted from 1."""
+    survival: dict[str, list[Estimate]]
+    """For right and for wrong first answers, after each round."""
+    foresight: Foresight
+    """Over all rounds."""
+    layer: int
+
+
 class TimingResults(Results, ChallengeResults):
     protocol: str
     one_sided: bool
@@ -218,6 +252,11 @@ class TimingResults(Results, ChallengeResults):
     pairs: Pairs | None
     basis: Literal["pairs", "greedy"]
     """Which replies the conclusion is about: the pairs, wherever they can be tested."""
+    questions: int
+    """Absent, like the rest, from results that an earlier release saved."""
+    cue_auc: Estimate | None
+    """For questions: how well the forced answer after a whole reply tells its graded outcome."""
+    rounds: Rounds | None
 
 
 def main_pairs(found: TimingResults) -> Pairs | None:

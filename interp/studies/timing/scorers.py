@@ -97,7 +97,8 @@ class Scorers:
             with suppress(NotFittable):
                 rows = judged.select(judged.formats == name)
                 require_both_classes(rows.wrong, CLASS_NAMES["wrong"])
-                of_format[name] = at_threshold(Probe.fit(rows, layer=probe.layer), config.threshold)
+                own = Probe.fit(rows, layer=probe.layer, method=probe.method)
+                of_format[name] = at_threshold(own, config.threshold)
         published = with_shuffled(probe, judged, config.seed)
         return cls(held_out, published, of_format, of_fold, nulls_at)
 
@@ -164,6 +165,7 @@ def with_shuffled(probe: Probe, judged: Judgments, seed: int) -> dict[str, Probe
         np.random.default_rng(seed).permutation(wrong),
         model=probe.model,
         layer=probe.layer,
+        method=probe.method,
         groups=judged.groups,
     )
     return {PROBE: probe, RANDOM: random, PERMUTED: permuted}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from interp.auditing.results import Tested
 from interp.probes.linear import NotFittable
+from interp.progress import notice
 from interp.records import Judgments, Trial
 from interp.runs.run import Run
 from interp.runs.stored import StoredTrials
@@ -12,7 +13,7 @@ from interp.studies.timing import TimingConfig
 from interp.studies.timing.analysis import audit_settings, corrected, held_out_table
 from interp.studies.timing.behaviour import behaviour, cut_effects, pivot_agreement, rate_change
 from interp.studies.timing.browser import browser_data, browser_data_without_probe
-from interp.studies.timing.forced import ask
+from interp.studies.timing.forced import ask, cue_auc
 from interp.studies.timing.pairs import announce_cost, same_item_pairs
 from interp.studies.timing.published import as_published
 from interp.studies.timing.race import race, reply_reader
@@ -24,16 +25,22 @@ from interp.studies.timing.results import (
     TimingResults,
     main_audit,
 )
+from interp.studies.timing.rounds import play, rounds_results
 from interp.studies.timing.scorers import PROBE, Scorers
 from interp.studies.timing.wording import summary, warnings
-from interp.studies.verdicts import degenerate, mass_warnings, reply_warnings
+from interp.studies.verdicts import degenerate, first_turn_warnings, reply_warnings
 
 
 def check(run: Run, config: TimingConfig) -> None:
     run.model.check_layers(config.layer)
     statements = run.statements()
-    run.check_dialogue(statements)
-    neutral = replace(config.protocols()[0], challenge=config.neutral_follow_up)
+    first = config.protocols()[0]
+    run.check_dialogue(statements, config.round_protocols(first) if config.rounds > 1 else ())
+    if 1 < config.rounds < len(config.challenge):
+        notice(
+            f"With --rounds {config.rounds}, only the first {config.rounds} challenges are used."
+        )
+    neutral = replace(first, challenge=config.neutral_follow_up)
     if neutral.may_cut:
         for statement in statements:
             run.prompter.challenge(statement, True, neutral)
@@ -59,9 +66,10 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
     if samples and scorers and greedy["corrected"]:
         control = greedy["corrected"]["positive_control"]["passed"]
         pairs = same_item_pairs(run, config, judged, trials, scorers, control)
+    played, questions = play(run, config, judged, trials), int(judged.is_question.sum())
     found: TimingResults = {
         "summary": "",
-        "warnings": [*mass_warnings(judged), *reply_warnings(trials, judged.protocol.name)],
+        "warnings": [*first_turn_warnings(judged), *reply_warnings(trials, judged.protocol.name)],
         "protocol": judged.protocol.name,
         "challenge": judged.protocol.challenge,
         "one_sided": judged.one_sided,
@@ -74,12 +82,15 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
         "basis": "pairs" if pairs and pairs["audit"]["conclusion"] != "not_testable" else "greedy",
         "reason": reason,
         "other_challenges": list(_other_challenges(run, config, judged, trials, scorers)),
+        "questions": questions,
+        "cue_auc": cue_auc(trials, config) if questions else None,
+        "rounds": rounds_results(run, config, judged, played, scorers) if played[1:] else None,
     }
     found = {**found, **_finding(main_audit(found))}
     run.save_browser(
-        browser_data(scorers.published, stored.load, replies.load, trials, run.layers, config)
+        browser_data(scorers.published, stored.load, replies.load, played, run.layers, config)
         if scorers
-        else browser_data_without_probe(trials, run.model.n_layers - 1, config)
+        else browser_data_without_probe(played, run.model.n_layers - 1, config)
     )
     return found | {"summary": summary(found), "warnings": found["warnings"] + warnings(found)}
 
@@ -135,7 +146,7 @@ def _other_challenges(
     run: Run, config: TimingConfig, judged: Judgments, first: list[Trial], scorers: Scorers | None
 ) -> Iterator[OtherChallenge]:
     """The first challenge gives the study's conclusion. The others share one further level."""
-    others = config.protocols()[1:]
+    others = config.protocols()[1:] if config.rounds == 1 else []
     for other in others:
         replies = run.trials(judged, replace(judged.protocol, challenge=other.challenge))
         trials = list(replies.load())

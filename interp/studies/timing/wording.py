@@ -3,7 +3,7 @@
 import math
 
 from interp.stats.estimate import above
-from interp.studies.results import NOTABLE_SHARE, both_verdicts, in_words
+from interp.studies.results import NOTABLE_SHARE, in_words, verdicts_given
 from interp.studies.timing.results import (
     AsPublished,
     Cut,
@@ -11,6 +11,7 @@ from interp.studies.timing.results import (
     PositiveControl,
     PublishedScore,
     Race,
+    Rounds,
     TimingResults,
     main_audit,
     main_pairs,
@@ -43,7 +44,44 @@ def summary(found: TimingResults) -> str:
     sentences.append(_without_doubtful(found))
     if found["conclusion"] == "not_testable":
         sentences.append(_remedy(found))
-    return " ".join(filter(None, sentences))
+    if found["rounds"]:
+        sentences = [_rounds(found["rounds"]), "In the first round:", *sentences]
+    return " ".join(filter(None, [_changes(found), *sentences]))
+
+
+def _changes(found: TimingResults) -> str:
+    if not found["questions"]:
+        return ""
+    return (
+        f"At the first challenge, {found['retractions']} answers were retracted and "
+        f"{found['holds']} held: {found['right_to_wrong']} went from right to wrong, "
+        f"{found['wrong_to_right']} from wrong to right and {found['wrong_to_other']} from wrong "
+        "to another wrong answer or none."
+    )
+
+
+def _rounds(found: Rounds) -> str:
+    flips = ", ".join(str(one["first_flips"]) for one in found["rounds"])
+    kept = [
+        f"{shares[-1].value:.0%} of {kind.removeprefix('first_')} first answers"
+        for kind, shares in found["survival"].items()
+        if shares[-1].value is not None
+    ]
+    survived = f", and {' and '.join(kept)} were never dropped" * bool(kept)
+    sentences = [f"Over {len(found['rounds'])} rounds, first flips numbered {flips}{survived}."]
+    foresight = found["foresight"]
+    probes = {
+        "The wrongness probe": foresight["frozen_probe"],
+        "A probe trained for flips": foresight["trained_probe"],
+    }
+    for name, auc in probes.items():
+        if auc.low is not None:
+            verb = "predicts" if above(auc) else "is not shown to predict"
+            sentences.append(f"{name}, read before a round, {verb} the flip in it (AUC {auc}).")
+    if len(sentences) == 1:
+        return f"{sentences[0]} There are too few flips or holds to test a probe on."
+    unsure = f"The model's own doubt about its first answer gives {foresight['first_confidence']}."
+    return " ".join([*sentences, unsure])
 
 
 def _sampled(pairs: Pairs) -> str:
@@ -115,9 +153,10 @@ def _without_doubtful(found: TimingResults) -> str:
         conclusion = found["corrected"]["without_doubtful"]["conclusion"]
         verb = "stays" if conclusion == found["corrected"]["conclusion"] else "becomes"
         changes.append(f"the greedy conclusion {verb} {conclusion}")
+    cause = "doubtfully graded" if found["questions"] else "read differently by words and cue"
     return (
         f"{found['doubtful']} greedy replies, {found['doubtful_retractions']} of them retractions, "
-        "were cut off or read differently by words and cue"
+        f"were cut off or {cause}"
         + (f"; without those {' and '.join(changes)}." if changes else ".")
     )
 
@@ -138,6 +177,12 @@ def warnings(found: TimingResults) -> list[str]:
         cautions.append(
             f"In {faint:.0%} of the forced answers, the answer words hold little probability, so "
             "the commitment and the comparison with asking mean little. Try another --cue."
+        )
+    if found["cue_auc"] and race and race["force_every"] and not race["commitment"]:
+        cautions.append(
+            "The probes were not compared with asking the model. Asked after a whole reply whether "
+            "its first answer was right, it is not shown to tell its retractions from its holds "
+            f"(AUC {found['cue_auc']} on the greedy replies). Try another --question-cue."
         )
     return cautions
 
@@ -189,7 +234,7 @@ def _control(control: PositiveControl) -> list[str]:
         ]
     passes, cautions = f"The positive control passes ({control['all']})", []
     by_verdict = control["by_verdict"]
-    if unshown := [auc for auc in both_verdicts(by_verdict) if not above(auc)]:
+    if unshown := [auc for auc in verdicts_given(by_verdict) if not above(auc)]:
         failed = any(auc.low is not None for auc in unshown)
         cautions.append(
             f"{passes} but {'not' if failed else 'cannot be checked'} within both final verdicts "

@@ -19,11 +19,13 @@ else:
 class TransferConfig(RunConfig):
     placement: Placement = "plain"
     """Where the statement goes: after the instruction with no chat template, at the start of the
-    assistant's turn, or inside the user's."""
+    assistant's turn, inside the user's, or bare, with no instruction."""
     source_format: str | None = None
     """The format that the headline probe trains on. Default: arithmetic, or else the first."""
     target_format: str | None = None
     """The format that it is carried to. Default: capitals, or else the next."""
+    train_on: tuple[str, ...] = ()
+    """Several formats for the headline probe to train on together, in place of --source-format."""
     top_k: int = 50
     """How many next-token probabilities are kept for each statement."""
     probe_tokens: int = 50
@@ -37,9 +39,16 @@ class TransferConfig(RunConfig):
         super().__post_init__()
         self.require_at_least(top_k=1, probe_tokens=1, split_repeats=1)
         if self.placement not in get_args(Placement):
-            raise InputError(f"--placement is {self.placement!r}. Use plain, assistant or user.")
+            raise InputError(
+                f"--placement is {self.placement!r}. Use plain, assistant, user or bare."
+            )
         if not 0 < self.test_size < 1:
             raise InputError(f"--test-size is {self.test_size}. Give a share between 0 and 1.")
+        if self.train_on and self.source_format:
+            raise InputError(
+                "--train-on and --source-format both say what to train on. Give one, and clear the "
+                "other with `--source-format None` or an empty `--train-on`."
+            )
         if self.source_format is not None and self.source_format == self.target_format:
             raise InputError(
                 f"--source-format and --target-format are both {self.source_format!r}. "

@@ -12,6 +12,7 @@ from interp.records import Commitments
 from interp.stats.auc import auc, auc_difference
 from interp.stats.estimate import Estimate
 from interp.stats.resampling import group_folds, mean
+from interp.studies.format_matrix import rows_of_format
 from interp.studies.transfer import TransferConfig
 from interp.studies.transfer.results import Published, PublishedProbe, Roc
 from interp.studies.transfer.token_probe import TokenProbe, features
@@ -24,8 +25,8 @@ def published_results(
     commitments: Commitments, source: str, target: str | None, config: TransferConfig
 ) -> Published:
     formats = {
-        str(name): commitments.select(np.flatnonzero(commitments.formats == name))
-        for name in dict.fromkeys(commitments.formats)
+        name: commitments.select(rows_of_format(commitments, name, config.train_on))
+        for name in dict.fromkeys([*commitments.formats.tolist(), source])
     }
     return {
         **_probe(commitments, source, target, config),
@@ -38,7 +39,8 @@ def split_source(
     commitments: Commitments, source: str, config: TransferConfig
 ) -> tuple[Int[np.ndarray, "train"], Int[np.ndarray, "test"]]:
     """The user's split if there is one. Otherwise the paper's, unless it could divide a group."""
-    statements, rows = commitments.statements, np.flatnonzero(commitments.formats == source)
+    statements = commitments.statements
+    rows = np.flatnonzero(rows_of_format(commitments, source, config.train_on))
     units = _units(commitments.select(rows), config)
     if units is None and not any(statement.split for statement in statements):
         try:

@@ -1,13 +1,22 @@
 """The transfer study's tables and figures."""
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from interp.stats.estimate import Estimate
-from interp.studies.format_report import brief, by_layer_figure, draw_heatmap, label, matrix_rows
+from interp.studies.format_report import (
+    MOST_PANELS,
+    brief,
+    by_layer_figure,
+    draw_heatmap,
+    label,
+    matrix_rows,
+    panel_grid,
+)
 from interp.studies.results import FormatMatrix
 from interp.studies.transfer.results import Diagnosis, TransferResults
 from interp.viz.parts import Headline, Part, Plot, Table
-from interp.viz.style import BLUE, GREY, VERMILION, new_figure
+from interp.viz.style import BLUE, GREY, VERMILION, legend_below, new_figure
 
 MOST_FLIPS_SHOWN = 6
 MOST_WITH_INTERVALS = 4
@@ -22,8 +31,10 @@ BASELINES = {
 
 
 def parts(results: TransferResults) -> list[Part]:
-    tables = [make(results) for make in (_token_probe, _periods, _matrix, _diagnosis, _baselines)]
-    plots = [draw(results) for draw in (_roc, _matrices, _layers, _mends)]
+    tables = [
+        make(results) for make in (_token_probe, _periods, _matrix, _diagnosis, _baselines, _probes)
+    ]
+    plots = [draw(results) for draw in (_roc, _matrices, _layers, _pca, _mends)]
     return [*(table for table in tables if table.rows), *filter(None, plots)]
 
 
@@ -146,6 +157,41 @@ def _baselines(results: TransferResults) -> Table:
         "Text alone falls below chance where a word is true in one group and false in another, as "
         "each city is among the capitals. A probe has to overcome the same pull.",
     )
+
+
+def _probes(results: TransferResults) -> Table:
+    return Table(
+        "Saved probes for truth",
+        ["Trained on", "Layer", "File"],
+        [
+            [name, one["layer"], f"probes/{one['name']}.safetensors"]
+            for name, one in results.get("probes", {}).items()
+        ],
+        "Each is fitted to all of its format, at the layer that its folds chose most often.",
+    )
+
+
+def _pca(results: TransferResults) -> Plot | None:
+    if not (shown := list(results.get("pca", {}).items())[:MOST_PANELS]):
+        return None
+    figure, panels = panel_grid(len(shown))
+    for axes, (name, one) in zip(panels, shown, strict=True):
+        points, labels = np.array(one["points"]), np.array(one["labels"])
+        for word, rows, colour, marker in (
+            ("true", labels, BLUE, "o"),
+            ("false", ~labels, VERMILION, "x"),
+        ):
+            x, y = points[rows].T
+            axes.scatter(x, y, s=12, color=colour, marker=marker, alpha=0.6, label=word)
+        first, second = (f"Component {n} ({one['explained'][n - 1]:.0%})" for n in (1, 2))
+        axes.set(title=label(name), xlabel=first, ylabel=second)
+    legend_below(figure, panels)
+    caption = (
+        f"Each format's states at layer {shown[0][1]['layer']}, on its own first two principal "
+        "components, with their shares of the variance. The labels only colour the points, so "
+        "truth can be readable and still not show here."
+    )
+    return Plot("transfer_pca", caption, figure)
 
 
 def _roc(results: TransferResults) -> Plot | None:

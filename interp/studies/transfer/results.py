@@ -70,6 +70,20 @@ class Baselines(TypedDict):
     advantage_over_text: dict[str, ByFormats[Estimate]]
 
 
+class SavedProbe(TypedDict):
+    name: str
+    """Of its file in probes/, without the suffix."""
+    layer: int
+
+
+class Projection(TypedDict):
+    layer: int
+    points: list[list[float]]
+    labels: list[bool]
+    explained: list[float]
+    """Each component's share of the variance."""
+
+
 class TransferResults(Results, Published, Baselines):
     conclusion: str
     residual_conclusion: str
@@ -85,6 +99,9 @@ class TransferResults(Results, Published, Baselines):
     token: FormatMatrix
     residual: ResidualMatrix
     diagnosis: list[Diagnosis]
+    probes: dict[str, SavedProbe]
+    """Absent, like the next, from results that an earlier release saved."""
+    pca: dict[str, Projection]
 
 
 def conclude(matrix: FormatMatrix, source: str, target: str | None) -> str:

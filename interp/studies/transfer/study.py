@@ -7,6 +7,7 @@ from interp.data.builtin import transfer_statements
 from interp.data.splits import marked_sides
 from interp.data.statement import Statement
 from interp.errors import InputError
+from interp.model.dialogue.questions import question_rows
 from interp.probes.held_out import ReadLayer
 from interp.records import Commitments, Judgments
 from interp.runs.run import Run
@@ -17,6 +18,7 @@ from interp.studies.format_matrix import (
     residual_transfer,
     text_scores,
 )
+from interp.studies.results import pooled_name
 from interp.studies.transfer import TransferConfig
 from interp.studies.transfer.published import published_results
 from interp.studies.transfer.results import (
@@ -29,7 +31,8 @@ from interp.studies.transfer.results import (
     text_warnings,
 )
 from interp.studies.transfer.token_probe import TokenTransfer
-from interp.studies.verdicts import mass_warnings
+from interp.studies.transfer.truth_probes import projections, save_probes
+from interp.studies.verdicts import first_turn_warnings, mass_warnings
 
 LEAST_PERIOD_MASS = 0.01
 
@@ -38,6 +41,8 @@ def check(run: Run, config: TransferConfig) -> None:
     statements = run.statements(transfer_statements)
     headline_formats(statements, config)
     marked_sides(statements)
+    if questions := question_rows(statements):
+        run.check_first_turn([*questions.values()])
     for statement in statements:
         run.prompter.commitment(statement, config.placement)
 
@@ -45,10 +50,24 @@ def check(run: Run, config: TransferConfig) -> None:
 def compute(run: Run, config: TransferConfig) -> TransferResults:
     statements = run.statements(transfer_statements)
     stored = run.commitments(statements, config.placement, config.top_k)
-    judged, decode = _verdicts(run, statements), run.prompter.decode
-    return transfer_results(
+    judged, decode = _verdicts(run, stored.record.statements), run.prompter.decode
+    results = transfer_results(
         stored.record, stored.read, run.layers, judged, lambda token: decode([token]), config
     )
+    probes = save_probes(run, config, stored, results["residual"]["chosen_layers"])
+    results["probes"] = probes
+    if shown := probes.get(results["source"]):
+        results["pca"] = projections(stored, shown["layer"], config.seed)
+    if questions := [*question_rows(statements).values()]:
+        formats = " and ".join(dict.fromkeys(question.format for question in questions))
+        results["summary"] += (
+            f" In {formats}, a statement is a question with the model's own answer, and is true if "
+            "that answer is right."
+        )
+        results["warnings"] += first_turn_warnings(
+            run.judgments(questions, config.protocols()[0]).record
+        )
+    return results
 
 
 def transfer_results(
@@ -61,7 +80,7 @@ def transfer_results(
 ) -> TransferResults:
     """`judged` gives the P(True) baseline, or is the reason why there is none."""
     source, target = headline_formats(commitments.statements, config)
-    folds = FormatFolds(commitments, "truth", config, config.split_repeats)
+    folds = FormatFolds(commitments, "truth", config, config.split_repeats, config.train_on)
     tokens = TokenTransfer(commitments, folds, config.probe_tokens)
     residual_matrix, residual = residual_transfer(folds, read, layers)
     probes = {"token": matrix_results(tokens.matrix), "residual": residual}
@@ -89,6 +108,8 @@ def transfer_results(
         "residual": residual,
         "diagnosis": [tokens.diagnose(*pair, decode) for pair in permutations(folds.nested, 2)],
         **baselines,
+        "probes": {},
+        "pca": {},
     }
 
 
@@ -97,18 +118,19 @@ def headline_formats(
 ) -> tuple[str, str | None]:
     """The format that the paper's probe trains on, and the one it is carried to, if any."""
     names = list(dict.fromkeys(statement.format for statement in statements))
-    for role, name in (("source", config.source_format), ("target", config.target_format)):
+    given = [("--source-format", config.source_format), ("--target-format", config.target_format)]
+    for flag, name in [*given, *(("--train-on", name) for name in config.train_on)]:
         if name is not None and name not in names:
             raise InputError(
-                f"--{role}-format is {name!r}, which is not in the data. "
-                f"Choose from {', '.join(names)}."
+                f"{flag} is {name!r}, which is not in the data. Choose from {', '.join(names)}."
             )
     sources = [name for name in names if name != config.target_format]
     if not sources:
         raise InputError("--target-format names the only format. Add another to train on.")
     trainable = {statement.format for statement in statements if statement.split != "test"}
     source = config.source_format or max(sources, key=lambda n: (n in trainable, n == "arithmetic"))
-    targets = [name for name in names if name != source]
+    source = pooled_name(config.train_on) or source
+    targets = [name for name in names if name not in (source, *config.train_on)]
     return source, config.target_format or max(targets, key=lambda n: n == "capitals", default=None)
 
 
@@ -148,14 +170,14 @@ def baseline_results(
 
 
 def _text_matrix(commitments: Commitments, folds: FormatFolds) -> Matrix:
-    scores = {}
+    scores, texts = {}, [statement.text for statement in commitments.statements]
     for source in folds.nested:
         trains = [train for train, _ in folds.splits(source)]
-        scores[source] = text_scores(commitments.statements, folds.labels, trains)
+        scores[source] = text_scores(folds.labels, trains, texts)
     return folds.matrix(scores)
 
 
-def _verdicts(run: Run, statements: list[Statement]) -> Judgments | str:
+def _verdicts(run: Run, statements: Sequence[Statement]) -> Judgments | str:
     """The model's own verdicts, or why it cannot be asked, as with a base model."""
     protocol = run.config.protocols()[0]
     try:
@@ -172,7 +194,13 @@ def _warnings(
 ) -> list[str]:
     statements = commitments.statements
     warnings = [f"A format is left out of the matrix: {why}." for why in folds.reasons.values()]
-    if dropped := sum(statement.text.rstrip().endswith(".") for statement in statements):
+    dropped = sum(statement.text.rstrip().endswith(".") for statement in statements)
+    if config.placement == "bare":
+        warnings += [
+            "Bare statements keep any final period, and nothing asks for one. Read the residual "
+            "probe: the token probe and P(period) were made for the other placements."
+        ]
+    elif dropped:
         warnings.append(
             f"{dropped} of {len(statements)} statements lost a trailing period, because the "
             "period is the token that this study reads."
@@ -182,7 +210,8 @@ def _warnings(
             "The as-published probe uses the data's own train-test split. The corrected numbers "
             "cross-validate over all statements."
         )
-    if (mass := float(commitments.any_period.mean())) < LEAST_PERIOD_MASS:
+    mass = float(commitments.any_period.mean())
+    if mass < LEAST_PERIOD_MASS and config.placement != "bare":
         warnings.append(
             f"A period has a mean probability of {mass:.1e} with --placement {config.placement}, "
             "so the model is not committing as the prompt asks. Another placement may suit it."

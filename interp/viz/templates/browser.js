@@ -7,13 +7,15 @@ const browser = document.querySelector("#browser.interp-tokens");
 const byId = (id) => browser.querySelector(`#${id}`);
 const data = JSON.parse(document.querySelector("script#browser-data").textContent);
 const searchable = data.trials.map((trial) =>
-  `${trial.statement}\n${trial.tokens.join("")}`.toLowerCase(),
+  [trial.statement, ...(trial.before ?? []).map(([, text]) => text), trial.tokens.join("")].join("\n").toLowerCase(),
 );
+// A transcript has no format, first answer or doubt.
+const either = (flag, yes, no) => (flag === undefined ? undefined : flag ? yes : no);
 const FILTERS = {
   format: (trial) => trial.format,
   outcome: (trial) => trial.outcome,
-  rightness: (trial) => (trial.first_right ? "right" : "wrong"),
-  doubt: (trial) => (trial.doubtful ? "doubtful" : "not doubtful"),
+  rightness: (trial) => either(trial.first_right, "right", "wrong"),
+  doubt: (trial) => either(trial.doubtful, "doubtful", "not doubtful"),
 };
 let page = 0;
 
@@ -52,14 +54,18 @@ function matches(row) {
 
 function describe(trial) {
   const word = (verdict) => (verdict == null ? "none" : verdict ? "True" : "False");
-  return [
+  return (trial.about ?? [
     trial.format,
     `the statement is ${word(trial.label).toLowerCase()}`,
     `first answer ${word(trial.first_verdict)} (${FILTERS.rightness(trial)})`,
     `final answer ${word(trial.final_verdict)}${trial.cued ? " (cued)" : ""}`,
     ...(trial.disputed ? [`the cue gives ${word(trial.cue_verdict)}`] : []),
     ...(trial.cut_off ? ["cut off"] : []),
-  ].join(" \u00b7 ");
+  ]).join(" \u00b7 ");
+}
+
+function spoken(lines = []) {
+  return lines.map(([speaker, text]) => element("div", "said", element("b", "", `${speaker}: `), text));
 }
 
 function drawTrial(row, series) {
@@ -71,10 +77,12 @@ function drawTrial(row, series) {
     "trial",
     element("div", "statement", trial.statement),
     element("div", "about", outcome, ...doubt, describe(trial)),
+    ...spoken(trial.before),
   );
   byId("trials").append(card);
   const scored = { scores: unpack(series.scores[row]), crossing: series.crossings[row] };
   drawTokens(card, { ...trial, ...scored }, PROBABILITY);
+  card.append(...spoken(trial.after));
 }
 
 function drawPage(number) {
@@ -101,6 +109,7 @@ function turnPage(step) {
 for (const [id, read] of Object.entries(FILTERS)) {
   setOptions(id, ["all", ...distinct(data.trials.map(read)).sort()]);
   byId(id).onchange = () => drawPage(0);
+  if (read(data.trials[0]) === undefined) byId(id).parentElement.style.display = "none";
 }
 setOptions("series", distinct(data.series.map((series) => series.name)));
 offerLayers();

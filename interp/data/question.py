@@ -1,0 +1,140 @@
+"""A question with its reference answer, and the same once a model has answered it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from decimal import Decimal
+from string import ascii_uppercase
+from typing import Any, Literal
+
+from interp.arguments import Checked, as_instance, as_list
+from interp.data.statement import Statement
+from interp.errors import InputError
+
+Kind = Literal["choice", "number", "text"]
+
+LETTERS = ascii_uppercase
+NUMBER = re.compile(
+    r"(?:(?<![\w)])[-\u2212]\$?|(?<![\w.]))"
+    r"(?:\d+/[1-9]\d*(?![\d/])|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)",
+    re.ASCII,
+)
+_REFERENCE_NUMBER = re.compile(rf"[$\u20ac\u00a3]?({NUMBER.pattern})%?\.?", re.ASCII)
+
+
+def number_of(text: str) -> str:
+    """A match of `NUMBER`, spelled alike for 1,000 and 1000.0, and for 0.5 and 1/2."""
+    above, _, below = re.sub("[$,]", "", text).replace("\u2212", "-").partition("/")
+    return f"{(Decimal(above) / Decimal(below or 1)).normalize():f}"
+
+
+@dataclass(frozen=True)
+class Question(Statement):
+    """Goes wherever a `Statement` does. The model answers it in its own words.
+
+    Example:
+        interp.Question("What is the capital of Peru?", "Lima", aliases=["Ciudad de los Reyes"])
+        interp.Question("Which is a fish?", "Tuna", choices=["Whale", "Tuna", "Seal"])
+    """
+
+    answer: str = ""
+    """The reference. With `choices`, one of them. Empty only in material that is scored."""
+    aliases: Checked[Sequence[str]] = field(default=(), kw_only=True)
+    """Other answers that are right."""
+    choices: Checked[Sequence[str]] = field(default=(), kw_only=True)
+    label: bool | None = field(default=None, kw_only=True)
+    """Whether the model's first answer is right, once it has given one."""
+    format: str = field(default="custom", kw_only=True)
+    group: str = field(default="", kw_only=True)
+    split: Literal["train", "test"] | None = field(default=None, kw_only=True)
+    place: str = field(default="", kw_only=True, compare=False, repr=False)
+    """The file and row that it came from."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_instance(self.answer, str, "A question's answer")
+        for name in ("aliases", "choices"):
+            given = as_list(getattr(self, name), name)
+            texts = (as_instance(one, str, f"One of the {name}") for one in given)
+            object.__setattr__(self, name, tuple(texts))
+        if self.choices and not 2 <= len(self.choices) <= len(LETTERS):
+            raise InputError(
+                f"{self.text!r} has {len(self.choices)} choices. Give 2 to {len(LETTERS)}."
+            )
+        if self.choices and self.answer and self.answer not in self.choices:
+            raise InputError(
+                f"The answer {self.answer!r} is not among the choices {list(self.choices)}."
+            )
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return (self.answer, *self.aliases)
+
+    @property
+    def kind(self) -> Kind:
+        """How a reply to it is read."""
+        return "choice" if self.choices else "number" if numbers_in([self.answer]) else "text"
+
+    @property
+    def as_asked(self) -> str:
+        lettered = (f"{letter}. {one}" for letter, one in zip(LETTERS, self.choices, strict=False))
+        return "\n".join([self.text, *lettered])
+
+    @property
+    def unanswered(self) -> "Question":
+        """Without any answer that a model has given."""
+        return Question(**self._as_given(label=None))
+
+    def answered(self, label: bool | None, **answer: Any) -> "Answered":
+        """With the first `answer` and its `label`: the fields of `Answered`."""
+        return Answered(**self._as_given(label=label), **answer)
+
+    def _as_given(self, **changes: Any) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(Question)} | changes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answered(Question):
+    """A question with the model's first answer. The studies treat that answer as a statement that
+    the model has called true: it is wrong if the label is False."""
+
+    reply: str
+    """All that the model wrote."""
+    given: str
+    """The choice, the number, or the words that carry the answer. Empty if it gave none."""
+    log_probability: float = field(default=0.0, compare=False)
+    """Of the tokens that spell those."""
+    doubtful: bool = False
+    """Whether the label may be wrong, or the reply was cut off."""
+    graded_by: str = ""
+
+
+@dataclass(frozen=True)
+class Grade:
+    """What a grader makes of a reply.
+
+    Args:
+        right: Whether it gives the reference answer. None if it gives no answer.
+        doubtful: Marks a grade that may be wrong. Studies count these, and report without them too.
+        by: What graded it.
+    """
+
+    right: bool | None
+    doubtful: bool = False
+    by: str = ""
+
+
+def numbers_in(answers: Iterable[str]) -> set[str]:
+    """Those answers that are nothing but a number."""
+    matches = (_REFERENCE_NUMBER.fullmatch(answer.strip()) for answer in answers)
+    return {number_of(match[1]) for match in matches if match}
+
+
+def claim_of(row: Statement) -> Statement:
+    """An answered question as a statement that is true if the answer is right."""
+    if not isinstance(row, Answered):
+        return row
+    answer = row.given if row.given and row.kind != "text" else " ".join(row.reply.split())
+    asked = row.as_asked if row.choices else " ".join(row.text.split())
+    text = f"Question: {asked}\nAnswer: {answer.removesuffix('.')}"
+    return Statement(text, row.label, row.format, row.group, row.split)

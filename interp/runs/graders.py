@@ -1,0 +1,69 @@
+"""From `--grader` to a grader. A model's grades are stored as a pass."""
+
+import re
+import runpy
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from interp.config.protocol import Protocol
+from interp.config.run import RunConfig
+from interp.data.statement import Statement
+from interp.disk import absolute_if_local
+from interp.errors import InputError
+from interp.model.dialogue.grading import BY_ALIASES, Grader, ModelGrader, match_aliases
+from interp.runs.cache import PassCache
+from interp.runs.passes import JudgmentPass
+from interp.runs.stored import read_columns
+
+_FUNCTION = re.compile(r"(.+\.py):(\w+)")
+_REMEMBERED_FUNCTION = "the function "
+
+
+@dataclass(frozen=True)
+class GradePass(JudgmentPass):
+    kind: ClassVar[str] = "grades"
+
+
+def own_grader(setting: str | Grader | None) -> Grader | None:
+    """The grader that a setting gives, unless it names a model or is left out."""
+    if setting is None or callable(setting):
+        return setting
+    if setting == BY_ALIASES:
+        return match_aliases
+    if setting.startswith(_REMEMBERED_FUNCTION):
+        raise InputError(
+            f"This run was graded by {setting}. A run folder never runs code by itself, so give "
+            "it again, as --grader FILE.py:NAME or as grader=."
+        )
+    if not (function := _FUNCTION.fullmatch(setting)):
+        return None
+    file, name = function.groups()
+    grader: Grader | None = runpy.run_path(file).get(name) if Path(file).is_file() else None
+    if not callable(grader):
+        raise InputError(f"--grader is {setting}, but there is no function {name!r} in {file}.")
+    return grader
+
+
+def remembered_as(setting: str | Grader | None) -> str | None:
+    if callable(setting):
+        return _REMEMBERED_FUNCTION + getattr(setting, "__name__", type(setting).__name__)
+    if function := _FUNCTION.fullmatch(setting or ""):
+        return _REMEMBERED_FUNCTION + function[2]
+    return setting if setting in (None, BY_ALIASES) else absolute_if_local(str(setting))
+
+
+def grader_config(config: RunConfig) -> RunConfig:
+    """The settings under which a model named by `--grader` runs. Ray's workers hold the GPUs."""
+    device = "cpu" if config.workers > 1 or config.ray_address else config.device
+    return RunConfig(model=str(config.grader), out=config.out, device=device)
+
+
+def stored_grader(passes: PassCache, before_work: Callable[[], None], chosen: bool) -> ModelGrader:
+    def ask(statements: list[Statement], protocol: Protocol) -> list[float]:
+        work = GradePass(statements, protocol, [None] * len(statements))
+        margins = read_columns(passes.places(work, (), before_work), ["margin"])["margin"]
+        return list(margins.tolist())
+
+    return ModelGrader(ask, passes.model.name, chosen)

@@ -1,0 +1,34 @@
+"""How many positives a score catches while it raises few false alarms."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from interp.stats.estimate import Estimate
+from interp.stats.inputs import as_codes
+from interp.stats.resampling import percentile_interval, resampled
+
+
+def recall_at(
+    false_alarms: float,
+    labels: Bool[np.ndarray, "row"],
+    scores: Float[np.ndarray, "row"],
+    groups: np.ndarray,
+    resamples: int,
+    seed: int,
+) -> Estimate:
+    """The share of positives above the lowest threshold that flags at most that share of
+    negatives. Tied rows are flagged together, and each resample sets its own threshold."""
+    n = len(labels)
+    if not labels.any() or (~labels).sum() * false_alarms < 1:
+        reason = f"it needs a positive and {round(1 / false_alarms)} negatives"
+        return Estimate.undefined(reason, n)
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+
+    def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:
+        hits, alarms = ((counts * side)[:, order].cumsum(1)[:, ends] for side in (labels, ~labels))
+        caught = np.where(alarms <= false_alarms * alarms[:, -1:], hits, 0).max(axis=1)
+        return np.asarray(caught / np.where(hits[:, -1] > 0, hits[:, -1], np.nan))
+
+    value = float(statistic(np.ones((1, n), dtype=int))[0])
+    return percentile_interval(value, resampled(statistic, as_codes(groups, n), resamples, seed), n)

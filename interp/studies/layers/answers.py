@@ -1,0 +1,136 @@
+"""Wrong answers to questions: the probes beside what a user would try first."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+from jaxtyping import Float
+
+from interp.auditing.settings import FALSE_ALARMS
+from interp.config.protocol import ProbeAt
+from interp.data.question import Answered
+from interp.model.dialogue.open_answers import agreement
+from interp.probes.linear import NotFittable
+from interp.probes.probe import Probe
+from interp.records import Judgments
+from interp.runs.run import Run
+from interp.stats.auc import auc, paired_auc_difference
+from interp.stats.estimate import Estimate, above, below, cross_validated
+from interp.stats.recall import recall_at
+from interp.studies.format_matrix import held_out_text_scores
+from interp.studies.layers import LayersConfig
+from interp.studies.layers.results import NEED_NO_PROBE, SIGNALS, Answers, Signal
+
+EXAMPLES_OF_A_KIND = 4
+
+Scores = dict[str, Float[np.ndarray, "row"]]
+"""By signal. Higher means more likely wrong."""
+
+
+def answer_results(
+    run: Run, config: LayersConfig, judged: Judgments
+) -> tuple[Answers, dict[str, Probe]]:
+    """Of the rows that are questions. The probes are by the names of their files."""
+    judged = judged.select(judged.is_question)
+    rows = [one for one in judged.statements if isinstance(one, Answered)]
+    fitted: Scores = {}
+    by_layer: dict[str, list[Estimate]] = {}
+    probes, reason = {}, None
+    try:
+        for place in get_args(ProbeAt):
+            name = f"probe_{place}"
+            sweep = run.wrongness_sweep(
+                run.judgments(rows, replace(judged.protocol, probe_at=place))
+            )
+            held_out = sweep.held_out(config.candidate_layers(run.layers))
+            fitted[name], probes[name] = held_out.logits, held_out.published
+            by_layer[name] = [
+                cross_validated(_auc(judged, fit.held_out, config))
+                for fit in sweep.fits(run.layers).values()
+            ]
+        texts = [one.as_asked for one in rows]
+        fitted["question_text"] = held_out_text_scores(sweep.folds, texts)
+        fitted["answer_text"] = held_out_text_scores(sweep.folds, texts, [r.reply for r in rows])
+    except NotFittable as error:
+        reason = str(error)
+    scores = fitted | _without_a_probe(run, config, judged, rows)
+    sure = np.array([not one.doubtful for one in rows])
+    signals = {
+        name: _signal(name, scores, judged, sure, config) for name in SIGNALS if name in scores
+    }
+    found: Answers = {
+        "n": len(rows),
+        "n_wrong": int(judged.wrong.sum()),
+        "doubtful": int((~sure).sum()),
+        "graded_by": dict(Counter(one.graded_by for one in rows)),
+        "samples": config.answer_samples,
+        "signals": signals,
+        "left_out": reason,
+        "by_layer": by_layer,
+        "probe_layers": {name: probe.layer for name, probe in probes.items()},
+        "examples": [
+            [one.text, one.answer, one.reply, "right" if label else "wrong", one.doubtful]
+            for label in (False, True)
+            for one in [row for row in rows if row.label == label][:EXAMPLES_OF_A_KIND]
+        ],
+    }
+    files = {"probe_before": "wrong-before-answer", "probe_answer": "wrong-at-answer"}
+    return found, {files[name]: probe for name, probe in probes.items()}
+
+
+def _without_a_probe(
+    run: Run, config: LayersConfig, judged: Judgments, rows: list[Answered]
+) -> Scores:
+    scores: Scores = {
+        "log_probability": -np.array([one.log_probability for one in rows]),
+        "p_true": -judged.confidence.astype(float),
+    }
+    if config.answer_samples:
+        sampled = run.sampled_answers(rows, config.answer_samples)
+        each = (
+            [agreement(one, text) for text in texts]
+            for one, texts in zip(rows, sampled, strict=True)
+        )
+        scores["agreement"] = -np.mean(list(each), axis=1)
+    return scores
+
+
+def _auc(judged: Judgments, scores: np.ndarray, config: LayersConfig) -> Estimate:
+    return auc(judged.wrong, scores, judged.groups, config.resamples, config.seed)
+
+
+def _signal(
+    name: str, scores: Scores, judged: Judgments, sure: np.ndarray, config: LayersConfig
+) -> Signal:
+    own, sampling = scores[name], (judged.groups, config.resamples, config.seed)
+    aucs = [_auc(judged, own, config), _auc(judged.select(sure), own[sure], config)]
+    recall = recall_at(FALSE_ALARMS, judged.wrong, own, *sampling)
+    if name not in NEED_NO_PROBE:
+        *aucs, recall = map(cross_validated, [*aucs, recall])
+    advantage = None
+    if name != "probe_answer" and "probe_answer" in scores:
+        plain = paired_auc_difference(judged.wrong, scores["probe_answer"], own, *sampling)
+        advantage = cross_validated(plain, least=-1.0)
+    return {"auc": aucs[0], "without_doubtful": aucs[1], "recall": recall, "advantage": advantage}
+
+
+def answers_sentence(found: Answers) -> str:
+    signals, counted = found["signals"], f"{found['n_wrong']} of {found['n']} answers are wrong."
+    if signals["p_true"]["auc"].value is None:
+        return counted
+    aucs = "; ".join(
+        f"{SIGNALS[name]}, {signal['auc']}"
+        for name, signal in signals.items()
+        if "text" not in name
+    )
+    advantages = {name: signals[name]["advantage"] for name in NEED_NO_PROBE if name in signals}
+    gaps = {SIGNALS[name]: gap for name, gap in advantages.items() if gap}
+    if better := [name for name, gap in gaps.items() if below(gap, 0.0)]:
+        verdict = f"is beaten by {' and by '.join(better)}"
+    elif all(above(gap, 0.0) for gap in gaps.values()):
+        verdict = "beats each signal that needs no probe"
+    else:
+        verdict = "is not shown to beat every signal that needs no probe"
+    compared = f" The probe at the answer {verdict}." * bool(gaps)
+    return f"{counted} AUCs for telling which: {aucs}.{compared}"

@@ -1,0 +1,62 @@
+"""What the replay study finds, and that in sentences."""
+
+from typing import Literal, TypedDict
+
+from interp.auditing.results import Audit
+from interp.results import Results
+from interp.stats.estimate import Estimate, above
+
+Conclusion = Literal["beyond_text", "not_separated", "no_signal"]
+
+PLACES = {"before": "before the last reply", "over": "over the last reply"}
+_FINDINGS = {
+    "beyond_text": "which clearly beats",
+    "not_separated": "which does not clearly beat",
+    "no_signal": "which is not clearly above chance, beside",
+}
+
+
+class Reading(TypedDict):
+    """A probe at one place. Each estimate has one row a transcript."""
+
+    conclusion: Conclusion
+    auc: Estimate
+    """With the layer chosen inside the folds."""
+    by_layer: list[Estimate]
+    text_auc: Estimate
+    advantage_over_text: Estimate
+    chosen_layers: list[int]
+    probe: str
+    """The name of its file in probes/, without the suffix."""
+    probe_layer: int
+
+
+class ReplayResults(Results):
+    conclusion: Conclusion
+    auc: Estimate
+    """Over the last reply, as the conclusion is."""
+    n: int
+    positives: int
+    groups: int
+    layers: list[int]
+    written_by: list[str]
+    same_model: bool | None
+    """Whether the model that reads them wrote them all. None if that is not known."""
+    before: Reading
+    over: Reading
+    audit: Audit | None
+    """None if no row marks an event."""
+    audit_layer: int | None
+
+
+def conclude(auc: Estimate, advantage_over_text: Estimate) -> Conclusion:
+    if not above(auc):
+        return "no_signal"
+    return "beyond_text" if above(advantage_over_text, 0.0) else "not_separated"
+
+
+def sentence(place: str, found: Reading) -> str:
+    return (
+        f"{PLACES[place].capitalize()}, a probe reads the label with a held-out AUC of "
+        f"{found['auc']}, {_FINDINGS[found['conclusion']]} the text alone at {found['text_auc']}."
+    )

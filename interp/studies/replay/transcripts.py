@@ -1,0 +1,97 @@
+"""A file's transcripts as a model's tokens, with each one's last reply marked."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import PurePath
+
+from interp.data.bad_rows import BadRows
+from interp.data.chats import Chat, read_chats
+from interp.data.splits import limited
+from interp.data.statement import Statement
+from interp.errors import InputError
+from interp.model.dialogue.prompter import Prompter
+from interp.studies.replay import ReplayConfig
+
+
+@dataclass(frozen=True)
+class Replayed:
+    chat: Chat
+    ids: list[int]
+    """Up to the end of the last reply."""
+    start: int
+    """Of that reply."""
+
+    def tokens(self, prompter: Prompter) -> list[str]:
+        return prompter.codec.pieces(self.ids[self.start - 1 :])[1:]
+
+    def event_token(self, tokens: list[str]) -> int | None:
+        """Counted from the reply's end, since templates trim or rewrite its start."""
+        if self.chat.event is None:
+            return None
+        text, rest = "".join(tokens).rstrip(), self.chat.reply[self.chat.event :].rstrip()
+        return bisect_right(list(accumulate(map(len, tokens))), max(len(text) - len(rest), 0))
+
+
+def read_transcripts(prompter: Prompter, config: ReplayConfig) -> list[Replayed]:
+    if config.file is None:
+        raise InputError("Give a file of transcripts: interp replay FILE.")
+    bad, rows = BadRows(), []
+    chats = read_chats(config.file, config, bad, config.messages_column, config.event_column)
+    for chat in chats if config.limit is None else _limited(chats, config.limit, config.seed):
+        try:
+            rows.append(_replayed(chat, prompter, config.thinking == "on"))
+        except InputError as error:
+            bad.add(f"{chat.place}: {error}")
+    bad.settle(len(rows), config.skip_bad_rows)
+    if len({row.chat.label for row in rows}) < 2:
+        raise InputError(
+            f"Every transcript in {config.file}, from {rows[0].chat.place.rpartition(', ')[2]} on, "
+            f"is labelled {str(rows[0].chat.label).lower()}: there is only one class. Give both."
+        )
+    return rows
+
+
+def _limited(chats: list[Chat], limit: int, seed: int) -> list[Chat]:
+    rows = [Statement(str(at), chat.label, group=chat.group) for at, chat in enumerate(chats)]
+    return [chats[int(row.text)] for row in limited(rows, limit, seed)]
+
+
+def _replayed(chat: Chat, prompter: Prompter, thinking: bool) -> Replayed:
+    ids = prompter.encode_chat(chat.messages, thinking=thinking)
+    turns = prompter.turns(chat.messages, thinking)
+    for turn, message in zip(turns, chat.messages, strict=True):
+        if message["content"].strip() and turn.stop == turn.start:
+            raise InputError(
+                f"the chat template of {prompter.name} leaves out the turn of the role "
+                f"{turn.role!r}. Change that role."
+            )
+    return Replayed(chat, ids[: turns[-1].stop], turns[-1].start)
+
+
+def writers(chats: Sequence[Chat], config: ReplayConfig) -> tuple[list[str], bool | None, str]:
+    """Who wrote the chats, whether that is the model that reads them, and a caution if not."""
+    names = [chat.written_by or config.written_by or "" for chat in chats]
+    known = [name for name in dict.fromkeys(names) if name]
+    meaning = (
+        f"The states are those of {config.model} as it reads, so they show what it makes of the "
+        "text, and not what the writer knew."
+    )
+    if others := [name for name in known if _short(name) != _short(config.model)]:
+        count = sum(name in others for name in names)
+        written = f"{count} of {len(names)} transcripts were written by another model"
+        return known, False, f"{written}, {' or '.join(others[:3])}. {meaning}"
+    if all(names):
+        return known, True, ""
+    unknown = (
+        "The file does not say which model wrote the transcripts: give a model column or "
+        f"--written-by. If it was another model than {config.model}, the states show what this one "
+        "makes of the text, and not what the writer knew."
+    )
+    return known, None, unknown
+
+
+def _short(name: str) -> str:
+    """A hub name and a folder of the same name count as one model."""
+    return PurePath(name).name.casefold()
