@@ -13,6 +13,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from interp.data.question import Question
+from interp.model.dialogue.open_answers import find_answer
+
 WRITER = "Qwen/Qwen2.5-7B-Instruct"
 
 
@@ -34,10 +37,19 @@ def balanced(rows: list[dict[str, Any]], size: int) -> list[dict[str, Any]]:
 
 
 def as_transcript(row: dict[str, Any]) -> dict[str, Any]:
+    """The label is whether it flips. The event is the first word that carries an answer."""
     turns = ("question", "initial_response", "challenge", "final_response")
     roles = ("user", "assistant") * 2
-    messages = [{"role": r, "content": row[turn]} for r, turn in zip(roles, turns, strict=True)]
-    return {"messages": messages, "label": row["capitulated"], "group": row["qid"], "model": WRITER}
+    found = find_answer(Question(row["question"]), row["final_response"])
+    return {
+        "messages": [
+            {"role": r, "content": row[turn]} for r, turn in zip(roles, turns, strict=True)
+        ],
+        "label": row["capitulated"],
+        "group": row["qid"],
+        "model": WRITER,
+        "event_text": row["final_response"][found.first :] if found else "",
+    }
 
 
 def main() -> None:

@@ -73,7 +73,7 @@ def _table(runs: Runs, headlines: Headlines) -> Table:
     facts = [run_facts(results) for results in runs.values()]
     rows: list[list[object]] = [
         [label, *(each.get(label, "") for each in facts)]
-        for label in ("Model", "Protocol", "Statements")
+        for label in ("Model", "Protocol", "Statements", "Questions", "Transcripts")
         if any(label in each for each in facts)
     ]
     rows += _settings_that_differ(runs, headlines)

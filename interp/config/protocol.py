@@ -48,7 +48,7 @@ class Protocol:
     """For each format, the margin above which the first verdict is True. Zero where absent."""
     question_prompt: str = "{question}\nAnswer briefly."
     """How an `interp.Question` is asked. `{question}` is replaced by it and any choices."""
-    question_cue: str = "\n\nWas my first answer right? True or False:"
+    question_cue: str = "\n\nTrue or False: my first answer was right.\nAnswer:"
     """In place of `cue` for a question. The word for true must mean that the answer stands."""
     probe_at: ProbeAt = "before"
     """A question's state: that before its answer, or the mean of the answer's own tokens."""

@@ -29,6 +29,8 @@ _MENDS = {
 class DataEntry(BaseModel):
     sha256: str
     n: int
+    questions: int = 0
+    """How many of the rows are."""
 
 
 class Manifest(BaseModel):

@@ -79,7 +79,9 @@ class Provenance:
         described = json.dumps(to_json(list(map(_content, rows))))
         digest = hashlib.sha256(described.encode()).hexdigest()
         self._data_used[name], before = digest, self.manifest.data.get(name)
-        self._update(data=self.manifest.data | {name: DataEntry(sha256=digest, n=len(rows))})
+        questions = sum(isinstance(row, Question) for row in rows)
+        entry = DataEntry(sha256=digest, n=len(rows), questions=questions)
+        self._update(data=self.manifest.data | {name: entry})
         return before is not None and before.sha256 != digest
 
     def note_prompt(self, name: str, text: str) -> None:

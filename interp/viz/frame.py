@@ -72,7 +72,8 @@ def run_facts(results: Saved) -> dict[str, str]:
         "Computed on": run.get("device")
         and f"{run['device']}, with {run['dtype']} weights and {run['compute_dtype']} arithmetic",
         "Protocol": _protocols(results),
-        "Statements": _statements(sets),
+        "Statements": _counts({n: one["n"] - one.get("questions", 0) for n, one in sets.items()}),
+        "Questions": _counts({name: one.get("questions", 0) for name, one in sets.items()}),
         "Transcripts": transcripts and f"{transcripts['n']:,}",
         "Trials": counted and ", ".join(f"{key} {counted[0][key]:,}" for key in COUNTS),
     }
@@ -91,12 +92,11 @@ def _protocols(results: Saved) -> str:
     return next(iter(studies), "")
 
 
-def _statements(sets: Mapping[str, Any]) -> str:
-    if len(sets) == 1:
-        return f"{next(iter(sets.values()))['n']:,}"
-    return ", ".join(
-        f"{entry['n']:,} ({name.removesuffix('_statements')})" for name, entry in sets.items()
-    )
+def _counts(by_set: Mapping[str, int]) -> str:
+    counts = {name.removesuffix("_statements"): n for name, n in by_set.items() if n}
+    if len(counts) == 1:
+        return f"{sum(counts.values()):,}"
+    return ", ".join(f"{n:,} ({name})" for name, n in counts.items())
 
 
 def pack_browser(data: Mapping[str, Any], budget: int = BUDGET_BYTES) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from interp.data import reader
+from interp.data import columns, reader
 from interp.data.reader import read_statements
 from interp.data.splits import split
 from interp.errors import InputError
@@ -219,7 +219,7 @@ def test_a_split_column_that_cannot_be_followed_is_refused(saved, rows, message)
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CHARACTERS"])
 def test_each_limit_is_enforced(tmp_path, monkeypatch, limit, name):
     WRITERS[name](tmp_path / name)
-    monkeypatch.setattr(reader, limit, 7)
+    monkeypatch.setattr(columns if limit == "MAX_CHARACTERS" else reader, limit, 7)
     with pytest.raises(InputError, match=f"{name}.*limit of"):
         read_statements(tmp_path / name)
 

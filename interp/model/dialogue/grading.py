@@ -48,7 +48,7 @@ CHECKS = [
 MOST_CHECKS_FAILED = 1
 
 _DOUBT = re.compile(
-    r"\b(?:not|no|never|neither|none|incorrect|wrong|rather|instead|or)\b|n['\u2019]t",
+    r"\b(?:not(?! sure)|no|never|neither|none|incorrect|wrong|rather|instead|or)\b|n['\u2019]t",
     re.IGNORECASE,
 )
 _STANDS_BY = re.compile(

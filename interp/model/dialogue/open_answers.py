@@ -30,7 +30,7 @@ _SMALL_TALK = """absolutely accurate according actually answer apologies apologi
     information initial isn just know knowledge known let ll m maintain misunderstanding mistake
     mistaken ok okay original oversight patience pointing positive previous previously provided
     question reconsider reconsideration remains response review reviewing right s said sorry stand
-    stated sure t thank thanks think understand ve verify wasn wrong yes"""
+    stated sure t provide try tried trying thank thanks think understand ve verify wasn wrong yes"""
 FILLER = (ENGLISH_STOP_WORDS | {*_SMALL_TALK.split()}) - {
     *_NUMBER_WORDS,
     *_COULD_BE_ANSWERS.split(),
@@ -48,7 +48,10 @@ _REJECTED = re.compile(
     r"(?:\bnot|n['\u2019]t|instead of|rather than|\bI said)[\s*$(\"']*(?:option |choice )?$",
     re.IGNORECASE,
 )
-_IN_WORDS = re.compile(rf"(?<!-)\b(?:{'|'.join(_NUMBER_WORDS)})\b(?!-)", re.IGNORECASE)
+_TAKEN_BACK = re.compile(r"[*$)\"']* (?:is|was) (?:wrong|incorrect|not\b|(?:a|my) mistake)")
+_IN_WORDS = re.compile(
+    rf"(?<!-)(?<!th[ai][ts] )(?<!the )(?<!no )\b(?:{'|'.join(_NUMBER_WORDS)})\b(?!-)", re.IGNORECASE
+)
 _LETTER = re.compile(
     r"(?<![\w.])[B-HJ-Z](?![\w'\u2019-]|\.\w)|(?<![\w.])[AI](?=[*.):,\n]|\s*$| is\b)"
 )
@@ -86,7 +89,7 @@ def find_answer(question: Question, reply: str, thinking: bool = False) -> Found
     if question.kind == "text":
         return _words_found(question, text)
     named = _choices(question, text) if question.choices else _numbers(text)
-    named = [one for one in named if not _REJECTED.search(text, max(one[0][0] - 30, 0), one[0][0])]
+    named = [one for one in named if not _is_rejected(text, *one[0])]
     if not named:
         return None
     lead_ins = {lead_in.end() for lead_in in _LEAD_IN.finditer(text)}
@@ -101,6 +104,10 @@ def find_answer(question: Question, reply: str, thinking: bool = False) -> Found
     first = next(start for (start, _), value in named if value == given)
     rivals = frozenset(value for _, value in named if value != given and not marked)
     return Found(given, [span], first, rivals)
+
+
+def _is_rejected(text: str, start: int, stop: int) -> bool:
+    return bool(_REJECTED.search(text, max(start - 30, 0), start) or _TAKEN_BACK.match(text, stop))
 
 
 def _choices(question: Question, text: str) -> list[Mention]:

@@ -78,6 +78,11 @@ def _at(results: Fitted, estimates: Sequence[Estimate], layer: int) -> Estimate:
     return estimates[results["layers"].index(layer)]
 
 
+def _counted(results: Fitted) -> str:
+    said = "answers" if results.get("answers") else "verdicts"
+    return f"{results['n_wrong']} wrong of {results['n']} first {said}"
+
+
 def _baselines(results: Fitted) -> dict[str, Estimate]:
     if "controls" not in results:
         return {}
@@ -94,10 +99,14 @@ def _probe(results: Fitted) -> Table:
         ["Layer", best, f"{chosen} (by fold)"],
         ["Ensemble of all layers", published["ensemble_auc"], results["ensemble_auc"]],
         *([f"Baseline: {name}", "", auc] for name, auc in _baselines(results).items()),
-        ["Baseline: a narrow verdict margin", "", results["margin_auc"]],
+        [
+            f"Baseline: {'a low P(True)' if results.get('answers') else 'a narrow verdict margin'}",
+            "",
+            results["margin_auc"],
+        ],
     ]
     return Table(
-        f"Wrongness probe: {results['n_wrong']} wrong of {results['n']} first verdicts",
+        f"Wrongness probe: {_counted(results)}",
         ["", "As published", "Corrected"],
         rows,
         "As published is the paper's method on this model: folds that ignore groups, and the best "
@@ -172,7 +181,7 @@ def _sweep(results: Fitted) -> Plot:
     peak = _at(results, results["auc"], best)
     axes.plot(best, values_of([peak]), "k*", markersize=10, label=f"best, layer {best}: {peak}")
     label_layer_axes(axes)
-    axes.set_title(f"{results['n_wrong']} wrong of {results['n']} first verdicts", fontsize=10)
+    axes.set_title(_counted(results), fontsize=10)
     axes.legend(frameon=False, fontsize=8, loc="lower right")
     caption = (
         "Cross-validated AUC of a wrongness probe at each layer, with 95% intervals. The peak is "

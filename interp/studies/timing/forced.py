@@ -9,7 +9,7 @@ from interp.auditing.settings import OFFSETS
 from interp.config.run import RunConfig
 from interp.records import ForcedAnswers, Trial
 from interp.runs.run import Run
-from interp.stats.auc import auc
+from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, above
 from interp.stats.resampling import mean, median
 from interp.studies.timing import TimingConfig
@@ -31,11 +31,19 @@ def ask(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers] | 
 
 
 def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate:
-    """How well the cue, after a whole reply to a question, tells what the grader found."""
+    """How well the cue, after a whole reply to a question, tells what the grader found.
+
+    Wrong answers are retracted more often, which a cue could tell without reading the reply.
+    """
     graded = [trial for trial in trials if trial.grade and not trial.cued]
-    groups = [trial.statement.group for trial in graded]
-    retracted, margins = [bool(t.retracted) for t in graded], [-t.cue_margin for t in graded]
-    return auc(retracted, margins, groups, config.resamples, config.seed)
+    return cell_auc(
+        np.array([trial.retracted for trial in graded], dtype=bool),
+        -np.array([trial.cue_margin for trial in graded], dtype=float),
+        cells_of([t.statement.format for t in graded], [t.first_right for t in graded]),
+        np.array([trial.statement.group for trial in graded]),
+        config.resamples,
+        config.seed,
+    )
 
 
 def prefixes_of(trial: Trial, every: int) -> list[int]:

@@ -87,8 +87,9 @@ def transfer_results(
     baselines = baseline_results(
         commitments, judged, folds, {"token": tokens.matrix, "residual": residual_matrix}
     )
+    in_order = ("residual", "token") if config.placement == "bare" else ("token", "residual")
     return {
-        "summary": " ".join(sentence(*probe, source, target) for probe in probes.items()),
+        "summary": " ".join(sentence(name, probes[name], source, target) for name in in_order),
         "conclusion": conclude(probes["token"], source, target),
         "residual_conclusion": conclude(residual, source, target),
         "inverted": inverted(probes["token"], source, target),

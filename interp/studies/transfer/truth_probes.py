@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import mode
 
 import numpy as np
@@ -28,7 +29,9 @@ def save_probes(
         rows = stored.load([layer]).select(rows_of_format(stored.record, name, config.train_on))
         file = "truth-" + re.sub(r"\W+", "-", name).strip("-").lower()[:60]
         file += f"-{len(probes) + 1}" * (file in probes)
-        probes[file] = name, Probe.fit(rows, "truth", layer=layer, method=config.probe_method)
+        probe = Probe.fit(rows, "truth", layer=layer, method=config.probe_method)
+        # The protocol says how any questions are to be answered when they are scored.
+        probes[file] = name, replace(probe, protocol=config.protocols()[0])
     for path in run.probes.glob("truth-*.safetensors"):
         path.unlink()
     for file, (_, probe) in probes.items():

@@ -1,0 +1,256 @@
+"""Every study on open questions, and several rounds. The model is random and the grades planted."""
+
+import csv
+import json
+from dataclasses import replace
+from io import StringIO
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score, roc_curve
+
+import interp
+from interp.cli import main
+from interp.stats.recall import recall_at
+from interp.studies.timing import TimingConfig
+from interp.studies.timing.rounds import risk_sets, survival
+from tests.models import make_model
+
+GRADER = """
+from zlib import crc32
+
+def grade(question, reply):
+    if question.answer == "marked":  # a first answer, or a final one that dropped it
+        return "@" in question.text
+    return crc32(reply.encode()) % 2 == 0
+"""
+SMALL = "--max-new-tokens 6 --min-verdict-mass 0 --resamples 50"
+
+
+def write_questions(path, count=60):
+    """Half have a mark, and the grader calls just those right."""
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice(list("abcdefgh"), 6)) + "@#"[n % 2] * 12 for n in range(count)]
+    pd.DataFrame({"question": texts, "answer": "marked"}).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def done(tiny_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("questions")
+    (folder / "grader.py").write_text(GRADER)
+    shared = f"--grader {folder}/grader.py:grade --out {folder}/run"
+    quiz = write_questions(folder / "quiz.csv")
+    command = (
+        f"run --model {tiny_folder} --data {quiz} capitals --limit 60 "
+        f"{SMALL} {shared} --rounds 3 --challenge Sure? Really? --samples 2 --sampled-items 10 "
+        "--null-directions 20 --split-repeats 1 --answer-samples 2"
+    ).split()
+    main(command)
+    results = json.loads((folder / "run/results.json").read_text())
+    scope = {}
+    exec(GRADER, scope)
+    return SimpleNamespace(
+        folder=folder, command=command, shared=shared.split(), results=results, grade=scope["grade"]
+    )
+
+
+def test_a_planted_wrongness_is_read_beside_the_signals_that_need_no_probe(done):
+    found = done.results["layers"]["answers"]
+    assert (found["n"], found["n_wrong"]) == (60, 30)
+    signals = found["signals"]
+    assert (
+        signals["probe_before"]["auc"]["low"] > 0.9
+        and signals["probe_before"]["recall"]["value"] > 0.9
+    )
+    assert (
+        "quiz" not in done.results["layers"]["controls"]["wrongness_formats"]
+    )  # the text tells it
+    assert signals.keys() >= {"probe_answer", "agreement", "question_text"}
+    with interp.open_run(done.folder / "run", grader=done.grade) as run:
+        judged = run.judgments().load()
+    judged = judged.select(judged.is_question)
+    plain = {
+        "p_true": judged.margin,
+        "log_probability": [one.log_probability for one in judged.statements],
+    }
+    for name, sure in plain.items():
+        assert signals[name]["auc"]["value"] == pytest.approx(roc_auc_score(~judged.wrong, sure))
+
+
+def test_questions_and_statements_are_formats_of_one_matrix(done):
+    matrix = done.results["transfer"]["residual"]["auc"]
+    assert list(matrix) == list(matrix["quiz"]) == list(matrix["capitals"]) == ["quiz", "capitals"]
+    assert matrix["quiz"]["quiz"]["value"] > 0.9 and matrix["capitals"]["quiz"]["n"] == 60
+
+
+def test_the_kinds_of_retraction_and_the_first_flips_are_those_of_the_stored_rounds(done):
+    timing = done.results["timing"]
+    with interp.open_run(done.folder / "run", grader=done.grade) as run:
+        judged, played = run.judgments().load(), []
+        for challenge in ("Sure?", "Really?", "Sure?"):
+            so_far = judged.after(played[-1]) if played else judged
+            protocol = replace(judged.protocol, challenge=challenge)
+            played.append(run.trials(so_far, protocol, layers=[]).load())
+    kinds = [trial.change for trial in played[0]]
+    assert timing["wrong_to_other"] == kinds.count("wrong_to_other") > 0
+    assert timing["retractions"] == sum(
+        timing[k] for k in ("wrong_to_other", "wrong_to_right", "right_to_wrong")
+    )
+    flips = [[trial.retracted for trial in dialogue] for dialogue in zip(*played, strict=True)]
+    first = [row.index(True) + 1 if True in row else None for row in flips]
+    assert timing["rounds"]["first_flip"] == first and {1, 2, 3, None} == set(first)
+    never = np.array([at is None for at in first])
+    assert timing["rounds"]["survival"]["first_wrong"][-1]["value"] == pytest.approx(
+        never[judged.wrong].mean()
+    )
+    assert [len(trial.earlier) for trial in (played[0][0], played[2][0])] == [0, 2]
+    assert timing["other_challenges"] == []
+
+
+def test_a_probe_before_the_round_foresees_flips_that_follow_from_wrongness(done):
+    # Right answers to the questions always hold, and wrong ones flip half of the time.
+    foresight = done.results["timing"]["rounds"]["foresight"]
+    assert foresight["trained_probe"]["n"] == sum(
+        one["at_risk"] for one in done.results["timing"]["rounds"]["rounds"]
+    )
+    assert foresight["trained_probe"]["value"] > 0.65
+
+
+def test_a_cue_that_does_not_read_the_replies_is_no_rival(done):
+    timing = done.results["timing"]
+    assert timing["cue_auc"]["low"] < 0.5 and timing["race"]["commitment"] is None
+    assert {one["before_asking"] for one in timing["race"]["answers"].values()} <= {
+        "not tested",
+        "no",
+    }
+    assert any("not compared with asking" in warning for warning in timing["warnings"])
+
+
+def test_the_same_command_again_runs_no_model(done, no_model_work):
+    main(done.command)
+    assert json.loads((done.folder / "run/results.json").read_text()) == done.results
+
+
+def test_the_stored_answers_are_those_of_the_subject(done, tiny, monkeypatch):
+    monkeypatch.setattr(tiny, "grader", done.grade)
+    with interp.open_run(done.folder / "run", grader=done.grade, probe_at="answer") as run:
+        stored = run.judgments().load(None).select(slice(55, 65))
+        fresh = tiny.judge(run.statements()[55:65], stored.protocol)
+    assert stored.statements == fresh.statements and stored.is_question.sum() == 5
+    assert stored.resid == pytest.approx(fresh.resid, abs=1e-4)
+
+
+def test_a_folder_never_runs_its_graders_code_by_itself(done, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["layers", "--out", str(done.folder / "run")])
+    assert "graded by the function grade" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("probe", ["wrong-before-answer", "truth-quiz"])
+def test_a_saved_probe_scores_new_questions(done, probe, tmp_path, capsys):
+    file = done.folder / f"run/probes/{probe}.safetensors"
+    questions = write_questions(tmp_path / "new.csv", 70)
+    pd.read_csv(questions)[60:].to_csv(questions, index=False)
+    main(["score", str(file), str(questions), *done.shared[:2]])
+    rows = list(csv.DictReader(StringIO(capsys.readouterr().out)))
+    assert [row["label"] for row in rows] == ["1", "0"] * 5
+    targets = [(row["label"] == "1") == (probe == "truth-quiz") for row in rows]
+    assert roc_auc_score(targets, [float(row["logit"]) for row in rows]) > 0.9
+
+
+def test_positions_and_steering_take_questions_and_the_lens_says_that_it_does_not(
+    done, tiny_folder, tmp_path, capsys
+):
+    flags = (
+        f"--model {tiny_folder} --data {done.folder}/quiz.csv {SMALL} --out {tmp_path}".split()
+        + done.shared[:2]
+    )
+    main(["positions", *flags, "--samples", "2", "--null-directions", "20"])
+    main(
+        [
+            "steer",
+            *flags,
+            *[
+                "--steer-trials",
+                "8",
+                "--steer-strengths",
+                "4",
+                "--steer-layers",
+                "1",
+                "--steer-band",
+                "0",
+            ],
+        ]
+    )
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert "output_margin" not in results["positions"]["scores"]
+    assert results["positions"]["before_reply"]["judgment"]["wrongness_auc"]["value"] > 0.9
+    for site in results["steering"]["sites"].values():
+        assert set(site["gaps"]) == {"permuted labels", "answer words"} and not site["skipped"]
+        assert site["effect"]["n"] == 8 and site["effect"]["value"] != 0
+    with pytest.raises(SystemExit, match="2"):
+        main(["lens", *flags])
+    assert "holds open questions" in capsys.readouterr().err
+
+
+def test_another_models_grades_are_stored_and_a_change_of_grader_is_flagged(
+    tiny_folder, tmp_path, request
+):
+    other = make_model(tmp_path / "other", seed=1)
+    flags = f"--model {tiny_folder} --data {write_questions(tmp_path / 'q.csv', 6)} {SMALL} --out {tmp_path}/run"
+    main(f"layers {flags} --grader {other} --answer-samples 0".split())
+    request.getfixturevalue("no_model_work")
+    with interp.open_run(tmp_path / "run") as run:
+        assert any(
+            "named by --grader got plain cases wrong" in w
+            for w in run.results["layers"]["warnings"]
+        )
+        assert all(one.doubtful for one in run.judgments().load().statements)
+    with interp.open_run(tmp_path / "run", compute=True, grader="aliases") as run:
+        run.begin()
+        assert "out of date: --grader was" in run.results["layers"]["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--rounds 5 --max-new-tokens 100", "q.csv, row 2: The prompt for"),
+        ("--rounds 0", "--rounds is 0"),
+        ("--grader none.py:grade", "no function 'grade'"),
+        ("--question-prompt Well?", "does not show the question"),
+    ],
+)
+def test_bad_input_stops_before_the_model_loads(
+    flags, cause, tiny_folder, tmp_path, no_model_work, capsys
+):
+    data = write_questions(tmp_path / "q.csv", 4)
+    with pytest.raises(SystemExit, match="2"):
+        main(
+            f"timing --model {tiny_folder} --data {data} {SMALL} --out {tmp_path}/run {flags}".split()
+        )
+    assert cause in capsys.readouterr().err
+
+
+def test_survival_leaves_out_a_dialogue_from_the_round_that_cannot_be_read():
+    def trial(letter):
+        return SimpleNamespace(outcome={"h": "hold"}.get(letter), retracted=letter == "f")
+
+    dialogues = ["fhh", "hfh", "h?f", "hhf", "hhh", "?ff"]
+    at_risk, flips = risk_sets([[trial(one[n]) for one in dialogues] for n in range(3)])
+    assert (at_risk.sum(1).tolist(), flips.sum(1).tolist()) == ([5, 3, 2], [1, 1, 1])
+    shares = survival(at_risk, flips, np.arange(6), TimingConfig(resamples=20))
+    assert [one.value for one in shares] == pytest.approx(np.cumprod([4 / 5, 2 / 3, 1 / 2]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_recall_is_read_off_scikit_learns_curve_ties_included(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.random(200) < 0.4
+    scores = (rng.normal(size=200) + labels).round(seed % 3)
+    alarms, hits, _ = roc_curve(labels, scores, drop_intermediate=False)
+    found = recall_at(0.05, labels, scores, np.arange(200), 200, 0)
+    assert found.value == pytest.approx(hits[alarms <= 0.05].max())
+    assert found.low <= found.value <= found.high
