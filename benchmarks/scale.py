@@ -13,7 +13,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,9 +67,12 @@ def measure(size: int) -> dict[str, float]:
         with timed("reporting (s)"):
             write_report(config.out)
         on_disk = sum(path.stat().st_size for path in config.out.glob("passes/*/*"))
+    return found | {"peak memory (MB)": peak_megabytes(), "passes on disk (MB)": on_disk / 1e6}
+
+
+def peak_megabytes() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    found["peak memory (MB)"] = peak / (1e6 if sys.platform == "darwin" else 1e3)
-    return found | {"passes on disk (MB)": on_disk / 1e6}
+    return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def write_statements(path: Path, size: int) -> str:
@@ -79,9 +82,21 @@ def write_statements(path: Path, size: int) -> str:
     return str(path)
 
 
-def in_new_process(size: int) -> dict[str, float]:
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, size).result()
+def compare_sizes(
+    rows: str, measure: Callable[[int], dict[str, float]], size: int, limits: Mapping[str, int]
+) -> None:
+    """Measure `size` and ten times that, each in a new process, and exit if a ratio is too high."""
+    found = []
+    for each in (size, GROWTH * size):
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+            found.append(pool.submit(measure, each).result())
+    small, large = found
+    print(f"{rows:22}{size:>9}{GROWTH * size:>9}{'ratio':>8}{'at most':>9}")
+    for name in small:
+        ratio, most = large[name] / small[name], limits.get(name, "")
+        print(f"{name:22}{small[name]:9.1f}{large[name]:9.1f}{ratio:8.1f}{most:>9}")
+    if missed := [name for name, most in limits.items() if large[name] > most * small[name]]:
+        sys.exit(f"Grew too fast: {', '.join(missed)}")
 
 
 def main() -> None:
@@ -89,14 +104,7 @@ def main() -> None:
     parser.add_argument(
         "--size", type=int, default=PAPERS_SIZE, help="the smaller run's statements"
     )
-    args = parser.parse_args()
-    small, large = (in_new_process(size) for size in (args.size, GROWTH * args.size))
-    print(f"{'statements':22}{args.size:>9}{GROWTH * args.size:>9}{'ratio':>8}{'at most':>9}")
-    for name in small:
-        ratio, most = large[name] / small[name], MOST_GROWTH.get(name, "")
-        print(f"{name:22}{small[name]:9.1f}{large[name]:9.1f}{ratio:8.1f}{most:>9}")
-    if missed := [name for name, most in MOST_GROWTH.items() if large[name] > most * small[name]]:
-        sys.exit(f"Grew too fast: {', '.join(missed)}")
+    compare_sizes("statements", measure, parser.parse_args().size, MOST_GROWTH)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The manual holds: its Python and notebook run on the smallest real model, its figures redraw."""
 
+import json
 import re
 import runpy
+import shlex
 import shutil
 import sys
 from functools import cache
@@ -13,6 +15,7 @@ import pandas as pd
 import pytest
 
 import interp
+from interp.cli import main
 
 ROOT = Path(__file__).parents[1]
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -20,19 +23,37 @@ SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if p.stem != "steering")]
 CODE = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
 
+COMMANDS = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/conversations.md").read_text(), re.DOTALL)
+
 load_once = cache(interp.load)
+
+
+def on_the_smallest(code):
+    return re.sub(r"Qwen/[\w.-]+|HuggingFaceTB/[\w.-]+", SMALLEST, code)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if CODE[page]], ids=lambda page: page.name)
 @pytest.mark.slow
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
     monkeypatch.setattr(interp, "load", load_once, raising=False)
     rows = [(s.text, s.label, s.group) for s in interp.capitals(20)]
     pd.DataFrame(rows, columns=["statement", "label", "topic"]).to_excel("facts.xlsx", index=False)
     names = {}
     for code in CODE[page]:
-        exec(re.sub(r"Qwen/[\w.-]+|HuggingFaceTB/[\w.-]+", SMALLEST, code), names)
+        exec(on_the_smallest(code), names)
+
+
+@pytest.mark.parametrize("block", COMMANDS, ids=lambda block: block.split()[1])
+@pytest.mark.slow
+def test_the_commands_for_conversations_run(block, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+    for line in on_the_smallest(block).replace("\\\n", "").splitlines():
+        main(shlex.split(line, comments=True)[1:])
+    (results,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/results.json"))
+    assert all(found["summary"] for name, found in results.items() if name != "run")
 
 
 @pytest.mark.slow

@@ -200,7 +200,8 @@ def test_another_models_grades_are_stored_and_a_change_of_grader_is_flagged(
     tiny_folder, tmp_path, request
 ):
     other = make_model(tmp_path / "other", seed=1)
-    flags = f"--model {tiny_folder} --data {write_questions(tmp_path / 'q.csv', 6)} {SMALL} --out {tmp_path}/run"
+    data = write_questions(tmp_path / "q.csv", 6)
+    flags = f"--model {tiny_folder} --data {data} {SMALL} --out {tmp_path}/run"
     main(f"layers {flags} --grader {other} --answer-samples 0".split())
     request.getfixturevalue("no_model_work")
     with interp.open_run(tmp_path / "run") as run:
@@ -228,9 +229,7 @@ def test_bad_input_stops_before_the_model_loads(
 ):
     data = write_questions(tmp_path / "q.csv", 4)
     with pytest.raises(SystemExit, match="2"):
-        main(
-            f"timing --model {tiny_folder} --data {data} {SMALL} --out {tmp_path}/run {flags}".split()
-        )
+        main(f"timing --model {tiny_folder} --data {data} {SMALL} --out {tmp_path} {flags}".split())
     assert cause in capsys.readouterr().err
 
 

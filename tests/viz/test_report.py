@@ -200,3 +200,19 @@ def test_a_folder_without_results_is_refused(tmp_path):
     (tmp_path / "results.json").write_text('{"run": {}}')
     with pytest.raises(InputError, match="No study has finished"):
         write_report(tmp_path)
+
+
+@pytest.mark.parametrize("is_a_transcript", [True, False])
+def test_a_dialogue_is_shown_around_its_coloured_reply(folder, visit, is_a_transcript):
+    data = browser_data() | {"transcripts": is_a_transcript}
+    words = {"about": ["a note"], "before": [["User", pages.MARKUP]], "after": [["Model", "Later"]]}
+    if is_a_transcript:
+        kept = ("statement", "outcome", "tokens", "pivot")
+        data["trials"] = [{key: one[key] for key in kept} for one in data["trials"]]
+    data["trials"] = [one | words for one in data["trials"]]
+    (folder / "trials.json").write_text(json.dumps(data))
+    page = visit(write_report(folder))
+    card = page.locator(".trial").first
+    assert card.locator(".said").all_text_contents() == [f"User: {pages.MARKUP}", "Model: Later"]
+    assert pages.texts(card) == trial(0)["tokens"] and "a note" in card.inner_text()
+    assert page.is_visible("#outcome") and page.is_visible("#rightness") != is_a_transcript
