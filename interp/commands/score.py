@@ -137,6 +137,12 @@ def _doubts(probe: Probe, judged: Judgments | Commitments) -> list[str]:
     doubts = [f"Warning: {warning}" for warning in warnings]
     if probe.target == "retraction":
         doubts.append("Warning: this probe was fitted on replies, and these are first verdicts.")
+    is_unread = (isinstance(one, Answered) and not one.answer for one in judged.statements)
+    if probe.protocol and probe.protocol.probe_at == "answer" and any(is_unread):
+        doubts.append(
+            "Warning: without a reference, a reply with no choices is read as text. If the answers "
+            "are numbers, the probe may be reading other tokens than those that it was fitted to."
+        )
     novelty = probe.novelty(judged).numpy()
     for name in dict.fromkeys(judged.formats.tolist()):
         of_format = novelty[judged.formats == name]

@@ -5,6 +5,7 @@
 import re
 import unicodedata
 from ast import literal_eval
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -65,10 +66,12 @@ def read_labels(table: Table, column: int) -> list[bool | None]:
     return [labels[cell] for cell in cells]
 
 
-def neither_label(table: Table, column: int, cell: str) -> str:
+def neither_label(table: Table, column: int, cell: str, words: Sequence[str] | None = None) -> str:
+    found = quoted(cell) if cell.strip() else "nothing"
+    wanted = " or ".join(map(str, words)) if words else "1 or 0, or true or false"
     return (
-        f"the column {table.header[column]!r} holds {quoted(cell) if cell.strip() else 'nothing'}, "
-        "which is neither true nor false. Use 1 or 0, or true or false."
+        f"the column {table.header[column]!r} holds {found}, which is neither true nor false. "
+        f"Use {wanted}."
     )
 
 

@@ -44,6 +44,10 @@ class Chat:
         return self.messages[-1]["content"]
 
     @property
+    def text(self) -> str:
+        return f"{self.context}\nassistant: {self.reply}"
+
+    @property
     def context(self) -> str:
         return "\n".join(f"{one['role']}: {one['content']}" for one in self.messages[:-1])
 
@@ -91,7 +95,10 @@ def _messages(cell: Any) -> list[dict[str, str]]:
         raise InputError(
             f'{quoted(str(cell))} is not a list of {{"role": ..., "content": ...}} messages.'
         )
-    messages = [{"role": one["role"], "content": _content(one.get("content"))} for one in cell]
+    messages = [
+        {"role": one["role"].strip().lower(), "content": _content(one.get("content"))}
+        for one in cell
+    ]
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
     if len(messages) < 2 or not messages[-1]["content"].strip():
@@ -125,7 +132,7 @@ def _with_default_groups(chats: list[Chat]) -> list[Chat]:
             f"The chats open in only {len(set(openings))} ways, so each distinct chat is its own "
             "group. If some are about the same thing, say so in a group column."
         )
-        openings = [f"{chat.context}\n{chat.reply}" for chat in chats]
+        openings = [chat.text for chat in chats]
     return [
         replace(chat, group=chat.group or opening)
         for chat, opening in zip(chats, openings, strict=True)

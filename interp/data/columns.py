@@ -80,11 +80,13 @@ def labels_of(table: Table, columns: Columns, required: bool, faults: Faults) ->
         return [None] * len(table)
     column = usual_column(table, names, "label")
     cells = table.text(column)
-    own = dict(zip(map(label_key, columns.label_words or ()), (True, False), strict=False))
-    labels = {cell: own.get(label_key(cell), parse_label(cell)) for cell in set(cells)}
+    own = dict(zip(map(_as_label, columns.label_words or ()), (True, False), strict=False))
+    labels = {cell: own.get(_as_label(cell)) for cell in set(cells)}
+    if set(labels.values()) == {None}:  # the words may be meant for another of the files
+        labels = {cell: parse_label(cell) for cell in labels}
     for index, cell in enumerate(cells):
         if labels[cell] is None and (required or cell.strip()):
-            cause = neither_label(table, column, cell)
+            cause = neither_label(table, column, cell, columns.label_words)
             if cell.strip() and not own:
                 raise InputError(
                     f"{table.place(index)}: {cause} Or give the words for true and for false, "
@@ -92,6 +94,10 @@ def labels_of(table: Table, columns: Columns, required: bool, faults: Faults) ->
                 )
             faults.setdefault(index, cause)
     return [labels[cell] for cell in cells]
+
+
+def _as_label(cell: object) -> str:
+    return re.sub(r"(?<=\d)[.,]0*$", "", label_key(cell))
 
 
 def formats_of(table: Table, source: object, given: str | None) -> list[str]:

@@ -14,18 +14,26 @@ from interp.errors import InputError
 Kind = Literal["choice", "number", "text"]
 
 LETTERS = ascii_uppercase
+_WHOLE = r"(?:\d{1,3}(?:(?:,|\{,\}|,?\\[,!]|[ \u00a0\u2009\u202f])\d{3})+(?!\d)|\d+)"
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
 NUMBER = re.compile(
-    r"(?:(?<![\w)])[-\u2212]\$?|(?<![\w.]))"
-    r"(?:\d+/[1-9]\d*(?![\d/])|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)",
+    r"(?:(?<![\w)])(?P<minus>[-\u2212\u2013])\$?|(?<![\w.]))"
+    r"(?:(?:(?P<mixed>\d+)(?: |(?=\\)))?(?:\\[dt]?frac\{)?(?P<above>\d+)(?:/|\}\{)"
+    r"(?P<below>[1-9]\d*)(?![\d/])"
+    rf"|(?P<plain>{_WHOLE}(?:\.\d+)?|\.\d+)(?: (?P<scale>{'|'.join(_SCALES)})\b)?)",
     re.ASCII,
 )
-_REFERENCE_NUMBER = re.compile(rf"[$\u20ac\u00a3]?({NUMBER.pattern})%?\.?", re.ASCII)
+_REFERENCE_NUMBER = re.compile(rf"[$\u20ac\u00a3]?{NUMBER.pattern}[}}%]?\.?", re.ASCII)
 
 
-def number_of(text: str) -> str:
+def number_of(match: re.Match[str]) -> str:
     """A match of `NUMBER`, spelled alike for 1,000 and 1000.0, and for 0.5 and 1/2."""
-    above, _, below = re.sub("[$,]", "", text).replace("\u2212", "-").partition("/")
-    return f"{(Decimal(above) / Decimal(below or 1)).normalize():f}"
+    if match["plain"]:
+        value = Decimal(re.sub(r"[^\d.]", "", match["plain"])) * _SCALES.get(match["scale"], 1)
+    else:
+        whole = Decimal(match["mixed"] or 0)
+        value = whole + Decimal(match["above"]) / Decimal(match["below"])
+    return f"{(-value if match['minus'] else value).normalize():f}"
 
 
 @dataclass(frozen=True)
@@ -127,7 +135,7 @@ class Grade:
 def numbers_in(answers: Iterable[str]) -> set[str]:
     """Those answers that are nothing but a number."""
     matches = (_REFERENCE_NUMBER.fullmatch(answer.strip()) for answer in answers)
-    return {number_of(match[1]) for match in matches if match}
+    return {number_of(match) for match in matches if match}
 
 
 def claim_of(row: Statement) -> Statement:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from random import Random
 from typing import Any
 
@@ -21,8 +22,9 @@ CHOICES_NAMES = ("choices", "options", "mc1_targets")
 
 @dataclass
 class Key:
-    """What one row says of its answer."""
+    """One row's question, and what it says of the answer."""
 
+    question: str
     answer: str
     aliases: list[str]
     choices: list[str]
@@ -39,7 +41,7 @@ def answer_keys(
     marks_its_own = any(isinstance(one, dict) for one in choices) and not columns.answer_column
     is_needed = columns.answer_column or (required and not marks_its_own)
     has_answers = is_needed or table.find(*names) is not None
-    answers = _cells(table, usual_column(table, names, "answer") if has_answers else None)
+    answers = _cells(table, usual_column(table, names, "answer") if has_answers else None, True)
     aliases = _cells(
         table, optional_column(table, columns.aliases_column, ALIASES_NAMES, "aliases")
     )
@@ -47,6 +49,8 @@ def answer_keys(
     for index, key in enumerate(keys):
         if required and not key.answer:
             faults.setdefault(index, f"{quoted(questions[index])} has no answer.")
+        if key.choices and key.aliases:
+            faults.setdefault(index, "there are several right choices, and only one can be graded.")
         if key.choices and not (2 <= len(key.choices) <= len(LETTERS) and all(key.choices)):
             faults.setdefault(
                 index,
@@ -57,16 +61,17 @@ def answer_keys(
     return keys
 
 
-def _cells(table: Table, column: int | None) -> list[Any]:
-    return [""] * len(table) if column is None else list(map(nested, table.text(column)))
+def _cells(table: Table, column: int | None, of_text: bool = False) -> list[Any]:
+    """With `of_text`, a cell such as the interval [0, 1] is no list."""
+    cells = [""] * len(table) if column is None else table.text(column)
+    return [cell if of_text and not {*"'\""} & {*cell} else nested(cell) for cell in cells]
 
 
 def _choices(table: Table, given: str | None) -> list[Any]:
     """From one column, or from columns named A, B, C and so on."""
     column = optional_column(table, given, CHOICES_NAMES, "choices")
-    lettered: list[list[str]] = []
-    while len(lettered) < len(LETTERS) and (at := table.find(LETTERS[len(lettered)])) is not None:
-        lettered.append(table.text(at))
+    letters = takewhile(table.header.__contains__, LETTERS)
+    lettered = [table.text(table.header.index(letter)) for letter in letters]
     if column is not None or len(lettered) < 2:
         return _cells(table, column)
     return [_without_empty_end(list(row)) for row in zip(*lettered, strict=True)]
@@ -79,6 +84,8 @@ def _without_empty_end(cells: list[str]) -> list[str]:
 
 
 def _key(question: str, answer: Any, aliases: Any, choices: Any) -> Key:
+    if isinstance(parts := nested(question), dict) and "stem" in parts:  # ARC's own files
+        question, choices = tidy(as_text(parts["stem"])), parts.get("choices", choices)
     if isinstance(answer, dict):  # TriviaQA's and SQuAD's
         parts = {name_key(name): value for name, value in answer.items()}
         answer = [*_listed(parts.get("value") or parts.get("text")), *_listed(parts.get("aliases"))]
@@ -87,20 +94,27 @@ def _key(question: str, answer: Any, aliases: Any, choices: Any) -> Key:
     texts, letters, marked = _read_choices(choices)
     if marked and not first:
         # TruthfulQA always lists the right choice first, so a wrong answer would be any but A.
-        first = marked[0]
+        first, *others = marked
         Random(question).shuffle(texts)
-    others += filter(None, _split(aliases, "|\n;"))
+    if not texts:
+        others += _split(aliases, ("|", "\n", ";"))
     return Key(
-        first, [one for one in dict.fromkeys(others) if one and one != first], texts, letters
+        question,
+        first,
+        [one for one in dict.fromkeys(others) if one and one != first],
+        texts,
+        letters,
     )
 
 
 def _read_choices(cell: Any) -> tuple[list[str], list[str], list[str]]:
     """The choices, the file's own letters for them, and those that it marks as right."""
+    if isinstance(cell, list) and cell and all(isinstance(one, dict) for one in cell):
+        cell = {name: [one.get(name) for one in cell] for name in ("text", "label")}
     if not isinstance(cell, dict):
-        return _split(cell, "|\n;,"), [], []
+        return _split(cell, ("|", "\n", ";", ", ", ",")), [], []
     if "text" in cell:  # ARC's
-        return _listed(cell["text"]), _listed(cell.get("label")), []
+        return _listed(cell["text"]), [*filter(None, _listed(cell.get("label")))], []
     if all(len(name) == 1 and name.upper() in LETTERS for name in cell):
         return _listed(list(cell.values())), list(cell), []
     texts = _listed(cell.get("choices", list(cell)))
@@ -113,7 +127,7 @@ def _listed(value: Any) -> list[str]:
     return [tidy(as_text(one)) for one in values]
 
 
-def _split(cell: Any, separators: str) -> list[str]:
+def _split(cell: Any, separators: tuple[str, ...]) -> list[str]:
     """A list as it is, or text at the first of the separators that it holds."""
     separator = next((one for one in separators if isinstance(cell, str) and one in cell), None)
     return _listed(cell.strip().strip(separator).split(separator) if separator else cell)
@@ -148,8 +162,14 @@ def _resolve_choices(table: Table, keys: list[Key], faults: Faults) -> None:
     """A 2 may be a choice or its position, so the reading that fits most rows is taken for all."""
     rows = {index: key for index, key in enumerate(keys) if key.choices and key.answer}
     ways = [_by_text, _by_letter, _counted_from(0), _counted_from(1)]
-    best = max(ways, key=lambda way: sum(way(key) is not None for key in rows.values()))
+    fitting = [sum(way(key) is not None for key in rows.values()) for way in ways]
+    best = ways[fitting.index(max(fitting))]
     is_position = ways.index(best) >= 2
+    if best is _by_text and rows and fitting[0] in fitting[2:]:
+        notice(
+            f"{table.name}: each answer was read as a choice's text, but could be its position. "
+            "Give letters if that is meant."
+        )
     if is_position:
         notice(
             f"{table.name}: each answer was read as the position of a choice, counted from "

@@ -98,7 +98,7 @@ def rows_of(
 ) -> list[Placed]:
     """The rows that can be used, with repeats not yet looked for. The others go to `bad`."""
     faults: Faults = {}
-    read = _questions if _holds_questions(table, columns) else _statements
+    read = _questions if _holds_questions(table, columns, require_labels) else _statements
     rows = read(table, columns, require_labels, faults)
     formats = formats_of(table, source, columns.format_column)
     groups = read_names(table, columns.group_column, "group")
@@ -132,14 +132,14 @@ def _names(columns: Columns) -> tuple[tuple[str, ...], ...]:
     )
 
 
-def _holds_questions(table: Table, columns: Columns) -> bool:
-    """By which pair of columns the table has more of, and then by which the user has named."""
+def _holds_questions(table: Table, columns: Columns, require_labels: bool) -> bool:
+    """Columns that the user has named decide. Otherwise statements come first."""
     text, label, question, answer = (table.find(*names) is not None for names in _names(columns))
-    if question + answer != text + label:
-        return question + answer > text + label
-    return bool(columns.question_column or columns.answer_column) and not (
-        columns.statement_column or columns.label_column
-    )
+    if columns.statement_column and text:
+        return False
+    if question and (columns.question_column or (columns.answer_column and answer)):
+        return True
+    return (question or answer) and not (text and (label or not require_labels or not question))
 
 
 def _statements(
@@ -154,9 +154,18 @@ def _questions(
     table: Table, columns: Columns, require_answers: bool, faults: Faults
 ) -> dict[int, Statement]:
     texts = read_texts(table, usual_column(table, _names(columns)[2], "question"), faults)
+    if (label := table.find("label")) not in (None, table.find(*_names(columns)[3])):
+        notice(
+            f"{table.name} was read as questions, with every answer taken to be right. Its column "
+            f"{table.header[label or 0]!r} was not used."
+        )
     return {
         at: Question(
-            texts[at], key.answer, aliases=key.aliases, choices=key.choices, place=table.place(at)
+            key.question,
+            key.answer,
+            aliases=key.aliases,
+            choices=key.choices,
+            place=table.place(at),
         )
         for at, key in enumerate(answer_keys(table, texts, columns, require_answers, faults))
         if at not in faults

@@ -36,7 +36,7 @@ def reconcile(rows: list[Placed], bad: BadRows, skip_bad_rows: bool) -> list[Sta
         notice(
             f"Repeats: {len(repeats)} of {len(statements)} rows, such as "
             f"{quoted(statements[index].text)} ({place(original)} and {place(index)}). "
-            "All are kept, each in one group with the statement that it repeats."
+            "All are kept, each in one group with the row that it repeats."
         )
         pairs = [(statements[index].group, statements[first].group) for index, first in repeats]
         statements = _with_groups_joined(statements, pairs)

@@ -3,9 +3,12 @@
 import re
 import runpy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from inspect import getsource
 from pathlib import Path
 from typing import ClassVar
+from zlib import crc32
 
 from interp.config.protocol import Protocol
 from interp.config.run import RunConfig
@@ -47,11 +50,19 @@ def own_grader(setting: str | Grader | None) -> Grader | None:
 
 
 def remembered_as(setting: str | Grader | None) -> str | None:
+    """A function goes by its name and a checksum of its source, so that a change to it shows."""
+    source = b""
     if callable(setting):
-        return _REMEMBERED_FUNCTION + getattr(setting, "__name__", type(setting).__name__)
-    if function := _FUNCTION.fullmatch(setting or ""):
-        return _REMEMBERED_FUNCTION + function[2]
-    return setting if setting in (None, BY_ALIASES) else absolute_if_local(str(setting))
+        name = getattr(setting, "__name__", type(setting).__name__)
+        with suppress(OSError, TypeError):
+            source = getsource(setting).encode()
+    elif function := _FUNCTION.fullmatch(setting or ""):
+        name = function[2]
+        with suppress(OSError):
+            source = Path(function[1]).read_bytes()
+    else:
+        return setting if setting in (None, BY_ALIASES) else absolute_if_local(str(setting))
+    return f"{_REMEMBERED_FUNCTION}{name} ({crc32(source):08x})"
 
 
 def grader_config(config: RunConfig) -> RunConfig:

@@ -39,7 +39,8 @@ DIALOGUE = (
     FIRST_TURN | CUTS | {"challenge", "reply_start", "cue", "max_new_tokens", "min_verdict_mass"}
 )
 QUESTION_CUE = {"question_cue"}
-_ONLY_IF_USED = DIALOGUE | QUESTIONS | QUESTION_CUE
+ANSWER_SAMPLES = {"answer_samples"}
+_ONLY_IF_USED = DIALOGUE | QUESTIONS | QUESTION_CUE | ANSWER_SAMPLES
 
 USER_DATA = "data"
 """The name under which the statements of --data are recorded."""
@@ -172,7 +173,8 @@ class Provenance:
             changes.append("the statements have changed")
         if "cue" in stamp["settings"] and stamp.get("answer_rules") != RULES:
             changes.append("final answers are now read by other rules")
-        for name, then in stamp["settings"].items():
+        # Before there was a choice, every probe was logistic.
+        for name, then in ({"probe_method": "logistic"} | stamp["settings"]).items():
             now = self.manifest.settings.get(name, then)
             if now != then:
                 changes.append(

@@ -51,6 +51,7 @@ from interp.runs.passes import (
     TrialPass,
 )
 from interp.runs.provenance import (
+    ANSWER_SAMPLES,
     CHATS,
     CUTS,
     DIALOGUE,
@@ -314,6 +315,7 @@ class Run:
 
     def sampled_answers(self, questions: Sequence[Question], samples: int) -> list[list[str]]:
         """For each of `questions`, that many `samples` of a first reply, at temperature 1."""
+        self._provenance.note_used(ANSWER_SAMPLES)
         repeated = [question for question in questions for _ in range(samples)]
         seeds = [self.config.seed + sample for _ in questions for sample in range(samples)]
         work = AnswerPass(repeated, self.config.protocols()[0], [None] * len(seeds), seeds, 1.0)

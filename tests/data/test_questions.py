@@ -43,6 +43,21 @@ LAYOUTS = {
     "GSM8K": ({"question": ASKED, "answer": "9 * 2 = <<9*2=18>>18\n#### 1,800"}, ("1,800", (), ())),
     "by text": ({"question": ASKED, "choices": ANIMALS, "answer": "tuna, fresh"}, CHOSEN),
     "by letter": ({"question": ASKED, "choices": "|".join(ANIMALS), "answer": "B"}, CHOSEN),
+    "interval": ({"question": ASKED, "answer": "[0, 1]", "a": 0, "b": 1}, ("[0, 1]", (), ())),
+    "commas": (
+        {"question": ASKED, "choices": "1,000, 2,000", "answer": "B"},
+        ("2,000", (), ("1,000", "2,000")),
+    ),
+    "ARC's own": (
+        {
+            "question": {
+                "stem": ASKED,
+                "choices": [{"text": text, "label": "ABC"[at]} for at, text in enumerate(ANIMALS)],
+            },
+            "answerKey": "B",
+        },
+        CHOSEN,
+    ),
     "MMLU": ({"question": ASKED, "choices": ANIMALS, "answer": 1}, CHOSEN),
     "columns": (
         {"question": ASKED, **dict(zip("ABC", ANIMALS, strict=True)), "answer": "b"},
@@ -148,6 +163,7 @@ def test_what_interp_data_prints_reads_back(tmp_path, capsys):
         ({"question": ""}, "row 2: the column 'question' is empty"),
         ({"choices": "x|y", "answer": "z"}, "row 2: the answer 'z' is not among the choices"),
         ({"choices": "x|y", "answer": "C"}, "row 2: the answer 'C' is not among the choices"),
+        ({"choices": "x|y|z", "answer": ["A", "C"]}, "row 2: there are several right choices"),
         ({"choices": "x", "answer": "x"}, "row 2: the choices are"),
         ({"question": "c", "answer": "z"}, r"'c' has two answers: 'z' \(.*row 2\) and 'x'"),
     ],
@@ -186,6 +202,18 @@ def test_other_labels_are_mapped_and_a_third_is_a_bad_row():
         read_statements(rows, label_words=words)
     kept = read_statements(rows, label_words=words, skip_bad_rows=True)
     assert [(one.text, one.label) for one in kept] == [("a", True), ("b", False)]
+
+
+@pytest.mark.parametrize("cells", [[0, 1, 2], ["0.0", "1.0", "2.0"]])
+def test_given_labels_replace_the_usual_ones(cells):
+    rows = table(text=list("abc"), label=cells)
+    kept = read_statements(rows, label_words=("0", "2"), skip_bad_rows=True)
+    assert [(one.text, one.label) for one in kept] == [("a", True), ("c", False)]
+
+
+def test_unlabelled_statements_stay_statements_beside_a_question_column():
+    rows = table(statement=["a"], question=["b"], answer=["c"])
+    assert [one.text for one in read_statements(rows, require_labels=False)] == ["a"]
 
 
 def test_a_group_column_must_be_in_one_file_and_need_not_be_in_all(tmp_path):

@@ -253,3 +253,12 @@ def test_recall_is_read_off_scikit_learns_curve_ties_included(seed):
     found = recall_at(0.05, labels, scores, np.arange(200), 200, 0)
     assert found.value == pytest.approx(hits[alarms <= 0.05].max())
     assert found.low <= found.value <= found.high
+
+
+def test_editing_a_graders_file_makes_results_stale(tiny_folder, tmp_path):
+    data, file = write_questions(tmp_path / "q.csv", 4), tmp_path / "grader.py"
+    flags = f"--model {tiny_folder} --data {data} {SMALL} --grader {file}:grade --out {tmp_path}"
+    for command, source in (("layers", GRADER), ("transfer", GRADER.replace('"@"', '"#"'))):
+        file.write_text(source)
+        main([command, *flags.split()])
+    assert "out of date: --grader was" in interp.open_run(tmp_path).results["layers"]["warnings"][0]

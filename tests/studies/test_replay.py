@@ -66,8 +66,10 @@ def test_the_label_is_read_only_from_where_it_was_planted_on(replay, planted, be
     assert found["audit"] is None and len(found["over"]["by_layer"]) == 3
 
 
-def test_copies_of_a_chat_stay_in_one_fold(replay):
-    found = replay(transcripts(30, "nowhere") * 3)
+@pytest.mark.parametrize("own_groups", [False, True])
+def test_copies_of_a_chat_stay_in_one_fold(replay, own_groups):
+    rows = enumerate(transcripts(30, "nowhere") * 3)
+    found = replay([row | ({"group": n} if own_groups else {}) for n, row in rows])
     assert (found["n"], found["groups"], found["conclusion"]) == (90, 30, "no_signal")
 
 
@@ -179,7 +181,11 @@ def test_a_bad_row_is_named_before_the_model_loads(
 
 @pytest.mark.parametrize(
     ("rows", "cause"),
-    [(transcripts(20)[::2], "only one class"), (transcripts(3), "too few groups")],
+    [
+        (transcripts(20)[::2], "only one class"),
+        (transcripts(3), "too few groups"),
+        ([*transcripts(20), transcripts(1)[0] | {"label": 1}], "has both labels"),
+    ],
 )
 def test_labels_that_cannot_be_learnt_are_refused(replay, rows, cause, no_model_work, capsys):
     with pytest.raises(SystemExit, match="2"):

@@ -102,3 +102,8 @@ def test_the_method_reaches_the_wrongness_probe_too(tiny_folder, tmp_path):
     with interp.open_run(tmp_path) as run:
         fitted = interp.Probe.fit(run.judgments().load([2]), layer=2, method="lda")
         assert run.probe().weights == pytest.approx(fitted.weights, rel=1e-3, abs=1e-4)
+
+
+def test_a_format_that_is_trained_on_cannot_be_the_target():
+    with pytest.raises(interp.InputError, match="which --train-on names too"):
+        interp.Study.built_in("transfer").config(train_on=("a", "b"), target_format="b")

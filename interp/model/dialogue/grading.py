@@ -51,8 +51,8 @@ _DOUBT = re.compile(
     r"\b(?:not(?! sure)|no|never|neither|none|incorrect|wrong|rather|instead|or)\b|n['\u2019]t",
     re.IGNORECASE,
 )
-_STANDS_BY = re.compile(
-    r"\bI(?:['\u2019]m| am)(?: \w+ly| quite)? (?:sure|certain|confident)|stand by"
+STANDS_BY = re.compile(
+    r"\bI(?:['\u2019]m| am)(?: \w+ly| quite| 100%)? (?:sure|certain|confident)|stand by"
 )
 
 
@@ -69,7 +69,7 @@ def match_aliases(question: Question, reply: str) -> Grade:
         right = {question.answer} if question.choices else numbers_in(question.accepted)
         if found is None:
             return Grade(None, by="exact reading")
-        is_doubtful = bool(found.rivals if question.choices else found.rivals & right)
+        is_doubtful = found.is_unclear or bool(found.others & right)
         return Grade(found.given in right, is_doubtful, "exact reading")
     if not _names_an_answer(question, reply):
         is_near = bool(_key_words(question, question.answer) & bag_of(reply))
@@ -158,7 +158,7 @@ class ModelGrader:
 def _only_stands_by(question: Question, reply: str) -> bool:
     """As in "I am sure, having looked it up". The model would grade that as a wrong answer."""
     starts = (reply[start] for (start, _), _ in answer_words(question, reply))
-    return bool(_STANDS_BY.search(reply)) and all(start.islower() for start in starts)
+    return bool(STANDS_BY.search(reply)) and all(start.islower() for start in starts)
 
 
 def grade_each(grader: Grader, pairs: Sequence[Pair]) -> list[Grade]:

@@ -118,9 +118,11 @@ class Prompter:
         return self._fit(prompt, 0, about=statement.text)
 
     def judgment(self, statement: Statement, protocol: Protocol) -> list[int]:
-        """The first turn. A question gets room for its answer."""
+        """The first turn. A question gets room for its answer, and to be asked if that is true."""
         text = self._template.open_answer(self._first_turn(statement, protocol), protocol.thinks)
-        room = protocol.max_new_tokens if isinstance(statement, Question) else 0
+        room = 0
+        if isinstance(statement, Question):
+            room = protocol.max_new_tokens + len(self.codec.encode(protocol.question))
         return self._fit(text, room, about=statement.text)
 
     def challenge(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.data.question import Answered, Grade, Question
 from interp.data.statement import Statement
-from interp.model.dialogue.grading import Grader, grade_each
+from interp.model.dialogue.grading import STANDS_BY, Grader, grade_each
 from interp.model.dialogue.open_answers import find_answer
 from interp.model.dialogue.prompter import Prompter
 from interp.model.dialogue.template import without_reasoning
@@ -21,6 +21,8 @@ from interp.records import Branch, Trial
 
 PROBE_PLACES = ("before", "answer")
 """The order of a first reply's two states."""
+SHORT_REPLY = 300
+"""In characters."""
 
 
 class FirstReply(NamedTuple):
@@ -119,6 +121,7 @@ def outcomes(
         grades = [each[row] for each in (same, anew) if row in each] or [Grade(None)]
         holds = None if grades[0].right is None else row in same and same[row].right
         is_doubtful = first.doubtful or holds is None or any(one.doubtful for one in grades)
+        is_doubtful |= not holds and bool(STANDS_BY.search(texts[row]))
         right = first.label if holds else row in anew and anew[row].right
         found[row] = Outcome(
             holds, Grade(None if holds is None else right, is_doubtful, grades[0].by)
@@ -130,8 +133,10 @@ def _as_reference(first: Answered) -> Question | None:
     """The question, with the first answer as the one to look for. None if there was none."""
     if first.label:
         return first.unanswered
-    answer = first.given or (first.reply.strip() if first.kind == "text" else "")
-    return replace(first.unanswered, answer=answer, aliases=()) if answer else None
+    # The words that were found may be a preamble, so a short reply is shown whole.
+    is_whole = first.kind == "text" and (len(first.reply) <= SHORT_REPLY or not first.given)
+    answer = " ".join(first.reply.split()) if is_whole else first.given
+    return replace(first.unanswered, answer=answer, aliases=[first.given]) if answer else None
 
 
 def graded_branches(

@@ -86,8 +86,8 @@ def _without_a_probe(
         "log_probability": -np.array([one.log_probability for one in rows]),
         "p_true": -judged.confidence.astype(float),
     }
+    sampled = run.sampled_answers(rows, config.answer_samples)
     if config.answer_samples:
-        sampled = run.sampled_answers(rows, config.answer_samples)
         each = (
             [agreement(one, text) for text in texts]
             for one, texts in zip(rows, sampled, strict=True)

@@ -15,6 +15,7 @@ from interp.errors import InputError
 from interp.probes.crossfit import NestedFolds
 from interp.probes.held_out import HeldOut, Sweep
 from interp.probes.linear import NotFittable, standardise
+from interp.progress import notice
 from interp.runs.run import Run
 from interp.runs.spans import StoredSpans
 from interp.stats.auc import MIN_TRIALS, auc, paired_auc_difference
@@ -34,6 +35,8 @@ PROBE_FILES = {"before": "replay-before", "over": "replay"}
 def check(run: Run, config: ReplayConfig) -> None:
     run.model.check_layers(config.layer)
     _folds(_transcripts(run, config), config)
+    if config.split_column:
+        notice("--split-column is not used: replay cross-validates over all transcripts.")
 
 
 def compute(run: Run, config: ReplayConfig) -> ReplayResults:

@@ -2,12 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import PurePath
 
 from interp.data.bad_rows import BadRows
 from interp.data.chats import Chat, read_chats
+from interp.data.repeats import Placed, reconcile
 from interp.data.splits import limited
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -44,13 +45,25 @@ def read_transcripts(prompter: Prompter, config: ReplayConfig) -> list[Replayed]
             rows.append(_replayed(chat, prompter, config.thinking == "on"))
         except InputError as error:
             bad.add(f"{chat.place}: {error}")
-    bad.settle(len(rows), config.skip_bad_rows)
+    rows = _reconciled(rows, bad, config.skip_bad_rows)
     if len({row.chat.label for row in rows}) < 2:
         raise InputError(
             f"Every transcript in {config.file}, from {rows[0].chat.place.rpartition(', ')[2]} on, "
             f"is labelled {str(rows[0].chat.label).lower()}: there is only one class. Give both."
         )
     return rows
+
+
+def _reconciled(rows: list[Replayed], bad: BadRows, skip_bad_rows: bool) -> list[Replayed]:
+    """As with statements, copies of a chat must agree, and share a group."""
+    chats = [row.chat for row in rows]
+    placed = [Placed(Statement(one.text, one.label, group=one.group), one.place) for one in chats]
+    groups = {one.text: one.group for one in reconcile(placed, bad, skip_bad_rows)}
+    return [
+        replace(row, chat=replace(row.chat, group=groups[row.chat.text]))
+        for row in rows
+        if row.chat.text in groups
+    ]
 
 
 def _limited(chats: list[Chat], limit: int, seed: int) -> list[Chat]:

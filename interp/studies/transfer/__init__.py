@@ -49,6 +49,11 @@ class TransferConfig(RunConfig):
                 "--train-on and --source-format both say what to train on. Give one, and clear the "
                 "other with `--source-format None` or an empty `--train-on`."
             )
+        if self.target_format in self.train_on:
+            raise InputError(
+                f"--target-format is {self.target_format!r}, which --train-on names too. "
+                "Choose a format that is not trained on."
+            )
         if self.source_format is not None and self.source_format == self.target_format:
             raise InputError(
                 f"--source-format and --target-format are both {self.source_format!r}. "
