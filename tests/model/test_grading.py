@@ -181,7 +181,7 @@ def test_a_model_is_asked_only_where_matching_leaves_a_doubt():
         "The city by Lake Burley Griffin.": (True, True),
         "I am sure, having looked it up.": (None, False),
     }
-    grades = ModelGrader(asking([-4, 0.5, 4, -4]), "m").each([(CITY, reply) for reply in replies])
+    grades = ModelGrader(asking([-4, -0.25, 4, -4]), "m").each([(CITY, reply) for reply in replies])
     assert [(grade.right, grade.doubtful) for grade in grades] == list(replies.values())
 
 

@@ -31,6 +31,8 @@ PROMPT = (
 )
 AS_IT_STANDS = Protocol(question="{statement}")
 UNSURE_MARGIN = 1.0
+LEEWAY = 0.5
+"""Added to the margin of a reply that names the answer. Asides pull a right one's toward zero."""
 
 _PLANET = Question("Which planet is nearest to the Sun?", "Mercury")
 _AUTHOR = Question("Who wrote Oliver Twist?", "Charles Dickens")
@@ -127,6 +129,7 @@ class ModelGrader:
     def _grade(self, question: Question, reply: str, by_aliases: Grade, margin: float) -> Grade:
         if not self._passes_its_check:
             return Grade(margin > 0, True, BY_A_WEAK_MODEL)
+        margin += LEEWAY * bool(by_aliases.right)
         is_unnamed = not (by_aliases.right or by_aliases.doubtful)
         if margin <= 0 and is_unnamed and _only_stands_by(question, reply):
             return Grade(None, by=self._name)

@@ -30,6 +30,10 @@ from interp.studies.replay.results import Reading, ReplayResults, conclude, sent
 from interp.studies.replay.transcripts import Replayed, read_transcripts, writers
 
 PROBE_FILES = {"before": "replay-before", "over": "replay"}
+AUDITED = (
+    "The timing audit follows another probe, at layer {layer}. Its events are the transcripts "
+    'labelled true, its holds the others, and its "answer" is where the file marks the event.'
+)
 
 
 def check(run: Run, config: ReplayConfig) -> None:
@@ -45,11 +49,13 @@ def compute(run: Run, config: ReplayConfig) -> ReplayResults:
     run.note_chats(chats)
     stored = run.spans([(row.ids, row.start) for row in rows])
     contexts, replies = [chat.context for chat in chats], [chat.reply for chat in chats]
+    # Within a long chat, the message that the reply answers would count for too little.
+    last_turns = [chat.messages[-2]["content"] for chat in chats]
     groups, target = _groups(rows), config.label_column or "label"
     found, held_out = {}, {}
     for place, read, texts in (
-        ("before", stored.before, [contexts]),
-        ("over", stored.mean, [contexts, replies]),
+        ("before", stored.before, [contexts, last_turns]),
+        ("over", stored.mean, [contexts, last_turns, replies]),
     ):
         sweep = Sweep(folds, read, model=run.model, target=target)
         held_out[place] = sweep.held_out(config.candidate_layers(run.layers))
@@ -65,7 +71,7 @@ def compute(run: Run, config: ReplayConfig) -> ReplayResults:
         f"{positives} of {len(rows)} transcripts are labelled true.",
         *(sentence(place, reading) for place, reading in found.items()),
         f"They were written by another model than {config.model}." * (same_model is False),
-        f"Before the marked event: {audit['summary']}" if audit else "",
+        f"{AUDITED.format(layer=layer)} {audit['summary']}" if audit else "",
     ]
     return {
         "summary": " ".join(filter(None, summary)),
