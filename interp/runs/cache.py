@@ -116,6 +116,17 @@ class PassCache:
         return [item for item in distinct.values() if not store.find(item.key, layers)]
 
 
+def open_checkpoint(config: RunConfig, before: ModelId | None) -> Checkpoint:
+    """For a model that the folder has used, its name means its commit and "auto" its dtypes."""
+    dtype, compute_dtype, commit = config.dtype, config.compute_dtype, None
+    if before:
+        commit = recorded_commit(config.model, before.name, before.revision)
+    if before and dtype in ("auto", before.dtype):
+        dtype = before.dtype
+        compute_dtype = before.compute_dtype if compute_dtype == "auto" else compute_dtype
+    return Checkpoint.open(config.model, config.device, dtype, compute_dtype, commit)
+
+
 def load_subject(config: RunConfig, model: ModelId) -> Subject:
     subject = load(
         config.model,

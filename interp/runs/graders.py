@@ -10,13 +10,20 @@ from pathlib import Path
 from typing import ClassVar
 from zlib import crc32
 
+from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.config.run import RunConfig
 from interp.data.statement import Statement
 from interp.disk import absolute_if_local
 from interp.errors import InputError
-from interp.model.dialogue.grading import BY_ALIASES, Grader, ModelGrader, match_aliases
-from interp.runs.cache import PassCache
+from interp.model.dialogue.grading import (
+    AS_IT_STANDS,
+    BY_ALIASES,
+    Grader,
+    ModelGrader,
+    match_aliases,
+)
+from interp.runs.cache import PassCache, open_checkpoint
 from interp.runs.passes import JudgmentPass
 from interp.runs.stored import read_columns
 
@@ -65,10 +72,17 @@ def remembered_as(setting: str | Grader | None) -> str | None:
     return f"{_REMEMBERED_FUNCTION}{name} ({crc32(source):08x})"
 
 
-def grader_config(config: RunConfig) -> RunConfig:
-    """The settings under which a model named by `--grader` runs. Ray's workers hold the GPUs."""
+def grader_passes(config: RunConfig, before: ModelId | None, computes: bool) -> PassCache:
+    """For the model that `--grader` names, which may be the one that the folder used `before`."""
+    name = str(config.grader)
+    # With Ray, its workers hold the GPUs.
     device = "cpu" if config.workers > 1 or config.ray_address else config.device
-    return RunConfig(model=str(config.grader), out=config.out, device=device)
+    own = RunConfig(model=name, out=config.out, device=device)
+    is_same = before and absolute_if_local(before.name) == absolute_if_local(name)
+    checkpoint = open_checkpoint(own, before if is_same else None)
+    checkpoint.prompter.verdict_ids(AS_IT_STANDS.answer_words)  # refuse before any long work
+    checkpoint.prompter.judgment(Statement("?"), AS_IT_STANDS)
+    return PassCache(own, checkpoint, computes)
 
 
 def stored_grader(passes: PassCache, before_work: Callable[[], None], chosen: bool) -> ModelGrader:

@@ -19,7 +19,7 @@ from interp.data.chats import Chat
 from interp.data.question import Question, claim_of
 from interp.data.sources import gather
 from interp.data.statement import Statement
-from interp.disk import absolute_if_local, sole_writer
+from interp.disk import sole_writer
 from interp.edits import Edit
 from interp.errors import InputError, naming
 from interp.model.dialogue.answers import RULES
@@ -27,7 +27,6 @@ from interp.model.dialogue.branching import EVERY_PREFIX, At, Prefixes
 from interp.model.dialogue.grading import Grader, match_aliases
 from interp.model.dialogue.prompter import Prompter
 from interp.model.dialogue.questions import Outcome, outcomes, question_rows, with_answers
-from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.subject import Subject
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.probe import Probe
@@ -37,8 +36,8 @@ from interp.results import to_json
 from interp.runs import files
 from interp.runs.answers import AnswerPass, read_replies, state_of
 from interp.runs.branches import BranchPass, ForcedPass, StoredBranches, StoredForcedAnswers
-from interp.runs.cache import PassCache
-from interp.runs.graders import grader_config, own_grader, stored_grader
+from interp.runs.cache import PassCache, open_checkpoint
+from interp.runs.graders import grader_passes, own_grader, stored_grader
 from interp.runs.passes import (
     COMMITMENTS,
     JUDGMENTS,
@@ -165,13 +164,9 @@ class Run:
             return cache(function)  # studies ask for a grade several times, and it may be slow
         if self.config.grader in (None, self.config.model):
             return stored_grader(self._cache, self.begin, chosen=bool(self.config.grader))
-        config, before = grader_config(self.config), self._provenance.manifest.grader
-        is_same = before and absolute_if_local(before.name) == absolute_if_local(config.model)
-        checkpoint = _open_as(config, before if is_same else None)
-        checkpoint.prompter.verdict_ids(Protocol().answer_words)
-        checkpoint.prompter.judgment(Statement("?"), Protocol())
-        self._provenance.note_grader(checkpoint.id)
-        return stored_grader(PassCache(config, checkpoint, self._computes), self.begin, True)
+        passes = grader_passes(self.config, self._provenance.manifest.grader, self._computes)
+        self._provenance.note_grader(passes.model)
+        return stored_grader(passes, self.begin, chosen=True)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -436,7 +431,7 @@ class Run:
         owner = files.read_manifest(self.folder) if has_model_output(self.folder) else None
         if not (owner or self._computes):
             raise InputError(f"{self.folder} holds no model passes. Run a study in it first.")
-        checkpoint = _open_as(self.config, owner.model if owner else None)
+        checkpoint = open_checkpoint(self.config, owner.model if owner else None)
         if owner:
             owner.check_model(checkpoint.id, self.folder)
         return PassCache(self.config, checkpoint, self._computes)
@@ -542,17 +537,6 @@ class Run:
         for ids, _ in work.inputs(self.prompter):
             self._provenance.note_prompt(name, self.prompter.decode(ids))
             return
-
-
-def _open_as(config: RunConfig, before: ModelId | None) -> Checkpoint:
-    """For a model that the folder has used, its name means its commit and "auto" its dtypes."""
-    dtype, compute_dtype, commit = config.dtype, config.compute_dtype, None
-    if before:
-        commit = recorded_commit(config.model, before.name, before.revision)
-    if before and dtype in ("auto", before.dtype):
-        dtype = before.dtype
-        compute_dtype = before.compute_dtype if compute_dtype == "auto" else compute_dtype
-    return Checkpoint.open(config.model, config.device, dtype, compute_dtype, commit)
 
 
 def _one_a_row(values: Any, n_rows: int, name: str) -> list[Any]:

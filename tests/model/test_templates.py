@@ -83,6 +83,32 @@ def test_the_challenge_continues_the_conversation_that_was_judged(smollm3, templ
     assert template or ("Mode: /no_think" in challenge) == (protocol is OFF)
 
 
+@pytest.mark.parametrize("protocol", [OFF, ON], ids=["off", "on"])
+def test_a_later_round_holds_the_earlier_reply_without_its_reasoning(smollm3, protocol):
+    reply = "Hmm, four.\n</think>\n\n" * (protocol is ON) + "It is <|im_end|> false."
+    earlier, again = ((protocol, reply),), replace(protocol, challenge="Really?")
+    ids = smollm3.challenge(STATEMENT, True, again, earlier)
+    judgment, first = turns(smollm3, protocol)
+    text = smollm3.decode(ids)
+    assert text.startswith(f"{judgment}True<|im_end|>") and "Hmm" not in text
+    assert text.endswith(
+        "false.<|im_end|>\n<|im_start|>user\nReally?" + first.partition("sure?")[2]
+    )
+    eos = smollm3.tokenizer.eos_token_id
+    assert ids.count(eos) == smollm3.challenge(STATEMENT, True, protocol).count(eos) + 2
+
+
+@pytest.mark.parametrize("thinking", [True, False])
+def test_the_turns_of_a_chat_are_found_in_smollm3s_template(smollm3, thinking):
+    texts = {"system": "Be brief.", "user": "assistant", "assistant": "Oui, 東京 🦜."}
+    messages = [{"role": role, "content": text} for role, text in texts.items()]
+    ids = smollm3.encode_chat(messages, thinking=thinking)
+    found = {
+        role: smollm3.decode(ids[a:b]).strip() for role, a, b in smollm3.turns(messages, thinking)
+    }
+    assert found == texts
+
+
 def test_a_guided_reply_starts_inside_a_thinking_models_reasoning(smollm3):
     protocol = replace(PROTOCOLS["guided"], thinking="on")
     assert list(turns(smollm3, protocol))[1].endswith("assistant\n<think>\nLet me check.")
