@@ -17,6 +17,7 @@ from interp.stats.recall import recall_at
 from interp.studies.timing import TimingConfig
 from interp.studies.timing.rounds import risk_sets, survival
 from tests.models import make_model
+from tests.planted_states import cued_trial
 
 GRADER = """
 from zlib import crc32
@@ -235,7 +236,8 @@ def test_bad_input_stops_before_the_model_loads(
 
 def test_survival_leaves_out_a_dialogue_from_the_round_that_cannot_be_read():
     def trial(letter):
-        return SimpleNamespace(outcome={"h": "hold"}.get(letter), retracted=letter == "f")
+        read = cued_trial(interp.Statement("s", True), True, letter == "h", 1)
+        return replace(read, answer_mass=0.0) if letter == "?" else read
 
     dialogues = ["fhh", "hfh", "h?f", "hhf", "hhh", "?ff"]
     at_risk, flips = risk_sets([[trial(one[n]) for one in dialogues] for n in range(3)])

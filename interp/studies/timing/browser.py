@@ -32,9 +32,10 @@ def browser_data(
     published: Mapping[str, Probe],
     load_judgments: LoadJudgments,
     load_trials: LoadTrials,
-    played: Played,
+    trials: list[Trial],
     layers: Sequence[int],
     config: TimingConfig,
+    later_rounds: Sequence[list[Trial]] = (),
 ) -> dict[str, Any]:
     """The probes are fitted as published, to all rows."""
     by_layer = {published[PROBE].layer: published}
@@ -47,11 +48,11 @@ def browser_data(
             by_layer[layer] = with_shuffled(probe, judged, config.seed)
     probes = [pair for layer in sorted(by_layer) for pair in by_layer[layer].items()]
     series = [Series(NAMES[name], probe.layer, probe.threshold) for name, probe in probes]
-    shown = set(shown_rows(len(played[0])))
+    shown = set(shown_rows(len(trials)))
     for trial in (one for row, one in enumerate(load_trials(sorted(by_layer))) if row in shown):
         for one, (_, probe) in zip(series, probes, strict=True):
             one.add(logits(probe, trial.reply), config.sustain)
-    return _data(series, published[PROBE].layer, played)
+    return _data(series, published[PROBE].layer, [trials, *later_rounds])
 
 
 def browser_data_without_probe(

@@ -88,7 +88,9 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
     }
     found = {**found, **_finding(main_audit(found))}
     run.save_browser(
-        browser_data(scorers.published, stored.load, replies.load, played, run.layers, config)
+        browser_data(
+            scorers.published, stored.load, replies.load, trials, run.layers, config, played[1:]
+        )
         if scorers
         else browser_data_without_probe(played, run.model.n_layers - 1, config)
     )

@@ -44,13 +44,13 @@ def summary(found: TimingResults) -> str:
     sentences.append(_without_doubtful(found))
     if found["conclusion"] == "not_testable":
         sentences.append(_remedy(found))
-    if found["rounds"]:
-        sentences = [_rounds(found["rounds"]), "In the first round:", *sentences]
+    if rounds := found.get("rounds"):
+        sentences = [_rounds(rounds), "In the first round:", *sentences]
     return " ".join(filter(None, [_changes(found), *sentences]))
 
 
 def _changes(found: TimingResults) -> str:
-    if not found["questions"]:
+    if not found.get("questions"):
         return ""
     return (
         f"At the first challenge, {found['retractions']} answers were retracted and "
