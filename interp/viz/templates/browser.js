@@ -9,13 +9,11 @@ const data = JSON.parse(document.querySelector("script#browser-data").textConten
 const searchable = data.trials.map((trial) =>
   [trial.statement, ...(trial.before ?? []).map(([, text]) => text), trial.tokens.join("")].join("\n").toLowerCase(),
 );
-// A transcript has no format, first answer or doubt.
-const either = (flag, yes, no) => (flag === undefined ? undefined : flag ? yes : no);
 const FILTERS = {
   format: (trial) => trial.format,
   outcome: (trial) => trial.outcome,
-  rightness: (trial) => either(trial.first_right, "right", "wrong"),
-  doubt: (trial) => either(trial.doubtful, "doubtful", "not doubtful"),
+  rightness: (trial) => (trial.first_right ? "right" : "wrong"),
+  doubt: (trial) => (trial.doubtful ? "doubtful" : "not doubtful"),
 };
 let page = 0;
 
@@ -109,7 +107,8 @@ function turnPage(step) {
 for (const [id, read] of Object.entries(FILTERS)) {
   setOptions(id, ["all", ...distinct(data.trials.map(read)).sort()]);
   byId(id).onchange = () => drawPage(0);
-  if (read(data.trials[0]) === undefined) byId(id).parentElement.style.display = "none";
+  // A transcript has no format, first answer or doubt.
+  if (data.transcripts && id !== "outcome") byId(id).parentElement.style.display = "none";
 }
 setOptions("series", distinct(data.series.map((series) => series.name)));
 offerLayers();
