@@ -31,8 +31,9 @@ from interp.studies.replay.transcripts import Replayed, read_transcripts, writer
 
 PROBE_FILES = {"before": "replay-before", "over": "replay"}
 AUDITED = (
-    "The timing audit follows another probe, at layer {layer}. Its events are the transcripts "
-    'labelled true, its holds the others, and its "answer" is where the file marks the event.'
+    "The timing audit follows another probe, at layer {layer}, and leaves out the transcripts that "
+    "only train it. Its {events} events are labelled true, its {holds} holds false, and its "
+    '"answer" is where the file marks the event. {summary}'
 )
 
 
@@ -71,7 +72,7 @@ def compute(run: Run, config: ReplayConfig) -> ReplayResults:
         f"{positives} of {len(rows)} transcripts are labelled true.",
         *(sentence(place, reading) for place, reading in found.items()),
         f"They were written by another model than {config.model}." * (same_model is False),
-        f"{AUDITED.format(layer=layer)} {audit['summary']}" if audit else "",
+        AUDITED.format(layer=layer, **audit) if audit else "",
     ]
     return {
         "summary": " ".join(filter(None, summary)),
