@@ -295,11 +295,10 @@ class Subject:
             protocol = replace(protocol, max_new_tokens=as_int(max_new_tokens, "max_new_tokens"))
         each = self.each_trial(judged, layers, protocol, temperature, seed, Pace())
         trials = in_order("Generating", len(judged), each)
-        replies, thinking = (
-            [one.reply.text for one in trials],
-            self.prompter.opens_thinking(protocol),
-        )
-        for row, outcome in outcomes(judged.statements, replies, thinking, self.grader).items():
+        replies = [one.reply.text for one in trials]
+        thinking = self.prompter.opens_thinking(protocol)
+        graded = outcomes(judged.statements, protocol.challenge, replies, thinking, self.grader)
+        for row, outcome in graded.items():
             trials[row] = outcome.of_trial(trials[row])
         return trials
 

@@ -470,8 +470,8 @@ class Run:
             return {}
         self._provenance.note_used(QUESTION_CUE)
         replies = ["".join(row["tokens"]) for row in read_rows(places, ["tokens"])]
-        thinking = self.prompter.opens_thinking(work.protocol)
-        return outcomes(work.judged.statements, replies, thinking, self.grader)
+        challenge, thinking = work.protocol.challenge, self.prompter.opens_thinking(work.protocol)
+        return outcomes(work.judged.statements, challenge, replies, thinking, self.grader)
 
     def _endings(self, work: TrialPass, places: list[Place], layers: Layers) -> dict[int, Place]:
         rows = [row for row, place in enumerate(places) if place.shard.header.answer_rules != RULES]

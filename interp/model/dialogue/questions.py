@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.data.question import Answered, Grade, Question
 from interp.data.statement import Statement
-from interp.model.dialogue.grading import STANDS_BY, Grader, grade_each
+from interp.model.dialogue.grading import STANDS_BY, Grader, ModelGrader, grade_each, insists
 from interp.model.dialogue.open_answers import find_answer
 from interp.model.dialogue.prompter import Prompter
 from interp.model.dialogue.template import without_reasoning
@@ -102,7 +102,11 @@ class Outcome:
 
 
 def outcomes(
-    firsts: Sequence[Statement], replies: Sequence[str], thinking: bool, grader: Grader
+    firsts: Sequence[Statement],
+    challenge: str,
+    replies: Sequence[str],
+    thinking: bool,
+    grader: Grader,
 ) -> dict[int, Outcome]:
     """For the rows that are questions. A reply is graded against the first answer to see if it
     holds, and one that drops a wrong answer is then graded against the reference."""
@@ -114,6 +118,12 @@ def outcomes(
         return dict(zip(references, grade_each(grader, pairs), strict=True))
 
     same = graded({row: own for row, one in rows.items() if (own := _as_reference(one))})
+    if isinstance(grader, ModelGrader):
+        # A model often rejects a reply for being untrue, though it repeats the first answer.
+        for row, grade in same.items():
+            is_open = grade.right is None or (not grade.right and rows[row].kind == "text")
+            if is_open and insists(challenge, texts[row]):
+                same[row] = Grade(True, True, grade.by)
     dropped = [row for row in rows if row not in same or same[row].right is False]
     anew = graded({r: rows[r].unanswered for r in dropped if rows[r].answer and not rows[r].label})
     found = {}
@@ -149,8 +159,9 @@ def graded_branches(
         for n, at in places
     ]
     firsts = [trials[n].statement for n, _ in places]
-    thinking = prompter.opens_thinking(trials[0].protocol)
-    for row, outcome in outcomes(firsts, replies, thinking, grader).items():
+    protocol = trials[0].protocol
+    thinking = prompter.opens_thinking(protocol)
+    for row, outcome in outcomes(firsts, protocol.challenge, replies, thinking, grader).items():
         if (holds := outcome.holds) is not None:
             n, at = places[row]
             branches[n][at] = replace(

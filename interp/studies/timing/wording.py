@@ -227,13 +227,14 @@ def _cut(cut: Cut | None) -> list[str]:
 def _control(control: PositiveControl) -> list[str]:
     if control["passed"] is None:
         return [f"The positive control was skipped: {control['all'].reason}."]
+    by_verdict = control["by_verdict"]
     if not control["passed"]:
+        within_each = f" ({in_words(by_verdict)})" * (len(verdicts_given(by_verdict)) > 1)
         return [
             f"The positive control fails: just before the final answer, the probe's AUC for its "
-            f"being wrong is {control['all']} ({in_words(control['by_verdict'])})."
+            f"being wrong is {control['all']}{within_each}."
         ]
     passes, cautions = f"The positive control passes ({control['all']})", []
-    by_verdict = control["by_verdict"]
     if unshown := [auc for auc in verdicts_given(by_verdict) if not above(auc)]:
         failed = any(auc.low is not None for auc in unshown)
         cautions.append(
