@@ -69,6 +69,8 @@ def _rounds(found: Rounds) -> str:
     ]
     survived = f", and {' and '.join(kept)} were never dropped" * bool(kept)
     sentences = [f"Over {len(found['rounds'])} rounds, first flips numbered {flips}{survived}."]
+    if doubtful := sum(one["doubtful_flips"] for one in found["rounds"]):
+        sentences[0] += f" Doubtful among those flips: {doubtful}."
     foresight = found["foresight"]
     probes = {
         "The wrongness probe": foresight["frozen_probe"],
@@ -182,7 +184,8 @@ def warnings(found: TimingResults) -> list[str]:
         cautions.append(
             "The probes were not compared with asking the model. Asked after a whole reply whether "
             "its first answer was right, it is not shown to tell its retractions from its holds "
-            f"(AUC {found['cue_auc']} on the greedy replies). Try another --question-cue."
+            f"(AUC {found['cue_auc']} on the greedy replies)."
+            + " Try another --question-cue." * (found["cue_auc"].low is not None)
         )
     return cautions
 
