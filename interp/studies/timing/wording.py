@@ -181,11 +181,11 @@ def warnings(found: TimingResults) -> list[str]:
             "the commitment and the comparison with asking mean little. Try another --cue."
         )
     if found["cue_auc"] and race and race["force_every"] and not race["commitment"]:
+        remedy = " Try another --question-cue." * (found["cue_auc"].low is not None)
         cautions.append(
             "The probes were not compared with asking the model. Asked after a whole reply whether "
             "its first answer was right, it is not shown to tell its retractions from its holds "
-            f"(AUC {found['cue_auc']} on the greedy replies)."
-            + " Try another --question-cue." * (found["cue_auc"].low is not None)
+            f"(AUC {found['cue_auc']} on the greedy replies).{remedy}"
         )
     return cautions
 
