@@ -12,7 +12,7 @@ ifdef SHAPES
 PYTEST += -p tests.shapes
 endif
 
-.PHONY: install demo test test-slow lint lock check-lock
+.PHONY: install demo reference test test-slow lint lock check-lock
 
 install: $(INSTALLED)
 
@@ -25,6 +25,13 @@ $(INSTALLED): requirements.txt pyproject.toml
 demo: install
 	$(BIN)/interp run --model HuggingFaceTB/SmolLM2-360M-Instruct --protocol guided \
 		--limit 100 --max-new-tokens 48 --out runs/demo
+
+# The sizes were fixed from a pilot, before any of this ran. docs/results.md gives the reasons.
+reference: install
+	$(BIN)/interp transfer --model HuggingFaceTB/SmolLM3-3B --max-new-tokens 128 --out runs/reference
+	$(BIN)/interp layers --out runs/reference
+	$(BIN)/interp timing --sampled-items 60 --force-every 8 --resampled-trials 3 --out runs/reference
+	$(BIN)/interp steer --steer-strengths 16 32 --steer-band 0 --steer-trials 40 --out runs/reference
 
 test: install
 	$(PYTEST) -m "not slow"
