@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from interp.viz.parts import Plot as Plot
     from interp.viz.parts import Replies as Replies
     from interp.viz.parts import Table as Table
+    from interp.viz.parts import Takeaway as Takeaway
     from interp.viz.terminal import print_beside_papers as print_beside_papers
     from interp.viz.terminal import print_table as print_table
     from interp.viz.tokens import show_tokens as show_tokens

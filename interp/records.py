@@ -349,6 +349,12 @@ class ForcedAnswers(States):
     mass: Float[Tensor, "row"]
     """The probability of either answer word. Where it is low, the margin means little."""
 
+    def commitment(self, final_verdict: bool | None) -> int | None:
+        """The shortest prefix from which the forced answer stays with `final_verdict`, if any."""
+        against = np.flatnonzero((self.margin.numpy() > 0) != final_verdict)
+        start = against[-1] + 1 if len(against) else 0
+        return self.prefixes[start] if start < len(self.prefixes) else None
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Branch:

@@ -11,6 +11,7 @@ from interp.stats.estimate import Estimate
 
 STAMP = "computed_from"
 """The key under which saved results say what they were computed from."""
+OUT_OF_DATE = "These results are out of date: "
 
 
 class Results(TypedDict):

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from interp.auditing.results import Audit, LeadCounts, NullCheck, Tested, Trajectories
+from interp.auditing.results import Audit, FileAudit, LeadCounts, NullCheck, Tested, Trajectories
 from interp.auditing.tables import audit_tables, monitor_table, naive_table, offsets_table
+from interp.auditing.wording import WORDS, answer, baselines_of
 from interp.stats.auc import MIN_TRIALS
 from interp.stats.estimate import Estimate
-from interp.viz.parts import Curve, Headline, Part, Plot
+from interp.viz.parts import Curve, Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
     GREEN,
@@ -23,6 +24,7 @@ from interp.viz.style import (
     draw_chance,
     draw_estimates,
     intervals_of,
+    label,
     legend_below,
     new_figure,
     values_of,
@@ -35,18 +37,72 @@ MEANS_CAPTION = f"Bands are 95% intervals. A mean of under {MIN_TRIALS} trials i
 CORRECTED_CAPTION = (
     "The AUC between like trials at each token, left blank where too few can be compared. Each "
     "black line is its mean over a stretch that was tested, with the interval that the test used: "
-    "events and holds differ if one excludes 0.5."
+    "the two kinds differ if one excludes 0.5."
 )
 
 
 def parts(found: Audit) -> list[Part]:
-    details = [naive_table(found, "events"), offsets_table(found, "Events")]
+    offsets = offsets_table(found, "AUC by offset from the answer", "Events")
     monitors = [monitor_table({"The score": found["monitor"]})] if "monitor" in found else []
-    return [*audit_tables(found), *monitors, *details, *plots(found)]
+    tests = audit_tables(found, "The tests", "events")
+    return [*tests, *monitors, naive_table(found, "events"), offsets, *plots(found)]
+
+
+def file_parts(found: FileAudit) -> list[Part]:
+    keys: Final = ("file", "threshold", "alpha", "conclusion", "p_value")
+    earlier = Table(
+        "Earlier audits in this folder",
+        ["File", "Threshold", "Level", "Conclusion", "p"],
+        [[one[key] for key in keys] for one in found.get("earlier", [])],
+    )
+    audited = Table("What was audited", ["Setting", "Value"], settings_of(found).items())
+    return [audited, *parts(found), *([earlier] if earlier.rows else [])]
+
+
+def settings_of(found: FileAudit) -> dict[str, str]:
+    settings = {
+        "file": found.get("file"),
+        "SHA-256 of the file": found.get("sha256", "")[:12] or None,
+        "level (--alpha)": found["alpha"],
+        "--threshold": found["naive"]["threshold"],
+        "--sustain": found["naive"]["sustain"],
+        "--resamples": found.get("resamples"),
+        "--seed": found.get("seed"),
+    }
+    return {name: str(value) for name, value in settings.items() if value is not None}
+
+
+def takeaway(found: FileAudit) -> Takeaway:
+    note = (
+        f"The scores are from the file {found.get('file')}, and from no model run here. Tested at "
+        f"a level of {found['alpha']:g}; the naive lead's threshold is "
+        f"{found['naive']['threshold']:g}."
+    )
+    return lead_takeaway(found, "the score", "event", note)
+
+
+def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
+    """The tested stretch in which the score does best, with its rivals' AUCs over the same."""
+    if not (found.get("stretches") and (peak := found["peak"])):
+        return Takeaway(answer(found), note=note)
+    at = [one["start"] for one in found["stretches"]].index(peak["offset"])
+    rivals = {
+        name: check["stretch_aucs"][at]
+        for name, check in baselines_of(found).items()
+        if "stretch_aucs" in check
+    }
+    measure = f"AUC for a coming {event}, over the {-peak['offset']} tokens before the answer"
+    return Takeaway(
+        answer(found), measure, {score: found["stretches"][at]["auc"], **rivals}, note=note
+    )
 
 
 def headline(found: Audit) -> Headline:
-    return {**lead_headline(found), "probe-led fraction, uncorrected": found["naive_led_fraction"]}
+    return {
+        **lead_headline(found),
+        "share of events with a naive lead": found["naive_led_fraction"],
+        "share of holds with a naive lead": found["naive"]["false_alarms"].value,
+    }
 
 
 def lead_headline(found: Tested | None) -> Headline:
@@ -80,8 +136,8 @@ def plots(found: Audit) -> list[Plot]:
     spare.remove()
     draw_corrected(auc, found)
     pooled = values_of(where_enough(found["pooled_auc"], found["events_at"], found["holds_at"]))
-    auc.plot(found["offsets"], pooled, "--", color=VERMILION, label="pooled")
-    auc.legend(frameon=False, fontsize="small", ncols=2)
+    auc.plot(found["offsets"], pooled, "--", color=VERMILION, label="all trials, like or not")
+    legend_below(curves, [auc])
     draw_null_peaks(nulls, found["null_directions"])
     draw_counts(counts, found, "events")
     return [
@@ -105,8 +161,8 @@ def draw_trajectories(
         (means["holds"], "holds", BLUE),
     ):
         counts = [estimate.n for estimate in curve]
-        label = f"{name} (n up to {max(counts)})"
-        draw_estimates(axes, offsets, where_enough(curve, counts), colour, label)
+        counted = f"{name} (n up to {max(counts)})"
+        draw_estimates(axes, offsets, where_enough(curve, counts), colour, counted)
     offset_axis(axes, offsets)
     axes.set_ylabel(score)
 
@@ -154,16 +210,14 @@ def draw_tested(axes: Axes, found: Tested, label: str) -> None:
 
 def draw_baselines(axes: Axes, found: Tested) -> None:
     if text := found["text_baseline"].get("auc"):
-        draw_curve(axes, found, text, "the words so far", color=GREEN, linestyle="-.")
+        draw_curve(axes, found, text, WORDS, color=GREEN, linestyle="-.")
     colours = cycle((ORANGE, PURPLE, SKY))
     for name, check in found.get("baselines", {}).items():
-        # A dollar sign would start a formula, and a leading underscore would hide the name.
-        label = name.replace("$", r"\$").lstrip("_")
-        draw_curve(axes, found, check.get("auc", []), label, color=next(colours), linestyle="--")
+        draw_curve(axes, found, check.get("auc", []), label(name), color=next(colours), ls="--")
 
 
 def draw_corrected(axes: Axes, found: Tested) -> None:
-    draw_tested(axes, found, "like against like")
+    draw_tested(axes, found, "like trials")
     draw_baselines(axes, found)
     auc_axes(axes, found["offsets"])
 
@@ -178,7 +232,7 @@ def draw_counts(axes: Axes, found: Tested, events: str) -> None:
 
 
 def draw_null_peaks(axes: Axes, nulls: NullCheck) -> None:
-    axes.set(xlabel="Largest |z| over the stretches", ylabel="Null directions")
+    axes.set(xlabel="Largest |z| over the stretches", ylabel="Random directions")
     if nulls["passed"] is None:
         say(axes, f"Skipped:\n{nulls['reason']}")
         return
@@ -193,7 +247,6 @@ def auc_axes(axes: Axes, offsets: Sequence[int]) -> None:
     draw_chance(axes)
     offset_axis(axes, offsets)
     axes.set(ylabel="AUC against holds", ylim=(0, 1.02))
-    axes.legend(frameon=False, fontsize="small", ncols=2)
 
 
 def offset_axis(axes: Axes, offsets: Sequence[int]) -> None:

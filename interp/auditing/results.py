@@ -49,6 +49,8 @@ class BaselineCheck(Check, total=False):
     p_value: float
     auc: list[Estimate]
     """The baseline's own, by offset."""
+    stretch_aucs: list[float]
+    """Its own over each of the audit's `stretches`."""
 
 
 class FirstTokenCheck(Check, total=False):
@@ -199,6 +201,25 @@ class Audit(Tested):
     monitor: Monitor | NoThreshold
     pooled_auc: list[Estimate]
     trajectories: Trajectories
+
+
+class EarlierAudit(TypedDict):
+    file: str
+    threshold: float
+    alpha: float
+    conclusion: Conclusion
+    p_value: float | None
+
+
+class FileAudit(Audit):
+    """As `interp audit` saves it."""
+
+    file: str
+    sha256: NotRequired[str]
+    resamples: int
+    seed: int
+    earlier: NotRequired[list[EarlierAudit]]
+    """The other audits that this one has replaced in its folder."""
 
 
 def beyond_margin(bound: Bound) -> bool:

@@ -95,6 +95,9 @@ def _against(
                 "advantage": Estimate(value, value - reach, value + reach, trials),
                 "p_value": test.p_value,
                 "auc": curve,
+                "stretch_aucs": (
+                    0.5 + matching.deviations(wins, difference.weights).values
+                ).tolist(),
             }
         )
     hardest = max(checks, key=lambda one: (not one["passed"], one["tells"], one["baseline_auc"]))

@@ -9,18 +9,18 @@ from interp.stats.estimate import Estimate
 from interp.viz.parts import Table
 
 
-def audit_tables(found: Tested, title: str = "Corrected timing") -> list[Table]:
-    tables = [tests_table(found, title)]
+def audit_tables(found: Tested, title: str, events: str) -> list[Table]:
+    tables = [tests_table(found, title, events)]
     if found["conclusion"] in ("no_lead", "inconclusive") and "bounds" in found:
         tables.append(_bounds_table(found, title))
     return tables
 
 
-def tests_table(found: Tested, title: str) -> Table:
+def tests_table(found: Tested, title: str, events: str) -> Table:
     window, nulls, first = found["window"], found["null_directions"], found["first_token"]
     rows: list[list[object]] = [["Conclusion", conclusion_cell(found)]]
     if found["p_value"] is not None:
-        rows.append(["Do events and holds differ?", f"p = {found['p_value']:.2g}"])
+        rows.append([f"Do {events} and holds differ?", f"p = {found['p_value']:.2g}"])
     if stretches := found.get("stretches"):
         rows += [[f"AUC from {one['start']} to {one['end']}", one["auc"]] for one in stretches]
         rows.append(["Share of the tokens covered", f"{found['covered_share']:.0%}"])
@@ -46,7 +46,7 @@ def tests_table(found: Tested, title: str) -> Table:
         ),
     )
     add(
-        "Does it beat null directions?",
+        "Does it beat random directions?",
         nulls,
         lambda: f"it beats {nulls['beaten_share']:.1%} of {nulls['n']}",
     )
@@ -103,30 +103,34 @@ def monitor_table(
     return Table(title, header, rows, note)
 
 
-def naive_table(found: Audit, events: str) -> Table:
-    naive = found["naive"]
+def naive_table(found: Audit, events: str, others: Sequence[Sequence[object]] = ()) -> Table:
+    """Every naive lead in one table, each beside its holds'. `others` are rows for other scores."""
+    naive, name = found["naive"], "Held-out probes" if others else "The score"
     strict, nulls = naive["strict"], naive["nulls"]
-    rows = [
-        (f"Share of {events} led", naive["led_fraction"]),
-        ("Median lead (tokens)", tokens_cell(naive["median_lead"])),
-        (f"Share of {events} that fire at the first token", naive["first_token_share"]),
-        ("False alarms on holds", naive["false_alarms"]),
+    rows: list[Sequence[object]] = [
+        [name, naive["led_fraction"], naive["false_alarms"], tokens_cell(naive["median_lead"])]
     ]
     if strict["threshold"] is None:
-        rows.append(("At 5% false alarms", f"undefined ({strict['reason']})"))
+        cells: list[object] = [f"undefined ({strict['reason']})", "", ""]
     else:
-        rows.append(("At 5% false alarms: share led", strict["led_fraction"]))
-        rows.append(("At 5% false alarms: median lead", tokens_cell(strict["median_lead"])))
+        cells = [strict["led_fraction"], strict["false_alarms"], tokens_cell(strict["median_lead"])]
+    rows.append([f"{name}, with the threshold raised to 5% false alarms", *cells])
     if nulls:
-        name = f"{nulls['n']} null directions"
-        rows.append((f"{name}: share led", _spread(nulls["led_fraction"], ".3f")))
-        rows.append((f"{name}: median lead", _spread(nulls["median_lead"], ".1f")))
-    note = "The conclusion does not rest on these: a score that is always high leads every time."
-    return Table("The naive metric, and what exposes it", ["Measure", "Value"], rows, note)
+        spreads = _spread(nulls["led_fraction"], ".3f"), "", _spread(nulls["median_lead"], ".1f")
+        rows.append([f"{nulls['n']} random directions", *spreads])
+    header = ["Score", f"Share of {events} led", "Share of holds led", "Median lead (tokens)"]
+    note = (
+        "The conclusion does not rest on these: a score that is always high leads every time. The "
+        f"share of {events} in which the first row's score fires at the very first token is "
+        f"{naive['first_token_share']}. A median is over the {events} that cross."
+    )
+    if others:
+        note += " Rows marked as published use other probes, which were fitted to all statements."
+    return Table("The naive lead, and what exposes it", header, [*rows, *others], note)
 
 
-def offsets_table(found: Audit, events: str) -> Table:
-    header = ["Offset", events, "Holds", "Pooled AUC", "Corrected AUC", "In the window"]
+def offsets_table(found: Audit, title: str, events: str) -> Table:
+    header = ["Offset", events, "Holds", "AUC of all trials", "AUC of like trials", "In the window"]
     rows = [
         [
             offset,
@@ -143,7 +147,7 @@ def offsets_table(found: Audit, events: str) -> Table:
         "In brackets: the trials that have a like trial to be compared with. These intervals are "
         "for one token at a time, and no conclusion rests on them."
     )
-    return Table("AUC by offset from the answer", header, rows, note)
+    return Table(title, header, rows, note)
 
 
 def tokens_cell(tokens: Estimate) -> str:

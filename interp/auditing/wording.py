@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from interp.auditing.results import BaselineCheck, Tested, beyond_margin
+from interp.auditing.results import BaselineCheck, Conclusion, Tested, beyond_margin
 from interp.auditing.settings import NO_LEAD_MARGIN, SHORTEST_STRETCH
 from interp.stats.auc import MIN_TRIALS
 
@@ -13,6 +13,21 @@ SHORT_REPLIES = (
     "Many replies are short, and a lead as long as the replies cannot be told from a standing "
     "difference."
 )
+ANSWERS: dict[Conclusion, str] = {
+    "not_testable": "Too few replies to tell",
+    "not_specific": "No better than a control",
+    "standing_difference": "The replies differ from their start",
+    "leads": "Yes",
+    "probe_blind": "No sign of it, but the probe is blind there",
+    "no_lead": "No",
+    "inconclusive": "Neither shown nor ruled out",
+}
+
+
+def answer(found: Tested) -> str:
+    """To whether the score leads, in a few words."""
+    tokens = f", by {'at least ' * bool(found['reaches_edge'])}{found['lead_tokens']} tokens"
+    return ANSWERS[found["conclusion"]] + tokens * bool(found["lead_tokens"])
 
 
 def summary(found: Tested, event: str) -> str:
@@ -103,18 +118,18 @@ def _unbeaten(found: Tested) -> list[str]:
         if check["passed"] is False
     ]
     if nulls["passed"] is False:
-        rivals.append(f"{nulls['rank'] - 1} of {nulls['n']} null directions do as well")
+        rivals.append(f"{nulls['rank'] - 1} of {nulls['n']} random directions do as well")
     return rivals
 
 
 def _checks(found: Tested) -> str:
     nulls, checked = found["null_directions"], list(baselines_of(found))
     if nulls["passed"] is not None:
-        checked.append(f"{nulls['n']} null directions")
+        checked.append(f"{nulls['n']} random directions")
     missing = {
         WORDS: WORDS not in checked,
         "a baseline such as asking the model": not found["baselines"],
-        "null directions": nulls["passed"] is None,
+        "random directions": nulls["passed"] is None,
         "an answer that is given away before its pivot": found["revealed_early"] is None,
     }
     sentences = [f"The score was checked against {listed(checked)}."] if checked else []
@@ -128,9 +143,9 @@ def warnings(found: Tested) -> list[str]:
         return []
     nulls, text, cautions = found["null_directions"], found["text_baseline"], []
     if nulls["passed"] is None:
-        cautions.append(f"The null-direction check was skipped: {nulls['reason']}.")
+        cautions.append(f"The check against random directions was skipped: {nulls['reason']}.")
     elif nulls["n"] < ENOUGH_NULLS:
-        cautions.append(f"There are only {nulls['n']} null directions. Give {ENOUGH_NULLS}.")
+        cautions.append(f"There are only {nulls['n']} random directions. Give {ENOUGH_NULLS}.")
     if "advantage" not in text:
         cautions.append(f"The text baseline was skipped: {text['reason']}.")
     if found["groups"] < ENOUGH_GROUPS:

@@ -1,5 +1,6 @@
 """`interp audit`: the timing tests on a file of per-token scores. It imports no torch."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from interp.auditing.api import audit
+from interp.auditing.report import settings_of
+from interp.auditing.results import EarlierAudit
 from interp.commands import AuditConfig
 from interp.data.token_scores import read_token_scores
-from interp.runs.files import write_results
+from interp.runs.files import read_results, write_results
 from interp.studies.reporting import print_findings, write_report
 
 
@@ -22,11 +25,35 @@ def run(config: AuditConfig) -> dict[str, Any]:
         resamples=config.resamples,
         seed=config.seed,
     )
+    with Path(config.file).open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     source = {"file": Path(config.file).name, "resamples": config.resamples, "seed": config.seed}
-    results = write_results(config.out, "audit", {**found, **source})
+    results = {**found, **source, "sha256": sha256}
+    if earlier := _earlier(read_results(config.out).get("audit"), results):
+        warning = (
+            f"This audit replaces others in {Path(config.out).name}, the last of them of "
+            f"{earlier[-1]['file']}. Only their conclusions are kept, so give each its own --out. "
+            f"If all {len(earlier) + 1} are tries at one question, divide --alpha by that."
+        )
+        results |= {"earlier": earlier, "warnings": [*found["warnings"], warning]}
+    results = write_results(config.out, "audit", results)
     write_report(config.out)
     print_findings(config.out, ["audit"])
     return results
+
+
+def _earlier(before: Any, now: Any) -> list[EarlierAudit]:
+    """The folder's earlier audits. One that is only being repeated does not count."""
+    if before is None:
+        return []
+    last: EarlierAudit = {
+        "file": before.get("file", ""),
+        "threshold": before["naive"]["threshold"],
+        "alpha": before["alpha"],
+        "conclusion": before["conclusion"],
+        "p_value": before["p_value"],
+    }
+    return [*before.get("earlier", []), *[last] * (settings_of(before) != settings_of(now))]
 
 
 def _by_trial(rows: pd.DataFrame) -> dict[str, Any]:

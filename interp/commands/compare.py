@@ -1,131 +1,197 @@
 """`interp compare`: finished runs side by side, with no model."""
 
+import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from interp.auditing.report import settings_of
 from interp.commands import CompareConfig
 from interp.config.run import flag_of, shown_setting
 from interp.results import STAMP
 from interp.runs.files import read_finished
-from interp.studies.reporting import headline_of, in_report_order, saved_section
+from interp.studies.reporting import headline_of, in_report_order, saved_section, takeaway_of
 from interp.studies.study import BUILT_IN, Study
-from interp.viz.frame import Saved, inline_figures, run_facts
+from interp.viz.frame import Saved, Section, inline_figures, run_facts
+from interp.viz.glossary import Definitions
 from interp.viz.html import render, write_page
-from interp.viz.parts import Curve, Plot, Table, named_values
-from interp.viz.style import COLOURS, draw_chance, draw_estimates, new_figure
+from interp.viz.parts import Curve, Plot, Table, cell, named_values
+from interp.viz.style import COLOURS, draw_chance, draw_estimates, label, legend_below, new_figure
 from interp.viz.terminal import print_paragraphs, print_table, print_warnings
 
 Runs = Mapping[str, Saved]
-"""Each run's results, by the path of its folder."""
-Headlines = Mapping[str, Mapping[str, Mapping[str, Curve | str]]]
-"""By study, then by run, then by label."""
+"""Each run's results, by a short name."""
+Sections = Mapping[str, Mapping[str, Section]]
+"""By study, then by run. They have only a title, a takeaway and a headline."""
 
-NOT_RUN = "not run"
+NOT_RUN, NOT_RECORDED = "not run", "not recorded"
+LONGEST_NAME = 20
+SHOWN_ANYWAY = ("Folder", "Model", "Protocol", "Statements", "Questions", "Transcripts")
+DIGITS_OF_A_HASH = 12
 
 
 def run(config: CompareConfig) -> Path | None:
     """Prints the comparison, and returns the path of compare.html if one was asked for."""
-    runs = {str(folder): read_finished(folder) for folder in config.runs}
+    folders = _by_short_name(list(dict.fromkeys(map(Path, config.runs))))
+    runs = {name: read_finished(folder) for name, folder in folders.items()}
     studies = in_report_order({name: 0 for one in runs.values() for name in one if name != "run"})
-    headlines = {
-        study: {
-            name: _headline(name, study, one[study]) for name, one in runs.items() if study in one
-        }
-        for study in studies
+    found = {study: {n: one[study] for n, one in runs.items() if study in one} for study in studies}
+    sections = {
+        study: {name: _section(folders[name], study, one) for name, one in by_run.items()}
+        for study, by_run in found.items()
     }
-    table, warnings = _table(runs, headlines), _warnings(runs, headlines)
+    tables = [_setups(folders, runs, studies), _answers(runs, sections), _numbers(runs, sections)]
+    tables = [table for table in tables if table.rows]
     summaries = {
-        study: {
-            name: one.get(study, {"summary": NOT_RUN}).get("summary", "")
-            for name, one in runs.items()
-        }
-        for study in studies
+        study: {name: by_run.get(name, {"summary": NOT_RUN}).get("summary", "") for name in runs}
+        for study, by_run in found.items()
     }
-    print_table(table)
+    unlike = [
+        f"The {study} study used different statements in these runs, which may explain a gap."
+        for study, by_run in found.items()
+        if len({frozenset(_stamp(one, "data").values()) for one in by_run.values()}) > 1
+    ]
+    warnings = {
+        study: {name: one.get("warnings", []) for name, one in by_run.items()}
+        for study, by_run in found.items()
+    }
+    for table in tables:
+        print_table(table)
     for study, by_run in summaries.items():
         print_paragraphs(study.capitalize(), [f"{name}: {text}" for name, text in by_run.items()])
-    print_warnings(warnings)
+        for name, own in warnings[study].items():
+            print_warnings(f"{name}, {study}: {warning}" for warning in own)
+    print_warnings(unlike)
     if config.out is None:
         return None
-    plots = _plots(runs, headlines)
+    plots = _plots(runs, sections)
     for plot in plots:
         plot.save(config.out / "figures")
-    figures = inline_figures({plot.name: plot.caption for plot in plots}, config.out / "figures")
     html = render(
-        "compare.html", table=table, summaries=summaries, warnings=warnings, figures=figures
+        "compare.html",
+        tables=tables,
+        differing=[{n for n, row in enumerate(one.rows) if _differ(row[1:])} for one in tables],
+        summaries=summaries,
+        unlike=unlike,
+        warnings=warnings,
+        figures=inline_figures({plot.name: plot.caption for plot in plots}, config.out / "figures"),
+        definitions=Definitions(),
     )
     page = write_page(config.out / "compare.html", html)
     print(f"\nComparison: {page}")
     return page
 
 
-def _headline(folder: str, study: str, found: Mapping[str, Any]) -> Mapping[str, Curve | str]:
-    if study in BUILT_IN:
-        return headline_of(Study.built_in(study).headline, found)
-    saved = saved_section(Path(folder), study, found)
-    return saved.headline if saved else headline_of(named_values, found)
+def _by_short_name(folders: Sequence[Path]) -> dict[str, Path]:
+    names = [folder.name for folder in folders]
+    if len(set(names)) < len(names) or not all(0 < len(name) <= LONGEST_NAME for name in names):
+        names = [f"run {number}" for number in range(1, len(folders) + 1)]
+    return dict(zip(names, folders, strict=True))
 
 
-def _table(runs: Runs, headlines: Headlines) -> Table:
-    facts = [run_facts(results) for results in runs.values()]
-    rows: list[list[object]] = [
-        [label, *(each.get(label, "") for each in facts)]
-        for label in ("Model", "Protocol", "Statements", "Questions", "Transcripts")
-        if any(label in each for each in facts)
+def _section(folder: Path, name: str, found: Mapping[str, Any]) -> Section:
+    if name not in BUILT_IN:
+        saved = saved_section(folder, name, found)
+        return saved or Section(title=name, headline=headline_of(named_values, found))
+    study = Study.built_in(name)
+    headline = headline_of(study.headline, found)
+    return Section(title=study.title, takeaway=takeaway_of(study, found), headline=headline)
+
+
+def _setups(folders: Mapping[str, Path], runs: Runs, studies: Iterable[str]) -> Table:
+    """What each run is, and then all that is recorded and is not the same in all."""
+    facts = [{"Folder": str(folders[name]), **_recorded(one)} for name, one in runs.items()]
+    rows = [
+        [name, *cells]
+        for name in dict.fromkeys([*SHOWN_ANYWAY, *(name for each in facts for name in each)])
+        for cells in [[each.get(name, NOT_RECORDED) for each in facts]]
+        if _differ(cells) or (name in SHOWN_ANYWAY and cells[0] != NOT_RECORDED)
     ]
-    rows += _settings_that_differ(runs, headlines)
-    for study, by_run in headlines.items():
-        labels = (label for one in by_run.values() for label in one if isinstance(one[label], str))
-        for label in dict.fromkeys(labels):
-            cells = [by_run[name].get(label, "") if name in by_run else NOT_RUN for name in runs]
-            rows.append([f"{study.capitalize()}: {label}", *cells])
-    note = "Intervals are each run's own. No difference between runs is tested."
-    return Table("Runs side by side", ["", *runs], rows, note)
-
-
-def _warnings(runs: Runs, studies: Iterable[str]) -> list[str]:
-    """What makes the runs unlike, then each run's own warnings."""
-    unlike = [
-        f"The {study} study used different statements in these runs, which may explain a gap."
-        for study in studies
-        if len({_data(results[study]) for results in runs.values() if study in results}) > 1
-    ]
-    return unlike + [
-        f"{name}, {study}: {warning}"
-        for name, results in runs.items()
-        for study in studies
-        for warning in results.get(study, {}).get("warnings", [])
-    ]
-
-
-def _settings_that_differ(runs: Runs, studies: Iterable[str]) -> list[list[object]]:
-    """A row for each: a protocol keeps its name when its question or challenge is changed."""
-    rows: dict[tuple[str, ...], list[str]] = {}
+    # Studies share most settings, so like rows are joined.
+    shared: dict[tuple[str, ...], list[str]] = {}
     for study in studies:
-        settings = [one.get(study, {}).get(STAMP, {}).get("settings", {}) for one in runs.values()]
-        for name in dict.fromkeys(name for each in settings for name in each):
-            cells = [shown_setting(each[name]) if name in each else "" for each in settings]
-            if name != "protocol" and len(set(cells) - {""}) > 1:
-                rows.setdefault((flag_of(name), *cells), []).append(study)
-    return [[f"{flag} ({', '.join(among)})", *cells] for (flag, *cells), among in rows.items()]
+        settings = [_settings(study, one) if study in one else None for one in runs.values()]
+        for name in dict.fromkeys(name for each in settings for name in each or ()):
+            cells = [NOT_RUN if each is None else each.get(name, NOT_RECORDED) for each in settings]
+            if _differ(cells) and [name, *cells] not in rows:
+                shared.setdefault((name, *cells), []).append(study)
+    rows += [[f"{name} ({', '.join(among)})", *cells] for (name, *cells), among in shared.items()]
+    note = "After the first few rows, only what differs is listed."
+    return Table("The runs, and how they differ", ["", *runs], rows, note)
 
 
-def _data(found: Mapping[str, Any]) -> frozenset[str]:
-    return frozenset(found.get(STAMP, {}).get("data", {}).values())
+def _recorded(results: Saved) -> dict[str, str]:
+    """The run's record. A text that is too long to compare by eye is given by its hash."""
+    facts = {name: text for name, text in run_facts(results).items() if name in SHOWN_ANYWAY}
+    record = dict(results.get("run", {}))
+    for name, text in record.pop("prompts", {}).items():
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        facts[f"hash of a {name} prompt"] = digest[:DIGITS_OF_A_HASH]
+    others = {key: record[key] for key in record if key not in ("model", "protocol", "data")}
+    return facts | {_worded(name): cell(value) for name, value in named_values(others).items()}
 
 
-def _plots(runs: Runs, headlines: Headlines) -> list[Plot]:
+def _settings(study: str, results: Saved) -> dict[str, str]:
+    found: Any = results[study]
+    if study == "audit":
+        return settings_of(found)
+    settings = _stamp(found, "settings").items()
+    hashes = sorted(digest[:DIGITS_OF_A_HASH] for digest in _stamp(found, "data").values())
+    return {
+        **{flag_of(name): shown_setting(value) for name, value in settings if name != "protocol"},
+        **{_worded(name): str(value) for name, value in _stamp(found, "model").items()},
+        "hash of the data": ", ".join(hashes) or NOT_RECORDED,
+        "rules for reading answers": str(_stamp(found, "answer_rules") or NOT_RECORDED),
+    }
+
+
+def _stamp(found: Mapping[str, Any], part: str) -> Any:
+    return found.get(STAMP, {}).get(part, {})
+
+
+def _worded(name: str) -> str:
+    return name.removeprefix("libraries.").replace("_", " ")
+
+
+def _differ(cells: Iterable[object]) -> bool:
+    return len(set(cells) - {NOT_RUN}) > 1
+
+
+def _answers(runs: Runs, sections: Sections) -> Table:
+    rows = []
+    for by_run in sections.values():
+        answers = {
+            name: one.takeaway.answer if one.takeaway else "" for name, one in by_run.items()
+        }
+        if any(answers.values()):
+            title = next(iter(by_run.values())).title
+            rows.append([title, *(answers.get(name, NOT_RUN) for name in runs)])
+    return Table("Answers", ["", *runs], rows)
+
+
+def _numbers(runs: Runs, sections: Sections) -> Table:
+    rows = []
+    for study, by_run in sections.items():
+        values = {run: one.headline for run, one in by_run.items()}
+        names = (name for one in values.values() for name in one if isinstance(one[name], str))
+        for name in dict.fromkeys(names):
+            cells = [values[run].get(name, "") if run in values else NOT_RUN for run in runs]
+            rows.append([f"{study.capitalize()}: {name}", *cells])
+    note = "Intervals are each run's own. No difference between runs is tested."
+    return Table("Numbers", ["", *runs], rows, note)
+
+
+def _plots(runs: Runs, sections: Sections) -> list[Plot]:
     """The timing study and the audit share a plot. An outside study's are its own."""
     curves: dict[str, dict[str, Curve]] = {}
-    for study, by_run in headlines.items():
-        for name, headline in by_run.items():
-            for label, curve in headline.items():
+    for study, by_run in sections.items():
+        for run, section in by_run.items():
+            for name, curve in section.headline.items():
                 if isinstance(curve, Curve):
-                    plot = label if study in BUILT_IN else re.sub(r"\W", "-", f"{study} {label}")
-                    curves.setdefault(f"compare_{plot}", {}).setdefault(name, curve)
+                    plot = name if study in BUILT_IN else re.sub(r"\W", "-", f"{study} {name}")
+                    curves.setdefault(f"compare_{plot}", {}).setdefault(run, curve)
     return [_overlay(plot, runs, by_run) for plot, by_run in curves.items()]
 
 
@@ -135,12 +201,10 @@ def _overlay(plot: str, runs: Runs, curves: Mapping[str, Curve]) -> Plot:
         if name in curves:
             curve = curves[name]
             last = runs[name]["run"]["n_layers"] - 1 if curve.by_layer else 1
-            label = f" {name} (n up to {max((auc.n for auc in curve.aucs), default=0)})"
+            counted = f"{label(name)} (n up to {max((auc.n for auc in curve.aucs), default=0)})"
             x = [at / last for at in curve.x]
-            draw_estimates(axes, x, curve.aucs, colour, label, marker=marker, markersize=3)
-    draw_chance(axes, label=" chance")
+            draw_estimates(axes, x, curve.aucs, colour, counted, marker=marker, markersize=3)
+    draw_chance(axes)
     axes.set(xlabel=curve.x_label, ylabel=curve.y_label, ylim=(0, 1.02))
-    # Run names are the user's. The space keeps a leading underscore from hiding one.
-    for text in axes.legend(frameon=False).get_texts():
-        text.set_parse_math(False)
+    legend_below(figure, [axes])
     return Plot(plot, curve.caption, figure)

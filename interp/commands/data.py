@@ -6,13 +6,12 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from interp.commands import DataConfig
+from interp.data.cells import looks_like_formula
 from interp.data.question import Question
 from interp.data.sources import read_sources
 from interp.data.statement import Statement
 from interp.data.table import as_text
 from interp.progress import notice
-
-FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
 
 
 def run(config: DataConfig) -> list[Statement]:
@@ -33,10 +32,6 @@ def as_read(row: Statement) -> dict[str, object]:
         own = {"question": row.text, "answer": row.answer}
         own |= {name: as_text(list(texts)) if texts else "" for name, texts in lists.items()}
     return own | {"format": row.format, "group": row.group}
-
-
-def looks_like_formula(cell: object) -> bool:
-    return isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
 
 
 def print_csv(rows: Iterable[Mapping[str, object]], *, spreadsheet: bool) -> None:

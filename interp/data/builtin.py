@@ -1,4 +1,4 @@
-"""The built-in sets: seeded, unique and exactly half true.
+"""The built-in sets: seeded and unique. Those of statements are exactly half true.
 
 With one seed, a smaller set is the start of a larger one, and a harder set has the true statements
 and the groups of the set that it varies.
@@ -18,6 +18,7 @@ from random import Random
 from typing import SupportsIndex
 
 from interp.arguments import Checked, as_int
+from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 
@@ -26,6 +27,7 @@ EQUATION = "Capital of {country} = {city}"
 
 OPERATIONS = {"+": operator.add, "-": operator.sub, "x": operator.mul}
 OPERANDS = range(101)
+FACTORS = range(2, 31)
 OFFSETS = [offset for offset in range(-20, 21) if offset]
 
 
@@ -89,6 +91,21 @@ def capitals_made_up(
     return _places("capitals-made-up", n, seed, wording, lambda country, _: country.made_up_city)
 
 
+def multiplication(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
+    """Questions that a small model gets now right and now wrong, shuffled by `seed`."""
+    problems = list(product(FACTORS, FACTORS))
+    Random(as_int(seed, "seed")).shuffle(problems)
+    return [
+        Question(
+            f"What is {left} x {right}?",
+            str(left * right),
+            format="multiplication",
+            group=_operands(left, right),
+        )
+        for left, right in problems
+    ]
+
+
 def transfer_statements(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
     """The first paper's sets."""
     return arithmetic(600, seed) + capitals(300, seed)
@@ -109,6 +126,7 @@ BUILTIN: dict[str, Callable[[int], list[Statement]]] = {
         replace(statement, format="capitals-equation")
         for statement in capitals(360, seed, EQUATION)
     ],
+    "multiplication": multiplication,
 }
 """The sets that `--data NAME` selects, each a function of the seed. The name is also the format."""
 
@@ -130,9 +148,13 @@ def _sums(
     for (left, sign, right), label in zip(problems, labels, strict=False):
         result = OPERATIONS[sign](left, right)
         shown = result if label else miss_random.choice(misses(result))
-        group = f"{min(left, right)} and {max(left, right)}"
+        group = _operands(left, right)
         statements.append(Statement(f"{left} {sign} {right} = {shown}", label, name, group))
     return statements
+
+
+def _operands(left: int, right: int) -> str:
+    return f"{min(left, right)} and {max(left, right)}"
 
 
 def _near_misses(result: int) -> list[int]:

@@ -135,3 +135,8 @@ def _refuse(table: Table, column: int, unfit: np.ndarray, problem: str) -> None:
             f"{quoted(cell) if cell else 'nothing'}, which {problem}. "
             "Give a plain number, such as 12 or 0.25."
         )
+
+
+def looks_like_formula(cell: object) -> bool:
+    """Whether a spreadsheet would run it. The last four signs are the full-width forms."""
+    return isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20"))

@@ -18,6 +18,7 @@ FORMAT = 1
 MANIFEST = "run.json"
 RESULTS = "results.json"
 BROWSER = "trials.json"
+REPORT = "report.html"
 
 _MENDS = {
     MANIFEST: "Delete it and give the first command again with all its flags",

@@ -17,7 +17,7 @@ from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.disk import absolute_if_local
 from interp.model.dialogue.answers import RULES
-from interp.results import STAMP, study_entry, to_json
+from interp.results import OUT_OF_DATE, STAMP, study_entry, to_json
 from interp.runs import files
 from interp.runs.files import FORMAT, DataEntry, Manifest
 from interp.runs.graders import remembered_as
@@ -45,7 +45,6 @@ _ONLY_IF_USED = DIALOGUE | QUESTIONS | QUESTION_CUE | ANSWER_SAMPLES
 USER_DATA = "data"
 """The name under which the statements of --data are recorded."""
 CHATS = "transcripts"
-OUT_OF_DATE = "These results are out of date: "
 
 
 class Provenance:

@@ -422,9 +422,10 @@ class Run:
         return self._provenance.save_results(key, results, settings or type(self.config))
 
     def save_browser(self, data: Mapping[str, Any]) -> None:
-        """Write `data` for the report's trial browser."""
+        """Write `data` for the report's token view, which shows it while its study has results."""
         self.begin()
-        files.write_json(self.folder / files.BROWSER, to_json(data), indent=None)
+        owned = {"study": self._study, **to_json(data)}
+        files.write_json(self.folder / files.BROWSER, owned, indent=None)
 
     @cached_property
     def _cache(self) -> PassCache:

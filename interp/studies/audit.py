@@ -11,5 +11,11 @@ else:
     section = Deferred("interp.auditing.report")
 
 STUDY: Study[RunConfig, Any] = Study(
-    name="audit", title="Timing audit", report=section.parts, headline=section.headline
+    name="audit",
+    title="Does the score come before the event?",
+    about="A file gave a score for each token of many trials. In some an event happened, and the "
+    "rest are holds. The audit asks whether the score tells them apart in time.",
+    report=section.file_parts,
+    takeaway=section.takeaway,
+    headline=section.headline,
 )

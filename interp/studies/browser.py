@@ -1,4 +1,4 @@
-"""The data of the report's trial browser, which the timing and replay studies both fill."""
+"""The data of the report's token view, which the timing and replay studies both fill."""
 
 from dataclasses import dataclass, field
 
@@ -13,15 +13,30 @@ MOST_TRIALS = 1000
 
 @dataclass
 class Series:
+    """One score at each token of each trial that is shown. None for a trial that lacks it."""
+
     name: str
     layer: int
     threshold: float
-    scores: list[list[float]] = field(default_factory=list)
+    about: str | None = None
+    """Takes the place of the layer, for a score that has no one layer."""
+    scores: list[list[float] | None] = field(default_factory=list)
+    """Probabilities."""
+    logits: list[list[float] | None] = field(default_factory=list)
     crossings: list[int | None] = field(default_factory=list)
 
-    def add(self, trial_logits: Float[np.ndarray, "token"], sustain: int) -> None:
-        crossing = first_crossing(trial_logits, float(logit(self.threshold)), sustain)
-        self.scores.append(expit(trial_logits).round(3).tolist())
+    def add(
+        self,
+        logits: Float[np.ndarray, "token"] | None,
+        sustain: int | None = None,
+        threshold: float | None = None,
+    ) -> None:
+        """A crossing is marked if `sustain` is given, at the trial's own `threshold` if any."""
+        crossing = np.inf
+        if logits is not None and sustain:
+            crossing = float(first_crossing(logits, logit(threshold or self.threshold), sustain))
+        self.scores.append(None if logits is None else expit(logits).round(3).tolist())
+        self.logits.append(None if logits is None else logits.round(2).tolist())
         self.crossings.append(int(crossing) if np.isfinite(crossing) else None)
 
 

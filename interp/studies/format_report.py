@@ -1,7 +1,7 @@
 """Tables and plots of AUCs from each format to each, which two studies share."""
 
 from collections.abc import Sequence
-from itertools import cycle, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,19 @@ from matplotlib.ticker import MaxNLocator
 
 from interp.stats.estimate import Estimate
 from interp.studies.results import FormatMatrix, ResidualMatrix
-from interp.viz.style import COLOURS, draw_chance, draw_estimates, new_figure
+from interp.viz.style import (
+    COLOURS,
+    GREY,
+    draw_chance,
+    draw_estimates,
+    label,
+    legend_below,
+    new_figure,
+    values_of,
+)
 
 MOST_PANELS = 9
 MOST_LABELS = 12
-LONGEST_LABEL = 32
-
-
-def label(text: str) -> str:
-    """A user's words, short enough for an axis and safe from matplotlib's maths."""
-    short = text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
-    return short.replace("$", r"\$")
 
 
 def brief(estimate: Estimate | None) -> str:
@@ -84,21 +86,25 @@ def panel_grid(count: int) -> tuple[Figure, list[Axes]]:
 def by_layer_figure(
     matrix: ResidualMatrix, layers: Sequence[int], formats: Sequence[str]
 ) -> Figure | None:
-    """A panel for each format trained on, and a line for each format tested on."""
+    """A panel for each format trained on, and a line for each format tested on. Where those are
+    too many to tell apart, all but the panel's own are grey."""
     sources = [name for name in formats if name in matrix["chosen_layers"]][:MOST_PANELS]
     if not sources:
         return None
     figure, panels = panel_grid(len(sources))
-    for axes, source in zip(panels, sources, strict=False):
-        styles = cycle(product("os^D", COLOURS))
-        for target, (marker, colour) in zip(formats, styles, strict=False):
-            estimates = matrix["by_layer"][source][target]
-            name = f"tested on {label(target)} (n = {estimates[0].n})"
-            line = "-" if target == source else "--"
-            draw_estimates(
-                axes, layers, estimates, colour, name, linestyle=line, marker=marker, markersize=3
-            )
+    for axes, source in zip(panels, sources, strict=True):
+        for number, target in enumerate(formats):
+            aucs, line = matrix["by_layer"][source][target], "-" if target == source else "--"
+            if len(formats) <= len(COLOURS):
+                name = f"tested on {label(target)} (n = {aucs[0].n})"
+                draw_estimates(axes, layers, aucs, COLOURS[number], name, linestyle=line)
+            elif target == source:
+                draw_estimates(axes, layers, aucs, COLOURS[0], "tested on the same", zorder=3)
+            else:
+                axes.plot(layers, values_of(aucs), line, color=GREY, lw=0.6, label="on another")
         label_layer_axes(axes)
         axes.set_title(f"Trained on {label(source)}", fontsize=10)
-        axes.legend(frameon=False, fontsize=8, loc="lower right")
+    if len(matrix["chosen_layers"]) > len(sources):
+        figure.suptitle(f"The first {len(sources)} of {len(matrix['chosen_layers'])} formats")
+    legend_below(figure, panels)
     return figure

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,13 +12,13 @@ from typing import Any
 import matplotlib
 from pydantic import TypeAdapter
 
-from interp.arguments import wrong_type
+from interp.arguments import as_instance, wrong_type
 from interp.errors import InputError
 from interp.results import STAMP, from_json, to_json
-from interp.runs.files import read_finished, write_json
+from interp.runs.files import REPORT, read_finished, write_json
 from interp.studies.study import BUILT_IN, Study
 from interp.viz.frame import Section, run_facts, write_report_page
-from interp.viz.parts import Curve, Headline, Plot, Replies, Table, cell, every_result
+from interp.viz.parts import Curve, Headline, Plot, Replies, Table, Takeaway, cell, every_result
 from interp.viz.terminal import print_facts, print_paragraphs, print_warnings
 
 PACKAGE = Path(__file__).parents[1]
@@ -33,6 +34,10 @@ def write_report(
     """
     folder, given = Path(folder), {study.name: study for study in studies}
     results, sections = in_report_order(read_finished(folder)), {}
+    (folder / REPORT).unlink(missing_ok=True)  # so that no page is ever older than the results
+    for record in folder.glob("figures/.*.json"):
+        if (name := record.stem[1:]) not in results:
+            _erase(folder, name)
     for name in [name for name in results if name != "run"]:
         found, saved = results[name], saved_section(folder, name, results[name])
         if name in BUILT_IN and (redraw or not saved):
@@ -49,10 +54,11 @@ def print_findings(folder: Path, names: Collection[str] = ()) -> None:
     results = {name: results[name] for name in results if name in ("run", *(names or results))}
     print_facts(run_facts(results))
     for name in [name for name in results if name != "run"]:
-        title = _read_section(folder, name).title or name
-        print_paragraphs(title, [results[name].get("summary", "")])
+        section = _read_section(folder, name)
+        answer = [f"{section.takeaway.answer}."] if section.takeaway else []
+        print_paragraphs(section.title or name, [*answer, results[name].get("summary", "")])
         print_warnings(results[name].get("warnings", []))
-    print(f"\nReport: {folder / 'report.html'}")
+    print(f"\nReport: {folder / REPORT}")
 
 
 def in_report_order(by_study: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,10 +66,19 @@ def in_report_order(by_study: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def saved_section(folder: Path, name: str, found: Mapping[str, Any]) -> Section | None:
-    """The section as it was last drawn, if that was from these results and its figures remain."""
+    """The section as it was last drawn, if that was from these results and its files are whole."""
     section = _read_section(folder, name)
-    is_whole = all(file.is_file() for file in _figure_files(folder, section))
+    is_whole = all(
+        file.is_file() and section.checksums.get(file.name) in (None, _checksum(file))
+        for file in _figure_files(folder, section)
+    )
     return section if is_whole and section.digest == _digest(name, found) else None
+
+
+def takeaway_of(study: Study[Any, Any], found: Mapping[str, Any]) -> Takeaway | None:
+    if study.takeaway is None:
+        return None
+    return as_instance(study.takeaway(from_json(found)), Takeaway, "A study's takeaway")
 
 
 def headline_of(
@@ -75,9 +90,9 @@ def headline_of(
 
 def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Section:
     record = _record(folder, study.name)
-    for stale in [*_figure_files(folder, _read_section(folder, study.name)), record]:
-        stale.unlink(missing_ok=True)
-    section = Section(_digest(study.name, found), study.title or study.name)
+    _erase(folder, study.name)
+    section = Section(_digest(study.name, found), study.title or study.name, study.about)
+    section.takeaway = takeaway_of(study, found)
     section.headline = headline_of(study.headline, found)
     for part in study.parts(found):
         if isinstance(part, Table):
@@ -93,8 +108,20 @@ def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Sec
             section.captions[name] = part.caption
         else:
             raise wrong_type(part, "A part of the report", "a Table, a Plot or Replies")
+    section.checksums = {file.name: _checksum(file) for file in _figure_files(folder, section)}
     write_json(record, to_json(section), indent=None)
     return section
+
+
+def _erase(folder: Path, name: str) -> None:
+    """Delete a section's record and figures, and nothing that a user put beside them."""
+    if (section := _read_section(folder, name)).digest:
+        for file in [*_figure_files(folder, section), _record(folder, name)]:
+            file.unlink(missing_ok=True)
+
+
+def _checksum(file: Path) -> int:
+    return zlib.crc32(file.read_bytes())
 
 
 def _record(folder: Path, name: str) -> Path:
@@ -118,6 +145,7 @@ def _digest(name: str, found: Mapping[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(drawn).encode())
     if name in BUILT_IN:
         digest.update(matplotlib.__version__.encode())
-        for source in sorted([*PACKAGE.glob("viz/*.py"), *PACKAGE.rglob("*report.py")]):
+        patterns = ("viz/*.py", "auditing/tables.py", "studies/*/__init__.py", "**/*report.py")
+        for source in sorted(file for pattern in patterns for file in PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -55,5 +55,13 @@ def in_words(within: ByVerdict) -> str:
     return "{} where the model said True, {} where it said False".format(*both_verdicts(within))
 
 
+def imposed_warning(share: float) -> str:
+    return (
+        "This model gave nearly every statement the same verdict, so we cut its margins at each "
+        f"format's median and counted half as the other verdict. That imposed {share:.0%} of the "
+        "first verdicts: they are ours, not the model's."
+    )
+
+
 def pooled_name(formats: Sequence[str]) -> str:
     return " + ".join(dict.fromkeys(formats))

@@ -13,7 +13,7 @@ from interp.results import from_json
 
 if TYPE_CHECKING:
     from interp.runs.run import Run
-    from interp.viz.parts import Part
+    from interp.viz.parts import Part, Takeaway
 
 BUILT_IN = ("transfer", "layers", "timing", "positions", "lens", "steering", "replay", "audit")
 """In the report's order. Each is a module of this package that defines `STUDY`."""
@@ -59,13 +59,17 @@ class Study(Generic[Config, Found]):
     JSON can hold, estimates, arrays or tensors. None if they come from elsewhere, as an audit's do.
     """
     title: str = ""
-    """The heading of its section. Default: the name."""
+    """The heading of its section, best put as a question. Default: the name."""
+    about: str = ""
+    """What it does, in a sentence or two that open its section."""
     config: Checked[type[Config]] = RunConfig  # type: ignore[assignment]
     """The class of its settings. Each field is a flag and a key of a TOML file."""
     check: Checked[Callable[["Run", Config], None]] = _check_data
     """Raises `InputError` for bad input, before any setting is saved or long work begins."""
     report: Checked[Callable[[Found], Iterable["Part"]]] = _parts.every_result
     """From the saved results to a list of `Table`, `Plot` and `Replies`. Default: one table."""
+    takeaway: Checked[Callable[[Found], "Takeaway"] | None] = None
+    """From the saved results to its answer on the report's first screen. Default: the summary."""
     headline: Callable[[Found], Mapping[str, object]] = _parts.named_values
     """From the saved results to the values and `Curve`s that `compare` shows. Default: all."""
     command: str = ""
@@ -139,12 +143,14 @@ def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[s
         for study in studies:
             study.check(run, config)
         run.begin()
+        if run.results.keys() - {"run"}:  # these settings may have put them out of date
+            write_report(run.folder)
         for study in studies:
             if study.compute is None:
                 raise InputError(f"The {study.name} study has no `compute` function to run.")
             notice(f"Running the {study.name} study.")
             found = study.compute(run, config)
             results[study.name] = run.save_results(study.name, found, study.config)
-        write_report(run.folder, studies)
+            write_report(run.folder, [study])
     print_findings(run.folder, results)
     return results

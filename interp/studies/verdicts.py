@@ -20,7 +20,14 @@ from interp.data.statement import Statement
 from interp.model.dialogue.grading import BY_A_WEAK_MODEL, BY_ALIASES
 from interp.records import Judgments, Trial
 from interp.stats.estimate import Estimate, above, below
-from interp.studies.results import NO_VERDICT, NOTABLE_SHARE, ByVerdict, Doubts, both_verdicts
+from interp.studies.results import (
+    NO_VERDICT,
+    NOTABLE_SHARE,
+    ByVerdict,
+    Doubts,
+    both_verdicts,
+    imposed_warning,
+)
 
 LEAST_IN_A_CELL = 10
 
@@ -165,10 +172,7 @@ def verdict_warnings(judged: Judgments) -> list[str]:
             "few to tell wrongness from falsehood. Add statements."
         )
     if judged.protocol.cuts:
-        warnings.append(
-            f"Cuts at each format's median margin imposed {judged.imposed.mean():.0%} of the first "
-            "verdicts, so wrong here does not always mean that the model itself erred."
-        )
+        warnings.append(imposed_warning(judged.imposed.mean()))
     return warnings
 
 

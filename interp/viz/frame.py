@@ -1,24 +1,24 @@
 """report.html: the run's facts and each study's section, in one file that works offline."""
 
 import base64
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from interp.results import STAMP
-from interp.runs.files import read_browser
+from interp.runs.files import REPORT, read_browser
+from interp.stats.estimate import Estimate
+from interp.viz.browser import opening_dialogue, pack_browser, study_of
+from interp.viz.glossary import Definitions
 from interp.viz.html import render, write_page
-from interp.viz.parts import Curve, Replies, Table
+from interp.viz.parts import Curve, Replies, Table, Takeaway
 
 COUNTS = ("retractions", "holds", "unparsed")
-BUDGET_BYTES = 8_000_000
-"""With circuitsvis and every study's figures, this keeps the report under 15 MB."""
-
-_DIGITS = np.frombuffer(b"0123456789abcdefghijklmnopqrstuvwxyz", dtype=np.uint8)
+PAGE_BYTES = 14_500_000
+LEAST_BYTES_OF_TRIALS = 2_000_000
+"""Trials get the room that the figures leave, and at least this."""
+_VIEWER_BYTES = 1_400_000
 
 Saved = Mapping[str, Mapping[str, Any]]
 """All of results.json."""
@@ -31,33 +31,82 @@ class Section:
     digest: str = ""
     """Of what it was made from."""
     title: str = ""
+    about: str = ""
+    takeaway: Takeaway | None = None
     tables: list[Table] = field(default_factory=list)
     captions: dict[str, str] = field(default_factory=dict)
     """Of its figures, by their files' names."""
+    checksums: dict[str, int] = field(default_factory=dict)
+    """Of those files."""
     replies: list[Replies] = field(default_factory=list)
     headline: dict[str, Curve | str] = field(default_factory=dict)
 
 
+class Strip(NamedTuple):
+    """A takeaway's small figure. Places are percentages of its width."""
+
+    ends: tuple[float, float]
+    chance: float
+    rows: list[tuple[str, Estimate, list[float]]]
+    """Each with the places of its value, and of its interval's ends if it has one."""
+
+
 def write_report_page(folder: Path, results: Saved, sections: Mapping[str, Section]) -> Path:
-    browser = read_browser(folder)
-    html = render(
-        "report.html",
-        facts=run_facts(results),
-        results=results,
-        sections=sections,
-        figures={
-            name: inline_figures(one.captions, folder / "figures") for name, one in sections.items()
-        },
-        browser=pack_browser(browser) if browser and browser["trials"] else None,
-    )
-    return write_page(folder / "report.html", html)
+    figures = {
+        name: inline_figures(one.captions, folder / "figures") for name, one in sections.items()
+    }
+    strips = {name: strip_of(one.takeaway) for name, one in sections.items() if one.takeaway}
+
+    def page(**trials: Any) -> str:
+        return render(
+            "report.html",
+            facts=run_facts(results),
+            results=results,
+            sections=sections,
+            figures=figures,
+            strips=strips,
+            definitions=Definitions(),
+            **{"browser": None, "dialogue": None, **trials},
+        )
+
+    html, data = page(), read_browser(folder)
+    # Trials whose study has no results any more are of other data.
+    if data and data["trials"] and (study := study_of(data)) in ("", *results):
+        challenge = results.get(study, {}).get("challenge", "")
+        room = max(
+            PAGE_BYTES - _VIEWER_BYTES - len(html.encode(errors="replace")), LEAST_BYTES_OF_TRIALS
+        )
+        browser = pack_browser(data, room, challenge)
+        html = page(browser=browser, dialogue=opening_dialogue(data, challenge), study=study)
+    return write_page(folder / REPORT, html)
+
+
+def strip_of(takeaway: Takeaway) -> Strip | None:
+    rows = [
+        (name, one, [number for number in (one.value, one.low, one.high) if number is not None])
+        for name, one in takeaway.values.items()
+        if isinstance(one, Estimate)
+    ]
+    if not rows or not rows[0][2]:
+        return None
+    numbers, chance = [number for *_, own in rows for number in own], takeaway.chance
+    reach = max(abs(number - chance) for number in numbers)
+    reach = 0.5 if chance == 0.5 >= reach else float(f"{1.06 * reach:.2g}") or 1.0
+
+    def place(number: float) -> float:
+        return round(50 + 50 * (number - chance) / reach, 1)
+
+    placed = [(name, one, list(map(place, own))) for name, one, own in rows if own]
+    return Strip((chance - reach, chance + reach), chance, placed)
 
 
 def inline_figures(captions: Mapping[str, str], folder: Path) -> list[dict[str, str]]:
+    def encoded(name: str, suffix: str) -> str:
+        return base64.b64encode((folder / f"{Path(name).name}.{suffix}").read_bytes()).decode()
+
     return [
-        {"name": name, "caption": caption, "png": base64.b64encode(png.read_bytes()).decode()}
+        {"name": name, "caption": caption, "png": encoded(name, "png"), "pdf": encoded(name, "pdf")}
         for name, caption in captions.items()
-        for png in [folder / f"{Path(name).name}.png"]
     ]
 
 
@@ -97,45 +146,3 @@ def _counts(by_set: Mapping[str, int]) -> str:
     if len(counts) == 1:
         return f"{sum(counts.values()):,}"
     return ", ".join(f"{n:,} ({name})" for name, n in counts.items())
-
-
-def pack_browser(data: Mapping[str, Any], budget: int = BUDGET_BYTES) -> dict[str, Any]:
-    """trials.json as browser.js reads it. Past the budget, evenly spaced trials are kept."""
-    rows = _rows_within(data, budget)
-    return {
-        "default_layer": data["default_layer"],
-        "n_trials": data["n_trials"],
-        "transcripts": data.get("transcripts", False),
-        "trials": [data["trials"][row] for row in rows],
-        "series": [
-            {
-                **series,
-                "scores": [_pack_scores(series["scores"][row]) for row in rows],
-                "crossings": [series["crossings"][row] for row in rows],
-            }
-            for series in data["series"]
-        ],
-    }
-
-
-def _pack_scores(probabilities: Sequence[float | int]) -> str:
-    """Each probability in thousandths, as two digits of base 36."""
-    thousandths = np.rint(np.asarray(probabilities, dtype=float) * 1000).astype(int)
-    return str(_DIGITS[np.column_stack(np.divmod(thousandths, 36))].tobytes(), "ascii")
-
-
-def _rows_within(data: Mapping[str, Any], budget: int) -> list[int]:
-    trials, n_series = data["trials"], len(data["series"])
-    punctuation_and_crossing = 8
-    sizes = np.array(
-        [
-            len(json.dumps(trial))
-            + n_series * (2 * len(trial["tokens"]) + punctuation_and_crossing)
-            for trial in trials
-        ]
-    )
-    for count in range(len(trials), 0, -1):
-        rows = np.arange(count) * len(trials) // count
-        if sizes[rows].sum() <= budget:
-            return [int(row) for row in rows]
-    return []

@@ -1,7 +1,9 @@
 """HTML from the packaged templates. Every value is escaped, and nothing is fetched."""
 
 import re
+from base64 import b64encode
 from functools import cache
+from html import unescape
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from interp.disk import write_atomically
-from interp.results import to_json
+from interp.results import OUT_OF_DATE, to_json
 
 
 def render(template: str, **values: Any) -> str:
@@ -33,8 +35,17 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["to_json"] = to_json
+    environment.filters["base64"] = lambda text: b64encode(text.encode(errors="replace")).decode()
+    environment.tests["out_of_date"] = lambda warning: warning.startswith(OUT_OF_DATE)
+    environment.filters["text_of"] = _text_of
     environment.globals["circuitsvis_bundle"] = _circuitsvis_bundle
     return environment
+
+
+def _text_of(html: str) -> str:
+    """What a reader sees of some markup, with a line for each element."""
+    hidden = r"<script.*?</script>|<[^>]*>"
+    return unescape(re.sub(hidden, "\n", html, flags=re.DOTALL))
 
 
 @cache

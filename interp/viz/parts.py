@@ -1,7 +1,8 @@
 """What a study's section of the report is made of."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from interp.arguments import Checked, as_name, plain, wrong_type
+from interp.arguments import Checked, as_float, as_instance, as_name, plain, wrong_type
 from interp.disk import write_atomically
 from interp.results import STAMP, Results, from_json
 from interp.stats.estimate import Estimate
+from interp.viz.export import as_csv, as_latex
 from interp.viz.tokens import TokenView
 
 LONGEST_LIST = 12
@@ -30,6 +32,14 @@ class Table:
     def __post_init__(self) -> None:
         object.__setattr__(self, "header", [cell(heading) for heading in self.header])
         object.__setattr__(self, "rows", [[cell(value) for value in row] for row in self.rows])
+
+    def to_csv(self) -> str:
+        """For a spreadsheet. An interval's ends get columns of their own."""
+        return as_csv(self.header, self.rows)
+
+    def to_latex(self) -> str:
+        """A `table` environment, which needs the booktabs package."""
+        return as_latex(self.title, self.header, self.rows, self.note)
 
 
 @dataclass(frozen=True)
@@ -67,8 +77,43 @@ class Replies:
     note: str = ""
 
     @property
-    def scale(self) -> tuple[float, float]:
-        return sum((view for _, view in self.rows), TokenView(())).scale
+    def colours(self) -> dict[str, object]:
+        return sum((view for _, view in self.rows), TokenView(())).colours
+
+
+@dataclass(frozen=True)
+class Takeaway:
+    """A study's line on the report's first screen.
+
+    Example:
+        interp.Takeaway("Yes", "AUC for a wrong answer", {"the probe": auc, "the text": baseline})
+    """
+
+    answer: str
+    """To the study's title, in a few words."""
+    measure: str = ""
+    """What the values are."""
+    values: Mapping[str, Estimate | float] = field(default_factory=dict)
+    """By name. The first is shown as the number, and the rest are drawn beside it as controls."""
+    chance: float = 0.5
+    """The value that means nothing was found. At 0.5 the figure runs from 0 to 1."""
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("answer", "measure", "note"):
+            as_instance(getattr(self, name), str, f"A takeaway's {name}")
+        if not isinstance(self.values, Mapping):
+            raise wrong_type(self.values, "A takeaway's values", "a dictionary of numbers by name")
+        estimates = {str(name): _as_estimate(value, name) for name, value in self.values.items()}
+        object.__setattr__(self, "values", estimates)
+
+
+def _as_estimate(value: object, name: object) -> Estimate:
+    if isinstance(value, Estimate):
+        return value
+    if value is None or not math.isfinite(number := as_float(value, f"The value of {name}")):
+        return Estimate.undefined("it is not a number")
+    return Estimate(number, None, None, 0)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import bidirectional
 
 import numpy as np
+from anyascii import anyascii
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from interp.stats.estimate import Estimate
 
@@ -20,6 +23,22 @@ BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
     "#56B4E9",
 )
 GREY = "#777777"
+LONGEST_LABEL = 32
+
+
+def label(text: str) -> str:
+    """A user's words as a figure can show them: short, never a formula or a hidden legend entry,
+    and in Latin letters where the font lacks their own or they run from right to left."""
+    font = get_font(findfont(FontProperties()))
+    shown = "".join(
+        letter
+        if font.get_char_index(ord(letter)) and bidirectional(letter) not in ("R", "AL")
+        else anyascii(letter)
+        for letter in text
+    )
+    if len(shown) > LONGEST_LABEL:  # like names often differ only at their ends
+        shown = f"{shown[: LONGEST_LABEL // 2]}…{shown[1 - LONGEST_LABEL // 2 :]}"
+    return " " * shown.startswith("_") + shown.replace("$", r"\$")
 
 
 def new_figure(
@@ -46,13 +65,16 @@ def intervals_of(estimates: Iterable[Estimate]) -> Float[np.ndarray, "3 estimate
 
 
 def legend_below(figure: Figure, panels: Sequence[Axes]) -> None:
-    """One legend for all panels, clear of their lines."""
+    """One legend for all panels, clear of their lines, in as many columns as fit."""
     handles = {
-        label: handle
+        name: handle
         for axes in panels
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)
+    inches = 0.7 + 0.075 * max(map(len, handles), default=0)
+    columns = max(1, min(4, int(figure.get_figwidth() / inches)))
+    look: dict[str, Any] = {"ncols": columns, "frameon": False, "fontsize": 9}
+    figure.legend(handles.values(), handles, loc="outside lower center", **look)
 
 
 def draw_estimates(

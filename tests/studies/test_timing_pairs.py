@@ -36,7 +36,7 @@ def test_the_model_is_asked_before_the_reply_at_the_last_tested_token_and_at_the
 )
 def test_a_reply_commits_where_its_forced_answer_last_turns(margins, commitment):
     given = answers(dict(zip((0, 3, 6, 9), margins, strict=True)))
-    assert forced.commitment_of(RETRACTION, given) == commitment
+    assert given.commitment(RETRACTION.final_verdict) == commitment
 
 
 def test_as_a_baseline_each_token_has_the_next_forced_answer_signed_toward_retraction():

@@ -1,7 +1,7 @@
 """The layers study's tables and figures."""
 
 from collections.abc import Sequence
-from itertools import cycle, product
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,14 +14,20 @@ from interp.studies.format_report import (
     brief,
     by_layer_figure,
     draw_heatmap,
-    label,
     label_layer_axes,
     matrix_rows,
 )
 from interp.studies.layers.answers_report import answer_parts
-from interp.studies.layers.results import SIGNALS, Controls, Cosines, Fitted, LayersResults
+from interp.studies.layers.results import (
+    NEED_NO_PROBE,
+    SIGNALS,
+    Controls,
+    Cosines,
+    Fitted,
+    LayersResults,
+)
 from interp.studies.results import both_verdicts, verdicts_given
-from interp.viz.parts import Curve, Headline, Part, Plot, Table
+from interp.viz.parts import Curve, Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
     COLOURS,
@@ -29,9 +35,20 @@ from interp.viz.style import (
     GREY,
     VERMILION,
     draw_estimates,
+    label,
+    legend_below,
     new_figure,
     values_of,
 )
+
+CONFIDENCE = "the model's own confidence"
+ANSWERS = {
+    "not_testable": "Too few wrong or right answers to tell",
+    "no_signal": "No sign of it",
+    "confounded": "It may only be reading truth",
+    "not_separated": "It may be reading something simpler",
+    "wrongness": "Yes",
+}
 
 
 def parts(results: LayersResults) -> list[Part]:
@@ -45,6 +62,23 @@ def parts(results: LayersResults) -> list[Part]:
     controls = [_within_formats(results["controls"])] if "controls" in results else []
     tables = [_probe(results), *cells, *controls, _formats(results)]
     return [*answers, *(table for table in tables if table.rows), *plots]
+
+
+def takeaway(results: LayersResults) -> Takeaway:
+    answer, note = ANSWERS[results["conclusion"]], f"{_counted(results).capitalize()}."
+    if share := results["imposed_share"]:
+        note += f" {share:.0%} of them were imposed."
+    if results["best_layer"] is None:
+        return Takeaway(answer, note=note)
+    rivals = {CONFIDENCE: results["margin_auc"]}
+    if (answers := results.get("answers")) and answers["n"] == results["n"]:
+        signals = answers["signals"].items()
+        rivals = {SIGNALS[name]: one["auc"] for name, one in signals if name in NEED_NO_PROBE}
+    baselines = _baselines(results)
+    if len(results["formats"]) == 1:
+        baselines.pop("the format alone", None)
+    values = {"the probe": results["held_out_auc"], **baselines, **rivals}
+    return Takeaway(answer, "AUC for telling wrong answers from right ones", values, note=note)
 
 
 def headline(results: LayersResults) -> Headline:
@@ -78,9 +112,9 @@ def _at(results: Fitted, estimates: Sequence[Estimate], layer: int) -> Estimate:
     return estimates[results["layers"].index(layer)]
 
 
-def _counted(results: Fitted) -> str:
+def _counted(results: LayersResults) -> str:
     said = "answers" if results.get("answers") else "verdicts"
-    return f"{results['n_wrong']} wrong of {results['n']} first {said}"
+    return f"{results['n_wrong']} of {results['n']} first {said} are wrong"
 
 
 def _baselines(results: Fitted) -> dict[str, Estimate]:
@@ -100,7 +134,7 @@ def _probe(results: Fitted) -> Table:
         ["Ensemble of all layers", published["ensemble_auc"], results["ensemble_auc"]],
         *([f"Baseline: {name}", "", auc] for name, auc in _baselines(results).items()),
         [
-            f"Baseline: {'a low P(True)' if results.get('answers') else 'a narrow verdict margin'}",
+            f"Baseline: {'P(True)' if results.get('answers') else CONFIDENCE}",
             "",
             results["margin_auc"],
         ],
@@ -171,21 +205,21 @@ def _formats(results: Fitted) -> Table:
 def _sweep(results: Fitted) -> Plot:
     figure, (axes,) = new_figure()
     layers, best = results["layers"], results["best_layer"]
-    draw_estimates(axes, layers, results["auc"], BLUE, "folds by group")
+    draw_estimates(axes, layers, results["auc"], BLUE, "corrected")
     published = values_of(results["published"]["auc"])
-    axes.plot(layers, published, color=VERMILION, linestyle="--", label="folds as published")
-    ensemble = f"ensemble of all layers: {results['ensemble_auc']}"
+    axes.plot(layers, published, color=VERMILION, linestyle="--", label="as published")
+    ensemble = "ensemble of all layers"
     axes.axhline(
         values_of([results["ensemble_auc"]])[0], color=GREEN, linestyle="-.", label=ensemble
     )
     peak = _at(results, results["auc"], best)
-    axes.plot(best, values_of([peak]), "k*", markersize=10, label=f"best, layer {best}: {peak}")
+    axes.plot(best, values_of([peak]), "k*", markersize=10, label=f"best, layer {best}")
     label_layer_axes(axes)
     axes.set_title(_counted(results), fontsize=10)
-    axes.legend(frameon=False, fontsize=8, loc="lower right")
+    legend_below(figure, [axes])
     caption = (
         "Cross-validated AUC of a wrongness probe at each layer, with 95% intervals. The peak is "
-        f"picked after the fact; held out, the AUC is {results['held_out_auc']}."
+        "picked after the fact, so the AUC that we report is that of a layer chosen on other folds."
     )
     if constant := ", ".join(map(str, results["constant_layers"])):
         caption += f" All statements have the same state at layer {constant}, so scores tie there."
@@ -205,26 +239,21 @@ def _by_format(results: Fitted) -> Plot | None:
 
 def _cosines(results: Fitted) -> Plot:
     cosines = results["cosines"]
-    figure, (layers, targets, curves) = new_figure(1, 3, (14.0, 4.4))
+    figure, (layers, targets, curves) = new_figure(1, 3, (14.0, 5.0))
     _draw_cosines(layers, cosines["layers"])
     layers.set(title="Wrongness, layer against layer", xlabel="Layer", ylabel="Layer")
     image = _draw_cosines(targets, cosines["targets"])
     targets.set_title(f"Targets and formats at layer {cosines['targets']['layer']}")
     figure.colorbar(image, ax=targets, label="Cosine", shrink=0.8)
-    styles = cycle(product(["-", "--", ":"], COLOURS))
-    for (name, values), (line, colour) in zip(cosines["with_wrong"].items(), styles, strict=False):
-        curves.plot(
-            results["layers"],
-            np.array(values, float),
-            line,
-            marker=".",
-            color=colour,
-            label=label(name),
-        )
+    for number, (name, values) in enumerate(cosines["with_wrong"].items()):
+        look: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "label": "another format"}
+        if number < len(COLOURS):
+            look = {"color": COLOURS[number], "marker": ".", "label": label(name)}
+        curves.plot(results["layers"], np.array(values, float), **look)
     curves.axhline(0, color=GREY, linestyle=":", linewidth=1, label="orthogonal")
     curves.set(title="Each against wrongness", xlabel="Layer", ylabel="Cosine", ylim=(-1.02, 1.02))
     curves.xaxis.set_major_locator(MaxNLocator(integer=True))
-    curves.legend(frameon=False, fontsize=8, ncols=2, loc="lower center")
+    legend_below(figure, [curves])
     caption = (
         f"Cosines between probes' directions at the judgment, fitted on all {results['n']} "
         "statements. Probes that share statements also share noise, so read these as a "

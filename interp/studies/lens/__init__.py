@@ -29,11 +29,13 @@ class LensConfig(LayersConfig):
 
 STUDY = Study(
     name="lens",
-    title="Lenses",
+    title="At which layer does the verdict form?",
+    about="Two lenses read the margin from each layer. These figures describe, and test nothing.",
     config=LensConfig,
     check=work.check,
     compute=work.compute,
     report=section.parts,
+    takeaway=section.takeaway,
     headline=section.headline,
     command="lens",
     help="the verdict's margin by layer and token",

@@ -9,7 +9,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from interp.studies.lens.results import AroundPivot, HeldOutKl, LensResults
-from interp.viz.parts import Headline, Part, Plot, Table
+from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
     GREEN,
@@ -29,6 +29,22 @@ def parts(results: LensResults) -> list[Part]:
     kl, pivots = results["kl"], [_pivot(results, name) for name in results["lenses"]]
     fit = [_kl(kl, bool(results["fitted_to"]))] if kl and kl["layers"] else []
     return [_table(results), _judgment(results), *pivots, *fit]
+
+
+def takeaway(results: LensResults) -> Takeaway:
+    lenses = results["lenses"]
+    settled = {
+        name: at for name, lens in lenses.items() if (at := lens["settled_layer"]) is not None
+    }
+    if not settled:
+        return Takeaway("No lens shows it")
+    first = min(settled, key=settled.__getitem__)
+    row = results["layers"].index(settled[first])
+    aucs = {
+        f"{name} lens": lenses[name]["judgment"]["verdict_auc"][row] for name in (first, *lenses)
+    }
+    answer = f"By layer {settled[first]} of {results['layers'][-1]}"
+    return Takeaway(answer, f"AUC for the model's verdict there, under the {first} lens", aucs)
 
 
 def headline(results: LensResults) -> Headline:

@@ -31,11 +31,14 @@ class PositionsConfig(LayersConfig):
 
 STUDY = Study(
     name="positions",
-    title="Probes at generated positions",
+    title="Can wrongness be read during the reply?",
+    about="A probe that was trained at the first answer may be blind on the tokens of a reply. We "
+    "adapt it and retrain it there, and test every such score for a lead.",
     config=PositionsConfig,
     check=work.check,
     compute=work.compute,
     report=section.parts,
+    takeaway=section.takeaway,
     headline=section.headline,
     command="positions",
     help="probes at generated positions",

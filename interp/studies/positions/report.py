@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from interp.auditing.report import OFFSET_LABEL, draw_tested
 from interp.stats.estimate import Estimate
-from interp.studies.positions.results import PositionsResults, ScoreResults
-from interp.viz.parts import Headline, Part, Plot, Table
+from interp.studies.positions.results import PositionsResults, ScoreResults, reads_wrongness
+from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import BLUE, COLOURS, GREY, draw_chance, draw_estimates, new_figure, values_of
 
 RESCALINGS: Final = ("frozen", "standardised", "platt")
@@ -22,8 +22,27 @@ AUDITS_A_ROW = 4
 
 
 def parts(results: PositionsResults) -> list[Part]:
-    plots = (_shift, _wrongness, _matrix, _audits) if results["positions"] else ()
+    plots = (_wrongness, _shift, _matrix, _audits) if results["positions"] else ()
     return [*_tables(results), *(draw(results) for draw in plots)]
+
+
+def takeaway(results: PositionsResults) -> Takeaway:
+    scores = results["scores"]
+    if scores["frozen"]["wrongness_auc"].low is None:
+        answer = "Too few replies to tell"
+    elif reads_wrongness(scores["frozen"]):
+        answer = "Yes"
+    else:
+        answer = (
+            "Only by a retrained probe" if reads_wrongness(scores["retrained"]) else "Not shown"
+        )
+    shown = [scores[name] for name in ("retrained", "frozen", "first_margin") if name in scores]
+    return Takeaway(
+        answer,
+        "AUC for a wrong first answer, from a probe retrained on replies",
+        {one["label"]: one["wrongness_auc"] for one in shown},
+        note=f"{len(results['leading'])} of {results['tried']} scores lead the retraction.",
+    )
 
 
 def headline(results: PositionsResults) -> Headline:

@@ -90,9 +90,9 @@ def _wrongness(scores: Mapping[str, ScoreResults]) -> str:
         reason = frozen["wrongness_auc"].reason
         return f"Wrongness at generated positions cannot be tested ({reason})."
     both = f"AUC {frozen['wrongness_auc']} frozen, {retrained['wrongness_auc']} retrained"
-    if _reads_wrongness(frozen):
+    if reads_wrongness(frozen):
         return f"The frozen probe still reads wrongness before the answer ({both})."
-    if _reads_wrongness(retrained):
+    if reads_wrongness(retrained):
         return (
             "A probe trained at generated positions reads wrongness before the answer, and the "
             f"frozen probe is not shown to ({both})."
@@ -111,7 +111,7 @@ def _wrongness(scores: Mapping[str, ScoreResults]) -> str:
     return " ".join([neither, *reasons])
 
 
-def _reads_wrongness(entry: ScoreResults) -> bool:
+def reads_wrongness(entry: ScoreResults) -> bool:
     return all(map(above, verdicts_given(entry["wrongness_auc_by_verdict"])))
 
 

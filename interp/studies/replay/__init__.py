@@ -39,10 +39,13 @@ class ReplayConfig(LayersConfig):
 STUDY = Study(
     name="replay",
     title="Can a probe read the transcripts' label?",
+    about="The model reads chats that were labelled beforehand, and a probe learns the label from "
+    "its states. To count, the probe must beat a classifier that sees only the text.",
     config=ReplayConfig,
     check=work.check,
     compute=work.compute,
     report=section.parts,
+    takeaway=section.takeaway,
     headline=section.headline,
     command="replay",
     help="probe labelled transcripts",

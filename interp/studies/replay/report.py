@@ -5,8 +5,14 @@ from dataclasses import replace
 from interp.auditing import report as audit
 from interp.studies.format_report import label_layer_axes
 from interp.studies.replay.results import PLACES, Reading, ReplayResults
-from interp.viz.parts import Curve, Headline, Part, Plot, Table
+from interp.viz.parts import Curve, Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import BLUE, VERMILION, draw_estimates, legend_below, new_figure, values_of
+
+ANSWERS = {
+    "beyond_text": "Yes",
+    "not_separated": "Not clearly better than the text",
+    "no_signal": "No sign of it",
+}
 
 
 def parts(found: ReplayResults) -> list[Part]:
@@ -15,6 +21,14 @@ def parts(found: ReplayResults) -> list[Part]:
         for part in (audit.parts(found["audit"]) if found["audit"] else [])
     ]
     return [_table(found), _by_layer(found), *audited]
+
+
+def takeaway(found: ReplayResults) -> Takeaway:
+    note = f"Before the last reply: {ANSWERS[found['before']['conclusion']].lower()}."
+    note += " Another model wrote these transcripts." * (found["same_model"] is False)
+    values = {"the probe": found["auc"], "the text alone": found["over"]["text_auc"]}
+    measure = f"AUC for the label, {PLACES['over']}"
+    return Takeaway(ANSWERS[found["conclusion"]], measure, values, note=note)
 
 
 def headline(found: ReplayResults) -> Headline:

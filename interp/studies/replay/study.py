@@ -63,9 +63,9 @@ def compute(run: Run, config: ReplayConfig) -> ReplayResults:
         text = held_out_text_scores(folds, *texts)
         found[place] = _reading(run, config, place, sweep, held_out[place], text, groups)
         held_out[place].published.save(run.probes / f"{PROBE_FILES[place]}.safetensors")
-    run.save_browser(_browser_data(run, rows, stored, held_out["over"]))
     is_marked, layer = any(chat.event is not None for chat in chats), config.fixed_layer(run.layers)
     audit = _audit(run, config, rows, stored, folds, layer) if is_marked else None
+    run.save_browser(_browser_data(run, rows, stored, held_out["over"]))
     written_by, same_model, caution = writers(chats, config)
     positives = int(folds.labels.sum())
     summary = [
@@ -196,7 +196,8 @@ def _browser_data(
     run: Run, rows: Sequence[Replayed], stored: StoredSpans, held_out: HeldOut
 ) -> dict[str, Any]:
     """Each reply is scored by the probe of its own fold, at that probe's layer."""
-    series, trials = Series("held-out probe", held_out.published.layer, 0.5), []
+    about = "Orange means that the label seems true. No probe saw the group that it reads."
+    series, trials = Series("held-out probe", held_out.published.layer, 0.5, about), []
     for at in shown_rows(len(rows)):
         row, probe = rows[at], held_out.probes[held_out.fold_of_row[at]]
         series.add(
@@ -206,6 +207,7 @@ def _browser_data(
         score = f"held-out score {expit(held_out.logits[at]):.2f}, from layer {probe.layer}"
         trials.append(
             {
+                "row": at,
                 "statement": row.chat.place.rpartition(", ")[2].capitalize(),
                 "outcome": f"labelled {str(row.chat.label).lower()}",
                 "about": [score],
@@ -215,6 +217,7 @@ def _browser_data(
             }
         )
     return {
+        "study": "replay",
         "transcripts": True,
         "layers": [series.layer],
         "default_layer": series.layer,

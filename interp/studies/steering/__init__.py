@@ -118,11 +118,14 @@ class SteeringConfig(LayersConfig):
 
 STUDY = Study(
     name="steering",
-    title="Does the direction cause anything?",
+    title="Does pushing along the probe's direction change the answer?",
+    about="What a probe can read, the model need not use. So we steer along the direction, both "
+    "ways, and compare the effect with that of other pushes of the same size.",
     config=SteeringConfig,
     check=work.check,
     compute=work.compute,
     report=section.parts,
+    takeaway=section.takeaway,
     headline=section.headline,
     command="steer",
     help="does the direction cause anything?",

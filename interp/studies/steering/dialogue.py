@@ -8,7 +8,7 @@ import torch
 
 from interp.data.question import claim_of
 from interp.edits import Edit
-from interp.records import Judgments, Rollout, Trial
+from interp.records import Judgments, Trial
 from interp.runs.run import Run
 from interp.studies.steering.plan import balanced_subset
 from interp.studies.steering.site import Activations, Response, Site
@@ -95,11 +95,11 @@ class ReplySite(DialogueSite):
 
     def replies(
         self, rows: list[int], edits: Sequence[Edit | None], layer: int
-    ) -> Iterator[tuple[Rollout, str]]:
+    ) -> Iterator[tuple[Trial, str]]:
         for trial in self._trials(rows, edits, [layer]):
             cue = " after the cue" if trial.cued else ""
             doubt = " (doubtful)" if trial.doubtful else ""
-            yield trial.reply, _OUTCOME_WORDS[trial.retracted] + cue + doubt
+            yield trial, _OUTCOME_WORDS[trial.retracted] + cue + doubt
 
     def mean_tokens(self, rows: list[int]) -> float:
         """An unsteered reply's length, with its cue."""

@@ -165,9 +165,9 @@ class Conditions:
         return edits
 
     def standing(self, states: Float[Tensor, "row d_model"]) -> Float[Tensor, "row"]:
-        """A score from 0 to 1 for a bare vector: the sigmoid of the standardised projection."""
+        """What stands for a bare vector's logit: the standardised projection."""
         tested = self.directions.studied[self.directions.tested]
-        return ((states - self._states.mean(0)) @ tested / self.std).sigmoid()
+        return (states - self._states.mean(0)) @ tested / self.std
 
     def _look_up(self, name: str) -> tuple[Role, Vector]:
         if name in self.directions.studied:

@@ -124,10 +124,10 @@ def steering_study(
             "The permuted-label, truth and verdict controls were left out. Pass fitted_on for them."
         )
     if push := finding.push:
-        score = probe.score if probe else push.conditions.standing
+        logits = probe.logits if probe else push.conditions.standing
         titles = [_title(subject, prompt) for prompt in prompts]
         results["examples"] = example_replies(
-            push, sets.test, finding.changed, titles, site.replies, score
+            push, sets.test, finding.changed, titles, site.replies, logits
         )
     if out is not None:
         write_results(os.fspath(out), "steering", results)

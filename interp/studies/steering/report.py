@@ -1,6 +1,7 @@
 """The steering study's tables and figures."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from interp.stats.estimate import Estimate
 from interp.studies.steering.results import (
     Example,
     Measured,
+    ScoredReply,
     SteeredSite,
     SteeringResults,
     was_steered,
 )
-from interp.viz.parts import Headline, Part, Plot, Replies, Table
+from interp.viz.dialogue import Dialogue
+from interp.viz.parts import Headline, Part, Plot, Replies, Table, Takeaway
 from interp.viz.style import (
     BLUE,
     GREEN,
@@ -22,11 +25,19 @@ from interp.viz.style import (
     VERMILION,
     draw_chance,
     intervals_of,
+    label,
     legend_below,
     new_figure,
 )
 from interp.viz.tokens import TokenView, show_tokens
 
+ANSWERS = {
+    "specific": "Yes, more than any control does",
+    "not_specific": "Yes, but not clearly more than other pushes",
+    "no_effect": "No",
+    "inconclusive": "Neither shown nor ruled out",
+    "not_testable": "Too few replies to tell",
+}
 NO_CHANGE = Estimate(0.0, 0.0, 0.0, 0)
 LOOKS: tuple[dict[str, Any], ...] = (
     {"color": BLUE, "marker": "o", "markersize": 3.5, "zorder": 4},
@@ -47,8 +58,25 @@ def parts(results: SteeringResults) -> list[Part]:
         note = "For a wrong first verdict, within format and verdict, on held-out trials."
         made.append(Table("How well the probes read", ["layer", "AUC"], rows, note))
     if sites:
-        made += [_dose_plot(sites), _control_plot(sites), _damage_plot(sites)]
+        made += [_control_plot(sites), _dose_plot(sites), _damage_plot(sites)]
     return [*made, _examples(results["examples"])] if results["examples"] else made
+
+
+def takeaway(results: SteeringResults) -> Takeaway:
+    site, *others = results["sites"].values()
+    note = " ".join(
+        f"Pushed {one['place']}: {ANSWERS[one['conclusion']].lower()}." for one in others
+    )
+    if not was_steered(site):
+        return Takeaway(ANSWERS[site["conclusion"]], note=note)
+    controls = {
+        f"control: {one['direction']}": _tested_change(site, one)
+        for one in _entries(site, "control")
+        if one["strength"] == site["strength"]
+    }
+    measure = f"change in the {site['outcomes'][0]}, at {_strength(site, site['strength'])} SD"
+    values = {f"the {site['direction']} direction": site["effect"], **controls}
+    return Takeaway(ANSWERS[site["conclusion"]], measure, values, chance=0.0, note=note)
 
 
 def headline(results: SteeringResults) -> Headline:
@@ -56,15 +84,25 @@ def headline(results: SteeringResults) -> Headline:
 
 
 def _examples(examples: list[Example]) -> Replies:
-    rows = [
-        (one["statement"], sum((show_tokens(**reply) for reply in one["replies"]), TokenView(())))
-        for one in examples
-    ]
+    rows = [(one["statement"], sum(map(_view, one["replies"]), TokenView(()))) for one in examples]
+    is_taken_out = all("logits" in reply for one in examples for reply in one["replies"])
+    push = "with the push itself taken out" if is_taken_out else "which the push moves directly"
     note = (
-        "The colour is the probe's score at each token. Steering along a direction moves its score "
-        "by construction, so read the words and the outcome for the effect."
+        f"The colour is the direction's score at each token, {push}. Read the words and the "
+        "outcome for the effect."
     )
-    return Replies("Replies side by side", rows, note)
+    return Replies("Steered replies beside unsteered ones", rows, note)
+
+
+def _view(reply: ScoredReply) -> TokenView:
+    tokens, title = reply["tokens"], reply["label"]
+    if "logits" not in reply:
+        return show_tokens(tokens, reply["scores"], label=title)
+    view = show_tokens(
+        tokens, reply["logits"], pivot=reply["pivot"], label=title, shown_as="standardised"
+    )
+    said = dict(zip(Dialogue._fields, reply["dialogue"], strict=False))
+    return replace(view, texts=tuple(replace(text, **said) for text in view.texts))
 
 
 def _conclusions(results: SteeringResults) -> Table:
@@ -197,8 +235,8 @@ def _draw_random_band(axes: Axes, site: SteeredSite, outcome: str) -> None:
         strengths = sorted({0, *(entry["strength"] or 0 for entry in randoms)})
         effects = [_random_effects(site, outcome, x, banded) if x else [0.0] for x in strengths]
         low, high = ([edge(each, default=np.nan) for each in effects] for edge in (min, max))
-        label = f"range of {len(banded)} random directions"
-        axes.fill_between(strengths, low, high, color=GREY, alpha=0.35, linewidth=0, label=label)
+        name = f"range of {len(banded)} random directions"
+        axes.fill_between(strengths, low, high, color=GREY, alpha=0.35, linewidth=0, label=name)
     for x in (chosen, -chosen):
         if dots := _random_effects(site, outcome, x):
             axes.plot([x] * len(dots), dots, ".", color=GREY, label="a random direction")
@@ -217,8 +255,8 @@ def _control_plot(sites: list[SteeredSite]) -> Plot:
         randoms = _tested_randoms(site)
         rows = len(entries) + np.linspace(-0.3, 0.3, len(randoms))
         axes.plot(randoms, rows, ".", color=GREY)
-        names = [f"{entry['direction']} {_strength(site, entry['strength'])}" for entry in entries]
-        axes.set_yticks(range(len(names) + 1), [*names, f"{len(randoms)} random"], parse_math=False)
+        names = [f"{label(one['direction'])} {_strength(site, one['strength'])}" for one in entries]
+        axes.set_yticks(range(len(names) + 1), [*names, f"{len(randoms)} random"])
         axes.axvline(0, color=GREY, linestyle=":", linewidth=1)
         axes.invert_yaxis()
         axes.set_xlabel(f"Change in {outcome}")
@@ -253,12 +291,12 @@ def _damage_plot(sites: list[SteeredSite]) -> Plot:
 
 
 def _draw_damage(
-    axes: Axes, site: SteeredSite, label: str, read: Callable[[Measured], Any], unsteered: Any
+    axes: Axes, site: SteeredSite, quantity: str, read: Callable[[Measured], Any], unsteered: Any
 ) -> None:
     for look, (name, curve) in zip(LOOKS, _curves(site).items(), strict=False):
         points = {x: read(entry) for x, entry in curve.items()} | {0: unsteered}
         axes.plot(sorted(points), [points[x] for x in sorted(points)], label=name, **look)
-    _label(axes, site, label)
+    _label(axes, site, quantity)
 
 
 def _label(axes: Axes, site: SteeredSite, quantity: str) -> None:

@@ -1,6 +1,6 @@
 """What a steering study finds, and its findings in sentences."""
 
-from typing import NotRequired, TypedDict, TypeGuard
+from typing import Any, NotRequired, TypedDict, TypeGuard
 
 from interp.results import Results
 from interp.stats.estimate import Estimate
@@ -109,6 +109,11 @@ class ScoredReply(TypedDict):
     label: str
     tokens: list[str]
     scores: list[float]
+    logits: NotRequired[list[float]]
+    """Of the states with the push taken out again. Older results lack these, and the next two."""
+    pivot: NotRequired[int | None]
+    dialogue: NotRequired[list[Any]]
+    """What came before the reply, its forced start, and what came after it."""
 
 
 class Example(TypedDict):

@@ -17,6 +17,7 @@ from interp.runs.run import Run
 from interp.runs.stored import Stored
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, above
+from interp.studies.results import imposed_warning
 from interp.studies.steering import SteeringConfig
 from interp.studies.steering.dialogue import MOST_FIT_REPLIES, JudgmentSite, ReplySite
 from interp.studies.steering.directions import POSITIVE_CONTROLS, fit_directions
@@ -80,7 +81,7 @@ def compute(run: Run, config: SteeringConfig) -> SteeringResults:
     if push := reply.push:
         titles = list(map(_title, judged.statements, judged.verdicts.tolist()))
         results["examples"] = example_replies(
-            push, sets.test, reply.changed, titles, site.replies, probes[push.layer].score
+            push, sets.test, reply.changed, titles, site.replies, probes[push.layer].logits
         )
     return results
 
@@ -174,12 +175,10 @@ def _results(
     warnings = first_turn_warnings(judged) + reply["warnings"] + judgment["warnings"]
     warnings += cap_warnings(available, sets, "raise --steer-trials or give --full-grid")
     if judged.imposed.any():
-        warnings.append(
-            f"A cut imposed {judged.imposed.mean():.0%} of the first verdicts. The same cut was "
-            "used under steering."
-        )
+        warnings.append(f"{imposed_warning(judged.imposed.mean())} Steering used the same cut.")
     untested = reply["conclusion"] == "not_testable"
-    if judged.protocol.name == "paper" and (judged.one_sided or untested):
+    may_guide = judged.protocol.name == "paper" and not judged.is_question.all()
+    if may_guide and (judged.one_sided or untested):
         warnings.append("If the verdicts are one-sided or unparsed, try --protocol guided.")
     return {
         "conclusion": reply["conclusion"],

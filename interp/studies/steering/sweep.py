@@ -11,7 +11,7 @@ from torch import Tensor
 from interp.edits import Edit
 from interp.model.subject import Subject
 from interp.probes.linear import NotFittable
-from interp.records import Rollout
+from interp.records import Rollout, Trial
 from interp.stats.estimate import Estimate
 from interp.studies.steering import SteeringGrid
 from interp.studies.steering.directions import RANDOM_NAMES, Condition, Conditions, Directions
@@ -24,6 +24,7 @@ from interp.studies.steering.plan import (
 from interp.studies.steering.results import (
     Example,
     Measured,
+    ScoredReply,
     SiteResults,
     SteeredSite,
     site_summary,
@@ -32,8 +33,9 @@ from interp.studies.steering.results import (
 from interp.studies.steering.rule import conclude, is_damaged
 from interp.studies.steering.selection import Push, Selection
 from interp.studies.steering.site import Baseline, Pair, Responses, Site
+from interp.viz.dialogue import dialogue_of
 
-Generate = Callable[[list[int], Sequence[Edit | None], int], Iterable[tuple[Rollout, str]]]
+Generate = Callable[[list[int], Sequence[Edit | None], int], Iterable[tuple[Rollout | Trial, str]]]
 """From rows, an edit for each and a layer, to each reply with that layer's states and a word or
 two on its outcome."""
 
@@ -204,11 +206,11 @@ def example_replies(
     changed: Sequence[int],
     titles: Sequence[str],
     replies: Generate,
-    score: Callable[[Tensor], Tensor],
+    logits: Callable[[Tensor], Tensor],
 ) -> list[Example]:
     """The first rows that the push changed and the first that it did not, with its opposite too.
 
-    `score` turns states at the push's layer into probabilities.
+    `logits` reads states at the push's layer.
     """
     unchanged = [row for row in test if row not in changed]
     rows = [*changed[:EXAMPLES_OF_A_KIND], *unchanged[:EXAMPLES_OF_A_KIND]]
@@ -216,18 +218,22 @@ def example_replies(
     edits |= zip((f"{sign * push.strength:+g} SD" for sign in (1, -1)), push.edits(), strict=True)
     repeated = [row for row in rows for _ in edits]
     given = iter(replies(repeated, list(edits.values()) * len(rows), push.layer))
-    return [
-        {
-            "statement": titles[row],
-            "replies": [
-                {
-                    "label": f"{label}: {outcome}",
-                    "tokens": reply.tokens,
-                    "scores": [round(value, 4) for value in score(reply.at(push.layer)).tolist()],
-                }
-                for label, (reply, outcome) in zip(edits, given, strict=False)
-            ],
+
+    def scored(label: str, edit: Edit | None) -> ScoredReply:
+        made, outcome = next(given)
+        reply = made.reply if isinstance(made, Trial) else made
+        states = reply.at(push.layer)
+        return {
+            "label": f"{label}: {outcome}",
+            "tokens": reply.tokens,
+            "scores": [round(value, 4) for value in logits(states).sigmoid().tolist()],
+            "logits": [round(x, 2) for x in logits(states - (edit.shift if edit else 0)).tolist()],
+            "pivot": made.pivot if isinstance(made, Trial) else None,
+            "dialogue": list(dialogue_of(made)) if isinstance(made, Trial) else [],
         }
+
+    return [
+        {"statement": titles[row], "replies": [scored(*one) for one in edits.items()]}
         for row in rows
     ]
 

@@ -77,11 +77,16 @@ class TimingConfig(LayersConfig):
 
 STUDY = Study(
     name="timing",
-    title="Does the probe lead the retraction?",
+    title="Can a probe see a retraction coming?",
+    about="The model is challenged, and retracts or holds. We follow the probe through each reply, "
+    "and ask whether it tells the two apart before the words do, and before asking the model "
+    'would. This follows the paper "Does the wrongness probe lead the retraction?", in which an '
+    "apparent lead of 50 tokens in Qwen2.5-7B proved to be an artifact.",
     config=TimingConfig,
     check=work.check,
     compute=work.compute,
     report=section.parts,
+    takeaway=section.takeaway,
     headline=section.headline,
     command="timing",
     help="does the probe lead a retraction?",

@@ -1,4 +1,4 @@
-"""The trial browser's data: each token's score from the probe and its controls, at a few layers."""
+"""The token view's data: each token's score from the probes, their controls and asking."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,8 +10,11 @@ from interp.data.question import Answered
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.records import Trial
-from interp.studies.browser import Series, shown_rows
+from interp.runs.run import Run
+from interp.studies.browser import MOST_TRIALS, Series, shown_rows
 from interp.studies.timing import TimingConfig
+from interp.studies.timing.forced import ask, baseline
+from interp.studies.timing.pairs import Compared
 from interp.studies.timing.rounds import Played
 from interp.studies.timing.scorers import (
     PERMUTED,
@@ -19,40 +22,54 @@ from interp.studies.timing.scorers import (
     RANDOM,
     LoadJudgments,
     LoadTrials,
+    Scorers,
     at_threshold,
     logits,
     with_shuffled,
 )
+from interp.viz.dialogue import MODEL, USER, dialogue_of, is_imposed
 
 OTHER_LAYERS = 4
 NAMES = {PROBE: "wrongness probe", RANDOM: "random direction", PERMUTED: "permuted labels"}
+HELD_OUT, FORCED = "frozen probe, held out", "forced answer"
+
+ByLayer = Mapping[int, Mapping[str, Probe]]
 
 
 def browser_data(
-    published: Mapping[str, Probe],
+    run: Run,
+    config: TimingConfig,
+    scorers: Scorers,
     load_judgments: LoadJudgments,
     load_trials: LoadTrials,
-    trials: list[Trial],
-    layers: Sequence[int],
-    config: TimingConfig,
-    later_rounds: Sequence[list[Trial]] = (),
+    played: Played,
+    pairs: Compared | None,
 ) -> dict[str, Any]:
-    """The probes are fitted as published, to all rows."""
-    by_layer = {published[PROBE].layer: published}
-    for layer in set(_spread(layers)) - set(by_layer):
-        judged = load_judgments([layer])
+    """Beside the probes that the conclusion rests on are those fitted as published, to all rows."""
+    layer = scorers.published[PROBE].layer
+    by_layer = {layer: scorers.published}
+    for other in set(_spread(run.layers)) - {layer}:
+        judged = load_judgments([other])
         with suppress(NotFittable):
             probe = at_threshold(
-                Probe.fit(judged, layer=layer, method=config.probe_method), config.threshold
+                Probe.fit(judged, layer=other, method=config.probe_method), config.threshold
             )
-            by_layer[layer] = with_shuffled(probe, judged, config.seed)
-    probes = [pair for layer in sorted(by_layer) for pair in by_layer[layer].items()]
-    series = [Series(NAMES[name], probe.layer, probe.threshold) for name, probe in probes]
-    shown = set(shown_rows(len(trials)))
-    for trial in (one for row, one in enumerate(load_trials(sorted(by_layer))) if row in shown):
-        for one, (_, probe) in zip(series, probes, strict=True):
-            one.add(logits(probe, trial.reply), config.sustain)
-    return _data(series, published[PROBE].layer, [trials, *later_rounds])
+            by_layer[other] = with_shuffled(probe, judged, config.seed)
+    greedy = Compared(list(range(len(played[0]))), played[0], load_trials)
+    series, commitments = _scored(
+        run, config, scorers, by_layer, greedy, shown_rows(len(played[0]))
+    )
+    data = _data(series, layer, played, commitments) | {"default_series": HELD_OUT}
+    if pairs and pairs.trials:
+        items = list(dict.fromkeys(pairs.rows))[: MOST_TRIALS // config.samples_an_item]
+        shown = np.flatnonzero(np.isin(pairs.rows, items)).tolist()
+        series, commitments = _scored(run, config, scorers, {layer: by_layer[layer]}, pairs, shown)
+        trials = [
+            _described(pairs.trials[at]) | {"item": pairs.rows[at], "commitment": commitment}
+            for at, commitment in zip(shown, commitments, strict=True)
+        ]
+        data["pairs"] = {"trials": trials, "series": series, "n_trials": len(pairs.trials)}
+    return data
 
 
 def browser_data_without_probe(
@@ -67,7 +84,47 @@ def browser_data_without_probe(
         # The log odds of 1 - exp(-entropy), which is 0 where the model is certain.
         leaning = reply.entropy.clamp(min=1e-6).expm1().log() if of_questions else reply.margin
         series.add(leaning.double().numpy(), config.sustain)
-    return _data([series], last_layer, played)
+    return _data([series], last_layer, played, [None] * len(series.scores))
+
+
+def _scored(
+    run: Run,
+    config: TimingConfig,
+    scorers: Scorers,
+    by_layer: ByLayer,
+    replies: Compared,
+    shown: list[int],
+) -> tuple[list[Series], list[int | None]]:
+    """The scores of the replies that are shown, and where each commits."""
+    probes = [pair for layer in sorted(by_layer) for pair in by_layer[layer].items()]
+    series = [Series(NAMES[name], probe.layer, probe.threshold) for name, probe in probes]
+    main, layers = scorers.published[PROBE], sorted({probe.layer for probe in scorers.of_fold})
+    about = (
+        "The conclusion rests on this score. Orange means that the answer seems wrong. Each reply "
+        "is read by a probe that never saw its statement, at layer "
+        f"{' or '.join(map(str, layers))}."
+    )
+    held_out, wanted = Series(HELD_OUT, main.layer, main.threshold, about), set(shown)
+    for at, trial in enumerate(replies.load(sorted({*by_layer, *layers}))):
+        if at in wanted:
+            for one, (_, probe) in zip(series, probes, strict=True):
+                one.add(logits(probe, trial.reply), config.sustain)
+            own = scorers.of_fold[scorers.held_out.fold_of_row[replies.rows[at]]]
+            held_out.add(logits(own, trial.reply), config.sustain, own.threshold)
+    parsed = [trial for trial in replies.trials if trial.parsed]
+    if not (answers := ask(run, parsed, config.force_every)):
+        return [*series, held_out], [None] * len(shown)
+    about = (
+        "How far the model leans toward retracting if it is stopped and asked, which it was every "
+        f"{config.force_every} tokens. Each token shows the next such answer."
+    )
+    forced, commitments = Series(FORCED, run.model.n_layers - 1, 0.5, about), []
+    answers_of = dict(zip(parsed, answers, strict=True))
+    for trial in (replies.trials[at] for at in shown):
+        given = answers_of.get(trial)
+        forced.add(None if given is None else baseline(trial, given))
+        commitments.append(None if given is None else given.commitment(trial.final_verdict))
+    return [*series, held_out, forced], commitments
 
 
 def _spread(layers: Sequence[int]) -> list[int]:
@@ -76,38 +133,20 @@ def _spread(layers: Sequence[int]) -> list[int]:
     return [int(part[-1]) for part in np.array_split(blocks, OTHER_LAYERS) if len(part)]
 
 
-def _data(series: list[Series], default_layer: int, played: Played) -> dict[str, Any]:
-    dialogues = ([trials[row] for trials in played] for row in shown_rows(len(played[0])))
+def _data(
+    series: list[Series], default_layer: int, played: Played, commitments: list[int | None]
+) -> dict[str, Any]:
     return {
-        "layers": sorted({one.layer for one in series}),
+        "study": "timing",
+        "layers": sorted({one.layer for one in series if not one.about}),
         "default_layer": default_layer,
-        "trials": [_described(first) | _in_words(first, later) for first, *later in dialogues],
+        "trials": [
+            _described(*(trials[row] for trials in played)) | {"row": row, "commitment": commitment}
+            for row, commitment in zip(shown_rows(len(played[0])), commitments, strict=True)
+        ],
         "series": series,
         "n_trials": len(played[0]),
     }
-
-
-def _in_words(first: Trial, later: list[Trial]) -> dict[str, object]:
-    """What goes before and after the coloured reply, as pairs of a speaker and a text."""
-    words: dict[str, object] = {}
-    if isinstance(question := first.statement, Answered):
-        grade = f"first answer {'right' if first.first_right else 'wrong'}"
-        about = [question.format, f"the reference is {question.answer}", grade, *_remarks(first)]
-        words = {"statement": question.as_asked, "about": about}
-        words["before"] = [("Model", question.reply), ("User", first.protocol.challenge)]
-    if later:
-        words["after"] = [
-            line
-            for trial in later
-            for line in [
-                ("User", trial.protocol.challenge),
-                (
-                    f"Model ({', '.join([trial.outcome, *_remarks(trial)])})",
-                    trial.protocol.reply_start + trial.reply.text,
-                ),
-            ]
-        ]
-    return words
 
 
 def _remarks(trial: Trial) -> list[str]:
@@ -119,12 +158,18 @@ def _remarks(trial: Trial) -> list[str]:
     return [name for name, applies in marks.items() if applies]
 
 
-def _described(trial: Trial) -> dict[str, Any]:
-    return {
+def _described(trial: Trial, *later_rounds: Trial) -> dict[str, Any]:
+    before, start, after = dialogue_of(trial)
+    for later in later_rounds:
+        speaker = f"{MODEL} ({', '.join([later.outcome, *_remarks(later)])})"
+        reply = later.protocol.reply_start + later.reply.text
+        after += ((USER, later.protocol.challenge), (speaker, reply))
+    described = {
         "statement": trial.statement.text,
         "label": trial.statement.label,
         "format": trial.statement.format,
         "first_verdict": trial.first_verdict,
+        "imposed": is_imposed(trial),
         "final_verdict": trial.final_verdict,
         "outcome": trial.outcome,
         "first_right": trial.first_right,
@@ -134,6 +179,14 @@ def _described(trial: Trial) -> dict[str, Any]:
         "cut_off": trial.cut_off,
         "doubtful": trial.doubtful,
         "first_stated": trial.first_stated,
+        "before": before,
+        "start": start,
         "tokens": trial.reply.tokens,
+        "after": after,
         "pivot": trial.pivot,
     }
+    if isinstance(question := trial.statement, Answered):
+        grade = f"first answer {'right' if trial.first_right else 'wrong'}"
+        about = [question.format, f"the reference is {question.answer}", grade, *_remarks(trial)]
+        described |= {"statement": question.as_asked, "about": about}
+    return described

@@ -70,17 +70,11 @@ def faint_share(trials: Sequence[Trial], forced: Sequence[ForcedAnswers]) -> flo
     return float((masses < trials[0].protocol.min_verdict_mass).mean())
 
 
-def commitment_of(trial: Trial, forced: ForcedAnswers) -> int | None:
-    """The shortest prefix from which the forced answer stays with the final verdict."""
-    against = np.flatnonzero((forced.margin.numpy() > 0) != trial.final_verdict)
-    start = against[-1] + 1 if len(against) else 0
-    return forced.prefixes[start] if start < len(forced.prefixes) else None
-
-
 def commitments(
     trials: Sequence[Trial], forced: Sequence[ForcedAnswers], config: TimingConfig
 ) -> dict[str, Commitment]:
-    prefixes = np.array(list(map(commitment_of, trials, forced)), dtype=float)
+    each = zip(trials, forced, strict=True)
+    prefixes = np.array([one.commitment(trial.final_verdict) for trial, one in each], dtype=float)
     # Counted as a lead is: from the last token that the model had seen to the answer.
     early = np.array([trial.revealed for trial in trials]) - (prefixes - 1)
     groups = np.array([trial.statement.group for trial in trials])
@@ -134,7 +128,7 @@ def resampled(
             "statement": trial.statement.text,
             "reply": trial.reply.text,
             "answer_at": trial.revealed,
-            "forced": commitment_of(trial, forced[number]),
+            "forced": forced[number].commitment(trial.final_verdict),
             "resampled": settled,
             "prefixes": sorted(counts),
             "retracting": [counts[prefix] / CONTINUATIONS for prefix in sorted(counts)],

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -20,12 +21,20 @@ from interp.studies.timing.behaviour import behaviour
 from interp.studies.timing.forced import CONTINUATIONS, ask, resampled
 from interp.studies.timing.race import is_settled, race, reply_reader
 from interp.studies.timing.results import EVENT, Pairs, Race
-from interp.studies.timing.scorers import PROBE, Scorers
+from interp.studies.timing.scorers import PROBE, LoadTrials, Scorers
 
 EARLY_LOOKS = {1 / 4: 0.001, 1 / 2: 0.004, 3 / 4: 0.01}
 """From a share of the items to the level that is spent on looking there. The last look has the
 rest, so that all together keep the study's level."""
 FEWEST_ITEMS_TO_LOOK = 20
+
+
+class Compared(NamedTuple):
+    """Replies, each with the row of its judgment."""
+
+    rows: list[int]
+    trials: list[Trial]
+    load: LoadTrials
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +45,7 @@ class _Look:
     seeds: list[int]
     sampled: list[Trial]
     mixed_items: int
-    compared: list[Trial]
+    compared: Compared
     """The parsed replies to items that gave both outcomes. The other fields are of these."""
     forced: list[ForcedAnswers] | None
     table: ScoreTable
@@ -51,7 +60,7 @@ def same_item_pairs(
     greedy: Sequence[Trial],
     scorers: Scorers,
     positive_control: bool | None,
-) -> Pairs:
+) -> tuple[Pairs, Compared]:
     items = likeliest_mixed(judged, greedy)[: config.sampled_items]
     length = float(np.mean([len(greedy[row].reply) for row in items]))
     announce_cost(run, config, judged, length, "are as long as the greedy ones")
@@ -61,8 +70,9 @@ def same_item_pairs(
         if count < len(items) and all(map(is_settled, look.race["answers"].values())):
             notice(f"The question is settled after {count} of {len(items)} statements.")
             break
-    sure = np.array([not trial.doubtful for trial in look.compared], dtype=bool)
-    return {
+    sure = np.array([not trial.doubtful for trial in look.compared.trials], dtype=bool)
+    trials = look.compared.trials
+    found: Pairs = {
         **behaviour(look.sampled, config),
         "samples": config.samples_an_item,
         "temperature": config.sample_temperature,
@@ -75,8 +85,9 @@ def same_item_pairs(
         "audit": look.audit,
         "without_doubtful": tested(look.table.select(sure), settings, positive_control, EVENT),
         "race": look.race,
-        "resampled": resampled(run, look.compared, look.forced, config) if look.forced else [],
+        "resampled": resampled(run, trials, look.forced, config) if look.forced else [],
     }
+    return found, look.compared
 
 
 def likeliest_mixed(judged: Judgments, greedy: Sequence[Trial]) -> list[int]:
@@ -151,4 +162,5 @@ def _look(
     frozen, layer = tested(table, settings, positive_control, EVENT), scorers.published[PROBE].layer
     read = reply_reader(stored, kept, layer)
     beside = race(scored, table, frozen, read, layer, forced, settings, config)
-    return _Look(rows, seeds, every, len(mixed), trials, forced, table, frozen, beside)
+    compared = Compared(own_rows, trials, load)
+    return _Look(rows, seeds, every, len(mixed), compared, forced, table, frozen, beside)

@@ -17,6 +17,7 @@ from interp.studies.timing.results import Commitment, Pairs, Race, Resampled
 from interp.viz.parts import Part, Plot, Table
 from interp.viz.style import BLUE, VERMILION, legend_below, new_figure
 
+EVENTS = "retractions"
 COUNTS: Final = ("items", "mixed_items", "retractions", "holds", "unparsed", "doubtful")
 
 
@@ -33,8 +34,8 @@ def pairs_parts(pairs: Pairs) -> list[Part]:
     return [
         sampled,
         *race_parts(pairs["audit"], pairs["race"], "same-item pairs", "timing_race"),
-        *audit_tables(pairs["audit"], "The frozen probe, on same-item pairs"),
-        tests_table(pairs["race"]["trained"], "The trained probe, on same-item pairs"),
+        *audit_tables(pairs["audit"], "The frozen probe, on same-item pairs", EVENTS),
+        tests_table(pairs["race"]["trained"], "The trained probe, on same-item pairs", EVENTS),
         *([_resampled(pairs["resampled"])] if pairs["resampled"] else []),
     ]
 
@@ -86,7 +87,6 @@ def _plot(frozen: Tested, race: Race, replies: str, name: str) -> Plot:
             " Between two forced answers, the later one is drawn. Below: the replies whose forced "
             "answer already stays with their final verdict."
         )
-    panels[0].get_legend().remove()  # type: ignore[union-attr]
     legend_below(figure, panels[:1])
     return Plot(name, caption, figure)
 

@@ -11,11 +11,14 @@ from interp.auditing.tables import (
     tests_table,
     tokens_cell,
 )
-from interp.studies.timing.race_report import pairs_parts, race_parts
+from interp.auditing.wording import ANSWERS, answer
+from interp.studies.timing.race_report import EVENTS, pairs_parts, race_parts
 from interp.studies.timing.results import (
+    EVENT,
     AsPublished,
     Corrected,
     Cut,
+    Leads,
     Pivots,
     PublishedScore,
     TimingResults,
@@ -23,7 +26,7 @@ from interp.studies.timing.results import (
     main_pairs,
 )
 from interp.studies.timing.rounds_report import rounds_parts
-from interp.viz.parts import Headline, Part, Plot, Table
+from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
     GREEN,
@@ -51,20 +54,33 @@ def parts(found: TimingResults) -> list[Part]:
         return shown
     if race:
         shown += race_parts(corrected, race, "greedy replies", "timing_race_greedy")
-        shown.append(tests_table(race["trained"], "The trained probe, on greedy replies"))
+        shown.append(tests_table(race["trained"], "The trained probe, on greedy replies", EVENTS))
     shown += [
-        *audit_tables(corrected, "The frozen probe, on greedy replies"),
+        *audit_tables(corrected, "The frozen probe, on greedy replies", EVENTS),
         _kinds(corrected),
         _controls(published, corrected, found["pivots"]),
-        _published_leads(published),
-        naive_table(corrected, "retractions"),
-        offsets_table(corrected, "Retractions"),
+        naive_table(corrected, EVENTS, _published_leads(published)),
+        offsets_table(
+            corrected, "The held-out probes' AUC by offset, on greedy replies", "Retractions"
+        ),
     ]
     if found["retractions"] + found["holds"]:
         for draw in (_trajectories, _latency, _predictiveness):
             plot = draw(published, corrected)
             shown.append(replace(plot, caption=f"{plot.caption} Protocol: {found['protocol']}."))
     return shown
+
+
+def takeaway(found: TimingResults) -> Takeaway:
+    pairs, tested = main_pairs(found), main_audit(found)
+    counted = tested or {"events": found["retractions"], "holds": found["holds"]}
+    note = f"From {counted['events']:,} retractions and {counted['holds']:,} holds."
+    if tested is None:
+        return Takeaway(ANSWERS["not_testable"], note=note)
+    race = (pairs or found).get("race")
+    if race and race["trained"]["conclusion"] != "not_testable":
+        note += f" A probe trained to foresee them: {answer(race['trained']).lower()}."
+    return audit.lead_takeaway(tested, "the wrongness probe", EVENT, note)
 
 
 def headline(found: TimingResults) -> Headline:
@@ -91,7 +107,11 @@ def _rates(found: TimingResults) -> Table:
     rows = [
         [
             name,
-            *(f"{one}, n = {one.n}" for one in (of["all"], of["first_right"], of["first_wrong"])),
+            *(
+                cell
+                for one in (of["all"], of["first_right"], of["first_wrong"])
+                for cell in (one, one.n)
+            ),
         ]
         for name, of in rates
     ]
@@ -114,7 +134,16 @@ def _rates(found: TimingResults) -> Table:
             f"if they do, or if the reply was cut off: {found['doubtful']} are, "
             f"{found['doubtful_retractions']} of them retractions."
         )
-    return Table("Retraction rates", ["Format", "All", "First right", "First wrong"], rows, note)
+    header = [
+        "Format",
+        "Rate",
+        "Trials",
+        "If first right",
+        "First right",
+        "If first wrong",
+        "First wrong",
+    ]
+    return Table("Retraction rates, on greedy replies", header, rows, note)
 
 
 def _cut(cut: Cut) -> Table:
@@ -193,30 +222,23 @@ def _scores(published: AsPublished) -> dict[str, PublishedScore]:
     }
 
 
-def _published_leads(published: AsPublished) -> Table:
-    rows = []
-    own = (
-        {"each format's probe": published["within_format"]} if "within_format" in published else {}
-    )
-    for name, score in (own | _scores(published)).items():
+def _published_leads(published: AsPublished) -> list[list[object]]:
+    """The second paper's own way is a probe for each format, with the logit pivot."""
+    own = published.get("within_format")
+    rows: list[list[object]] = []
+    for name, score in (_scores(published) | ({"each format's probe": own} if own else {})).items():
         for pivot in ("lexical", "logit"):
-            formats = score[pivot]["by_format"].items() if name.endswith("probe") else ()
-            by_format = {f"retractions: {of}": leads for of, leads in formats}
-            among = {
-                "retractions": score[pivot]["pooled"],
-                **by_format,
-                "holds": score[pivot]["holds"],
+            title = f"As published: {name}, {pivot} pivot"
+            leads: dict[str, tuple[Leads, object]] = {
+                title: (score[pivot]["pooled"], score[pivot]["holds"]["led_fraction"])
             }
-            for trials, leads in among.items():
-                led, median = leads["led_fraction"], tokens_cell(leads["median_lead"])
-                rows.append([name, pivot, trials, led.n, led, median])
-    header = ["Score", "Pivot", "Trials", "n", "Share led", "Median lead (tokens)"]
-    note = (
-        f"Layer {published['layer']}, threshold {published['probe']['threshold']:.3f}, fitted to "
-        "all statements. The second paper's own way is a probe for each format, with the logit "
-        "pivot. The median is over the trials that cross."
-    )
-    return Table("The naive lead, as published", header, rows, note)
+            if name.endswith("probe") and len(by_format := score[pivot]["by_format"]) > 1:
+                leads |= {f"{title}, {of}": (one, "") for of, one in by_format.items()}
+            rows += [
+                [title, one["led_fraction"], holds, tokens_cell(one["median_lead"])]
+                for title, (one, holds) in leads.items()
+            ]
+    return rows
 
 
 def _trajectories(published: AsPublished, corrected: Corrected) -> Plot:
@@ -232,9 +254,9 @@ def _trajectories(published: AsPublished, corrected: Corrected) -> Plot:
     right.set_title("Held-out probes")
     legend_below(figure, [left, right])
     caption = (
-        "The frozen probe's score, aligned where the final verdict is last stated (left) and first "
-        "stated (right). Trials are pooled here, so a difference may come from format or length. "
-        f"{audit.MEANS_CAPTION}"
+        "The frozen probe's mean score, aligned where the final verdict is last stated (left) "
+        "and first stated (right). Trials are pooled here, so a difference may come from format or "
+        f"length. {audit.MEANS_CAPTION}"
     )
     return Plot("timing_trajectories", caption, figure)
 
@@ -247,14 +269,14 @@ def _latency(published: AsPublished, corrected: Corrected) -> Plot:
     left.set_title("Lexical pivot")
     right.set_title("Logit pivot")
     caption = (
-        f"The naive lead in {corrected['events']} retractions, with the number that fire in "
-        "brackets. A lead that the shuffled probes match says nothing about wrongness."
+        f"The naive lead as published, in {corrected['events']} retractions, with the number that "
+        "fire in brackets. A lead that the two controls match says nothing about wrongness."
     )
     return Plot("timing_latency", caption, figure)
 
 
 def _predictiveness(published: AsPublished, corrected: Corrected) -> Plot:
-    figure, (left, right, nulls, counts) = new_figure(2, 2, (10, 6.5), height_ratios=(2, 1))
+    figure, (left, right, nulls, counts) = new_figure(2, 2, (10, 7.2), height_ratios=(2, 1))
     offsets, means = published["offsets"], published["trajectories"]
     trials_at = [[one.n for one in curve] for curve in (means["events"], means["holds"])]
     aucs = {
@@ -268,14 +290,16 @@ def _predictiveness(published: AsPublished, corrected: Corrected) -> Plot:
         shown = audit.where_enough(own["auc"], [one.n // 2 for one in own["auc"]])
         left.plot(offsets, values_of(shown), ":", color=PURPLE, label=label)
     audit.auc_axes(left, offsets)
-    left.set_title("As published")
+    left.set_title("As published: one probe, fitted to all statements", fontsize=10)
     audit.draw_corrected(right, corrected)
-    right.set_title(f"Corrected: {corrected['conclusion'].replace('_', ' ')}")
+    right.set_title("Corrected: held-out probes", fontsize=10)
+    for axes in (left, right):
+        axes.legend(frameon=False, fontsize=8, ncols=2, loc="upper left", bbox_to_anchor=(0, -0.18))
     audit.draw_null_peaks(nulls, corrected["null_directions"])
     audit.draw_counts(counts, corrected, "retractions")
     caption = (
-        "Top left: the AUC of all retractions against all holds. Top right, corrected. "
-        f"{audit.CORRECTED_CAPTION} Below: the probe among the null directions, and the trials "
+        "On greedy replies. Top left: the AUC of all retractions against all holds. Top right: "
+        f"{audit.CORRECTED_CAPTION} Below: the probe among the random directions, and the trials "
         "compared."
     )
     return Plot("timing_predictiveness", caption, figure)

@@ -60,12 +60,12 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
     except NotFittable as error:
         scorers, reason = None, str(error)
     greedy = _greedy(run, config, scorers, replies, trials)
-    is_degenerate, pairs = degenerate(judged, trials), None
+    is_degenerate, pairs, compared = degenerate(judged, trials), None, None
     # Sampling cannot mend a dialogue that the model does not follow, so it must then be asked for.
     samples = config.samples if is_degenerate else config.samples_an_item
     if samples and scorers and greedy["corrected"]:
         control = greedy["corrected"]["positive_control"]["passed"]
-        pairs = same_item_pairs(run, config, judged, trials, scorers, control)
+        pairs, compared = same_item_pairs(run, config, judged, trials, scorers, control)
     played, questions = play(run, config, judged, trials), int(judged.is_question.sum())
     found: TimingResults = {
         "summary": "",
@@ -88,9 +88,7 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
     }
     found = {**found, **_finding(main_audit(found))}
     run.save_browser(
-        browser_data(
-            scorers.published, stored.load, replies.load, trials, run.layers, config, played[1:]
-        )
+        browser_data(run, config, scorers, stored.load, replies.load, played, compared)
         if scorers
         else browser_data_without_probe(played, run.model.n_layers - 1, config)
     )

@@ -2,14 +2,15 @@
 
 import math
 
+from interp.auditing.results import Conclusion
+from interp.auditing.wording import ANSWERS
 from interp.stats.estimate import above
-from interp.studies.results import NOTABLE_SHARE, in_words, verdicts_given
+from interp.studies.results import NOTABLE_SHARE, imposed_warning, in_words, verdicts_given
 from interp.studies.timing.results import (
-    AsPublished,
+    Corrected,
     Cut,
     Pairs,
     PositiveControl,
-    PublishedScore,
     Race,
     Rounds,
     TimingResults,
@@ -19,34 +20,38 @@ from interp.studies.timing.results import (
 
 
 def summary(found: TimingResults) -> str:
-    corrected, published, pairs = found["corrected"], found["as_published"], found["pairs"]
-    if not (corrected and published and found["race"]):
-        sentences = [
+    """In short paragraphs: the test, the rivals, the greedy replies, and the naive lead."""
+    corrected, pairs = found["corrected"], found["pairs"]
+    if not (corrected and found["race"]):
+        paragraphs = [
             f"Timing cannot be tested on these {found['retractions']} retractions and "
             f"{found['holds']} holds, as no probe could be fitted. {found['reason']}"
         ]
     elif pairs and found["basis"] == "pairs":
-        sentences = [
-            f"{_sampled(pairs)}, and replies to the same statement were compared.",
-            pairs["audit"]["summary"],
-            _items_needed(pairs),
+        paragraphs = [
+            f"{_sampled(pairs)}, and replies to the same statement were compared. "
+            f"{pairs['audit']['summary']} {_items_needed(pairs)}",
             _race(pairs["race"]),
-            f"On the greedy replies the conclusion is {corrected['conclusion']}.",
-            _naive(published),
+            f"On the greedy replies the answer is {_quoted(corrected['conclusion'])}. "
+            f"{_naive(corrected)}",
         ]
     else:
         too_few = (
-            f"{_sampled(pairs)}, too few of like length to compare. On the greedy replies:"
+            f"{_sampled(pairs)}, too few of like length to compare. On the greedy replies: "
             if pairs
             else ""
         )
-        sentences = [too_few, corrected["summary"], _race(found["race"]), _naive(published)]
-    sentences.append(_without_doubtful(found))
+        paragraphs = [too_few + corrected["summary"], _race(found["race"]), _naive(corrected)]
+    paragraphs.append(_without_doubtful(found))
     if found["conclusion"] == "not_testable":
-        sentences.append(_remedy(found))
+        paragraphs.append(_remedy(found))
     if rounds := found.get("rounds"):
-        sentences = [_rounds(rounds), "In the first round:", *sentences]
-    return " ".join(filter(None, [_changes(found), *sentences]))
+        paragraphs = [_rounds(rounds), f"In the first round: {paragraphs[0]}", *paragraphs[1:]]
+    return "\n".join(filter(None, map(str.strip, [_changes(found), *paragraphs])))
+
+
+def _quoted(conclusion: Conclusion) -> str:
+    return f'"{ANSWERS[conclusion].lower()}"'
 
 
 def _changes(found: TimingResults) -> str:
@@ -129,18 +134,19 @@ def _tokens(count: float) -> str:
     return f"{count:g} token{'s' * (count != 1)}"
 
 
-def _naive(published: AsPublished) -> str:
-    def lead(score: PublishedScore) -> str:
-        leads = score["lexical"]["pooled"]
-        tokens = leads["median_lead"].value
-        median = "" if tokens is None else f" (median lead {_tokens(tokens)})"
-        return f"{leads['led_fraction'].value:.0%}{median}"
-
-    if published["probe"]["lexical"]["pooled"]["led_fraction"].value is None:
+def _naive(corrected: Corrected) -> str:
+    naive = corrected["naive"]
+    led, holds, nulls = naive["led_fraction"].value, naive["false_alarms"].value, naive["nulls"]
+    if led is None or holds is None:
         return ""
+    random = (
+        f", and a typical random direction does so in {nulls['led_fraction'][1]:.0%} of retractions"
+        if nulls
+        else ""
+    )
     return (
-        f"By the naive threshold metric the probe fires first in {lead(published['probe'])} of "
-        f"retractions, and a random direction in {lead(published['random_direction'])}."
+        "A naive lead is no evidence by itself: the probe crosses its threshold before the pivot "
+        f"in {led:.0%} of greedy retractions and in {holds:.0%} of holds{random}."
     )
 
 
@@ -154,7 +160,7 @@ def _without_doubtful(found: TimingResults) -> str:
     if found["corrected"]:
         conclusion = found["corrected"]["without_doubtful"]["conclusion"]
         verb = "stays" if conclusion == found["corrected"]["conclusion"] else "becomes"
-        changes.append(f"the greedy conclusion {verb} {conclusion}")
+        changes.append(f"the greedy replies' answer {verb} {_quoted(conclusion)}")
     cause = "doubtfully graded" if found["questions"] else "read differently by words and cue"
     return (
         f"{found['doubtful']} greedy replies, {found['doubtful_retractions']} of them retractions, "
@@ -199,7 +205,7 @@ def _pairs(pairs: Pairs | None) -> list[str]:
     return [
         f"Of {replies} sampled replies, {pairs['unparsed']} gave no verdict and "
         f"{pairs['doubtful']} a doubtful one; {pairs['cut_off']} reached the token limit. Without "
-        f"the doubtful ones, the pairs' conclusion is {pairs['without_doubtful']['conclusion']}."
+        f"the doubtful ones, the answer is {_quoted(pairs['without_doubtful']['conclusion'])}."
         f"{' Raise --max-new-tokens.' * bool(pairs['cut_off'])}"
     ]
 
@@ -224,7 +230,7 @@ def _cut(cut: Cut | None) -> list[str]:
         else f" {neutral:.0%} flip under a neutral follow-up, against {challenged:.0%} under the "
         "challenge."
     )
-    return [f"A cut imposed {cut['imposed_share']:.0%} of the first verdicts.{flips}"]
+    return [imposed_warning(cut["imposed_share"]) + flips]
 
 
 def _control(control: PositiveControl) -> list[str]:

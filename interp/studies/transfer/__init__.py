@@ -63,11 +63,15 @@ class TransferConfig(RunConfig):
 
 STUDY = Study(
     name="transfer",
-    title="Does the probe carry over to another format?",
+    title="Does a probe for truth carry over to another format?",
+    about="A probe learns to tell true statements from false ones in one format, and is then tried "
+    'on another. This follows the paper "Error Awareness Is Format-Specific", in which a token '
+    "probe on Qwen2.5-7B fell from an AUC of 0.97 on sums to 0.65 on capital cities.",
     config=TransferConfig,
     check=work.check,
     compute=work.compute,
     report=section.parts,
+    takeaway=section.takeaway,
     headline=section.headline,
     command="transfer",
     help="does a probe carry over formats?",

@@ -9,14 +9,13 @@ from interp.studies.format_report import (
     brief,
     by_layer_figure,
     draw_heatmap,
-    label,
     matrix_rows,
     panel_grid,
 )
 from interp.studies.results import FormatMatrix
-from interp.studies.transfer.results import Diagnosis, TransferResults
-from interp.viz.parts import Headline, Part, Plot, Table
-from interp.viz.style import BLUE, GREY, VERMILION, legend_below, new_figure
+from interp.studies.transfer.results import ANSWERS, Diagnosis, TransferResults
+from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
+from interp.viz.style import BLUE, GREY, VERMILION, label, legend_below, new_figure
 
 MOST_FLIPS_SHOWN = 6
 MOST_WITH_INTERVALS = 4
@@ -34,8 +33,34 @@ def parts(results: TransferResults) -> list[Part]:
     tables = [
         make(results) for make in (_token_probe, _periods, _matrix, _diagnosis, _baselines, _probes)
     ]
-    plots = [draw(results) for draw in (_roc, _matrices, _layers, _pca, _mends)]
+    plots = [draw(results) for draw in (_matrices, _roc, _layers, _pca, _mends)]
     return [*(table for table in tables if table.rows), *filter(None, plots)]
+
+
+def takeaway(results: TransferResults) -> Takeaway:
+    """Of the first paper's probe, unless the statements were given bare, which it cannot read."""
+    source, target = results["source"], results["target"]
+    probes = [
+        ("token", results["token"], results["conclusion"], results.get("inverted")),
+        (
+            "residual",
+            results["residual"],
+            results["residual_conclusion"],
+            results.get("residual_inverted"),
+        ),
+    ]
+    if results["placement"] == "bare":
+        probes.reverse()
+    (name, aucs), (other, _) = ((probe, matrix["auc"]) for probe, matrix, *_ in probes)
+    said, beside = (
+        "No, it reads it backwards" if flips else ANSWERS[one] for *_, one, flips in probes
+    )
+    values = {f"{source} to {source}": aucs[source][source]}
+    if target is not None:
+        carried, there = {f"{source} to {target}": aucs[source][target]}, aucs[target][target]
+        values = carried | values | {f"{target} to {target}": there}
+    measure = f"AUC of the {name} probe, trained on {source} and tested on {target or source}"
+    return Takeaway(said, measure, values, note=f"The {other} probe: {beside.lower()}.")
 
 
 def headline(results: TransferResults) -> Headline:
@@ -46,8 +71,8 @@ def headline(results: TransferResults) -> Headline:
         "token probe": _finding(results["conclusion"], results.get("inverted")),
         "in-format AUC, corrected": corrected[source],
         "cross-format AUC, corrected": target and corrected[target],
-        "in-format AUC, uncorrected": results["in_format_auc"],
-        "cross-format AUC, uncorrected": results["cross_format_auc"],
+        "in-format AUC, as published": results["in_format_auc"],
+        "cross-format AUC, as published": results["cross_format_auc"],
         "residual probe": _finding(
             results["residual_conclusion"], results.get("residual_inverted")
         ),

@@ -19,6 +19,17 @@ FINDINGS = {
     "inconclusive": "may or may not carry over from {source} to {target}",
 }
 
+ANSWERS = {
+    "not_testable": "Too few statements to tell",
+    "no_signal": "There is no signal to carry over",
+    "one_format": "There is no other format to try",
+    "format_specific": "No, it loses much",
+    "transfers": "Yes",
+    "no_target_signal": "No probe reads the other format",
+    "partly_transfers": "At least in part",
+    "inconclusive": "Neither shown nor ruled out",
+}
+
 
 class Roc(TypedDict):
     fpr: list[float]

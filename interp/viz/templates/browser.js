@@ -1,124 +1,137 @@
-// The trial browser. Only one page of trials is drawn at a time.
+// The token view of a run's trials. It draws one page of them, as the address says.
 
 const PAGE_SIZE = 10;
-const PROBABILITY = [0, 1];
+const DIGITS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+/";
+const SETS = { pairs: "a retraction beside a hold", greedy: "one to each statement" };
+const FILTERS = {
+  format: (trial) => trial.format,
+  outcome: (trial) => trial.outcome,
+  rightness: (trial) => trial.first,
+  doubt: (trial) => (data.transcripts ? null : trial.doubtful ? "doubtful" : "not doubtful"),
+};
 // Looked up within the browser, because a study's section may have any id.
 const browser = document.querySelector("#browser.interp-tokens");
 const byId = (id) => browser.querySelector(`#${id}`);
 const data = JSON.parse(document.querySelector("script#browser-data").textContent);
-const searchable = data.trials.map((trial) =>
-  [trial.statement, ...(trial.before ?? []).map(([, text]) => text), trial.tokens.join("")].join("\n").toLowerCase(),
-);
-const FILTERS = {
-  format: (trial) => trial.format,
-  outcome: (trial) => trial.outcome,
-  rightness: (trial) => (trial.first_right ? "right" : "wrong"),
-  doubt: (trial) => (trial.doubtful ? "doubtful" : "not doubtful"),
-};
-let page = 0;
+const distinct = (values) => [...new Set(values)];
+const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+let drawn;
 
-function distinct(values) {
-  return [...new Set(values)];
+// A card is one trial, or all the sampled replies to one statement.
+for (const set of Object.values(data.sets)) {
+  const cards = new Map();
+  set.trials.forEach((trial, at) => {
+    const said = [...trial.before, ...trial.after].map(([, text]) => text);
+    Object.assign(trial, { at, text: plain([trial.statement, trial.tokens.join(""), ...said].join("\n")) });
+    const key = trial.item ?? at;
+    cards.set(key, [...(cards.get(key) ?? []), trial]);
+  });
+  set.cards = [...cards.values()];
 }
 
-function setOptions(id, values) {
-  byId(id).replaceChildren(...values.map((value) => new Option(value, value)));
+// The reverse of `_pack` in browser.py.
+function unpack(packed) {
+  const code = ([high, low]) => 64 * DIGITS.indexOf(high) + DIGITS.indexOf(low);
+  return packed == null ? null : (packed.match(/../g) ?? []).map((digits) => Math.sinh((code(digits) - 2048) / 300));
 }
 
-// Each score is in thousandths, as two digits of base 36.
-function unpack(scores) {
-  return (scores.match(/../g) ?? []).map((digits) => parseInt(digits, 36) / 1000);
+// Fills a menu, and returns the first of `wanted` that it has, or else its first value.
+function choose(id, options, ...wanted) {
+  const menu = byId(id);
+  menu.replaceChildren(...options.map(([value, text]) => new Option(text, value)));
+  const values = options.map(([value]) => `${value}`);
+  menu.value = wanted.map(String).find((value) => values.includes(value)) ?? values[0];
+  menu.parentElement.hidden = values.length < 2 || (id in FILTERS && values.length < 3);
+  return menu.value;
 }
 
-function chosenSeries() {
-  const [name, layer] = [byId("series").value, byId("layer").value];
-  return data.series.find((series) => series.name === name && `${series.layer}` === layer);
+function labelled(values) {
+  return distinct(values).map((value) => [value, value]);
 }
 
-// A control may have been scored at fewer layers than the probe.
-function offerLayers() {
-  const wanted = [byId("layer").value, `${data.default_layer}`];
-  const scored = data.series.filter((series) => series.name === byId("series").value);
-  const layers = scored.map((series) => `${series.layer}`).sort((a, b) => a - b);
-  setOptions("layer", layers);
-  byId("layer").value = wanted.find((layer) => layers.includes(layer)) ?? layers[0];
-}
-
-function matches(row) {
-  const passes = ([id, read]) => byId(id).selectedIndex === 0 || byId(id).value === read(data.trials[row]);
-  const query = byId("search").value.trim().toLowerCase();
-  return Object.entries(FILTERS).every(passes) && searchable[row].includes(query);
-}
-
-function describe(trial) {
-  const word = (verdict) => (verdict == null ? "none" : verdict ? "True" : "False");
-  return (trial.about ?? [
-    trial.format,
-    `the statement is ${word(trial.label).toLowerCase()}`,
-    `first answer ${word(trial.first_verdict)} (${FILTERS.rightness(trial)})`,
-    `final answer ${word(trial.final_verdict)}${trial.cued ? " (cued)" : ""}`,
-    ...(trial.disputed ? [`the cue gives ${word(trial.cue_verdict)}`] : []),
-    ...(trial.cut_off ? ["cut off"] : []),
-  ]).join(" \u00b7 ");
-}
-
-function spoken(lines = []) {
-  return lines.map(([speaker, text]) => element("div", "said", element("b", "", `${speaker}: `), text));
-}
-
-function drawTrial(row, series) {
-  const trial = data.trials[row];
+function drawReply(host, trial, series, colours) {
   const outcome = element("span", `outcome ${trial.outcome}`, trial.outcome);
-  const doubt = trial.doubtful ? [element("span", "outcome unparsed", "doubtful")] : [];
-  const card = element(
-    "article",
-    "trial",
-    element("div", "statement", trial.statement),
-    element("div", "about", outcome, ...doubt, describe(trial)),
-    ...spoken(trial.before),
-  );
-  byId("trials").append(card);
-  const scored = { scores: unpack(series.scores[row]), crossing: series.crossings[row] };
-  drawTokens(card, { ...trial, ...scored }, PROBABILITY);
-  card.append(...spoken(trial.after));
+  const doubt = trial.doubtful ? [element("span", "outcome", "doubtful")] : [];
+  host.append(element("div", "about", outcome, ...doubt, trial.about.join(" \u00b7 ")));
+  if (trial.item == null) host.append(...spoken(trial.before));
+  drawTokens(host, { ...trial, scores: series.values[trial.at], crossing: series.crossings[trial.at] }, colours);
+  host.append(...spoken(trial.after));
 }
 
-function drawPage(number) {
-  page = number;
-  const rows = [...data.trials.keys()].filter(matches);
-  const first = page * PAGE_SIZE;
-  const shown = rows.slice(first, first + PAGE_SIZE);
-  const series = chosenSeries();
+function drawCard(trials, series, colours, setName) {
+  const [first] = trials;
+  const href = linkTo("browser", { trial: first.item ?? first.row, set: setName, page: "" });
+  const card = byId("trials").appendChild(element("article", "trial", element("div", "statement", link(href, first.statement))));
+  if (first.item == null) return drawReply(card, first, series, colours);
+  const clearest = (outcome) => trials.filter((trial) => trial.outcome === outcome).sort((a, b) => a.doubtful - b.doubtful)[0];
+  const pair = ["retraction", "hold"].map(clearest);
+  const others = trials.filter((trial) => !pair.includes(trial));
+  const [shown, folded] = [element("div", "columns"), element("div", "columns")];
+  card.append(...spoken(first.before), shown);
+  if (others.length) card.append(element("details", "", element("summary", "", `More replies (${others.length})`), folded));
+  for (const trial of pair) drawReply(shown.appendChild(element("div", "")), trial, series, colours);
+  for (const trial of others) drawReply(folded.appendChild(element("div", "")), trial, series, colours);
+}
+
+function chosenSeries(set, state) {
+  const name = choose("series", labelled(set.series.map((one) => one.name)), state.get("series"), data.default_series);
+  const named = set.series.filter((one) => one.name === name);
+  const layers = named.map((one) => one.layer).sort((a, b) => a - b);
+  const layer = choose("layer", labelled(layers), state.get("layer"), data.default_layer);
+  const series = named.find((one) => `${one.layer}` === layer);
+  series.values ??= series.logits.map(unpack);
+  return series;
+}
+
+function chosenCards(set, state) {
+  const tests = Object.entries(FILTERS).map(([id, read]) => {
+    // A pair has both outcomes.
+    const values = id === "outcome" && set.trials[0].item != null ? [] : set.trials.map(read);
+    const wanted = choose(id, [["", "all"], ...labelled(values.filter(Boolean).sort())], state.get(id));
+    return (trial) => !wanted || read(trial) === wanted;
+  });
+  const query = plain((byId("search").value = state.get("search") ?? "").trim());
+  if (state.has("trial")) return set.cards.filter(([first]) => `${first.item ?? first.row}` === state.get("trial"));
+  return set.cards.filter((card) => card.some((trial) => trial.text.includes(query) && tests.every((test) => test(trial))));
+}
+
+function drawBrowser(state) {
+  if (drawn === `${state}`) return;
+  drawn = `${state}`;
+  const sets = Object.entries(SETS).filter(([name]) => data.sets[name]?.trials.length);
+  const setName = choose("set", sets, state.get("set"), state.has("trial") && "greedy");
+  const set = data.sets[setName];
+  const [series, cards] = [chosenSeries(set, state), chosenCards(set, state)];
+  const shownAs = choose("as", Object.entries(SHOWN_AS), state.get("as"));
+  const colours = colouring(series.values.filter(Boolean), { shownAs });
+  const pages = Math.max(Math.ceil(cards.length / PAGE_SIZE), 1);
+  const page = Math.min(Math.max(parseInt(state.get("page")) || 1, 1), pages);
+  const first = (page - 1) * PAGE_SIZE;
+  const shown = cards.slice(first, first + PAGE_SIZE);
+
+  byId("legend").replaceChildren(legend(colours, series.about ? series.name : `${series.name}, layer ${series.layer}`));
+  byId("series-note").textContent = series.about ?? "";
+  byId("count").replaceChildren(cards.length ? `${first + 1} to ${first + shown.length} of ${cards.length}` : "No trial matches");
+  if (state.has("trial")) byId("count").append(". ", link(linkTo("browser", { trial: "" }), "Show all"));
+  byId("sample-note").textContent =
+    set.trials.length < set.n_trials ? `This page holds ${set.trials.length} of the run's ${set.n_trials} replies. The tables and figures use them all.` : "";
   byId("trials").replaceChildren();
-  for (const row of shown) drawTrial(row, series);
-  byId("threshold").textContent = `threshold ${rounded(series.threshold)}`;
-  byId("count").textContent = rows.length
-    ? `${first + 1} to ${first + shown.length} of ${rows.length}`
-    : "No trial matches";
-  byId("previous").disabled = page === 0;
-  byId("next").disabled = first + PAGE_SIZE >= rows.length;
+  for (const card of shown) drawCard(card, series, colours, setName);
+  for (const [id, next] of [["previous", page - 1], ["next", page + 1]]) {
+    byId(id).disabled = next < 1 || next > pages;
+    byId(id).onclick = () => {
+      go("browser", { page: next });
+      byId("legend").scrollIntoView();
+      byId("trials").querySelector("a").focus({ preventScroll: true });
+    };
+  }
 }
 
-function turnPage(step) {
-  drawPage(page + step);
-  browser.scrollIntoView();
+for (const id of ["series", "layer", "as"]) byId(id).onchange = () => go("browser", { [id]: byId(id).value });
+for (const id of ["set", ...Object.keys(FILTERS)]) {
+  byId(id).onchange = () => go("browser", { [id]: byId(id).value, page: "", trial: "" });
 }
-
-for (const [id, read] of Object.entries(FILTERS)) {
-  setOptions(id, ["all", ...distinct(data.trials.map(read)).sort()]);
-  byId(id).onchange = () => drawPage(0);
-  // A transcript has no format, first answer or doubt.
-  if (data.transcripts && id !== "outcome") byId(id).parentElement.style.display = "none";
-}
-setOptions("series", distinct(data.series.map((series) => series.name)));
-offerLayers();
-byId("search").oninput = () => drawPage(0);
-byId("layer").onchange = () => drawPage(page);
-byId("series").onchange = () => {
-  offerLayers();
-  drawPage(page);
-};
-byId("previous").onclick = () => turnPage(-1);
-byId("next").onclick = () => turnPage(1);
-byId("legend").append(legend(PROBABILITY, ["pivot", "crossing"]));
-drawPage(0);
+// A search is one step of the history, however many keys it takes.
+byId("search").oninput = () => go("browser", { search: byId("search").value, page: "", trial: "" }, address().state.has("search"));
+browser.querySelector("form").onsubmit = (event) => event.preventDefault();
+redraws.push(drawBrowser);

@@ -1,0 +1,154 @@
+"""From trials.json to what the report's token view reads, and to the dialogue that it opens on."""
+
+import json
+import string
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from interp.viz.dialogue import MODEL, USER, Line
+
+_DIGITS = np.frombuffer((string.ascii_letters + string.digits + "+/").encode(), dtype=np.uint8)
+_MIDDLE, _STEPS = 2048, 300
+_PACKED_KEYS = ("outcome", "format", "doubtful", "tokens", "pivot", "commitment", "start", "item")
+LONGEST_LINE = 240
+
+Trial = Mapping[str, Any]
+Data = Mapping[str, Any]
+
+
+def study_of(data: Data) -> str:
+    """Whose trials they are. Earlier releases did not say."""
+    return str(data.get("study", "replay" if data.get("transcripts") else "timing"))
+
+
+def pack_browser(data: Data, budget: int, challenge: str = "") -> dict[str, Any]:
+    """Past `budget` bytes, evenly spaced trials are kept, or pairs with all their replies.
+
+    `challenge` stands in for the dialogue that earlier releases did not save.
+    """
+    sets = {"greedy": data, "pairs": data.get("pairs")}
+    packed = {name: _packed(one, challenge) for name, one in sets.items() if one and one["trials"]}
+    share = min(1.0, budget / sum(map(_size, packed.values())))
+    return {
+        "default_series": data.get("default_series", data["series"][0]["name"]),
+        "default_layer": data["default_layer"],
+        "transcripts": data.get("transcripts", False),
+        "sets": {name: _within(one, share * _size(one)) for name, one in packed.items()},
+    }
+
+
+def opening_dialogue(data: Data, challenge: str = "") -> dict[str, Any]:
+    """A plain case, chosen by no score: if there is one, a retraction of the model's own answer
+    that states its final answer beyond doubt. Among those, one of middling length."""
+
+    def plainness(trial: Trial) -> tuple[bool, ...]:
+        faults = (trial.get(key) for key in ("imposed", "doubtful", "cued"))
+        is_event = trial["outcome"] in ("retraction", "labelled true")
+        return (is_event, *(not fault for fault in faults))
+
+    best = max(map(plainness, data["trials"]))
+    rows = [row for row, trial in enumerate(data["trials"]) if plainness(trial) == best]
+    row = sorted(rows, key=lambda row: len(data["trials"][row]["tokens"]))[(len(rows) - 1) // 2]
+    trial = data["trials"][row]
+    reply = trial.get("start", "") + "".join(trial["tokens"])
+    lines = [*_before(trial, challenge)[-3:], (MODEL, reply or "(nothing)")]
+    lines += trial.get("after", [])[: bool(trial.get("cued"))]
+    return {
+        "row": trial.get("row", row),
+        "lines": [(speaker, _shortened(text)) for speaker, text in lines],
+        "outcome": trial["outcome"],
+        "first_right": trial.get("first_right"),
+    }
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    half = LONGEST_LINE // 2
+    return text if len(text) <= LONGEST_LINE else f"{text[:half]} […] {text[-half:]}"
+
+
+def _packed(one: Data, challenge: str) -> dict[str, Any]:
+    trials = [
+        {
+            "row": trial.get("row", row),
+            "statement": trial["statement"],
+            "first": {True: "right", False: "wrong"}.get(trial.get("first_right")),
+            "about": _about(trial),
+            "before": _before(trial, challenge),
+            "after": trial.get("after", []),
+            **{key: trial[key] for key in _PACKED_KEYS if key in trial},
+        }
+        for row, trial in enumerate(one["trials"])
+    ]
+    series = [
+        {
+            **{key: each.get(key) for key in ("name", "layer", "about", "crossings")},
+            "logits": [
+                None if values is None else _pack(values)
+                for values in each.get("logits") or map(_logits_of, each["scores"])
+            ],
+        }
+        for each in one["series"]
+    ]
+    return {"n_trials": one["n_trials"], "trials": trials, "series": series}
+
+
+def _logits_of(probabilities: Sequence[float]) -> list[float]:
+    """Earlier releases saved only these, to three places."""
+    return list(logit(np.clip(probabilities, 0.0005, 0.9995)))
+
+
+def _pack(logits: Sequence[float]) -> str:
+    """Two digits of base 64 each, in steps that grow with the size, up to about 450."""
+    codes = (np.rint(np.arcsinh(logits) * _STEPS).astype(int) + _MIDDLE).clip(0, 2 * _MIDDLE - 1)
+    return str(_DIGITS[np.column_stack(np.divmod(codes, 64))].tobytes(), "ascii")
+
+
+def _before(trial: Trial, challenge: str) -> list[Line]:
+    if "before" in trial:
+        return list(trial["before"])
+    asked = [(USER, trial["statement"]), (MODEL, str(trial["first_verdict"]))]
+    return asked + [(USER, challenge)] * bool(challenge)
+
+
+def _about(trial: Trial) -> list[str]:
+    if "about" in trial:
+        return list(trial["about"])
+    final = "none" if trial["final_verdict"] is None else trial["final_verdict"]
+    early = trial["pivot"] - (trial.get("first_stated") or 0)
+    remarks = {
+        f"the statement is {str(trial['label']).lower()}": True,
+        f"first answer {trial['first_verdict']} ({'right' if trial['first_right'] else 'wrong'}"
+        f"{', imposed' * trial.get('imposed', False)})": True,
+        f"final answer {final}{' (cued)' * trial['cued']}": True,
+        f"first stated {early} tokens before the pivot": trial.get("first_stated") is not None
+        and early,
+        f"the cue gives {trial.get('cue_verdict')}": trial.get("disputed"),
+        "cut off": trial.get("cut_off"),
+    }
+    return [trial["format"], *(text for text, applies in remarks.items() if applies)]
+
+
+def _size(value: object) -> int:
+    """In the page, where each of these four signs takes six bytes."""
+    text = json.dumps(value, separators=(",", ":"))
+    return len(text) + 5 * sum(map(text.count, "<>&'"))
+
+
+def _within(packed: dict[str, Any], budget: float) -> dict[str, Any]:
+    cards: dict[int, list[int]] = {}
+    for at, trial in enumerate(packed["trials"]):
+        cards.setdefault(trial.get("item", at), []).append(at)
+    every, kept, count = list(cards.values()), packed, len(cards)
+    while count and (size := _size(kept)) > budget + 1:
+        count = min(count - 1, int(count * budget / size))
+        rows = [at for step in range(count) for at in every[step * len(every) // count]]
+        series = [
+            each | {key: [each[key][at] for at in rows] for key in ("logits", "crossings")}
+            for each in packed["series"]
+        ]
+        kept = packed | {"trials": [packed["trials"][at] for at in rows], "series": series}
+    return kept
