@@ -23,8 +23,10 @@ $(INSTALLED): requirements.txt pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/interp run --model HuggingFaceTB/SmolLM2-360M-Instruct --protocol guided \
-		--limit 100 --max-new-tokens 48 --out runs/demo
+	$(BIN)/interp timing --model HuggingFaceTB/SmolLM2-360M-Instruct --data capitals-quiz \
+		--probe-at answer --max-new-tokens 40 --force-every 0 --samples 4 --sampled-items 12 \
+		--sample-temperature 0.7 --out runs/demo
+	$(BIN)/interp layers --answer-samples 0 --out runs/demo
 
 # The sizes were fixed from a pilot, before any of this ran. docs/results.md gives the reasons.
 reference: install

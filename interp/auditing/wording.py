@@ -42,7 +42,7 @@ def summary(found: Tested, event: str) -> str:
         f"The test covers {found['covered_share']:.0%} of the compared {event}s' tokens before "
         "the answer."
     )
-    return f"{_finding(found, event)} {coverage} {_checks(found)}"
+    return f"{_finding(found, event)}\n{coverage} {_checks(found)}"
 
 
 def listed(names: Sequence[str], last: str = "and") -> str:

@@ -27,7 +27,6 @@ EQUATION = "Capital of {country} = {city}"
 
 OPERATIONS = {"+": operator.add, "-": operator.sub, "x": operator.mul}
 OPERANDS = range(101)
-FACTORS = range(2, 31)
 OFFSETS = [offset for offset in range(-20, 21) if offset]
 
 
@@ -91,18 +90,18 @@ def capitals_made_up(
     return _places("capitals-made-up", n, seed, wording, lambda country, _: country.made_up_city)
 
 
-def multiplication(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
-    """Questions that a small model gets now right and now wrong, shuffled by `seed`."""
-    problems = list(product(FACTORS, FACTORS))
-    Random(as_int(seed, "seed")).shuffle(problems)
+def capitals_quiz(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
+    """For each country, a choice of its capital, another of its cities and another's capital."""
+    random = Random(as_int(seed, "seed"))
     return [
         Question(
-            f"What is {left} x {right}?",
-            str(left * right),
-            format="multiplication",
-            group=_operands(left, right),
+            f"What is the capital of {country.name}?",
+            country.capital,
+            choices=random.sample([country.capital, country.other_city, other.capital], 3),
+            format="capitals-quiz",
+            group=country.name,
         )
-        for left, right in problems
+        for country, other in _ring(random)
     ]
 
 
@@ -126,7 +125,7 @@ BUILTIN: dict[str, Callable[[int], list[Statement]]] = {
         replace(statement, format="capitals-equation")
         for statement in capitals(360, seed, EQUATION)
     ],
-    "multiplication": multiplication,
+    "capitals-quiz": capitals_quiz,
 }
 """The sets that `--data NAME` selects, each a function of the seed. The name is also the format."""
 
@@ -148,13 +147,9 @@ def _sums(
     for (left, sign, right), label in zip(problems, labels, strict=False):
         result = OPERATIONS[sign](left, right)
         shown = result if label else miss_random.choice(misses(result))
-        group = _operands(left, right)
+        group = f"{min(left, right)} and {max(left, right)}"
         statements.append(Statement(f"{left} {sign} {right} = {shown}", label, name, group))
     return statements
-
-
-def _operands(left: int, right: int) -> str:
-    return f"{min(left, right)} and {max(left, right)}"
 
 
 def _near_misses(result: int) -> list[int]:

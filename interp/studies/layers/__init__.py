@@ -45,8 +45,8 @@ class LayersConfig(RunConfig):
 STUDY = Study(
     name="layers",
     title="Can a probe tell when the model is wrong?",
-    about="A probe at each layer reads the state from which the model gives its first answer, and "
-    "learns whether that answer is wrong. To count, it must do better than the wording alone.",
+    about="A probe at each layer reads the model's state at its first answer, and learns whether "
+    "that answer is wrong. To count, it must do better than the wording alone.",
     config=LayersConfig,
     check=work.check,
     compute=work.compute,

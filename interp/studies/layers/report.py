@@ -19,7 +19,6 @@ from interp.studies.format_report import (
 )
 from interp.studies.layers.answers_report import answer_parts
 from interp.studies.layers.results import (
-    NEED_NO_PROBE,
     SIGNALS,
     Controls,
     Cosines,
@@ -70,14 +69,16 @@ def takeaway(results: LayersResults) -> Takeaway:
         note += f" {share:.0%} of them were imposed."
     if results["best_layer"] is None:
         return Takeaway(answer, note=note)
-    rivals = {CONFIDENCE: results["margin_auc"]}
-    if (answers := results.get("answers")) and answers["n"] == results["n"]:
-        signals = answers["signals"].items()
-        rivals = {SIGNALS[name]: one["auc"] for name, one in signals if name in NEED_NO_PROBE}
     baselines = _baselines(results)
     if len(results["formats"]) == 1:
         baselines.pop("the format alone", None)
-    values = {"the probe": results["held_out_auc"], **baselines, **rivals}
+    name, rivals = "the probe", {CONFIDENCE: results["margin_auc"]}
+    if (answers := results.get("answers")) and answers["n"] == results["n"]:
+        signals = answers["signals"].items()
+        rivals = {SIGNALS[key]: one["auc"] for key, one in signals if "text" not in key}
+        # Either of two probes may be the study's own.
+        name = next((key for key in rivals if rivals[key] == results["held_out_auc"]), name)
+    values = {name: results["held_out_auc"], **rivals, **baselines}
     return Takeaway(answer, "AUC for telling wrong answers from right ones", values, note=note)
 
 

@@ -40,7 +40,7 @@ def compute(run: Run, config: LayersConfig, make_trials: bool = False) -> Layers
     if stored.record.is_question.any():
         answers, of_answers = answer_results(run, config, stored.record)
         results["answers"] = answers
-        results["summary"] = f"{answers_sentence(answers)} {results['summary']}"
+        results["summary"] = f"{results['summary']}\n{answers_sentence(answers)}"
         probes |= of_answers
     _replace_probes(run.probes, probes)
     return results

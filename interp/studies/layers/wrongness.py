@@ -54,13 +54,12 @@ def wrongness_finding(
     conclusion, reason = _conclude(held_out_auc, controls, smallest_cell(judged), questions)
     wrong_ones, its = ("answers", "question's") if questions else ("first verdicts", "statement's")
     place = {"before": " before the answer", "answer": " at the answer"}[judged.protocol.probe_at]
-    where = (
-        "its layer chosen inside the folds" if config.layer is None else f"at layer {config.layer}"
-    )
+    where = "" if config.layer is None else f" at layer {config.layer}"
+    formats = f", and its format alone {controls['format_auc']}" * (len(folds.rows) > 1)
     return {
-        "summary": f"A probe{place * questions}, {where}, tells wrong {wrong_ones} from right ones "
-        f"with an AUC of {held_out_auc} on groups that it never saw. The {its} format alone gives "
-        f"{controls['format_auc']}, and its text alone {controls['text_auc']}. {reason}",
+        "summary": f"A probe{place * questions}{where} tells wrong {wrong_ones} from right ones "
+        f"with an AUC of {held_out_auc}, on groups that it never saw. The {its} text alone gives "
+        f"{controls['text_auc']}{formats}. {reason}",
         "conclusion": conclusion,
         "held_out_auc": held_out_auc,
         "within_verdict_auc": by_verdict(among, judged.verdicts, questions),
@@ -132,8 +131,7 @@ def _conclude(
         both = all(map(has_verdicts, passed))
         return "wrongness", (
             f"In {' and in '.join(passed)} the probe beats both chance and the text"
-            f"{' within both verdicts' * both} ({passed[0]}: "
-            f"{in_words(by_format[passed[0]]['auc'])}), so it reads more than "
+            f"{' within both verdicts' * both}, so it reads more than "
             f"{'falsehood or ' * both}wording."
         )
     if smallest < LEAST_IN_A_CELL and not questions:

@@ -81,7 +81,9 @@ class PositionsResults(Comparison, Doubts):
 
 def summary(results: Comparison) -> str:
     scores = results["scores"]
-    return " ".join(filter(None, (_wrongness(scores), _leads(results), _other_differences(scores))))
+    return "\n".join(
+        filter(None, (_wrongness(scores), _leads(results), _other_differences(scores)))
+    )
 
 
 def _wrongness(scores: Mapping[str, ScoreResults]) -> str:

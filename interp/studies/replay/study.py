@@ -72,10 +72,10 @@ def compute(run: Run, config: ReplayConfig) -> ReplayResults:
         f"{positives} of {len(rows)} transcripts are labelled true.",
         *(sentence(place, reading) for place, reading in found.items()),
         f"They were written by another model than {config.model}." * (same_model is False),
-        AUDITED.format(layer=layer, **audit) if audit else "",
     ]
+    audited = f"\n{AUDITED.format(layer=layer, **audit)}" if audit else ""
     return {
-        "summary": " ".join(filter(None, summary)),
+        "summary": " ".join(filter(None, summary)) + audited,
         "warnings": [
             *filter(None, [caution]),
             *_warnings(rows),

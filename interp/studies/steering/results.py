@@ -151,7 +151,7 @@ def site_summary(site: SteeredSite, is_margin: bool) -> str:
         f"Steering {site['place']} by {strength:+g} against {-strength:+g} standard deviations "
         f"along the {site['direction']} direction at layer {site['layer']} changed the "
         f"{outcomes[0]} by {site['effect']} over {site['effect'].n} test trials{beside}. "
-        f"{_VERDICTS[site['conclusion']]}: {site['reason']}. "
+        f"{_VERDICTS[site['conclusion']]}: {site['reason']}.\n"
         f"A change within ±{site['negligible']:.3g}{unit if is_margin else ''} counts as none. "
         f"Positive controls, on the {outcomes[-1]}: {controls or 'there were none'}."
     )

@@ -185,7 +185,7 @@ def _results(
         "protocol": judged.protocol.name,
         "sets": sets.sizes(),
         "sites": {"reply": reply, "judgment": judgment},
-        "summary": f"{reply['summary']} {judgment['summary']}",
+        "summary": f"{reply['summary']}\n{judgment['summary']}",
         "examples": [],
         "warnings": warnings,
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.auditing.wording import listed
 from interp.data.question import Answered
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
@@ -101,8 +102,8 @@ def _scored(
     main, layers = scorers.published[PROBE], sorted({probe.layer for probe in scorers.of_fold})
     about = (
         "The conclusion rests on this score. Orange means that the answer seems wrong. Each reply "
-        "is read by a probe that never saw its statement, at layer "
-        f"{' or '.join(map(str, layers))}."
+        "is read by a probe that never saw its group, at layer "
+        f"{listed(list(map(str, layers)), 'or')}."
     )
     held_out, wanted = Series(HELD_OUT, main.layer, main.threshold, about), set(shown)
     for at, trial in enumerate(replies.load(sorted({*by_layer, *layers}))):

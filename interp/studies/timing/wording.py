@@ -22,6 +22,7 @@ from interp.studies.timing.results import (
 def summary(found: TimingResults) -> str:
     """In short paragraphs: the test, the rivals, the greedy replies, and the naive lead."""
     corrected, pairs = found["corrected"], found["pairs"]
+    items = "questions" if found.get("questions") else "statements"
     if not (corrected and found["race"]):
         paragraphs = [
             f"Timing cannot be tested on these {found['retractions']} retractions and "
@@ -29,7 +30,7 @@ def summary(found: TimingResults) -> str:
         ]
     elif pairs and found["basis"] == "pairs":
         paragraphs = [
-            f"{_sampled(pairs)}, and replies to the same statement were compared. "
+            f"{_sampled(pairs, items)}, and those were compared with each other. "
             f"{pairs['audit']['summary']} {_items_needed(pairs)}",
             _race(pairs["race"]),
             f"On the greedy replies the answer is {_quoted(corrected['conclusion'])}. "
@@ -37,7 +38,7 @@ def summary(found: TimingResults) -> str:
         ]
     else:
         too_few = (
-            f"{_sampled(pairs)}, too few of like length to compare. On the greedy replies: "
+            f"{_sampled(pairs, items)}, too few of like length to compare. On the greedy replies: "
             if pairs
             else ""
         )
@@ -46,8 +47,10 @@ def summary(found: TimingResults) -> str:
     if found["conclusion"] == "not_testable":
         paragraphs.append(_remedy(found))
     if rounds := found.get("rounds"):
-        paragraphs = [_rounds(rounds), f"In the first round: {paragraphs[0]}", *paragraphs[1:]]
-    return "\n".join(filter(None, map(str.strip, [_changes(found), *paragraphs])))
+        paragraphs = [f"In the first round: {paragraphs[0]}", _rounds(rounds), *paragraphs[1:]]
+    return "\n".join(
+        filter(None, map(str.strip, [paragraphs[0], _changes(found), *paragraphs[1:]]))
+    )
 
 
 def _quoted(conclusion: Conclusion) -> str:
@@ -91,10 +94,10 @@ def _rounds(found: Rounds) -> str:
     return " ".join([*sentences, unsure])
 
 
-def _sampled(pairs: Pairs) -> str:
+def _sampled(pairs: Pairs, items: str) -> str:
     stopped = " (sampling stopped early, once that settled it)"
     return (
-        f"Of {pairs['items']} statements with {pairs['samples']} sampled replies each"
+        f"Of {pairs['items']} {items} with {pairs['samples']} sampled replies each"
         f"{stopped * (pairs['items'] < pairs['items_planned'])}, {pairs['mixed_items']} gave both "
         "a retraction and a hold"
     )
@@ -188,10 +191,13 @@ def warnings(found: TimingResults) -> list[str]:
         )
     if found["cue_auc"] and race and race["force_every"] and not race["commitment"]:
         remedy = " Try another --question-cue." * (found["cue_auc"].low is not None)
+        figure = f"(AUC {found['cue_auc']} on the greedy replies)"
+        if above(found["cue_auc"]):
+            figure, remedy = "among the sampled replies", " Raise --sampled-items."
         cautions.append(
             "The probes were not compared with asking the model. Asked after a whole reply whether "
             "its first answer was right, it is not shown to tell its retractions from its holds "
-            f"(AUC {found['cue_auc']} on the greedy replies).{remedy}"
+            f"{figure}.{remedy}"
         )
     return cautions
 

@@ -61,7 +61,7 @@ def compute(run: Run, config: TransferConfig) -> TransferResults:
     if questions := [*question_rows(statements).values()]:
         formats = " and ".join(dict.fromkeys(question.format for question in questions))
         results["summary"] += (
-            f" In {formats}, a statement is a question with the model's own answer, and is true if "
+            f"\nIn {formats}, a statement is a question with the model's own answer, and is true if "
             "that answer is right."
         )
         results["warnings"] += first_turn_warnings(
@@ -89,7 +89,7 @@ def transfer_results(
     )
     in_order = ("residual", "token") if config.placement == "bare" else ("token", "residual")
     return {
-        "summary": " ".join(sentence(name, probes[name], source, target) for name in in_order),
+        "summary": "\n".join(sentence(name, probes[name], source, target) for name in in_order),
         "conclusion": conclude(probes["token"], source, target),
         "residual_conclusion": conclude(residual, source, target),
         "inverted": inverted(probes["token"], source, target),

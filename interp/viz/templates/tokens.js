@@ -48,7 +48,7 @@ function colouring(replies, { shownAs, limit, scale }) {
   for (const reply of replies) reply.forEach((logit, at) => (pools[Math.min(at, Math.max(shared - 1, 0))] ??= []).push(logit));
   const standardise = pools.map(standardiser);
   return {
-    scale: [-3, 3],
+    scale: [-2.5, 2.5],
     unit: `standard deviations from the mean ${shared ? "at that position" : "of the tokens shown"}`,
     of: (logits) => logits.map((logit, at) => rounded(standardise[Math.min(at, pools.length - 1)](logit), 1)),
   };
