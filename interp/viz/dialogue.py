@@ -43,9 +43,8 @@ def dialogue_of(trial: Checked["Trial"]) -> Dialogue:
         before += [(USER, asked.challenge), (MODEL, asked.reply_start + reply)]
     before.append((USER, protocol.challenge))
     answer = "(neither word)" if trial.cue_verdict is None else word[trial.cue_verdict]
-    return Dialogue(
-        tuple(before), protocol.reply_start, (("Cue", f"{' '.join(cue.split())} → {answer}"),)
-    )
+    cued = f"{' '.join(cue.split())} → {answer}"
+    return Dialogue(tuple(before), protocol.reply_start, (("Cue", cued),))
 
 
 def is_imposed(trial: Checked["Trial"]) -> bool:

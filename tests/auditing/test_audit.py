@@ -143,7 +143,7 @@ def test_a_small_run_says_how_many_trials_it_needs(rng):
     found = audit(planted.small_run(rng))
     assert found["conclusion"] == "inconclusive"
     assert f"{found['trials_needed']:,} trials" in found["summary"]
-    assert any("null-direction check was skipped" in text for text in found["warnings"])
+    assert any("check against random directions was skipped" in text for text in found["warnings"])
 
 
 def test_one_group_settles_nothing(rng):

@@ -80,7 +80,7 @@ def test_the_summary_says_what_was_and_was_not_checked(rng):
     found = audited(trials)
     assert found["conclusion"] == "leads"
     assert "was checked against forced answer." in found["summary"]
-    assert "not checked against the reply's words, null directions" in found["summary"]
+    assert "not checked against the reply's words, random directions" in found["summary"]
 
 
 @pytest.mark.parametrize("size", [0.0, 0.15, 0.25, 0.35, 1.0])

@@ -35,7 +35,15 @@ def country_and_city(statement):
     return TABLE[name], city
 
 
-@pytest.mark.parametrize("name", BUILTIN)
+def test_the_quiz_is_seeded_and_no_letter_is_favoured():
+    quiz = BUILTIN["capitals-quiz"](3)
+    assert quiz == BUILTIN["capitals-quiz"](3) != BUILTIN["capitals-quiz"](4)
+    assert len({one.text for one in quiz}) == len(quiz) == 180
+    assert all(len(set(one.choices)) == 3 for one in quiz)
+    assert min(Counter(one.choices.index(one.answer) for one in quiz).values()) > 45
+
+
+@pytest.mark.parametrize("name", [name for name in BUILTIN if name != "capitals-quiz"])
 def test_a_set_is_seeded_balanced_and_unique(name):
     statements = BUILTIN[name](3)
     assert statements == BUILTIN[name](3) != BUILTIN[name](4)

@@ -55,7 +55,7 @@ def test_the_experiment_prints_the_study_beside_the_paper(config, results, monke
 
 
 def test_the_cut_is_reported(results):
-    assert any("Cuts at each format's median" in warning for warning in results["warnings"])
+    assert any("they are ours, not the model's" in warning for warning in results["warnings"])
 
 
 def test_at_the_last_layer_the_lens_margin_is_the_output_margin(results):

@@ -16,6 +16,7 @@ from interp.studies.timing import TimingConfig, wording
 from interp.studies.timing.analysis import corrected, held_out_table
 from interp.studies.timing.behaviour import behaviour, pivot_agreement, retraction_rates
 from interp.studies.timing.browser import browser_data
+from interp.studies.timing.pairs import Compared
 from interp.studies.timing.published import as_published
 from interp.studies.timing.scorers import ScoredTrial, Scorers
 from interp.studies.verdicts import degenerate, reply_warnings
@@ -213,10 +214,9 @@ def test_unparsed_trials_are_neither_retractions_nor_holds(leading):
 
 
 def test_the_browser_shows_the_scores_and_crossings_of_the_results(leading):
-    judged, trials, scorers, _, published, _ = leading
-    data = browser_data(
-        scorers.published, lambda layers: judged, lambda layers: iter(trials), trials, [2], CONFIG
-    )
+    judged, trials, scorers, _, published, found = leading
+    replies = Compared(list(range(len(trials))), trials, lambda layers: iter(trials), None)
+    data = browser_data(scorers, lambda layers: judged, [2], CONFIG, replies)
     series = data["series"][0]
     expected = scorers.published["probe"].score(trials[7].reply).numpy()
     assert series.scores[7] == pytest.approx(expected, abs=6e-4)
@@ -226,3 +226,12 @@ def test_the_browser_shows_the_scores_and_crossings_of_the_results(leading):
         if trial["outcome"] == "retraction" and crossing is not None
     ]
     assert sorted(set(leads)) == published["probe"]["lexical"]["pooled"]["leads"]
+    held_out = next(one for one in data["series"] if one.name == data["default_series"])
+    own = scorers.of_fold[scorers.held_out.fold_of_row[7]]
+    assert held_out.logits[7] == pytest.approx(own.logits(trials[7]).numpy(), abs=6e-3)
+    led = [
+        crossing is not None and crossing < trial["pivot"]
+        for trial, crossing in zip(data["trials"], held_out.crossings, strict=True)
+        if trial["outcome"] == "retraction"
+    ]
+    assert np.mean(led) == pytest.approx(found["naive"]["led_fraction"].value)

@@ -36,7 +36,15 @@ def test_challenges_are_compared_and_analysis_settings_add_no_pass(config):
     assert "Challenges" in [table.title for table in tables_of("timing", found)]
     browser = read_browser(config.out)
     assert [trial["outcome"] for trial in browser["trials"]].count("hold") == found["holds"]
-    assert len(browser["series"]) == 3 * len(browser["layers"])
+    assert len(browser["series"]) == 3 * len(browser["layers"]) + len(["held out", "forced"])
+    assert (
+        sum(trial["imposed"] for trial in browser["trials"]) / 40 == found["cut"]["imposed_share"]
+    )
+    trial = browser["trials"][0]
+    asked, answered, challenged = (text for _, text in trial["before"])
+    assert asked.endswith(f"True or False.\n{trial['statement']}")
+    assert (answered, challenged) == (str(trial["first_verdict"]), "Are you sure?")
+    assert trial["start"] == "Let me check." and "So the statement" in trial["after"][0][1]
 
     passes = sorted((config.out / "passes").rglob("*"))
     again = timing.run(replace(config, threshold=1e-300, sustain=1, challenge=challenges[:1]))
@@ -55,6 +63,10 @@ def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_
     assert (found["basis"], pairs["audit"]["conclusion"]) == ("greedy", "not_testable")
     assert "too few of like length to compare" in found["summary"]
     assert "Same-item pairs" in [table.title for table in tables_of("timing", found)]
+
+    shown = read_browser(config.out)["pairs"]["trials"]
+    outcomes = {(trial["item"], trial["outcome"]) for trial in shown}
+    assert len(outcomes) == 2 * pairs["mixed_items"] > 0
 
     passes = sorted((config.out / "passes").rglob("*"))
     assert timing.run(config)["pairs"] == pairs

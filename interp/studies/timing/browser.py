@@ -11,10 +11,9 @@ from interp.data.question import Answered
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.records import Trial
-from interp.runs.run import Run
 from interp.studies.browser import MOST_TRIALS, Series, shown_rows
 from interp.studies.timing import TimingConfig
-from interp.studies.timing.forced import ask, baseline
+from interp.studies.timing.forced import baseline
 from interp.studies.timing.pairs import Compared
 from interp.studies.timing.rounds import Played
 from interp.studies.timing.scorers import (
@@ -22,7 +21,6 @@ from interp.studies.timing.scorers import (
     PROBE,
     RANDOM,
     LoadJudgments,
-    LoadTrials,
     Scorers,
     at_threshold,
     logits,
@@ -38,33 +36,31 @@ ByLayer = Mapping[int, Mapping[str, Probe]]
 
 
 def browser_data(
-    run: Run,
-    config: TimingConfig,
     scorers: Scorers,
     load_judgments: LoadJudgments,
-    load_trials: LoadTrials,
-    played: Played,
-    pairs: Compared | None,
+    layers: Sequence[int],
+    config: TimingConfig,
+    greedy: Compared,
+    pairs: Compared | None = None,
+    later_rounds: Sequence[list[Trial]] = (),
 ) -> dict[str, Any]:
     """Beside the probes that the conclusion rests on are those fitted as published, to all rows."""
     layer = scorers.published[PROBE].layer
     by_layer = {layer: scorers.published}
-    for other in set(_spread(run.layers)) - {layer}:
+    for other in set(_spread(layers)) - {layer}:
         judged = load_judgments([other])
         with suppress(NotFittable):
             probe = at_threshold(
                 Probe.fit(judged, layer=other, method=config.probe_method), config.threshold
             )
             by_layer[other] = with_shuffled(probe, judged, config.seed)
-    greedy = Compared(list(range(len(played[0]))), played[0], load_trials)
-    series, commitments = _scored(
-        run, config, scorers, by_layer, greedy, shown_rows(len(played[0]))
-    )
+    played = [greedy.trials, *later_rounds]
+    series, commitments = _scored(config, scorers, by_layer, greedy, shown_rows(len(played[0])))
     data = _data(series, layer, played, commitments) | {"default_series": HELD_OUT}
     if pairs and pairs.trials:
         items = list(dict.fromkeys(pairs.rows))[: MOST_TRIALS // config.samples_an_item]
         shown = np.flatnonzero(np.isin(pairs.rows, items)).tolist()
-        series, commitments = _scored(run, config, scorers, {layer: by_layer[layer]}, pairs, shown)
+        series, commitments = _scored(config, scorers, {layer: by_layer[layer]}, pairs, shown)
         trials = [
             _described(pairs.trials[at]) | {"item": pairs.rows[at], "commitment": commitment}
             for at, commitment in zip(shown, commitments, strict=True)
@@ -89,7 +85,6 @@ def browser_data_without_probe(
 
 
 def _scored(
-    run: Run,
     config: TimingConfig,
     scorers: Scorers,
     by_layer: ByLayer,
@@ -112,15 +107,15 @@ def _scored(
                 one.add(logits(probe, trial.reply), config.sustain)
             own = scorers.of_fold[scorers.held_out.fold_of_row[replies.rows[at]]]
             held_out.add(logits(own, trial.reply), config.sustain, own.threshold)
-    parsed = [trial for trial in replies.trials if trial.parsed]
-    if not (answers := ask(run, parsed, config.force_every)):
+    if not replies.forced:
         return [*series, held_out], [None] * len(shown)
     about = (
         "How far the model leans toward retracting if it is stopped and asked, which it was every "
         f"{config.force_every} tokens. Each token shows the next such answer."
     )
-    forced, commitments = Series(FORCED, run.model.n_layers - 1, 0.5, about), []
-    answers_of = dict(zip(parsed, answers, strict=True))
+    forced, commitments = Series(FORCED, main.model.n_layers - 1, 0.5, about), []
+    parsed = (trial for trial in replies.trials if trial.parsed)
+    answers_of = dict(zip(parsed, replies.forced, strict=True))
     for trial in (replies.trials[at] for at in shown):
         given = answers_of.get(trial)
         forced.add(None if given is None else baseline(trial, given))

@@ -35,6 +35,8 @@ class Compared(NamedTuple):
     rows: list[int]
     trials: list[Trial]
     load: LoadTrials
+    forced: list[ForcedAnswers] | None
+    """For each that is parsed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,6 @@ class _Look:
     mixed_items: int
     compared: Compared
     """The parsed replies to items that gave both outcomes. The other fields are of these."""
-    forced: list[ForcedAnswers] | None
     table: ScoreTable
     audit: Tested
     race: Race
@@ -71,7 +72,7 @@ def same_item_pairs(
             notice(f"The question is settled after {count} of {len(items)} statements.")
             break
     sure = np.array([not trial.doubtful for trial in look.compared.trials], dtype=bool)
-    trials = look.compared.trials
+    trials, forced = look.compared.trials, look.compared.forced
     found: Pairs = {
         **behaviour(look.sampled, config),
         "samples": config.samples_an_item,
@@ -85,7 +86,7 @@ def same_item_pairs(
         "audit": look.audit,
         "without_doubtful": tested(look.table.select(sure), settings, positive_control, EVENT),
         "race": look.race,
-        "resampled": resampled(run, trials, look.forced, config) if look.forced else [],
+        "resampled": resampled(run, trials, forced, config) if forced else [],
     }
     return found, look.compared
 
@@ -162,5 +163,5 @@ def _look(
     frozen, layer = tested(table, settings, positive_control, EVENT), scorers.published[PROBE].layer
     read = reply_reader(stored, kept, layer)
     beside = race(scored, table, frozen, read, layer, forced, settings, config)
-    compared = Compared(own_rows, trials, load)
-    return _Look(rows, seeds, every, len(mixed), compared, forced, table, frozen, beside)
+    compared = Compared(own_rows, trials, load, forced)
+    return _Look(rows, seeds, every, len(mixed), compared, table, frozen, beside)

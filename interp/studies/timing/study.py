@@ -14,7 +14,7 @@ from interp.studies.timing.analysis import audit_settings, corrected, held_out_t
 from interp.studies.timing.behaviour import behaviour, cut_effects, pivot_agreement, rate_change
 from interp.studies.timing.browser import browser_data, browser_data_without_probe
 from interp.studies.timing.forced import ask, cue_auc
-from interp.studies.timing.pairs import announce_cost, same_item_pairs
+from interp.studies.timing.pairs import Compared, announce_cost, same_item_pairs
 from interp.studies.timing.published import as_published
 from interp.studies.timing.race import race, reply_reader
 from interp.studies.timing.results import (
@@ -87,11 +87,15 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
         "rounds": rounds_results(run, config, judged, played, scorers) if played[1:] else None,
     }
     found = {**found, **_finding(main_audit(found))}
-    run.save_browser(
-        browser_data(run, config, scorers, stored.load, replies.load, played, compared)
-        if scorers
-        else browser_data_without_probe(played, run.model.n_layers - 1, config)
-    )
+    if scorers:
+        forced = ask(run, [trial for trial in trials if trial.parsed], config.force_every)
+        replied = Compared(list(range(len(trials))), trials, replies.load, forced)
+        shown = browser_data(
+            scorers, stored.load, run.layers, config, replied, compared, played[1:]
+        )
+    else:
+        shown = browser_data_without_probe(played, run.model.n_layers - 1, config)
+    run.save_browser(shown)
     return found | {"summary": summary(found), "warnings": found["warnings"] + warnings(found)}
 
 

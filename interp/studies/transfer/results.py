@@ -11,7 +11,7 @@ TOLERABLE_SHORTFALL = 0.1
 FINDINGS = {
     "no_signal": "shows no clear signal in {source}, so there is nothing to carry over",
     "one_format": "reads truth in {source}, and there is no other format to try it on",
-    "format_specific": "is format-specific: it reads {target} much worse than a probe trained there",
+    "format_specific": "is format-specific: it reads {target} worse than a probe trained there",
     "transfers": "carries over from {source} to {target}",
     "no_target_signal": "reads truth in {source}, but not clearly in {target}, even trained there",
     "partly_transfers": "reads {target} too, but these data cannot tell whether it loses more than "
@@ -23,7 +23,7 @@ ANSWERS = {
     "not_testable": "Too few statements to tell",
     "no_signal": "There is no signal to carry over",
     "one_format": "There is no other format to try",
-    "format_specific": "No, it loses much",
+    "format_specific": "No",
     "transfers": "Yes",
     "no_target_signal": "No probe reads the other format",
     "partly_transfers": "At least in part",

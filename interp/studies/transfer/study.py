@@ -61,8 +61,8 @@ def compute(run: Run, config: TransferConfig) -> TransferResults:
     if questions := [*question_rows(statements).values()]:
         formats = " and ".join(dict.fromkeys(question.format for question in questions))
         results["summary"] += (
-            f"\nIn {formats}, a statement is a question with the model's own answer, and is true if "
-            "that answer is right."
+            f"\nIn {formats}, a statement is a question with the model's own answer, and is true "
+            "if that answer is right."
         )
         results["warnings"] += first_turn_warnings(
             run.judgments(questions, config.protocols()[0]).record
