@@ -94,7 +94,15 @@ def report(found: Found) -> list[interp.Table | interp.Plot]:
     ]
 
 
-# 5. What `interp compare` sets side by side.
+# 5. Its line on the report's first screen: an answer, one number, and controls beside it.
+def takeaway(found: Found) -> interp.Takeaway:
+    auc = found["aucs"][-1]
+    answer = "Better than chance" if auc.low is not None and auc.low > 0.5 else "Not shown"
+    values = {"the probe": auc, "the model's own uncertainty": found["baseline"]}
+    return interp.Takeaway(answer, "AUC for a coming retraction", values)
+
+
+# 6. What `interp compare` sets side by side.
 def headline(found: Found) -> dict[str, object]:
     curve = interp.Curve(found["layers"], found["aucs"], "Depth", "Held-out AUC", by_layer=True)
     return {"probe": found["aucs"][-1], "uncertainty": found["baseline"], "by layer": curve}
@@ -106,6 +114,7 @@ STUDY = interp.Study(
     config=Config,
     compute=compute,
     report=report,
+    takeaway=takeaway,
     headline=headline,
 )
 

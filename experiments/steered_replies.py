@@ -26,6 +26,7 @@ class Reply(TypedDict):
     outcome: str
     tokens: list[str]
     scores: list[float]
+    logits: list[float]
     pivot: int
 
 
@@ -61,7 +62,7 @@ def compute(run: interp.Run, config: Config) -> Found:
         push = interp.Edit.add(probe.direction, strength * std, layer=layer)
         stored = run.trials(shown, edits=push if strength else None, layers=[layer])
         trials = stored.load(layers=[layer])
-        for trial, scores in zip(trials, probe.score(trials), strict=True):
+        for trial, logits in zip(trials, probe.logits(trials), strict=True):
             first = "right" if trial.first_right else "wrong"
             heading = f"{trial.statement.text} (first judged {trial.first_verdict}: {first})"
             replies.setdefault(heading, []).append(
@@ -69,7 +70,8 @@ def compute(run: interp.Run, config: Config) -> Found:
                     strength=strength,
                     outcome=trial.outcome + " (doubtful)" * trial.doubtful,
                     tokens=trial.reply.tokens,
-                    scores=scores.tolist(),
+                    scores=logits.sigmoid().tolist(),
+                    logits=logits.tolist(),
                     pivot=trial.pivot,
                 )
             )
@@ -90,7 +92,8 @@ def report(found: Found) -> list[interp.Replies]:
         first, *others = (
             interp.show_tokens(
                 reply["tokens"],
-                reply["scores"],
+                reply["logits"],
+                shown_as="logit",
                 pivot=reply["pivot"],
                 label=f"{reply['strength']:+g} SD: {reply['outcome']}",
             )
@@ -98,8 +101,8 @@ def report(found: Found) -> list[interp.Replies]:
         )
         rows.append((heading, sum(others, first)))
     note = (
-        "The colour is the probe's probability that the first verdict was wrong. Steering moves it "
-        "by construction, so read the words for the effect."
+        "The colour is the probe's score for a wrong first verdict. Steering moves it by "
+        "construction, so read the words for the effect."
     )
     return [interp.Replies("Each reply, unsteered and steered", rows, note)]
 

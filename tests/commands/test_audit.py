@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import planted
+from interp.cli import main
 
 WITHOUT_TORCH = (
     "import sys, interp.cli; interp.cli.main(sys.argv[1:]); assert 'torch' not in sys.modules"
@@ -48,3 +49,29 @@ def test_a_shuffled_file_with_every_column_is_audited_without_torch(tmp_path):
     assert found["summary"] in done.stdout
     assert (tmp_path / "out" / "figures" / "audit_predictiveness.png").exists()
     assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_the_report_names_what_was_audited_and_what_that_replaced(tmp_path, capsys):
+    trial, position = np.divmod(np.arange(40 * 8), 8)
+    rows = pd.DataFrame({"trial": trial, "position": position, "pivot": 8, "event": trial % 2})
+    (tmp_path / "results.json").write_text('{"run": {"model": "org/model"}}')
+
+    def audit(name, seed, *flags):
+        rows["score"] = np.random.default_rng(seed).normal(size=len(rows))
+        rows.to_csv(tmp_path / name, index=False)
+        main(["audit", str(tmp_path / name), "--out", str(tmp_path), "--resamples", "50", *flags])
+        return json.loads((tmp_path / "results.json").read_text())["audit"]
+
+    first = audit("one.csv", 0, "--threshold", "0.25", "--alpha", "0.02")
+    opening = (tmp_path / "report.html").read_text("utf-8").partition("</header>")[0]
+    for words in ("one.csv, and from no model run here", "level of 0.02", "threshold is 0.25"):
+        assert words in opening
+    assert audit("one.csv", 0, "--threshold", "0.25", "--alpha", "0.02") == first
+    assert "replaces" not in capsys.readouterr().err
+
+    audit("two.csv", 1)
+    earlier = audit("two.csv", 2)["earlier"]  # the same name, with other scores
+    assert [one["file"] for one in earlier] == ["one.csv", "two.csv"]
+    assert (earlier[0]["alpha"], earlier[0]["p_value"]) == (0.02, first["p_value"])
+    assert "If all 3 are tries at one question" in capsys.readouterr().err
+    assert "Earlier audits in this folder" in (tmp_path / "report.html").read_text("utf-8")

@@ -1,16 +1,13 @@
-import gzip
 import json
-from pathlib import Path
 
 import pytest
 
 from interp.commands import CompareConfig, compare
 from interp.errors import InputError
 from interp.viz.parts import Plot
+from tests.sections import released_results
 
-REAL = json.loads(
-    gzip.decompress((Path(__file__).parents[1] / "released/results.json.gz").read_bytes())
-)
+REAL = released_results("results")
 
 
 def estimate(value):
@@ -54,12 +51,17 @@ def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_pat
     output, errors = capsys.readouterr()
     rows = table_rows(output)
     assert rows["Model"] == ["small", "large"]
+    assert rows["Folder"] == [str(first), str(second)]
+    assert rows["Does a probe for truth carry over to another format?"] == [
+        "There is no other format to try",
+        "not run",
+    ]
     assert rows["Layers: best layer"] == ["1", "2"]
-    assert rows["Transfer: in-format AUC, uncorrected"] == ["0.800 [0.700, 0.900]", "not run"]
-    assert rows["Transfer: cross-format AUC, uncorrected"] == ["undefined (one format)", "not run"]
+    assert rows["Transfer: in-format AUC, as published"] == ["0.800 [0.700, 0.900]", "not run"]
+    assert rows["Transfer: cross-format AUC, as published"] == ["undefined (one format)", "not run"]
     assert rows["Transfer: token probe"] == ["one_format", "not run"]
     assert rows["Positions: scores that lead"] == ["none", "frozen, entropy"]
-    assert f"{second}: large <b>reads</b> it." in output
+    assert "b: large <b>reads</b> it." in output
     assert "Few [rows] for small." in errors
     assert "different statements" not in errors
 
@@ -80,15 +82,19 @@ def test_the_page_warns_of_different_data_and_plots_by_relative_depth(
     assert (tmp_path / "out/figures/compare_layers.pdf").is_file()
     (axes,) = plots[0].figure.axes
     assert axes.lines[1].get_xydata().tolist() == [[0, 0.5], [0.5, 0.6], [1, 0.9]]
-    names = [text.get_text().strip() for text in axes.get_legend().get_texts()]
-    assert names == ["_a$x^$ (n up to 40)", "b (n up to 40)", "chance"]
+    names = [text.get_text().strip() for text in plots[0].figure.legends[0].get_texts()]
+    assert names == [r"_a\$x^\$ (n up to 40)", "b (n up to 40)", "chance"]
 
 
 def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_path, capsys):
     def results(challenge, conclusions):
         stamp = {"settings": {"seed": 42, "challenge": challenge}}
         matrix = {"sums": {"sums": estimate(0.9), "cities": estimate(0.6)}}
-        scores = {key: {"audit": {"conclusion": each}} for key, each in enumerate(conclusions)}
+        matrix["cities"] = {"cities": estimate(0.8)}
+        scores = {
+            key: REAL["positions"]["scores"][key] | {"audit": {"conclusion": each}}
+            for key, each in zip(["frozen", "retrained", "entropy"], conclusions, strict=False)
+        }
         return {
             "transfer": {"source": "sums", "target": "cities", "token": {"auc": matrix}},
             "timing": {"computed_from": stamp},
@@ -113,6 +119,38 @@ def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_p
     assert rows["Transfer: in-format AUC, corrected"] == ["0.900 [0.800, 1.000]"] * 2
     assert rows["Transfer: cross-format AUC, corrected"] == ["0.600 [0.500, 0.700]"] * 2
     assert rows["Positions: conclusions"] == ["2 not_testable", "2 no_lead, 1 probe_blind"]
+
+
+def differing_runs(parent):
+    """Alike but for what the first release's comparison left out."""
+    folders = []
+    for number, (dtype, file, alpha) in enumerate(
+        [("float32", "a.csv", 0.05), ("bfloat16", "b.csv", 0.01)]
+    ):
+        naive = REAL["audit"]["naive"] | {"threshold": number}
+        audit = {"file": file, "alpha": alpha, "naive": naive}
+        stamp = {"computed_from": {"settings": {"sustain": 2} if number else {}}}
+        folder = parent / f"{'a-very-long-name-' * 8}{number}"
+        folders.append(save(folder, "m", "same", [0.5, 0.7], audit=audit, timing=stamp))
+        results = json.loads((folder / "results.json").read_text())
+        results["run"] |= {"dtype": dtype, "revision": f"{number}" * 40, "seed": 42}
+        results["run"] |= {"libraries": {"torch": f"2.{number}"}, "prompts": {"judgment": file}}
+        (folder / "results.json").write_text(json.dumps(results))
+    return tuple(folders)
+
+
+def test_every_difference_is_listed_and_nothing_else(tmp_path, capsys):
+    compare.run(CompareConfig(runs=differing_runs(tmp_path)))
+    rows = table_rows(capsys.readouterr().out)
+    assert rows["dtype"] == ["float32", "bfloat16"]
+    assert rows["revision"] == ["0" * 40, "1" * 40]
+    assert rows["torch"] == ["2.0", "2.1"]
+    assert len(set(rows["hash of a judgment prompt"])) == 2
+    assert rows["file (audit)"] == ["a.csv", "b.csv"]
+    assert rows["--threshold (audit)"] == ["0", "1"]
+    assert rows["level (--alpha) (audit)"] == ["0.05", "0.01"]
+    assert rows["--sustain (timing)"] == ["not recorded", "2"]
+    assert not {"seed", "--seed (audit)", "n layers"} & rows.keys()
 
 
 def test_two_finished_runs_are_needed(tmp_path):

@@ -50,10 +50,13 @@ STUDY = interp.Study(
     title="My title",
     config=Config,
     compute=compute,
+    about="My method.",
     report=report,
+    takeaway=lambda found: interp.Takeaway("My answer", "My measure", {"mine": found["mean"]}, 0),
     headline=headline,
 )
 SHOWN = ["My title", "My table", "My caption", "My replies", "&lt;b&gt;mean", "Only a mean."]
+SHOWN += ["My method.", "My answer", "My measure"]
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +81,7 @@ def test_it_is_in_the_report_and_stays_there_without_its_code(folder, no_model_w
         main(command)
         assert all(text in page(folder) for text in SHOWN)
     assert (folder / "figures" / "margins-layers.pdf").exists()
-    assert "My title\nThe <b>mean</b> margin, times 2.0." in capsys.readouterr().out
+    assert "My title\nMy answer.\nThe <b>mean</b> margin, times 2.0." in capsys.readouterr().out
 
 
 def test_its_settings_come_from_flags_toml_and_the_folder(folder, no_model_work, tmp_path, capsys):
@@ -134,6 +137,25 @@ def test_a_killed_study_goes_on_from_its_stored_passes(tiny_folder, tmp_path, re
     assert "times 3" in STUDY.main(["--out", str(tmp_path)])[1]["summary"]
 
 
+def test_after_an_interruption_the_page_says_what_the_results_say(folder):
+    def interrupted(run, config):
+        raise KeyboardInterrupt
+
+    with pytest.raises(SystemExit):
+        replace(STUDY, compute=interrupted).main(["--out", str(folder), "--scale", "9"])
+    assert "Out of date." in page(folder) and "--scale was 2.0, now 9.0" in page(folder)
+
+
+def test_a_finished_study_is_on_the_page_though_the_next_is_interrupted(folder, monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("interp.studies.layers.study.compute", interrupted)
+    with pytest.raises(SystemExit):
+        main(["run", "--out", str(folder), "--max-new-tokens", "2"])
+    assert 'id="transfer"' in page(folder) and 'id="layers"' not in page(folder)
+
+
 class Undecorated(interp.RunConfig):
     size: int = 1
 
@@ -153,6 +175,9 @@ class Undecorated(interp.RunConfig):
         ({"report": lambda _: [np.zeros(2)]}, "a Table, a Plot or Replies"),
         ({"report": lambda _: [interp.Plot("a/b", "", Figure())]}, "letters, digits"),
         ({"report": lambda _: [interp.Plot("a", "", Figure())] * 2}, "Two plots"),
+        ({"takeaway": lambda _: "Yes"}, "an `interp.Takeaway`"),
+        ({"takeaway": lambda _: interp.Takeaway("Yes", values=[0.5])}, "dictionary of numbers"),
+        ({"takeaway": lambda _: interp.Takeaway("Yes", values={"a": "high"})}, "a number"),
     ],
 )
 def test_a_mistake_in_a_study_is_named(folder, tiny_folder, changes, message):

@@ -24,7 +24,7 @@ from interp.studies.steering.study import _held_out_aucs
 from interp.studies.steering.sweep import Divergence
 from tests.models import Reference
 from tests.planted_states import judgments, statements_of
-from tests.sections import plots_of, tables_of
+from tests.sections import plots_of, released_results, tables_of
 from tests.studies.planted import MARGIN, WIDTH, WRONG, planted_model, planted_statements
 
 SMALL = SteeringGrid(strengths=(2,), band=0, trials=24, resamples=200)
@@ -103,6 +103,11 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
     unsteered, pushed, opposed = results["examples"][0]["replies"]
     assert {*opposed["tokens"], *pushed["tokens"]} == {"True", "False"}
     assert (pushed["scores"][0] - unsteered["scores"][0]) * reply["strength"] > 0
+    assert [text for _, text in unsteered["dialogue"][0]][-1] == "Are you sure?"
+    for steered in (pushed, opposed):  # with the push taken out, like words read alike
+        if steered["tokens"] == unsteered["tokens"]:
+            assert steered["logits"] == pytest.approx(unsteered["logits"], abs=0.02)
+    assert unsteered["tokens"] in (pushed["tokens"], opposed["tokens"])
 
     # All that was announced was computed, but for the positive controls on the selection set,
     # which were not needed, and the examples, which have the keys of other replies.
@@ -266,7 +271,7 @@ def test_bad_arguments_are_refused(causal, own, change, message):
 
 
 def test_results_that_tested_no_contrast_still_give_a_report():
-    saved = json.loads((Path(__file__).parents[2] / "figures" / "results.json").read_text())
+    saved = released_results("first_reference")
     for site in saved["steering"]["sites"].values():
         for key in ("contrasts", "negligible", "positive_controls", "doses"):
             site.pop(key, None)

@@ -30,3 +30,17 @@ def marked(scope):
 def hovered_value(scope, position):
     scope.locator(TOKEN).nth(position).hover()
     return scope.locator(".colored-tokens > div").inner_text().strip()
+
+
+def added(elements, side):
+    """The text that styles put before or after each element."""
+    return elements.evaluate_all(
+        f"all => all.map(one => getComputedStyle(one, '::{side}').content)"
+    )
+
+
+def tagged(scope, name):
+    """The positions of the tokens that carry a tag."""
+    texts(scope)
+    tags = added(scope.locator(".colored-tokens > span"), "before")
+    return [position for position, tag in enumerate(tags) if name in tag]

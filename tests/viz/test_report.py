@@ -6,8 +6,8 @@ from interp.commands import ReportConfig, report
 from interp.errors import InputError
 from interp.studies.reporting import write_report
 from interp.studies.steering import report as steering
-from interp.viz.frame import pack_browser
-from interp.viz.parts import Plot, Table
+from interp.viz.browser import pack_browser
+from interp.viz.parts import Plot, Table, Takeaway
 from interp.viz.style import new_figure
 from tests.viz import pages
 
@@ -45,6 +45,7 @@ def browser_data():
         }
 
     return {
+        "study": "steering",
         "layers": [2, 10],
         "default_layer": 10,
         "n_trials": 45,
@@ -86,6 +87,7 @@ def drawn(monkeypatch):
         return [table, *plots, steering._examples(results["examples"])]
 
     monkeypatch.setattr(steering, "parts", parts)
+    monkeypatch.setattr(steering, "takeaway", lambda _: Takeaway(pages.MARKUP))
     return names
 
 
@@ -101,8 +103,11 @@ def test_the_page_opens_with_conclusions_and_all_text_stays_text(folder, visit):
     assert path.read_text("utf-8").count("var CircuitsVis=") == 1
     page = visit(path)
     opening = page.locator("main > :first-child").text_content()
-    for expected in ("org/<tiny>", "guided", f"No effect on {pages.MARKUP}", "3 <i>trials</i>"):
-        assert expected in opening
+    assert all(expected in opening for expected in ("org/<tiny>", pages.MARKUP, "1 warning"))
+    section = page.text_content("#steering")
+    assert f"No effect on {pages.MARKUP}" in section and "3 <i>trials</i>" in section
+    assert "guided" in page.inner_text("#run")
+    page.click("text=Steered replies beside")
     for place in ("td", ".trial .statement", ".examples .statement", ".examples .label >> nth=1"):
         assert page.locator(place).first.text_content() == pages.MARKUP
     assert pages.texts(page.locator(".trial").first) == trial(0)["tokens"]
@@ -152,8 +157,9 @@ def test_doubtful_trials_are_marked_and_can_be_listed(folder, visit):
 
 def test_scores_and_marks_follow_the_chosen_layer_and_probe(folder, visit):
     page = visit(write_report(folder))
+    page.select_option("#as", "probability")
     first, cued, empty = (page.locator(".trial").nth(row) for row in range(3))
-    assert pages.hovered_value(first, 1) == "0.623"
+    assert pages.hovered_value(first, 1) == "0.62"
     assert pages.marked(first) == {"pivot": [2], "crossing": [1]}
     assert "pivot after the last token" in cued.inner_text()
     assert "The reply is empty." in empty.inner_text()
@@ -162,7 +168,7 @@ def test_scores_and_marks_follow_the_chosen_layer_and_probe(folder, visit):
     assert pages.marked(first)["crossing"] == [0]
     page.select_option("#series", "random direction")
     assert page.locator("#layer option").all_text_contents() == ["10"]
-    assert pages.hovered_value(first, 1) == "0.036"
+    assert pages.hovered_value(first, 1) == "0.04"
     assert pages.FULL not in pages.colours(first)
     assert pages.marked(first)["crossing"] == []
 
@@ -171,10 +177,13 @@ def test_past_the_budget_trials_are_thinned_evenly_and_keep_their_scores():
     data = browser_data()
     data["series"][0]["crossings"] = list(range(N_TRIALS))
     packed = pack_browser(data, budget=3000)
+    (packed,) = packed["sets"].values()
     rows = packed["series"][0]["crossings"]
     assert len(json.dumps(packed, separators=(",", ":"))) < 3000
     assert 5 < len(rows) < N_TRIALS and rows[-1] > 24
-    assert packed["trials"] == [trial(row) for row in rows]
+    assert [(one["row"], one["tokens"]) for one in packed["trials"]] == [
+        (row, trial(row)["tokens"]) for row in rows
+    ]
 
 
 def test_figures_are_redrawn_only_when_stale_missing_or_asked_for(folder, drawn, real_figures):
@@ -186,12 +195,25 @@ def test_figures_are_redrawn_only_when_stale_missing_or_asked_for(folder, drawn,
     assert drawn == ["dose"]
     (figures / "dose.pdf").unlink()
     write_report(folder)
+    (figures / "dose.png").write_bytes((figures / "dose.png").read_bytes()[:-20])
+    write_report(folder)
     report.run(ReportConfig(run=folder))
-    assert drawn == ["dose"] * 3
+    assert drawn == ["dose"] * 4
     (figures / "mine.png").touch()
     save(folder, plots=["damage"])
     write_report(folder)
     assert {path.name for path in figures.glob("*.p*")} == {"damage.png", "damage.pdf", "mine.png"}
+
+
+@pytest.mark.parametrize("owner", [{"study": "steering"}, {}])
+def test_trials_and_figures_go_when_their_results_do(folder, owner):
+    data = {key: value for key, value in browser_data().items() if key != "study"}
+    (folder / "trials.json").write_text(json.dumps(data | owner))
+    assert ("Statement 7" in write_report(folder).read_text("utf-8")) == bool(owner)
+    (folder / "figures" / "mine.png").touch()
+    (folder / "results.json").write_text(json.dumps({"other": {"summary": "Other data."}}))
+    assert "Statement 7" not in write_report(folder).read_text("utf-8")
+    assert [path.name for path in (folder / "figures").iterdir()] == ["mine.png"]
 
 
 def test_a_folder_without_results_is_refused(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import interp
 from interp.errors import InputError
 from interp.viz.tokens import show_tokens
 from tests.viz import pages
@@ -111,3 +112,79 @@ def test_an_empty_reply_says_so(show):
     page = show(show_tokens([], torch.zeros(0), pivot=0))
     assert "The reply is empty." in page.inner_text("body")
     assert "pivot after the last token" in page.inner_text("body")
+
+
+@pytest.fixture(scope="module")
+def scored(tiny):
+    protocol = interp.Protocol(reply_start="Hm <b>.", min_verdict_mass=0, max_new_tokens=5)
+    judged = tiny.judge(interp.arithmetic(12), protocol)
+    probes = [interp.Probe.fit(judged, "truth", layer=layer) for layer in (1, 2)]
+    return tiny.challenge(judged.select(range(3))), probes
+
+
+def test_trials_and_probes_give_a_row_of_logits_for_each_with_one_bundle(scored, tiny):
+    trials, probes = scored
+    forced = tiny.force(trials)
+    view = show_tokens(trials, probes, forced=forced)
+    assert str(view).count("var CircuitsVis=") == 1
+    assert [text.name for text in view.texts] == ["truth, layer 1", "truth, layer 2"] * 3
+    assert view.texts[3].scores == probes[1].logits(trials[1]).tolist()
+    assert [text.pivot for text in view.texts[::2]] == [trial.pivot for trial in trials]
+    for text, trial, answers in zip(view.texts[::2], trials, forced, strict=True):
+        agrees = ((answers.margin > 0) == trial.final_verdict).tolist()
+        stays = [n for n in range(len(agrees)) if all(agrees[n:])]
+        assert text.commitment == min(stays, default=None)
+    assert show_tokens(trials[0], probes[0]) == show_tokens(iter(trials[:1]), probes[:1])
+    assert show_tokens(trials[0].reply, {"mine": probes[0]}).texts[0].name == "mine"
+    (captured,) = tiny.capture(["a b"], layers=[1], positions="all")
+    assert show_tokens(captured, probes[0]).texts[0].tokens == captured.tokens
+
+
+def test_mistakes_with_trials_and_probes_are_named(scored, tiny):
+    trials, probes = scored
+    mistakes = {
+        "trials with a probe": lambda: show_tokens(trials[0], [0.5]),
+        "trials, replies or transcripts": lambda: show_tokens(["a"], probes[0]),
+        "forced answers for 1": lambda: show_tokens(trials, probes, forced=tiny.force(trials[:1])),
+        "goes with trials": lambda: show_tokens(["a"], [1], forced=[]),
+        "logit, standardised": lambda: show_tokens(trials, probes, shown_as="z"),
+        "share no scale": lambda: show_tokens(trials, probes) + show_tokens(["a"], [1]),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(InputError, match=message):
+            mistake()
+
+
+def test_a_trial_is_shown_with_its_whole_dialogue_once(show, scored):
+    (trial, *_), probes = scored
+    page = show(show_tokens(trial, probes))
+    asked, answered, challenged, cued = page.locator(".said").all_text_contents()
+    assert asked.endswith(f"True or False.\n{trial.statement.text}")
+    assert (answered, challenged) == (f"Model: {trial.first_verdict}", "User: Are you sure?")
+    assert cued == f"Cue: Final answer, in one word: → {trial.cue_verdict}"
+    assert page.locator(".start").first.inner_text().startswith("Hm <b>.")
+    assert page.locator(".reply").count() == page.locator(".legend").count() == 2
+
+
+def test_logits_show_gradation_where_probabilities_do_not(show):
+    logits = np.array([8.0, 12, 16, 20, -9, -15])
+    page = show(show_tokens(list("abcdef"), logits, shown_as="logit"))
+    assert len(set(pages.colours(page))) == 6
+    page.select_option("select", "probability")
+    assert pages.colours(page) == [pages.FULL] * 4 + [pages.WHITE] * 2
+    page.select_option("select", "standardised")
+    assert float(pages.hovered_value(page, 3)) == round((20 - logits.mean()) / logits.std(), 1)
+
+
+def test_the_arrow_keys_read_each_token_and_its_place(show):
+    page = show(show_tokens(["a", " b", "c"], [0.1, 0.2, 0.3], pivot=2))
+    pages.texts(page)
+    page.keyboard.press("Tab")
+    assert page.inner_text(".readout") == '"a": 0.1 (token 0, 2 before the pivot)'
+    page.keyboard.press("ArrowRight")
+    assert page.inner_text(".readout") == '" b": 0.2 (token 1, 1 before the pivot)'
+    page.keyboard.press("End")
+    page.keyboard.press("ArrowRight")
+    assert page.inner_text(".readout") == '"c": 0.3 (token 2, the pivot)'
+    pages.hovered_value(page, 0)
+    assert "2 before the pivot" in pages.added(page.locator(".colored-tokens > div"), "after")[0]

@@ -1,0 +1,36 @@
+"""Figures stay readable whatever the formats are called, and however many there are."""
+
+import warnings
+from io import BytesIO
+
+import pytest
+
+from interp.stats.estimate import Estimate
+from interp.studies.format_report import by_layer_figure
+from interp.viz.style import label
+
+FOREIGN = ["中文", "العربية", "🙂 $x^$", "_hidden", "हिन्दी", "Ελληνικά"]
+
+
+@pytest.mark.parametrize("formats", [FOREIGN[:2], FOREIGN, [f"topic {n}" for n in range(30)]])
+def test_every_letter_is_drawn_and_the_legend_covers_no_curve(formats):
+    curve = [Estimate(0.6, 0.5, 0.7, 20)] * 2
+    by_layer = dict.fromkeys(formats, dict.fromkeys(formats, curve))
+    matrix = {"chosen_layers": dict.fromkeys(formats), "by_layer": by_layer}
+    figure = by_layer_figure(matrix, [0, 1], formats)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # matplotlib warns of a missing glyph or a collapsed layout
+        figure.savefig(BytesIO(), format="png", dpi=figure.dpi)
+    (legend,) = figure.legends
+    box = legend.get_window_extent()
+    assert figure.bbox.x0 <= box.x0 and box.x1 <= figure.bbox.x1
+    assert not any(box.overlaps(axes.bbox) for axes in figure.axes if axes.get_visible())
+
+
+def test_labels_keep_what_the_font_has_and_stay_distinct():
+    assert [label(name) for name in ("Curaçao", "Ελληνικά", "中文")] == [
+        "Curaçao",
+        "Ελληνικά",
+        "ZhongWen",
+    ]
+    assert label("a" * 60 + "1") != label("a" * 60 + "2")
