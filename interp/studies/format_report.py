@@ -58,7 +58,8 @@ def draw_heatmap(
     ticks = range(0, len(names), -(-len(names) // MOST_LABELS))
     shown = [label(names[tick]) for tick in ticks]
     slanted = max(map(len, shown)) > 3
-    axes.set_xticks(ticks, shown, rotation=30 * slanted, ha="right" if slanted else "center")
+    angle = slanted * (30 if len(shown) < 6 else 60)
+    axes.set_xticks(ticks, shown, rotation=angle, ha="right" if slanted else "center")
     axes.set_yticks(ticks, shown)
     for row, line in enumerate(texts if len(names) <= MOST_LABELS else ()):
         for column, text in enumerate(line):

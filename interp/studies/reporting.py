@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from interp.arguments import as_instance, wrong_type
 from interp.errors import InputError
-from interp.results import STAMP, from_json, to_json
+from interp.results import OUT_OF_DATE, STAMP, from_json, to_json
 from interp.runs.files import REPORT, read_finished, write_json
 from interp.studies.study import BUILT_IN, Study
 from interp.viz.frame import Section, run_facts, write_report_page
@@ -22,6 +22,10 @@ from interp.viz.parts import Curve, Headline, Plot, Replies, Table, Takeaway, ce
 from interp.viz.terminal import print_facts, print_paragraphs, print_warnings
 
 PACKAGE = Path(__file__).parents[1]
+FIRST_RELEASE = (
+    f"{OUT_OF_DATE}an earlier release computed them, with weaker tests and with intervals that "
+    "are too narrow. Run this study again; its stored passes are reused."
+)
 
 
 def write_report(
@@ -33,7 +37,7 @@ def write_report(
     outside study is drawn if it is among `studies`, and otherwise shown as it was last drawn.
     """
     folder, given = Path(folder), {study.name: study for study in studies}
-    results, sections = in_report_order(read_finished(folder)), {}
+    results, sections = _as_shown(folder), {}
     (folder / REPORT).unlink(missing_ok=True)  # so that no page is ever older than the results
     for record in folder.glob("figures/.*.json"):
         if (name := record.stem[1:]) not in results:
@@ -50,7 +54,7 @@ def write_report(
 
 def print_findings(folder: Path, names: Collection[str] = ()) -> None:
     """The run's facts, the summaries and warnings of these studies or of all, and the report."""
-    results = in_report_order(read_finished(folder))
+    results = _as_shown(folder)
     results = {name: results[name] for name in results if name in ("run", *(names or results))}
     print_facts(run_facts(results))
     for name in [name for name in results if name != "run"]:
@@ -86,6 +90,15 @@ def headline_of(
 ) -> dict[str, Curve | str]:
     values = headline(from_json(found)).items()
     return {label: value if isinstance(value, Curve) else cell(value) for label, value in values}
+
+
+def _as_shown(folder: Path) -> dict[str, Any]:
+    """The results in order, with a warning on any of the first release, which saved no rules."""
+    results = in_report_order(read_finished(folder))
+    for name, found in results.items():
+        if name in BUILT_IN and STAMP in found and "answer_rules" not in found[STAMP]:
+            found["warnings"] = [FIRST_RELEASE, *found.get("warnings", [])]
+    return results
 
 
 def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Section:

@@ -86,6 +86,7 @@ def _packed(one: Data, challenge: str) -> dict[str, Any]:
     series = [
         {
             **{key: each.get(key) for key in ("name", "layer", "about", "crossings")},
+            "capped": "logits" not in each,
             "logits": [
                 None if values is None else _pack(values)
                 for values in each.get("logits") or map(_logits_of, each["scores"])

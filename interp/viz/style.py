@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Any
-from unicodedata import bidirectional
 
 import numpy as np
 from anyascii import anyascii
@@ -28,14 +27,9 @@ LONGEST_LABEL = 32
 
 def label(text: str) -> str:
     """A user's words as a figure can show them: short, never a formula or a hidden legend entry,
-    and in Latin letters where the font lacks their own or they run from right to left."""
+    and in Latin letters where the font lacks their own."""
     font = get_font(findfont(FontProperties()))
-    shown = "".join(
-        letter
-        if font.get_char_index(ord(letter)) and bidirectional(letter) not in ("R", "AL")
-        else anyascii(letter)
-        for letter in text
-    )
+    shown = "".join(one if font.get_char_index(ord(one)) else anyascii(one) for one in text)
     if len(shown) > LONGEST_LABEL:  # like names often differ only at their ends
         shown = f"{shown[: LONGEST_LABEL // 2]}…{shown[1 - LONGEST_LABEL // 2 :]}"
     return " " * shown.startswith("_") + shown.replace("$", r"\$")

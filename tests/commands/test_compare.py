@@ -52,8 +52,8 @@ def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_pat
     rows = table_rows(output)
     assert rows["Model"] == ["small", "large"]
     assert rows["Folder"] == [str(first), str(second)]
-    assert rows["Does a probe for truth carry over to another format?"] == [
-        "There is no other format to try",
+    assert rows["Does a probe for truth carry over to other kinds of statement?"] == [
+        "There is only one kind here",
         "not run",
     ]
     assert rows["Layers: best layer"] == ["1", "2"]

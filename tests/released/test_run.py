@@ -82,7 +82,9 @@ assert "torch" not in sys.modules
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment)
     assert done.returncode == 0, done.stderr
     main(["report", str(folder)])
-    assert "9 retractions" in (folder / "report.html").read_text("utf-8")
+    page = (folder / "report.html").read_text("utf-8")
+    assert "9 retractions" in page and "an earlier release computed them" in page
+    assert "Are you sure?" in page.partition("</header>")[0] and "Token view" in page
 
 
 @pytest.mark.parametrize("name", IMPORTS.split())

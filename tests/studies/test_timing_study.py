@@ -84,6 +84,13 @@ def test_a_degenerate_paper_run_finishes_and_suggests_guided(config, limit):
     assert read_browser(config.out)["n_trials"] == 2 * limit
 
 
+def test_data_in_one_group_is_explained_in_a_whole_sentence(config, tmp_path):
+    rows = "".join(f"{n} + 1 = {n + n % 2},{n % 2},g\n" for n in range(30))
+    (tmp_path / "one.csv").write_text(f"statement,label,group\n{rows}")
+    found = timing.run(replace(config, data=(str(tmp_path / "one.csv"),), protocol="guided"))
+    assert "fitted: one class lies in too few groups to be cross-validated.\n" in found["summary"]
+
+
 def test_a_layer_out_of_range_is_refused_before_any_pass(config):
     with pytest.raises(InputError, match="out of range"):
         timing.run(replace(config, layer=9))

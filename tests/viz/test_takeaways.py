@@ -43,6 +43,8 @@ def test_each_number_is_the_one_that_its_conclusion_rests_on():
     assert first["transfer"] == Estimate(**carried)
     assert first["layers"] == Estimate(**results["layers"]["held_out_auc"])
     assert first["steering"] == Estimate(**results["steering"]["sites"]["reply"]["effect"])
+    assert found["transfer"].answer == "Only in part"
+    assert found["positions"].answer == "Run this study again to tell"
     assert found["lens"].answer == "By layer 15 of 24"
 
 

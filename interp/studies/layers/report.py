@@ -42,10 +42,10 @@ from interp.viz.style import (
 
 CONFIDENCE = "the model's own confidence"
 ANSWERS = {
-    "not_testable": "Too few wrong or right answers to tell",
+    "not_testable": "Too little data to tell",
     "no_signal": "No sign of it",
-    "confounded": "It may only be reading truth",
-    "not_separated": "It may be reading something simpler",
+    "confounded": "Above chance, but it may only read truth",
+    "not_separated": "Above chance, but it may read something simpler",
     "wrongness": "Yes",
 }
 
@@ -114,8 +114,7 @@ def _at(results: Fitted, estimates: Sequence[Estimate], layer: int) -> Estimate:
 
 
 def _counted(results: LayersResults) -> str:
-    said = "answers" if results.get("answers") else "verdicts"
-    return f"{results['n_wrong']} of {results['n']} first {said} are wrong"
+    return f"{results['n_wrong']} of {results['n']} first answers are wrong"
 
 
 def _baselines(results: Fitted) -> dict[str, Estimate]:

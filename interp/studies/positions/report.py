@@ -28,6 +28,8 @@ def parts(results: PositionsResults) -> list[Part]:
 
 def takeaway(results: PositionsResults) -> Takeaway:
     scores = results["scores"]
+    if "doubtful" not in results:  # the first release showed other intervals than it used
+        return Takeaway("Run this study again to tell")
     if scores["frozen"]["wrongness_auc"].low is None:
         answer = "Too few replies to tell"
     elif reads_wrongness(scores["frozen"]):

@@ -118,7 +118,7 @@ class SteeringConfig(LayersConfig):
 
 STUDY = Study(
     name="steering",
-    title="Does pushing along the probe's direction change the answer?",
+    title="Does pushing along the probe change the answer?",
     about="What a probe can read, the model need not use. So we steer along the direction, both "
     "ways, and compare the effect with that of other pushes of the same size.",
     config=SteeringConfig,

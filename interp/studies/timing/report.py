@@ -80,7 +80,7 @@ def takeaway(found: TimingResults) -> Takeaway:
     race = (pairs or found).get("race")
     if race and race["trained"]["conclusion"] != "not_testable":
         note += f" A probe trained to foresee them: {answer(race['trained']).lower()}."
-    return audit.lead_takeaway(tested, "the wrongness probe", EVENT, note)
+    return audit.lead_takeaway(tested, "the probe", EVENT, note)
 
 
 def headline(found: TimingResults) -> Headline:

@@ -26,7 +26,7 @@ def summary(found: TimingResults) -> str:
     if not (corrected and found["race"]):
         paragraphs = [
             f"Timing cannot be tested on these {found['retractions']} retractions and "
-            f"{found['holds']} holds, as no probe could be fitted. {found['reason']}"
+            f"{found['holds']} holds, as no probe could be fitted: {found['reason']}."
         ]
     elif pairs and found["basis"] == "pairs":
         paragraphs = [

@@ -63,7 +63,7 @@ class TransferConfig(RunConfig):
 
 STUDY = Study(
     name="transfer",
-    title="Does a probe for truth carry over to another format?",
+    title="Does a probe for truth carry over to other kinds of statement?",
     about="A probe learns to tell true statements from false ones in one format, and is then tried "
     'on another. This follows the paper "Error Awareness Is Format-Specific", in which a token '
     "probe on Qwen2.5-7B fell from an AUC of 0.97 on sums to 0.65 on capital cities.",

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, above
 from interp.studies.format_report import (
     MOST_PANELS,
     brief,
@@ -12,7 +12,7 @@ from interp.studies.format_report import (
     matrix_rows,
     panel_grid,
 )
-from interp.studies.results import FormatMatrix
+from interp.studies.results import ByFormats, FormatMatrix
 from interp.studies.transfer.results import ANSWERS, Diagnosis, TransferResults
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import BLUE, GREY, VERMILION, label, legend_below, new_figure
@@ -40,27 +40,25 @@ def parts(results: TransferResults) -> list[Part]:
 def takeaway(results: TransferResults) -> Takeaway:
     """Of the first paper's probe, unless the statements were given bare, which it cannot read."""
     source, target = results["source"], results["target"]
-    probes = [
-        ("token", results["token"], results["conclusion"], results.get("inverted")),
-        (
-            "residual",
-            results["residual"],
-            results["residual_conclusion"],
-            results.get("residual_inverted"),
-        ),
-    ]
-    if results["placement"] == "bare":
-        probes.reverse()
-    (name, aucs), (other, _) = ((probe, matrix["auc"]) for probe, matrix, *_ in probes)
-    said, beside = (
-        "No, it reads it backwards" if flips else ANSWERS[one] for *_, one, flips in probes
-    )
+    token, residual = results["token"]["auc"], results["residual"]["auc"]
+
+    def answer(conclusion: str, inverted: bool | None, aucs: ByFormats[Estimate]) -> str:
+        if inverted:
+            return "No, it reads them backwards"
+        is_partial = conclusion == "format_specific" and above(aucs[source][str(target)])
+        return "Only in part" if is_partial else ANSWERS[conclusion]
+
+    by_states = answer(results["residual_conclusion"], results.get("residual_inverted"), residual)
+    aucs, said, note = residual, by_states, ""
+    if results["placement"] != "bare":
+        aucs, said = token, answer(results["conclusion"], results.get("inverted"), token)
+        note = f"That is the token probe. A probe of hidden states: {by_states.lower()}."
     values = {f"{source} to {source}": aucs[source][source]}
     if target is not None:
         carried, there = {f"{source} to {target}": aucs[source][target]}, aucs[target][target]
         values = carried | values | {f"{target} to {target}": there}
-    measure = f"AUC of the {name} probe, trained on {source} and tested on {target or source}"
-    return Takeaway(said, measure, values, note=f"The {other} probe: {beside.lower()}.")
+    measure = f"AUC on {target or source}, after training on {source}"
+    return Takeaway(said, measure, values, note=note)
 
 
 def headline(results: TransferResults) -> Headline:
