@@ -66,8 +66,13 @@ def test_the_notebook_runs_and_shows_a_token_view(tmp_path):
 
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.+)", linked.read_text().lower(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
 
 
 @pytest.mark.slow
