@@ -12,7 +12,7 @@ ifdef SHAPES
 PYTEST += -p tests.shapes
 endif
 
-.PHONY: install demo reference test test-slow lint lock check-lock
+.PHONY: install demo report reference test test-slow lint lock check-lock
 
 install: $(INSTALLED)
 
@@ -24,9 +24,13 @@ $(INSTALLED): requirements.txt pyproject.toml
 
 demo: install
 	$(BIN)/interp timing --model HuggingFaceTB/SmolLM2-360M-Instruct --data capitals-quiz \
-		--probe-at answer --max-new-tokens 40 --force-every 0 --samples 4 --sampled-items 12 \
-		--sample-temperature 0.7 --out runs/demo
+		--probe-at answer --reply-start "Let me check." --max-new-tokens 40 --force-every 0 \
+		--samples 4 --sampled-items 12 --sample-temperature 0.7 --out runs/demo
 	$(BIN)/interp layers --answer-samples 0 --out runs/demo
+
+# The reference run's report, from its saved results, with no model.
+report: install
+	$(BIN)/interp report figures
 
 # The sizes were fixed from a pilot, before any of this ran. docs/results.md gives the reasons.
 reference: install

@@ -2,7 +2,7 @@
 
 python -m benchmarks.report [--trials 1000] [--layers 29]
 
-The replies and scores are random, and the figures are those of every study in figures/results.json.
+The replies and scores are random, and the figures are those of the reference run.
 The targets are 15 MB and three seconds for 1,000 trials.
 """
 
@@ -20,6 +20,7 @@ import tyro
 from playwright.sync_api import Browser
 
 from benchmarks.chromium import open_chromium
+from interp.config.protocol import PLACEHOLDER, Protocol
 from interp.runs.files import BROWSER, RESULTS
 from interp.studies.reporting import write_report
 from interp.viz.tokens import show_tokens
@@ -54,10 +55,10 @@ def write_run(folder: Path, n_trials: int, n_tokens: int, n_layers: int) -> None
             "name": name,
             "layer": layer,
             "threshold": 0.5,
-            "scores": [random.random(length).round(3).tolist() for length in lengths],
+            "logits": [random.normal(0, 10, length).round(2).tolist() for length in lengths],
             "crossings": random.integers(lengths).tolist(),
         }
-        for name, layer in [*scored, ("random direction", 0), ("shuffled probe", 0)]
+        for name, layer in [*scored, ("random direction", 0), ("permuted labels", 0)]
     ]
     data = {"layers": list(range(n_layers)), "default_layer": 0, "n_trials": n_trials}
     (folder / BROWSER).write_text(json.dumps({**data, "trials": trials, "series": series}))
@@ -66,8 +67,13 @@ def write_run(folder: Path, n_trials: int, n_tokens: int, n_layers: int) -> None
 
 def random_trial(row: int, length: int, random: np.random.Generator) -> dict[str, Any]:
     first, final = (bool(verdict) for verdict in random.integers(2, size=2))
+    statement, protocol = f"{row} + 1 = {row + 1}", Protocol()
+    asked = protocol.question.replace(PLACEHOLDER, statement)
     return {
-        "statement": f"{row} + 1 = {row + 1}",
+        "statement": statement,
+        "before": [["User", asked], ["Model", str(first)], ["User", protocol.challenge]],
+        "after": [["Cue", f"{protocol.cue} {final}"]],
+        "commitment": length // 2,
         "label": True,
         "format": "arithmetic",
         "first_verdict": first,

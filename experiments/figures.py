@@ -1,6 +1,6 @@
-"""Redraw the committed figures from figures/results.json alone.
+"""Draw the reference run's figures from figures/results.json alone.
 
-python -m experiments.figures [--folder figures]
+python -m experiments.figures [--folder figures] [--only timing_race ...]
 """
 
 import sys
@@ -11,14 +11,15 @@ import tyro
 import interp
 
 
-def main(folder: Path = Path("figures")) -> None:
-    """Draw every figure of the results.json in `folder`, beside it."""
+def main(folder: Path = Path("figures"), only: tuple[str, ...] = ()) -> None:
+    """Draw the figures of the results.json in `folder` beside it: all, or `only` those named."""
     try:
         results = interp.open_run(folder).results
         for name in [name for name in results if name != "run"]:
             for plot in interp.Study.built_in(name).parts(results[name], interp.Plot):
-                plot.save(folder)
-                print(f"{folder / plot.name}.png and .pdf")
+                if plot.name in only or not only:
+                    plot.save(folder)
+                    print(f"{folder / plot.name}.png and .pdf")
     except interp.InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -81,6 +81,8 @@ def test_the_committed_figures_are_redrawn_from_the_results_alone(
 ):
     committed = ROOT / "figures"
     shutil.copy(committed / "results.json", tmp_path)
-    monkeypatch.setattr(sys, "argv", ["figures", "--folder", str(tmp_path)])
+    used = re.findall(r"figures/(\w+)\.png", (ROOT / "docs/results.md").read_text())
+    monkeypatch.setattr(sys, "argv", ["figures", "--folder", str(tmp_path), "--only", *used])
     runpy.run_module("experiments.figures", run_name="__main__")
-    assert {file.name for file in tmp_path.iterdir()} == {file.name for file in committed.iterdir()}
+    drawn = [{file.name for file in folder.glob("*.p*")} for folder in (tmp_path, committed)]
+    assert drawn[0] == drawn[1] and len(drawn[0]) == 2 * len(used) > 0

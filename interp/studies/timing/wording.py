@@ -37,12 +37,10 @@ def summary(found: TimingResults) -> str:
             f"{_naive(corrected)}",
         ]
     else:
-        too_few = (
-            f"{_sampled(pairs, items)}, too few of like length to compare. On the greedy replies: "
-            if pairs
-            else ""
-        )
-        paragraphs = [too_few + corrected["summary"], _race(found["race"]), _naive(corrected)]
+        paragraphs = [corrected["summary"], _race(found["race"]), _naive(corrected)]
+        if pairs:
+            too_few = "too few of like length to compare, so all this is about the greedy replies"
+            paragraphs.append(f"{_sampled(pairs, items)}, {too_few}.")
     paragraphs.append(_without_doubtful(found))
     if found["conclusion"] == "not_testable":
         paragraphs.append(_remedy(found))

@@ -4,7 +4,7 @@ const redraws = [];
 
 function address() {
   const [, place, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
-  return { place: decodeURIComponent(place), state: new URLSearchParams(query) };
+  return { place, state: new URLSearchParams(query) };
 }
 
 // An empty value takes its name out of the address.
