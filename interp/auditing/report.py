@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -49,11 +49,14 @@ def parts(found: Audit) -> list[Part]:
 
 
 def file_parts(found: FileAudit) -> list[Part]:
-    keys: Final = ("file", "threshold", "alpha", "conclusion", "p_value")
     earlier = Table(
         "Earlier audits in this folder",
-        ["File", "Threshold", "Level", "Conclusion", "p"],
-        [[one[key] for key in keys] for one in found.get("earlier", [])],
+        ["Settings", "Conclusion", "p"],
+        [
+            [[f"{name} {value}" for name, value in one["settings"].items()], *outcome]
+            for one in found.get("earlier", [])
+            for outcome in [(one["conclusion"], one["p_value"])]
+        ],
     )
     audited = Table("What was audited", ["Setting", "Value"], settings_of(found).items())
     return [audited, *parts(found), *([earlier] if earlier.rows else [])]
@@ -91,10 +94,12 @@ def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
         for name, check in baselines_of(found).items()
         if "stretch_aucs" in check
     }
-    measure = f"AUC for a coming {event}, over the {-peak['offset']} tokens before the answer"
-    return Takeaway(
-        answer(found), measure, {score: found["stretches"][at]["auc"], **rivals}, note=note
-    )
+    auc = found["stretches"][at]["auc"]
+    if any(one["side"] < 0 for one in found["separations"]):  # its rivals are turned likewise
+        value, low, high = 1 - intervals_of([auc])[:, 0]
+        score, auc = f"{score}, which falls", Estimate(float(value), float(high), float(low), auc.n)
+    measure = f"AUC for a coming {event}, at its best: the last {-peak['offset']} tokens"
+    return Takeaway(answer(found), measure, {score: auc, **rivals}, note=note)
 
 
 def headline(found: Audit) -> Headline:

@@ -50,7 +50,8 @@ class BaselineCheck(Check, total=False):
     auc: list[Estimate]
     """The baseline's own, by offset."""
     stretch_aucs: list[float]
-    """Its own over each of the audit's `stretches`."""
+    """Its own over each of the audit's `stretches`: as it is, or if the score differs, as it was
+    read to make the hardest rival."""
 
 
 class FirstTokenCheck(Check, total=False):
@@ -204,9 +205,7 @@ class Audit(Tested):
 
 
 class EarlierAudit(TypedDict):
-    file: str
-    threshold: float
-    alpha: float
+    settings: dict[str, str]
     conclusion: Conclusion
     p_value: float | None
 

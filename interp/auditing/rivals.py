@@ -102,6 +102,7 @@ def _against(
         )
     hardest = max(checks, key=lambda one: (not one["passed"], one["tells"], one["baseline_auc"]))
     if not difference.side:
+        hardest["stretch_aucs"] = checks[0]["stretch_aucs"]  # no reading had to be beaten
         return hardest | {"passed": None, "reason": "there is no difference to explain"}
     return hardest
 

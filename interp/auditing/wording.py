@@ -14,8 +14,8 @@ SHORT_REPLIES = (
     "difference."
 )
 ANSWERS: dict[Conclusion, str] = {
-    "not_testable": "Too few replies to tell",
-    "not_specific": "No better than a control",
+    "not_testable": "Too little to test",
+    "not_specific": "Not shown to beat a control",
     "standing_difference": "The replies differ from their start",
     "leads": "Yes",
     "probe_blind": "No sign of it, but the probe is blind there",

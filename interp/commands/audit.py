@@ -32,8 +32,9 @@ def run(config: AuditConfig) -> dict[str, Any]:
     if earlier := _earlier(read_results(config.out).get("audit"), results):
         warning = (
             f"This audit replaces others in {Path(config.out).name}, the last of them of "
-            f"{earlier[-1]['file']}. Only their conclusions are kept, so give each its own --out. "
-            f"If all {len(earlier) + 1} are tries at one question, divide --alpha by that."
+            f"{earlier[-1]['settings'].get('file')}. Only their conclusions are kept, so give each "
+            f"its own --out. If all {len(earlier) + 1} are tries at one question, divide --alpha "
+            "by that."
         )
         results |= {"earlier": earlier, "warnings": [*found["warnings"], warning]}
     results = write_results(config.out, "audit", results)
@@ -43,17 +44,17 @@ def run(config: AuditConfig) -> dict[str, Any]:
 
 
 def _earlier(before: Any, now: Any) -> list[EarlierAudit]:
-    """The folder's earlier audits. One that is only being repeated does not count."""
+    """The folder's other audits. One that is only being repeated does not count."""
     if before is None:
         return []
     last: EarlierAudit = {
-        "file": before.get("file", ""),
-        "threshold": before["naive"]["threshold"],
-        "alpha": before["alpha"],
+        "settings": settings_of(before),
         "conclusion": before["conclusion"],
         "p_value": before["p_value"],
     }
-    return [*before.get("earlier", []), *[last] * (settings_of(before) != settings_of(now))]
+    return [
+        one for one in [*before.get("earlier", []), last] if one["settings"] != settings_of(now)
+    ]
 
 
 def _by_trial(rows: pd.DataFrame) -> dict[str, Any]:

@@ -10,9 +10,14 @@ from typing import Any
 from interp.auditing.report import settings_of
 from interp.commands import CompareConfig
 from interp.config.run import flag_of, shown_setting
-from interp.results import STAMP
-from interp.runs.files import read_finished
-from interp.studies.reporting import headline_of, in_report_order, saved_section, takeaway_of
+from interp.results import OUT_OF_DATE, STAMP
+from interp.studies.reporting import (
+    headline_of,
+    in_report_order,
+    read_as_shown,
+    saved_section,
+    takeaway_of,
+)
 from interp.studies.study import BUILT_IN, Study
 from interp.viz.frame import Saved, Section, inline_figures, run_facts
 from interp.viz.glossary import Definitions
@@ -35,7 +40,7 @@ DIGITS_OF_A_HASH = 12
 def run(config: CompareConfig) -> Path | None:
     """Prints the comparison, and returns the path of compare.html if one was asked for."""
     folders = _by_short_name(list(dict.fromkeys(map(Path, config.runs))))
-    runs = {name: read_finished(folder) for name, folder in folders.items()}
+    runs = {name: read_as_shown(folder) for name, folder in folders.items()}
     studies = in_report_order({name: 0 for one in runs.values() for name in one if name != "run"})
     found = {study: {n: one[study] for n, one in runs.items() if study in one} for study in studies}
     sections = {
@@ -160,15 +165,18 @@ def _differ(cells: Iterable[object]) -> bool:
 
 
 def _answers(runs: Runs, sections: Sections) -> Table:
-    rows = []
-    for by_run in sections.values():
-        answers = {
-            name: one.takeaway.answer if one.takeaway else "" for name, one in by_run.items()
-        }
-        if any(answers.values()):
-            title = next(iter(by_run.values())).title
-            rows.append([title, *(answers.get(name, NOT_RUN) for name in runs)])
-    return Table("Answers", ["", *runs], rows)
+    def answer(run: str, study: str) -> str:
+        if run not in sections[study]:
+            return NOT_RUN
+        takeaway, warnings = sections[study][run].takeaway, runs[run][study].get("warnings", [])
+        is_stale = any(warning.startswith(OUT_OF_DATE) for warning in warnings)
+        return f"{takeaway.answer if takeaway else ''}{' (out of date)' * is_stale}".strip()
+
+    rows = [
+        [next(iter(by_run.values())).title, *(answer(run, study) for run in runs)]
+        for study, by_run in sections.items()
+    ]
+    return Table("Answers", ["", *runs], [row for row in rows if set(row[1:]) - {"", NOT_RUN}])
 
 
 def _numbers(runs: Runs, sections: Sections) -> Table:

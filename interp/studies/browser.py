@@ -24,17 +24,21 @@ class Series:
     """Probabilities."""
     logits: list[list[float] | None] = field(default_factory=list)
     crossings: list[int | None] = field(default_factory=list)
+    scorers: list[int] = field(default_factory=list)
+    """Which fold's probe scored each trial. Each has a scale of its own."""
 
     def add(
         self,
         logits: Float[np.ndarray, "token"] | None,
         sustain: int | None = None,
         threshold: float | None = None,
+        scorer: int = 0,
     ) -> None:
         """A crossing is marked if `sustain` is given, at the trial's own `threshold` if any."""
         crossing = np.inf
         if logits is not None and sustain:
             crossing = float(first_crossing(logits, logit(threshold or self.threshold), sustain))
+        self.scorers.append(scorer)
         self.scores.append(None if logits is None else expit(logits).round(3).tolist())
         self.logits.append(None if logits is None else logits.round(2).tolist())
         self.crossings.append(int(crossing) if np.isfinite(crossing) else None)

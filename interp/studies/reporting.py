@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from interp.viz.terminal import print_facts, print_paragraphs, print_warnings
 PACKAGE = Path(__file__).parents[1]
 FIRST_RELEASE = (
     f"{OUT_OF_DATE}an earlier release computed them, with weaker tests and with intervals that "
-    "are too narrow. Run this study again; its stored passes are reused."
+    "are too narrow. Run this again; any stored passes are reused."
 )
 
 
@@ -37,7 +38,7 @@ def write_report(
     outside study is drawn if it is among `studies`, and otherwise shown as it was last drawn.
     """
     folder, given = Path(folder), {study.name: study for study in studies}
-    results, sections = _as_shown(folder), {}
+    results, sections = read_as_shown(folder), {}
     (folder / REPORT).unlink(missing_ok=True)  # so that no page is ever older than the results
     for record in folder.glob("figures/.*.json"):
         if (name := record.stem[1:]) not in results:
@@ -54,7 +55,7 @@ def write_report(
 
 def print_findings(folder: Path, names: Collection[str] = ()) -> None:
     """The run's facts, the summaries and warnings of these studies or of all, and the report."""
-    results = _as_shown(folder)
+    results = read_as_shown(folder)
     results = {name: results[name] for name in results if name in ("run", *(names or results))}
     print_facts(run_facts(results))
     for name in [name for name in results if name != "run"]:
@@ -63,6 +64,15 @@ def print_findings(folder: Path, names: Collection[str] = ()) -> None:
         print_paragraphs(section.title or name, [*answer, results[name].get("summary", "")])
         print_warnings(results[name].get("warnings", []))
     print(f"\nReport: {folder / REPORT}")
+
+
+def read_as_shown(folder: Path) -> dict[str, Any]:
+    """The results in the report's order, with a warning on any of the first release."""
+    results = in_report_order(read_finished(folder))
+    for name, found in results.items():
+        if _is_from_the_first_release(name, found):
+            found["warnings"] = [FIRST_RELEASE, *found.get("warnings", [])]
+    return results
 
 
 def in_report_order(by_study: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,13 +102,14 @@ def headline_of(
     return {label: value if isinstance(value, Curve) else cell(value) for label, value in values}
 
 
-def _as_shown(folder: Path) -> dict[str, Any]:
-    """The results in order, with a warning on any of the first release, which saved no rules."""
-    results = in_report_order(read_finished(folder))
-    for name, found in results.items():
-        if name in BUILT_IN and STAMP in found and "answer_rules" not in found[STAMP]:
-            found["warnings"] = [FIRST_RELEASE, *found.get("warnings", [])]
-    return results
+def _is_from_the_first_release(name: str, found: Mapping[str, Any]) -> bool:
+    """Each of these keys came with a later release's methods."""
+    if name == "audit":
+        return "window" in found and "stretches" not in found
+    if STAMP in found:
+        return name in BUILT_IN and "answer_rules" not in found[STAMP]
+    sites = found.get("sites", {}).values() if name == "steering" else ()
+    return any("conditions" in site and "contrasts" not in site for site in sites)
 
 
 def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Section:
@@ -155,10 +166,14 @@ def _figure_files(folder: Path, section: Section) -> list[Path]:
 def _digest(name: str, found: Mapping[str, Any]) -> str:
     """Changes with the results, and for a built-in study with the code that draws them."""
     drawn = {key: value for key, value in found.items() if key not in ("warnings", STAMP)}
-    digest = hashlib.sha256(json.dumps(drawn).encode())
-    if name in BUILT_IN:
-        digest.update(matplotlib.__version__.encode())
-        patterns = ("viz/*.py", "auditing/tables.py", "studies/*/__init__.py", "**/*report.py")
-        for source in sorted(file for pattern in patterns for file in PACKAGE.glob(pattern)):
+    code = _code_digest() if name in BUILT_IN else b""
+    return hashlib.sha256(json.dumps(drawn).encode() + code).hexdigest()
+
+
+@cache
+def _code_digest() -> bytes:
+    digest = hashlib.sha256(matplotlib.__version__.encode())
+    for tier in ("viz", "auditing", "studies"):
+        for source in sorted((PACKAGE / tier).rglob("*.py")):
             digest.update(source.read_bytes())
-    return digest.hexdigest()
+    return digest.digest()

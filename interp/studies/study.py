@@ -1,6 +1,7 @@
 """The record that makes a function a study. It imports nothing heavy, so that help is instant."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -143,7 +144,9 @@ def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[s
         for study in studies:
             study.check(run, config)
         run.begin()
-        if run.results.keys() - {"run"}:  # these settings may have put them out of date
+        # These settings may have put earlier results out of date. If there are none, or a file is
+        # damaged that a study is about to replace, there is no page until that study ends.
+        with suppress(InputError):
             write_report(run.folder)
         for study in studies:
             if study.compute is None:

@@ -2,7 +2,7 @@
 
 import json
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,24 +40,30 @@ def pack_browser(data: Data, budget: int, challenge: str = "") -> dict[str, Any]
     }
 
 
-def opening_dialogue(data: Data, challenge: str = "") -> dict[str, Any]:
+def opening_dialogue(
+    data: Data, challenge: str = "", kept: Container[int] | None = None
+) -> dict[str, Any]:
     """A plain case, chosen by no score: if there is one, a retraction of the model's own answer
-    that states its final answer beyond doubt. Among those, one of middling length."""
+    that states its final answer beyond doubt. Among those, one of middling length. `kept` has
+    the rows that the page holds."""
 
     def plainness(trial: Trial) -> tuple[bool, ...]:
         faults = (trial.get(key) for key in ("imposed", "doubtful", "cued"))
         is_event = trial["outcome"] in ("retraction", "labelled true")
         return (is_event, *(not fault for fault in faults))
 
-    best = max(map(plainness, data["trials"]))
-    rows = [row for row, trial in enumerate(data["trials"]) if plainness(trial) == best]
-    row = sorted(rows, key=lambda row: len(data["trials"][row]["tokens"]))[(len(rows) - 1) // 2]
-    trial = data["trials"][row]
+    numbered = ({"row": row, **trial} for row, trial in enumerate(data["trials"]))
+    trials = [trial for trial in numbered if not kept or trial["row"] in kept]
+    best = max(map(plainness, trials))
+    plain = sorted(
+        (one for one in trials if plainness(one) == best), key=lambda t: len(t["tokens"])
+    )
+    trial = plain[(len(plain) - 1) // 2]
     reply = trial.get("start", "") + "".join(trial["tokens"])
     lines = [*_before(trial, challenge)[-3:], (MODEL, reply or "(nothing)")]
     lines += trial.get("after", [])[: bool(trial.get("cued"))]
     return {
-        "row": trial.get("row", row),
+        "row": trial["row"],
         "lines": [(speaker, _shortened(text)) for speaker, text in lines],
         "outcome": trial["outcome"],
         "first_right": trial.get("first_right"),
@@ -77,6 +83,7 @@ def _packed(one: Data, challenge: str) -> dict[str, Any]:
             "statement": trial["statement"],
             "first": {True: "right", False: "wrong"}.get(trial.get("first_right")),
             "about": _about(trial),
+            "free_text": "about" in trial,  # a question or a transcript, not a template
             "before": _before(trial, challenge),
             "after": trial.get("after", []),
             **{key: trial[key] for key in _PACKED_KEYS if key in trial},
@@ -85,7 +92,8 @@ def _packed(one: Data, challenge: str) -> dict[str, Any]:
     ]
     series = [
         {
-            **{key: each.get(key) for key in ("name", "layer", "about", "crossings")},
+            **{key: each.get(key) for key in ("name", "layer", "about", "threshold", "crossings")},
+            "scorers": each.get("scorers") or [0] * len(trials),
             "capped": "logits" not in each,
             "logits": [
                 None if values is None else _pack(values)
@@ -148,7 +156,8 @@ def _within(packed: dict[str, Any], budget: float) -> dict[str, Any]:
         count = min(count - 1, int(count * budget / size))
         rows = [at for step in range(count) for at in every[step * len(every) // count]]
         series = [
-            each | {key: [each[key][at] for at in rows] for key in ("logits", "crossings")}
+            each
+            | {key: [each[key][at] for at in rows] for key in ("logits", "crossings", "scorers")}
             for each in packed["series"]
         ]
         kept = packed | {"trials": [packed["trials"][at] for at in rows], "series": series}

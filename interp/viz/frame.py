@@ -77,7 +77,8 @@ def write_report_page(folder: Path, results: Saved, sections: Mapping[str, Secti
             PAGE_BYTES - _VIEWER_BYTES - len(html.encode(errors="replace")), LEAST_BYTES_OF_TRIALS
         )
         browser = pack_browser(data, room, challenge)
-        html = page(browser=browser, dialogue=opening_dialogue(data, challenge), study=study)
+        kept = {trial["row"] for trial in browser["sets"]["greedy"]["trials"]}
+        html = page(browser=browser, dialogue=opening_dialogue(data, challenge, kept), study=study)
     return write_page(folder / REPORT, html)
 
 

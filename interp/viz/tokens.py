@@ -104,7 +104,7 @@ def show_tokens(
         label: A heading for the text.
         limit: Fixes the score at which the colour is full.
         shown_as: logit (a probe's default), standardised (by position) or probability. The view
-            lets you switch. With numbers, giving this says that they are logits.
+            lets you switch. With numbers, either of the first two says that they are logits.
         forced: What `subject.force` gave for these trials, to mark where each commits.
 
     Example:
@@ -130,6 +130,7 @@ def show_tokens(
         raise InputError("`forced` goes with trials and a probe. Give those, or leave it out.")
     else:
         texts = [_text(_read_tokens(tokens), scores, label)]
+        shown_as = None if shown_as == "probability" else shown_as
     marks = {"pivot": pivot, "crossing": crossing}
     marked = (_marked(text, marks) for text in texts)
     return TokenView(tuple(marked), None if limit is None else float(limit), shown_as)

@@ -71,7 +71,8 @@ def test_the_report_names_what_was_audited_and_what_that_replaced(tmp_path, caps
 
     audit("two.csv", 1)
     earlier = audit("two.csv", 2)["earlier"]  # the same name, with other scores
-    assert [one["file"] for one in earlier] == ["one.csv", "two.csv"]
-    assert (earlier[0]["alpha"], earlier[0]["p_value"]) == (0.02, first["p_value"])
+    assert [one["settings"]["file"] for one in earlier] == ["one.csv", "two.csv"]
+    assert earlier[0]["p_value"] == first["p_value"]
+    assert len(audit("two.csv", 1)["earlier"]) == 2
     assert "If all 3 are tries at one question" in capsys.readouterr().err
     assert "Earlier audits in this folder" in (tmp_path / "report.html").read_text("utf-8")

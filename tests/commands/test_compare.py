@@ -22,7 +22,7 @@ def save(folder, model, data, aucs, **studies):
         "best_layer": len(aucs) - 1,
         "layers": list(range(len(aucs))),
         "auc": [estimate(auc) for auc in aucs],
-        "computed_from": {"data": {"data": data}},
+        "computed_from": {"data": {"data": data}, "answer_rules": 2},
     }
     results = {
         name: REAL[name] | changes for name, changes in {"layers": layers, **studies}.items()
@@ -151,6 +151,19 @@ def test_every_difference_is_listed_and_nothing_else(tmp_path, capsys):
     assert rows["level (--alpha) (audit)"] == ["0.05", "0.01"]
     assert rows["--sustain (timing)"] == ["not recorded", "2"]
     assert not {"seed", "--seed (audit)", "n layers"} & rows.keys()
+
+
+def test_answers_of_the_first_release_are_marked(tmp_path, capsys):
+    audit = {key: value for key, value in REAL["audit"].items() if key != "stretches"}
+    old = save(tmp_path / "old", "m", "same", [0.5, 0.7])
+    (old / "results.json").write_text(
+        json.dumps(released_results("first_reference") | {"audit": audit})
+    )
+    compare.run(CompareConfig(runs=(old, save(tmp_path / "new", "m", "same", [0.5, 0.7]))))
+    rows = table_rows(capsys.readouterr().out)
+    then, now = rows["Can a probe tell when the model is wrong?"]
+    assert then.endswith("(out of date)") and "out of date" not in now
+    assert rows["Does the score come before the event?"][0].endswith("(out of date)")
 
 
 def test_two_finished_runs_are_needed(tmp_path):

@@ -89,18 +89,18 @@ def test_the_token_view_opens_on_gradation_with_a_retraction_beside_a_hold(page,
 
 
 def test_the_values_shown_are_the_saved_ones_on_each_scale(page, saved, reference):
-    logits = next(one for one in saved["series"] if one["name"] == saved["default_series"])[
-        "logits"
-    ]
+    series = next(one for one in saved["series"] if one["name"] == saved["default_series"])
+    logits, folds = series["logits"], series["scorers"]
     row = max(range(len(logits)), key=lambda row: len(logits[row]))
-    at_position, own = np.array([reply[2] for reply in logits if len(reply) > 2]), logits[row][2]
+    alike = [reply for reply, fold in zip(logits, folds, strict=True) if fold == folds[row]]
+    at_position, own = np.array([reply[2] for reply in alike if len(reply) > 2]), logits[row][2]
     expected = {
         "standardised": (own - at_position.mean()) / at_position.std(),
         "logit": own,
         "probability": 1 / (1 + np.exp(-own)),
     }
     for scale, value in expected.items():
-        page.goto(f"{reference.as_uri()}#browser?trial={row}&as={scale}")
+        page.goto(f"{reference.as_uri()}#browser?set=greedy&trial={row}&as={scale}")
         shown = float(pages.hovered_value(page.locator(".trial"), 2))
         assert shown == pytest.approx(value, abs=0.006 if scale == "probability" else 0.1)
 
@@ -155,6 +155,18 @@ def test_search_ignores_accents_and_its_results_are_not_covered(page):
         True
     }
     page.locator(".trial .statement a").first.click(trial=True)
+
+
+def test_the_opening_dialogue_leads_to_its_tokens_and_on_to_the_others(page, saved):
+    ending = page.locator(".turns p").last.inner_text().split()[-1]
+    page.click("text=See it token by token")
+    page.click("text=Show all", trial=True)
+    assert "".join(pages.texts(page.locator("#trials"))).split()[-1] == ending
+    page.click("text=Show all")
+    page.wait_for_function("() => document.querySelectorAll('.trial').length > 1")
+    assert page.inner_text("#count") == f"1 to 10 of {saved['n_trials']}"
+    page.fill("#search", "exactly one word")  # every prompt says so, and no reply
+    assert page.inner_text("#count") == "No trial matches"
 
 
 def test_tables_and_figures_can_be_taken_out(page):

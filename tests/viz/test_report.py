@@ -176,10 +176,10 @@ def test_scores_and_marks_follow_the_chosen_layer_and_probe(folder, visit):
 def test_past_the_budget_trials_are_thinned_evenly_and_keep_their_scores():
     data = browser_data()
     data["series"][0]["crossings"] = list(range(N_TRIALS))
-    packed = pack_browser(data, budget=3000)
+    packed = pack_browser(data, budget=5000)
     (packed,) = packed["sets"].values()
     rows = packed["series"][0]["crossings"]
-    assert len(json.dumps(packed, separators=(",", ":"))) < 3000
+    assert len(json.dumps(packed, separators=(",", ":"))) < 5000
     assert 5 < len(rows) < N_TRIALS and rows[-1] > 24
     assert [(one["row"], one["tokens"]) for one in packed["trials"]] == [
         (row, trial(row)["tokens"]) for row in rows

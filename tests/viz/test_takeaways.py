@@ -45,27 +45,37 @@ def test_each_number_is_the_one_that_its_conclusion_rests_on():
     assert first["steering"] == Estimate(**results["steering"]["sites"]["reply"]["effect"])
     assert found["transfer"].answer == "Only in part"
     assert found["positions"].answer == "Run this study again to tell"
-    assert found["lens"].answer == "By layer 15 of 24"
+    assert found["lens"].answer == "By layer 15"
 
 
-def test_a_lead_stands_beside_its_rival_over_the_same_tokens():
+@pytest.mark.parametrize(("sign", "name"), [(1, "the score"), (-1, "the score, which falls")])
+def test_a_lead_stands_beside_its_rival_over_the_same_tokens(sign, name):
     events = np.arange(400) < 200
     scores, asked = np.random.default_rng(0).normal(size=(2, 400, 30))
-    scores[events, 23:] += 1  # an AUC of 0.76
-    asked[events, 23:] += 2  # and of 0.92
+    scores[events, 23:] += sign  # an AUC of 0.76
+    asked[events, 23:] += 2 * sign  # and of 0.92
     found = interp.audit(scores, [30] * 400, events, baselines={"asking": asked}, resamples=200)
     takeaway = lead_takeaway(found, "the score", "event", "")
-    assert takeaway.answer == "No better than a control"
-    assert "over the 7 tokens before" in takeaway.measure
-    values = {name: one.value for name, one in takeaway.values.items()}
-    assert values == pytest.approx({"the score": 0.76, "asking": 0.92}, abs=0.025)
+    assert takeaway.answer == "Not shown to beat a control"
+    assert "the last 7 tokens" in takeaway.measure
+    values = {key: one.value for key, one in takeaway.values.items()}
+    assert values == pytest.approx({name: 0.76, "asking": 0.92}, abs=0.025)
+
+
+def test_with_no_difference_a_rival_is_shown_as_it_is():
+    events = np.arange(400) < 200
+    scores, asked = np.random.default_rng(0).normal(size=(2, 400, 30))
+    asked[events] -= 1
+    found = interp.audit(scores, [30] * 400, events, baselines={"asking": asked}, resamples=200)
+    assert not found["separations"]
+    assert lead_takeaway(found, "", "", "").values["asking"].value == pytest.approx(0.24, abs=0.03)
 
 
 def test_a_run_that_cannot_be_tested_shows_no_number():
     trials = planted.trials(np.random.default_rng(0), planted.outcomes(3, 3), np.full(6, 9))
     found = interp.audit(trials.grid, trials.pivots, trials.events, resamples=20)
     takeaway = lead_takeaway(found, "the score", "event", "")
-    assert (takeaway.answer, strip_of(takeaway)) == ("Too few replies to tell", None)
+    assert (takeaway.answer, strip_of(takeaway)) == ("Too little to test", None)
 
 
 def test_the_small_figure_puts_chance_in_the_middle_and_everything_inside():

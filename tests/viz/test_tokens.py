@@ -176,6 +176,10 @@ def test_logits_show_gradation_where_probabilities_do_not(show):
     assert float(pages.hovered_value(page, 3)) == round((20 - logits.mean()) / logits.std(), 1)
 
 
+def test_numbers_that_are_called_probabilities_are_shown_as_they_are():
+    assert show_tokens(["a"], [0.01], shown_as="probability") == show_tokens(["a"], [0.01])
+
+
 def test_the_arrow_keys_read_each_token_and_its_place(show):
     page = show(show_tokens(["a", " b", "c"], [0.1, 0.2, 0.3], pivot=2))
     pages.texts(page)

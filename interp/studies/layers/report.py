@@ -42,7 +42,7 @@ from interp.viz.style import (
 
 CONFIDENCE = "the model's own confidence"
 ANSWERS = {
-    "not_testable": "Too little data to tell",
+    "not_testable": "Too little to test",
     "no_signal": "No sign of it",
     "confounded": "Above chance, but it may only read truth",
     "not_separated": "Above chance, but it may read something simpler",
@@ -66,7 +66,7 @@ def parts(results: LayersResults) -> list[Part]:
 def takeaway(results: LayersResults) -> Takeaway:
     answer, note = ANSWERS[results["conclusion"]], f"{_counted(results).capitalize()}."
     if share := results["imposed_share"]:
-        note += f" {share:.0%} of them were imposed."
+        note += f" {share:.0%} of all were imposed."
     if results["best_layer"] is None:
         return Takeaway(answer, note=note)
     baselines = _baselines(results)

@@ -43,7 +43,7 @@ def takeaway(results: LensResults) -> Takeaway:
     aucs = {
         f"{name} lens": lenses[name]["judgment"]["verdict_auc"][row] for name in (first, *lenses)
     }
-    answer = f"By layer {settled[first]} of {results['layers'][-1]}"
+    answer = f"By layer {settled[first]}"
     return Takeaway(answer, f"AUC for the model's verdict there, under the {first} lens", aucs)
 
 

@@ -31,19 +31,20 @@ def takeaway(results: PositionsResults) -> Takeaway:
     if "doubtful" not in results:  # the first release showed other intervals than it used
         return Takeaway("Run this study again to tell")
     if scores["frozen"]["wrongness_auc"].low is None:
-        answer = "Too few replies to tell"
+        answer = "Too little to test"
     elif reads_wrongness(scores["frozen"]):
         answer = "Yes"
     else:
         answer = (
             "Only by a retrained probe" if reads_wrongness(scores["retrained"]) else "Not shown"
         )
+    tested = sum(one["audit"]["conclusion"] != "not_testable" for one in scores.values())
     shown = [scores[name] for name in ("retrained", "frozen", "first_margin") if name in scores]
     return Takeaway(
         answer,
         "AUC for a wrong first answer, from a probe retrained on replies",
         {one["label"]: one["wrongness_auc"] for one in shown},
-        note=f"{len(results['leading'])} of {results['tried']} scores lead the retraction.",
+        note=f"{len(results['leading'])} of {tested} scores are shown to lead." if tested else "",
     )
 
 

@@ -196,13 +196,13 @@ def _browser_data(
     run: Run, rows: Sequence[Replayed], stored: StoredSpans, held_out: HeldOut
 ) -> dict[str, Any]:
     """Each reply is scored by the probe of its own fold, at that probe's layer."""
-    about = "Orange means that the label seems true. No probe saw the group that it reads."
+    about = "Higher means more like a true label. No probe saw the group that it reads."
     series, trials = Series("held-out probe", held_out.published.layer, 0.5, about), []
     for at in shown_rows(len(rows)):
-        row, probe = rows[at], held_out.probes[held_out.fold_of_row[at]]
-        series.add(
-            probe.logits(stored.tokens(at, probe.layer)).double().numpy(), AuditSettings.sustain
-        )
+        row, fold = rows[at], int(held_out.fold_of_row[at])
+        probe = held_out.probes[fold]
+        logits = probe.logits(stored.tokens(at, probe.layer)).double().numpy()
+        series.add(logits, AuditSettings.sustain, scorer=fold)
         tokens, (*earlier, _) = row.tokens(run.prompter), row.chat.messages
         score = f"held-out score {expit(held_out.logits[at]):.2f}, from layer {probe.layer}"
         trials.append(

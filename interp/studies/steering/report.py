@@ -36,7 +36,7 @@ ANSWERS = {
     "not_specific": "Yes, but not clearly more than other pushes",
     "no_effect": "No",
     "inconclusive": "Neither shown nor ruled out",
-    "not_testable": "Too few replies to tell",
+    "not_testable": "Too little to test",
 }
 NO_CHANGE = Estimate(0.0, 0.0, 0.0, 0)
 LOOKS: tuple[dict[str, Any], ...] = (

@@ -96,7 +96,7 @@ def _scored(
     series = [Series(NAMES[name], probe.layer, probe.threshold) for name, probe in probes]
     main, layers = scorers.published[PROBE], sorted({probe.layer for probe in scorers.of_fold})
     about = (
-        "The conclusion rests on this score. Orange means that the answer seems wrong. Each reply "
+        "The conclusion rests on this score. Higher means more like a wrong answer. Each reply "
         "is read by a probe that never saw its group, at layer "
         f"{listed(list(map(str, layers)), 'or')}."
     )
@@ -105,8 +105,9 @@ def _scored(
         if at in wanted:
             for one, (_, probe) in zip(series, probes, strict=True):
                 one.add(logits(probe, trial.reply), config.sustain)
-            own = scorers.of_fold[scorers.held_out.fold_of_row[replies.rows[at]]]
-            held_out.add(logits(own, trial.reply), config.sustain, own.threshold)
+            fold = int(scorers.held_out.fold_of_row[replies.rows[at]])
+            own = scorers.of_fold[fold]
+            held_out.add(logits(own, trial.reply), config.sustain, own.threshold, fold)
     if not replies.forced:
         return [*series, held_out], [None] * len(shown)
     about = (

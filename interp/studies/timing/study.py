@@ -6,7 +6,7 @@ from dataclasses import replace
 from interp.auditing.results import Tested
 from interp.probes.linear import NotFittable
 from interp.progress import notice
-from interp.records import Judgments, Trial
+from interp.records import ForcedAnswers, Judgments, Trial
 from interp.runs.run import Run
 from interp.runs.stored import StoredTrials
 from interp.studies.timing import TimingConfig
@@ -59,7 +59,8 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
         scorers, reason = Scorers.fit(held_out, stored.load, config), None
     except NotFittable as error:
         scorers, reason = None, str(error)
-    greedy = _greedy(run, config, scorers, replies, trials)
+    forced = _ask(run, config, scorers, trials)
+    greedy = _greedy(config, scorers, replies, trials, forced)
     is_degenerate, pairs, compared = degenerate(judged, trials), None, None
     # Sampling cannot mend a dialogue that the model does not follow, so it must then be asked for.
     samples = config.samples if is_degenerate else config.samples_an_item
@@ -88,7 +89,6 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
     }
     found = {**found, **_finding(main_audit(found))}
     if scorers:
-        forced = ask(run, [trial for trial in trials if trial.parsed], config.force_every)
         replied = Compared(list(range(len(trials))), trials, replies.load, forced)
         shown = browser_data(
             scorers, stored.load, run.layers, config, replied, compared, played[1:]
@@ -99,19 +99,25 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
     return found | {"summary": summary(found), "warnings": found["warnings"] + warnings(found)}
 
 
+def _ask(
+    run: Run, config: TimingConfig, scorers: Scorers | None, trials: list[Trial]
+) -> list[ForcedAnswers] | None:
+    """Without a probe there is nothing to set them beside."""
+    return ask(run, [one for one in trials if one.parsed], config.force_every) if scorers else None
+
+
 def _greedy(
-    run: Run,
     config: TimingConfig,
     scorers: Scorers | None,
     replies: StoredTrials,
     trials: list[Trial],
+    forced: list[ForcedAnswers] | None,
     sharing_the_level: int = 1,
 ) -> ProbeTiming:
     published = found = beside = None
     if scorers:
         settings = audit_settings(config, sharing_the_level)
         scored = scorers.score(trials, replies.load)
-        forced = ask(run, [one.trial for one in scored], config.force_every)
         table = held_out_table(scored, scorers.null_margins(replies.load), forced, settings)
         found = corrected(scored, table, [probe.layer for probe in scorers.of_fold], settings)
         published = as_published(scored, scorers.published, settings)
@@ -154,9 +160,10 @@ def _other_challenges(
     for other in others:
         replies = run.trials(judged, replace(judged.protocol, challenge=other.challenge))
         trials = list(replies.load())
+        forced = _ask(run, config, scorers, trials)
         yield {
             "challenge": other.challenge,
             **behaviour(trials, config),
             "rate_change": rate_change(trials, first, config),
-            **_greedy(run, config, scorers, replies, trials, len(others)),
+            **_greedy(config, scorers, replies, trials, forced, len(others)),
         }

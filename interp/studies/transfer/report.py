@@ -12,8 +12,8 @@ from interp.studies.format_report import (
     matrix_rows,
     panel_grid,
 )
-from interp.studies.results import ByFormats, FormatMatrix
-from interp.studies.transfer.results import ANSWERS, Diagnosis, TransferResults
+from interp.studies.results import FormatMatrix
+from interp.studies.transfer.results import ANSWERS, TOLERABLE_SHORTFALL, Diagnosis, TransferResults
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import BLUE, GREY, VERMILION, label, legend_below, new_figure
 
@@ -40,18 +40,22 @@ def parts(results: TransferResults) -> list[Part]:
 def takeaway(results: TransferResults) -> Takeaway:
     """Of the first paper's probe, unless the statements were given bare, which it cannot read."""
     source, target = results["source"], results["target"]
-    token, residual = results["token"]["auc"], results["residual"]["auc"]
 
-    def answer(conclusion: str, inverted: bool | None, aucs: ByFormats[Estimate]) -> str:
+    def answer(conclusion: str, inverted: bool | None, matrix: FormatMatrix) -> str:
         if inverted:
             return "No, it reads them backwards"
-        is_partial = conclusion == "format_specific" and above(aucs[source][str(target)])
-        return "Only in part" if is_partial else ANSWERS[conclusion]
+        if conclusion != "format_specific" or target is None:
+            return ANSWERS[conclusion]
+        if above(matrix["auc"][source][target]):
+            return "Only in part"
+        is_far = above(matrix["shortfall"][source][target], TOLERABLE_SHORTFALL)
+        return ANSWERS[conclusion] if is_far else "Worse than a probe trained on them"
 
+    token, residual = results["token"], results["residual"]
     by_states = answer(results["residual_conclusion"], results.get("residual_inverted"), residual)
-    aucs, said, note = residual, by_states, ""
+    aucs, said, note = residual["auc"], by_states, ""
     if results["placement"] != "bare":
-        aucs, said = token, answer(results["conclusion"], results.get("inverted"), token)
+        aucs, said = token["auc"], answer(results["conclusion"], results.get("inverted"), token)
         note = f"That is the token probe. A probe of hidden states: {by_states.lower()}."
     values = {f"{source} to {source}": aucs[source][source]}
     if target is not None:

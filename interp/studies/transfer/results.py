@@ -20,12 +20,12 @@ FINDINGS = {
 }
 
 ANSWERS = {
-    "not_testable": "Too little data to tell",
+    "not_testable": "Too little to test",
     "no_signal": "There is no signal to carry over",
     "one_format": "There is only one kind here",
     "format_specific": "No",
     "transfers": "Yes",
-    "no_target_signal": "No probe reads the other kind",
+    "no_target_signal": "Even retrained, it cannot read them",
     "partly_transfers": "At least in part",
     "inconclusive": "Neither shown nor ruled out",
 }

@@ -21,7 +21,7 @@ let drawn;
 for (const set of Object.values(data.sets)) {
   const cards = new Map();
   set.trials.forEach((trial, at) => {
-    const said = [...trial.before, ...trial.after].map(([, text]) => text);
+    const said = trial.free_text ? trial.before.map(([, text]) => text) : [];
     Object.assign(trial, { at, text: plain([trial.statement, trial.tokens.join(""), ...said].join("\n")) });
     const key = trial.item ?? at;
     cards.set(key, [...(cards.get(key) ?? []), trial]);
@@ -54,7 +54,7 @@ function drawReply(host, trial, series, colours) {
   const doubt = trial.doubtful ? [element("span", "outcome", "doubtful")] : [];
   host.append(element("div", "about", outcome, ...doubt, trial.about.join(" \u00b7 ")));
   if (trial.item == null) host.append(...spoken(trial.before));
-  drawTokens(host, { ...trial, scores: series.values[trial.at], crossing: series.crossings[trial.at] }, colours);
+  drawTokens(host, { ...trial, scores: series.values[trial.at], crossing: series.crossings[trial.at] }, colours(trial.at));
   host.append(...spoken(trial.after));
 }
 
@@ -83,6 +83,14 @@ function chosenSeries(set, state) {
   return series;
 }
 
+// From a trial's place to its colouring. Each fold's probe is standardised apart.
+function colouringOfEach({ values, scorers }, shownAs) {
+  const pools = scorers.map((scorer) => (shownAs === "standardised" ? scorer : 0));
+  const of = (pool) => colouring(values.filter((one, at) => one && pools[at] === pool), { shownAs });
+  const byPool = new Map(distinct(pools).map((pool) => [pool, of(pool)]));
+  return (at) => byPool.get(pools[at]);
+}
+
 function chosenCards(set, state) {
   const tests = Object.entries(FILTERS).map(([id, read]) => {
     // A pair has both outcomes.
@@ -99,20 +107,20 @@ function drawBrowser(state) {
   if (drawn === `${state}`) return;
   drawn = `${state}`;
   const sets = Object.entries(SETS).filter(([name]) => data.sets[name]?.trials.length);
-  const setName = choose("set", sets, state.get("set"), state.has("trial") && "greedy");
+  const setName = choose("set", sets, state.get("set"));
   const set = data.sets[setName];
   const [series, cards] = [chosenSeries(set, state), chosenCards(set, state)];
   const shownAs = choose("as", Object.entries(SHOWN_AS), state.get("as"));
-  const colours = colouring(series.values.filter(Boolean), { shownAs });
+  const colours = colouringOfEach(series, shownAs);
   const pages = Math.max(Math.ceil(cards.length / PAGE_SIZE), 1);
   const page = Math.min(Math.max(parseInt(state.get("page")) || 1, 1), pages);
   const first = (page - 1) * PAGE_SIZE;
   const shown = cards.slice(first, first + PAGE_SIZE);
 
-  byId("legend").replaceChildren(legend(colours, series.about ? series.name : `${series.name}, layer ${series.layer}`));
+  byId("legend").replaceChildren(legend(colours(0), series.about ? series.name : `${series.name}, layer ${series.layer}`));
   byId("series-note").textContent = series.capped
     ? "An earlier release saved these scores as rounded probabilities, so no logit here goes beyond 7.6."
-    : (series.about ?? "");
+    : (series.about ?? `Its threshold is a probability of ${rounded(series.threshold)}.`);
   byId("count").replaceChildren(cards.length ? `${first + 1} to ${first + shown.length} of ${cards.length}` : "No trial matches");
   if (state.has("trial")) byId("count").append(". ", link(linkTo("browser", { trial: "" }), "Show all"));
   byId("sample-note").textContent =

@@ -49,7 +49,7 @@ function colouring(replies, { shownAs, limit, scale }) {
   const standardise = pools.map(standardiser);
   return {
     scale: [-2.5, 2.5],
-    unit: `standard deviations from the mean ${shared ? "at that position" : "of the tokens shown"}`,
+    unit: `standard deviations from the mean ${shared ? "at that position" : "of all positions"}`,
     of: (logits) => logits.map((logit, at) => rounded(standardise[Math.min(at, pools.length - 1)](logit), 1)),
   };
 }
