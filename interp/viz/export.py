@@ -52,9 +52,10 @@ def as_latex(title: str, header: Row, rows: Iterable[Row], note: str) -> str:
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{_escaped(f'{title}. {note}' if note else title)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
         *(r"\toprule", top, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

@@ -38,7 +38,7 @@ class Table:
         return as_csv(self.header, self.rows)
 
     def to_latex(self) -> str:
-        """A `table` environment, which needs the booktabs package."""
+        """A `table` environment, shrunk to fit if need be. It needs booktabs and graphicx."""
         return as_latex(self.title, self.header, self.rows, self.note)
 
 
