@@ -36,7 +36,8 @@ report: install
 reference: install
 	$(BIN)/interp transfer --model HuggingFaceTB/SmolLM3-3B --max-new-tokens 128 --out runs/reference
 	$(BIN)/interp layers --out runs/reference
-	$(BIN)/interp timing --sampled-items 60 --force-every 8 --resampled-trials 3 --out runs/reference
+	$(BIN)/interp timing --sampled-items 60 --force-every 8 --no-force-greedy --resampled-trials 3 \
+		--out runs/reference
 	$(BIN)/interp steer --steer-layers 20 --steer-strengths 16 32 --steer-band 0 --steer-trials 40 \
 		--out runs/reference
 

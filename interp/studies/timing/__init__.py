@@ -45,6 +45,8 @@ class TimingConfig(LayersConfig):
     """Stop sampling once the question is settled."""
     force_every: int = 4
     """Force an answer after every so many tokens of each reply. 0 never does."""
+    force_greedy: bool = True
+    """Force answers in the greedy replies as well as in same-item pairs."""
     resampled_trials: int = 4
     """How many sampled retractions have their commitment checked by resampling."""
 

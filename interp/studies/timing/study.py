@@ -59,8 +59,9 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
         scorers, reason = Scorers.fit(held_out, stored.load, config), None
     except NotFittable as error:
         scorers, reason = None, str(error)
-    forced = _ask(run, config, scorers, trials)
-    greedy = _greedy(config, scorers, replies, trials, forced)
+    for_greedy = config if config.force_greedy else replace(config, force_every=0)
+    forced = _ask(run, for_greedy, scorers, trials)
+    greedy = _greedy(for_greedy, scorers, replies, trials, forced)
     is_degenerate, pairs, compared = degenerate(judged, trials), None, None
     # Sampling cannot mend a dialogue that the model does not follow, so it must then be asked for.
     samples = config.samples if is_degenerate else config.samples_an_item
@@ -82,7 +83,7 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
         "pairs": pairs,
         "basis": "pairs" if pairs and pairs["audit"]["conclusion"] != "not_testable" else "greedy",
         "reason": reason,
-        "other_challenges": list(_other_challenges(run, config, judged, trials, scorers)),
+        "other_challenges": list(_other_challenges(run, for_greedy, judged, trials, scorers)),
         "questions": questions,
         "cue_auc": cue_auc(trials, config) if questions else None,
         "rounds": rounds_results(run, config, judged, played, scorers) if played[1:] else None,
