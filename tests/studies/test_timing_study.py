@@ -71,6 +71,9 @@ def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_
     passes = sorted((config.out / "passes").rglob("*"))
     assert timing.run(config)["pairs"] == pairs
     assert sorted((config.out / "passes").rglob("*")) == passes
+    only_pairs = timing.run(replace(config, force_greedy=False))
+    assert found["race"]["commitment"] and only_pairs["race"]["commitment"] is None
+    assert only_pairs["pairs"] == pairs and pairs["race"]["commitment"]
     plain = timing.run(replace(config, samples=0, force_every=0))
     assert plain["pairs"] is None and plain["race"]["commitment"] is None
 
