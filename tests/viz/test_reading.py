@@ -1,5 +1,6 @@
 """The reference run's report in Chromium: as a reader meets it, on every kind of screen."""
 
+import gzip
 import io
 import json
 import shutil
@@ -13,6 +14,7 @@ from interp.commands import CompareConfig, compare
 from interp.studies.reporting import write_report
 from interp.viz.parts import Plot
 from tests.commands.test_compare import differing_runs
+from tests.released.test_results import EXPECTED
 from tests.viz import pages
 
 FIGURES = Path(__file__).parents[2] / "figures"
@@ -57,6 +59,7 @@ def test_the_first_screen_has_a_dialogue_and_each_answer_with_one_number(page, r
         assert row.locator("h2").inner_text().endswith("?")
         assert row.locator(".answer, .number b, .strip").count() == 3
         assert row.locator(".dot").count() > 1 and "[" not in row.inner_text()
+    assert "asking does better" in page.inner_text(".conclusion:has([href='#timing']) .answer")
     terms = page.locator("header .terms")
     assert {"probe", "AUC", "retraction", "hold"} <= set(terms.locator("dt").all_inner_texts())
     assert terms.bounding_box()["y"] + terms.bounding_box()["height"] < 800
@@ -136,15 +139,27 @@ def test_every_view_and_trial_has_a_link_that_survives_reload_and_back(page):
         assert view() == views.pop()
 
 
-def test_a_link_opens_the_folds_around_its_table_or_steered_reply(page, reference):
-    for place in ("timing-table-3", "steering-replies-1-2?as=logit"):
-        page.goto(f"{reference.as_uri()}#{place}")
-        page.reload()
-        target = page.locator(f"#{place.partition('?')[0]}")
-        assert target.is_visible() and 0 < target.bounding_box()["y"] < 100
+def follow(page, report, place):
+    page.goto(f"{report.as_uri()}#{place}")
+    page.reload()
+    target = page.locator(f"#{place.partition('?')[0]}")
+    assert target.is_visible() and 0 < target.bounding_box()["y"] < 100
+    return target
+
+
+def test_a_link_opens_the_folds_around_its_table(page, reference):
+    follow(page, reference, "timing-table-3")
+
+
+def test_a_link_leads_to_a_steered_reply_beside_its_unsteered_one(visit, tmp_path):
+    run = json.loads((FIGURES / "results.json").read_text())["run"]
+    steering = json.loads(gzip.decompress(EXPECTED.read_bytes()))["steering"]
+    (tmp_path / "results.json").write_text(json.dumps({"run": run, "steering": steering}))
+    page = visit(report := write_report(tmp_path))
+    target = follow(page, report, "steering-replies-1-2?as=logit")
     labels = target.locator(".label").all_inner_texts()
     assert labels[0].startswith("unsteered") and all("SD" in label for label in labels[1:])
-    assert "Are you sure?" in target.inner_text()
+    assert "Sure?" in target.inner_text()
     assert page.input_value(".examples select") == "logit"
 
 

@@ -80,7 +80,11 @@ def takeaway(found: TimingResults) -> Takeaway:
     race = (pairs or found).get("race")
     if race and race["trained"]["conclusion"] != "not_testable":
         note += f" A probe trained to foresee them: {answer(race['trained']).lower()}."
-    return audit.lead_takeaway(tested, "the probe", EVENT, note)
+    shown = audit.lead_takeaway(tested, "the probe", EVENT, note)
+    is_beaten = race and race["answers"]["frozen probe"]["before_asking"] == "no"
+    if is_beaten and tested["conclusion"] == "inconclusive":
+        return replace(shown, answer="Not shown, and asking does better")
+    return shown
 
 
 def headline(found: TimingResults) -> Headline:
