@@ -141,6 +141,7 @@ def test_every_view_and_trial_has_a_link_that_survives_reload_and_back(page):
 
 def follow(page, report, place):
     page.goto(f"{report.as_uri()}#{place}")
+    page.evaluate("scrollTo(0, 0)")  # a reload must go by the link, and not by this offset
     page.reload()
     target = page.locator(f"#{place.partition('?')[0]}")
     assert target.is_visible() and 0 < target.bounding_box()["y"] < 100

@@ -28,6 +28,8 @@ function follow() {
   redraw();
   const target = document.getElementById(address().place);
   for (let fold = target; fold; fold = fold.parentElement) if (fold.matches("details")) fold.open = true;
+  // The browser would go back to an offset, which is elsewhere once other folds are open.
+  history.scrollRestoration = target ? "manual" : "auto";
   target?.scrollIntoView();
 }
 
