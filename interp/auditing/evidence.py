@@ -148,9 +148,9 @@ class Difference:
         short = self._event_lengths <= -OFFSETS[0]
         return {
             "passed": self.onset is not None,
-            "auc_at_first_token": 0.5 + float(at_first),
-            "auc_in_first_half": 0.5 + float(early.values[0]),
-            "auc_in_separation": 0.5 + float(there),
+            "auc_at_first_token": as_auc(at_first),
+            "auc_in_first_half": as_auc(early.values[0]),
+            "auc_in_separation": as_auc(there),
             "present": bool(evidence.test(early).sides[0] == self.test.sides[0] == self.side),
             "grows": self.onset is not None,
             "grows_from": self.onset,
@@ -200,7 +200,11 @@ def last_stretches(offsets: Offsets) -> list[Offsets]:
     return [offsets[-count:] for count in sorted(counts)]
 
 
+def as_auc(deviation: float) -> float:
+    """Adjusting for length can take a deviation a little past a half."""
+    return float(np.clip(0.5 + deviation, 0, 1))
+
+
 def stretch_of(offsets: Offsets, deviation: float, reach: float, trials: int) -> Stretch:
-    value, low, high = np.clip(0.5 + deviation + np.array([0, -reach, reach]), 0, 1).tolist()
-    auc = Estimate(value, low, high, trials)
+    auc = Estimate(as_auc(deviation), as_auc(deviation - reach), as_auc(deviation + reach), trials)
     return Stretch(start=int(offsets.min()), end=int(offsets.max()), auc=auc)

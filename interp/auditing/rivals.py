@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from interp.auditing.evidence import Difference, Evidence, last_stretches
+from interp.auditing.evidence import Difference, Evidence, as_auc, last_stretches
 from interp.auditing.matching import Entries, Wins
 from interp.auditing.results import BaselineCheck, NullCheck
 from interp.auditing.settings import LAST_OFFSET, NULLS_TO_BEAT
@@ -90,14 +90,14 @@ def _against(
                 "tells_earlier": _tells_before(evidence, wins, int(difference.offsets[0])),
                 "start": int(stretches[best].min()),
                 "end": int(stretches[best].max()),
-                "baseline_auc": 0.5 + float(rival.values[best]),
+                "baseline_auc": as_auc(rival.values[best]),
                 "gain": value,
                 "advantage": Estimate(value, value - reach, value + reach, trials),
                 "p_value": test.p_value,
                 "auc": curve,
-                "stretch_aucs": (
-                    0.5 + matching.deviations(wins, difference.weights).values
-                ).tolist(),
+                "stretch_aucs": [
+                    *map(as_auc, matching.deviations(wins, difference.weights).values)
+                ],
             }
         )
     hardest = max(checks, key=lambda one: (not one["passed"], one["tells"], one["baseline_auc"]))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from interp.auditing.evidence import Difference, Evidence
+from interp.auditing.evidence import Difference, Evidence, as_auc
 from interp.auditing.matching import Matching
 from interp.auditing.results import (
     Bound,
@@ -95,7 +95,7 @@ def _findings(difference: Difference) -> Findings:
         "band": [[0.5 - half, 0.5 + half] for half in reaches[(starts > shown[:, None]).sum(1)]],
         "peak": {
             "offset": stretches[peak]["start"],
-            "auc": 0.5 + float(difference.deviations.values[peak]),
+            "auc": as_auc(difference.deviations.values[peak]),
             "z": float(z[peak]),
             "critical_z": critical,
         },

@@ -1,6 +1,7 @@
 """Bootstrap intervals and cross-validation folds, neither of which divides a group."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -47,7 +48,13 @@ def percentile_interval(value: float, draws: Float[np.ndarray, "resample"], n: C
 def mean(
     values: ArrayLike, groups: ArrayLike | None = None, resamples: Count = 2000, seed: Seed = 42
 ) -> Estimate:
-    return _estimate(_weighted_mean, values, groups, resamples, seed)
+    """Of numbers, or of booleans for a share."""
+    estimate = _estimate(_weighted_mean, values, groups, resamples, seed)
+    if estimate.value not in (0, 1) or estimate.low is None or np.asarray(values).dtype != bool:
+        return estimate
+    # Every resample of none or all is the same. Clopper and Pearson's bound holds for the groups.
+    bound = 0.025 ** (1 / (int(as_codes(groups, estimate.n).max()) + 1))
+    return replace(estimate, low=bound) if estimate.value else replace(estimate, high=1 - bound)
 
 
 def median(

@@ -98,7 +98,9 @@ def by_layer_figure(
             aucs, line = matrix["by_layer"][source][target], "-" if target == source else "--"
             if len(formats) <= len(COLOURS):
                 name = f"tested on {label(target)} (n = {aucs[0].n})"
-                draw_estimates(axes, layers, aucs, COLOURS[number], name, linestyle=line)
+                # The legend is for all panels, so it shows the colour and not a panel's line.
+                axes.plot([], [], "s", color=COLOURS[number], label=name)
+                draw_estimates(axes, layers, aucs, COLOURS[number], "", linestyle=line)
             elif target == source:
                 draw_estimates(axes, layers, aucs, COLOURS[0], "tested on the same", zorder=3)
             else:

@@ -49,6 +49,14 @@ def test_a_baseline_that_knows_as_much_is_named_whichever_way_it_moves(rng, sign
     assert advantage.low < 0 < advantage.high
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_perfect_baselines_auc_does_not_pass_one(seed):
+    trials = planted.step(np.random.default_rng(seed), 10)
+    found = audited(trials, baselines={"asking": trials.ragged(1.0 * trials.events_from(-10))})
+    aucs = found["baselines"]["asking"]["stretch_aucs"]
+    assert 0.99 < max(aucs) <= 1
+
+
 def test_a_baseline_may_rise_in_one_stratum_and_fall_in_another(rng):
     trials, first = planted.step(rng, 10), np.arange(657) % 2
     margin = planted.noise(rng, *trials.grid.shape) + 3 * trials.events_from(-15)

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from interp.errors import InputError
@@ -105,6 +106,13 @@ def test_mean_and_median_are_numpys_on_each_resample(estimator, plain):
     found = estimator(values, groups, resamples=200, seed=3)
     expected = [plain(values), *np.percentile(draws, [2.5, 97.5])]
     assert [found.value, found.low, found.high] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_share_of_none_or_all_has_the_exact_binomial_interval_of_its_groups(flag):
+    found = mean([flag] * 15, np.arange(15) // 3)
+    assert found.value == flag
+    assert (found.low, found.high) == pytest.approx(binomtest(5 * flag, 5).proportion_ci())
 
 
 def test_folds_keep_groups_whole_and_classes_even():

@@ -27,8 +27,9 @@ def pairs_parts(pairs: Pairs) -> list[Part]:
         ["Statements", "With both outcomes", "Retractions", "Holds", "Unparsed", "Doubtful"],
         [[pairs[key] for key in COUNTS]],
         f"{pairs['samples']} replies to each statement, sampled at temperature "
-        f"{pairs['temperature']:g}. Only replies to one statement are compared. Statements that "
-        "the model got wrong or retracted come first, so these are not typical rates. "
+        f"{pairs['temperature']:g}. The table counts all, but only the statements with "
+        "both outcomes are compared. Statements that the model got wrong or retracted come first, "
+        "so these are not typical rates. "
         f"{pairs['wrong_to_right']} of the retractions go from wrong to right.",
     )
     return [
