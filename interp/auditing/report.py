@@ -85,7 +85,7 @@ def takeaway(found: FileAudit) -> Takeaway:
 
 
 def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
-    """The tested stretch in which the score is least like chance, with its rivals' AUCs over the same."""
+    """The stretch in which the score is least like chance, with its rivals' AUCs over the same."""
     if not (found.get("stretches") and (peak := found["peak"])):
         return Takeaway(answer(found), note=note)
     at = [one["start"] for one in found["stretches"]].index(peak["offset"])
@@ -98,7 +98,8 @@ def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
     if any(one["side"] < 0 for one in found["separations"]):  # its rivals are turned likewise
         value, low, high = 1 - intervals_of([auc])[:, 0]
         score, auc = f"{score}, which falls", Estimate(float(value), float(high), float(low), auc.n)
-    measure = f"AUC for a coming {event}, where it is least like chance: the last {-peak['offset']} tokens"
+    where = f"where it is least like chance: the last {-peak['offset']} tokens"
+    measure = f"AUC for a coming {event}, {where}"
     return Takeaway(answer(found), measure, {score: auc, **rivals}, note=note)
 
 
