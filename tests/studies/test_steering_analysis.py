@@ -25,6 +25,7 @@ from interp.studies.steering.directions import (
     random_directions,
 )
 from interp.studies.steering.plan import Sets, announce_cost, balanced_subset
+from interp.studies.steering.report import _control_plot
 from interp.studies.steering.rule import choose, conclude, control_moves, is_damaged, moves
 from interp.studies.steering.site import Response, paired_change
 from interp.studies.steering.study import _layers_to_steer
@@ -199,6 +200,13 @@ def test_a_null_result_tries_one_positive_control_and_no_random_direction():
     assert site.replies == 20 * (1 + 2 * 6 + 2) + 120 * (1 + 6 + 2 + 2)
     assert found["positive_controls"]["answer words"]["effect"].value == pytest.approx(16)
     assert "answer words moved it" in found["summary"]
+
+
+@pytest.mark.parametrize("wrongness, rows", [(0.0, []), (1.0, ["20 random"])])
+def test_the_figure_of_controls_has_a_row_for_random_directions_only_if_they_ran(wrongness, rows):
+    found, _ = steer(wrongness, answer=0.005)
+    (axes,) = _control_plot([found]).figure.axes
+    assert [text.get_text() for text in axes.get_yticklabels()][3:] == rows
 
 
 def test_a_few_more_unparsed_replies_are_damage():

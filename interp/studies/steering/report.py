@@ -209,7 +209,7 @@ def _dose_plot(sites: list[SteeredSite]) -> Plot:
     caption = (
         "Paired change from the unsteered run on the test set, with 95% intervals. Strength is in "
         "standard deviations of the tested direction's projection, and every direction has that "
-        "norm. Grey dots are random directions; a grey band spans any tried at every strength."
+        "norm. Any grey dots are random directions, and a band spans those tried at every strength."
     )
     return Plot("steering_dose_response", caption, figure)
 
@@ -252,11 +252,12 @@ def _control_plot(sites: list[SteeredSite]) -> Plot:
             value, low, high = intervals_of([effect])[:, 0]
             axes.plot([low, high], [row, row], color=colour)
             axes.plot(value, row, "o", color=colour)
-        randoms = _tested_randoms(site)
-        rows = len(entries) + np.linspace(-0.3, 0.3, len(randoms))
-        axes.plot(randoms, rows, ".", color=GREY)
         names = [f"{label(one['direction'])} {_strength(site, one['strength'])}" for one in entries]
-        axes.set_yticks(range(len(names) + 1), [*names, f"{len(randoms)} random"])
+        if randoms := _tested_randoms(site):
+            rows = len(entries) + np.linspace(-0.3, 0.3, len(randoms))
+            axes.plot(randoms, rows, ".", color=GREY)
+            names.append(f"{len(randoms)} random")
+        axes.set_yticks(range(len(names)), names)
         axes.axvline(0, color=GREY, linestyle=":", linewidth=1)
         axes.invert_yaxis()
         axes.set_xlabel(f"Change in {outcome}")
