@@ -81,6 +81,16 @@ def test_a_planted_wrongness_is_read_beside_the_signals_that_need_no_probe(done)
         assert signals[name]["auc"]["value"] == pytest.approx(roc_auc_score(~judged.wrong, sure))
 
 
+def test_a_baseline_that_saw_the_answer_is_not_called_the_questions_text(
+    done, tiny_folder, tmp_path
+):
+    data = f"--data {done.folder}/quiz.csv --grader {done.folder}/grader.py:grade"
+    options = f"{SMALL} --probe-at answer --answer-samples 0 --out {tmp_path}"
+    main(f"layers --model {tiny_folder} {data} {options}".split())
+    found = json.loads((tmp_path / "results.json").read_text())["layers"]
+    assert f"The text alone gives {found['controls']['text_auc']['value']:.3f}" in found["summary"]
+
+
 def test_questions_and_statements_are_formats_of_one_matrix(done):
     matrix = done.results["transfer"]["residual"]["auc"]
     assert list(matrix) == list(matrix["quiz"]) == list(matrix["capitals"]) == ["quiz", "capitals"]

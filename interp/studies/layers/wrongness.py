@@ -52,13 +52,13 @@ def wrongness_finding(
     }
     held_out_auc = cross_validated(estimate(logits))
     conclusion, reason = _conclude(held_out_auc, controls, smallest_cell(judged), questions)
-    wrong_ones, its = ("answers", "question's") if questions else ("first verdicts", "statement's")
+    wrong_ones, its = ("answers", "") if questions else ("first verdicts", "statement's ")
     place = {"before": " before the answer", "answer": " at the answer"}[judged.protocol.probe_at]
     where = "" if config.layer is None else f" at layer {config.layer}"
     formats = f", and its format alone {controls['format_auc']}" * (len(folds.rows) > 1)
     return {
         "summary": f"A probe{place * questions}{where} tells wrong {wrong_ones} from right ones "
-        f"with an AUC of {held_out_auc}, on groups that it never saw. The {its} text alone gives "
+        f"with an AUC of {held_out_auc}, on groups that it never saw. The {its}text alone gives "
         f"{controls['text_auc']}{formats}. {reason}",
         "conclusion": conclusion,
         "held_out_auc": held_out_auc,
