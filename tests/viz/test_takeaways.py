@@ -95,6 +95,7 @@ def test_a_term_is_defined_once_unless_it_was_folded_away():
     assert new("A cued probe is probe_blind.", folded=True) == ["cue", "probe_blind"]
     assert new("The probe, the cue and a barbecue.") == ["cue"]
     assert new("The words hold little, and a reply was cut off.") == []
+    assert new("transformer-lens: 3.9.0") == []
 
 
 def test_every_conclusion_is_defined_and_the_manual_has_every_term():
