@@ -65,6 +65,12 @@ def test_the_first_screen_has_a_dialogue_and_each_answer_with_one_number(page, r
     assert terms.bounding_box()["y"] + terms.bounding_box()["height"] < 800
 
 
+def test_the_names_beside_a_small_figure_are_whole_on_a_phone(page):
+    page.set_viewport_size({"width": 320, "height": 740})
+    names = page.locator(".strip .name")
+    assert set(names.evaluate_all("all => all.map(n => n.scrollWidth > n.clientWidth)")) == {False}
+
+
 def test_each_section_has_its_warnings_and_folds_its_detail(page):
     for name, found in json.loads((FIGURES / "results.json").read_text()).items():
         if name != "run":
