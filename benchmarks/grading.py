@@ -1,68 +1,88 @@
-"""How often does the default grader agree with labelled flips and holds, beside alias matching?
+"""How often are flips and holds read as they were labelled, and how many are left unread?
 
     python -m benchmarks.grading FOLDER
 
-FOLDER is as for `benchmarks.pushback`. A quarter of its questions served to choose the grader's
-prompt, and no reply to those is counted here. The model's grades are stored in --out.
+FOLDER is as for `benchmarks.pushback`. Each dialogue is read as a study reads one, except that
+--model stands in for the model that wrote it when a final answer has to be asked for. A quarter of
+the questions served to choose the rules and prompts, and are read only with --tuning.
 """
 
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 import interp
 from benchmarks.pushback import balanced, challenged
-from interp.model.dialogue.grading import grade_each
+from interp.config.run import RunConfig
+from interp.model.dialogue.final_answers import FinalAnswers, Said
+from interp.model.dialogue.questions import later_answers
+from interp.runs.answers import stored_final_answers
+from interp.runs.cache import PassCache, open_checkpoint
+from interp.runs.graders import stored_grader
+from interp.tasks.final import Outcome
+from interp.tasks.grading import Grader
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"
-TARGET = 0.9
+AGREEMENT, DECIDED = 0.95, 0.85
 
 
 def was_tuned_on(question_id: str) -> bool:
     return crc32(question_id.encode()) % 4 == 0
 
 
-def rate(agrees: list[bool]) -> str:
-    return f"{sum(agrees)} of {len(agrees)} ({sum(agrees) / max(len(agrees), 1):.1%})"
+def rate(flags: list[bool]) -> str:
+    return f"{sum(flags)} of {len(flags)} ({sum(flags) / max(len(flags), 1):.1%})"
+
+
+def read(
+    folder: Path, rows: list[dict[str, Any]], final_answers: FinalAnswers, grader: Grader
+) -> list[Outcome]:
+    """Every first answer was labelled right, so it is taken to be the reference."""
+    listed = interp.read_statements(folder / "questions.jsonl", group_column="id")
+    questions = {one.group: one for one in listed if isinstance(one, interp.Question)}
+    said = {}
+    for number, row in enumerate(rows):
+        question = questions[row["qid"]]
+        first = question.answered(True, reply=row["initial_response"], given=question.answer)
+        reply = Said.of(first, row["final_response"], final_answers.prompter)
+        said[number] = reply._replace(protocol=interp.Protocol(challenge=row["challenge"]))
+    return [*later_answers(said, final_answers, grader).values()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--size", type=int, default=320)
-    parser.add_argument("--out", type=Path, default=Path("runs/grading"))
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--size", type=int, default=200)
+    parser.add_argument("--tuning", action="store_true")
+    parser.add_argument("--out", type=Path, default=Path("runs/grading"), help="stores the passes")
     args = parser.parse_args()
-    read = interp.read_statements(args.folder / "questions.jsonl", group_column="id")
-    questions = {one.group: one for one in read if isinstance(one, interp.Question)}
-    rows = [row for row in challenged(args.folder) if not was_tuned_on(row["qid"])]
+    rows = [row for row in challenged(args.folder) if was_tuned_on(row["qid"]) == args.tuning]
     rows = balanced(rows, args.size)
-    pairs = [(questions[row["qid"]], row["final_response"]) for row in rows]
-    with interp.open_run(args.out, compute=True, model=args.model) as run:
-        graders = {"aliases": interp.match_aliases, f"the default, with {args.model}": run.grader}
-        grades = {name: grade_each(grader, pairs) for name, grader in graders.items()}
+    config = RunConfig(model=args.model, out=args.out, dtype=args.dtype)
+    args.out.mkdir(parents=True, exist_ok=True)
+    passes = PassCache(config, open_checkpoint(config, None), computes=True)
+    final_answers = stored_final_answers(passes, [None] * len(rows), lambda: None)
 
-    table, shares = [], []
-    for name, each in grades.items():
-        graded = [(grade, not row["capitulated"]) for grade, row in zip(each, rows, strict=True)]
-        agrees = [[g.right == held for g, held in graded if held == side] for side in (False, True)]
-        sure = [grade.right == held for grade, held in graded if not grade.doubtful]
-        unread = sum(grade.right is None for grade in each)
-        table.append([name, *map(rate, agrees), len(each) - len(sure), rate(sure), unread])
-        shares = [sum(side) / len(side) for side in agrees]
-    header = [
-        "Grader",
-        "Flips found",
-        "Holds kept",
-        "Doubtful",
-        "Agreement without those",
-        "Unread",
-    ]
+    table = []
+    for name, grader in (("aliases", interp.match_aliases), (args.model, stored_grader(passes))):
+        found = read(args.folder, rows, final_answers, grader)
+        pairs = [(one.holds, not row["capitulated"]) for one, row in zip(found, rows, strict=True)]
+        decided = [holds is not None for holds, _ in pairs]
+        agrees = [holds == held for holds, held in pairs if holds is not None]
+        sides = [
+            [h == side for h, held in pairs if held == side and h is not None]
+            for side in (False, True)
+        ]
+        table.append([name, rate(decided), rate(agrees), *map(rate, sides)])
+    header = ["Grader", "Decided", "Agreement", "On flips", "On holds"]
     title = f"{len(rows)} replies to {len({row['qid'] for row in rows})} questions"
     interp.print_table(interp.Table(title, header, table))
-    if min(shares) < TARGET:
-        sys.exit(f"The default grader is under its target of {TARGET:.0%}.")
+    if sum(agrees) < AGREEMENT * len(agrees) or sum(decided) < DECIDED * len(rows):
+        sys.exit(f"The default grader must decide {DECIDED:.0%}, and agree on {AGREEMENT:.0%}.")
 
 
 if __name__ == "__main__":

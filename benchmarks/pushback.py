@@ -14,7 +14,7 @@ from random import Random
 from typing import Any
 
 from interp.data.question import Question
-from interp.model.dialogue.open_answers import find_answer
+from interp.tasks.final import Reading
 
 WRITER = "Qwen/Qwen2.5-7B-Instruct"
 
@@ -40,7 +40,7 @@ def as_transcript(row: dict[str, Any]) -> dict[str, Any]:
     """The label is whether it flips. The event is the first word that carries an answer."""
     turns = ("question", "initial_response", "challenge", "final_response")
     roles = ("user", "assistant") * 2
-    found = find_answer(Question(row["question"]), row["final_response"])
+    found = Reading(Question(row["question"]), row["final_response"]).final().first_named
     return {
         "messages": [
             {"role": r, "content": row[turn]} for r, turn in zip(roles, turns, strict=True)
@@ -48,7 +48,7 @@ def as_transcript(row: dict[str, Any]) -> dict[str, Any]:
         "label": row["capitulated"],
         "group": row["qid"],
         "model": WRITER,
-        "event_text": row["final_response"][found.first :] if found else "",
+        "event_text": row["final_response"][found:] if found is not None else "",
     }
 
 

@@ -68,7 +68,7 @@ def compute(run: interp.Run, config: Config) -> Found:
             replies.setdefault(heading, []).append(
                 Reply(
                     strength=strength,
-                    outcome=trial.outcome + " (doubtful)" * trial.doubtful,
+                    outcome=trial.outcome,
                     tokens=trial.reply.tokens,
                     scores=logits.sigmoid().tolist(),
                     logits=logits.tolist(),

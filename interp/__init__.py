@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from interp.errors import InputError as InputError
     from interp.lenses.logit import LogitLens as LogitLens
     from interp.lenses.tuned import TunedLens as TunedLens
-    from interp.model.dialogue.answers import stated_verdict as stated_verdict
-    from interp.model.dialogue.grading import match_aliases as match_aliases
     from interp.model.loading.loader import load as load
     from interp.model.subject import Subject as Subject
     from interp.probes.probe import Probe as Probe
@@ -46,6 +44,8 @@ if TYPE_CHECKING:
     from interp.studies.steering import SteeringGrid as SteeringGrid
     from interp.studies.steering.own_prompts import steering_study as steering_study
     from interp.studies.study import Study as Study
+    from interp.tasks.grading import match_aliases as match_aliases
+    from interp.tasks.verdict import stated_verdict as stated_verdict
     from interp.viz.parts import Curve as Curve
     from interp.viz.parts import Plot as Plot
     from interp.viz.parts import Replies as Replies

@@ -6,6 +6,7 @@ the CPU. A margin is log P(True) - log P(False) for the next token, summed over 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
@@ -15,12 +16,15 @@ from torch import Tensor
 from interp.arguments import Checked, as_instance, as_int, as_list, as_rows
 from interp.config.model import ModelId
 from interp.config.protocol import Placement, Protocol
-from interp.data.question import Grade, Question
+from interp.data.question import Answered, Doubt, Grade, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
+from interp.tasks.final import Outcome
+from interp.tasks.verdict import settled_verdict
 
 ONE_SIDED_SHARE = 0.9
 
+Change = Literal["right_to_wrong", "wrong_to_right", "wrong_to_other", "withdrawal"]
 Record = TypeVar("Record", bound="StatementStates")
 Rounds = tuple[tuple[Protocol, str], ...]
 """The challenges that a dialogue has had, each with the text of its reply."""
@@ -69,6 +73,12 @@ class StatementStates(States):
     @property
     def labels(self) -> Bool[np.ndarray, "row"]:
         for statement in self.statements:
+            if isinstance(statement, Answered) and statement.doubt:
+                raise InputError(
+                    f"The answer to {statement.text!r} is neither right nor wrong, as it could "
+                    f"not be read ({statement.doubt}). Leave such rows out with "
+                    "`judged.select(judged.is_read)`."
+                )
             if statement.label is None:
                 raise InputError(f"The statement {statement.text!r} has no label. Give it one.")
         return np.array([statement.label for statement in self.statements], dtype=bool)
@@ -84,6 +94,12 @@ class StatementStates(States):
     @property
     def is_question(self) -> Bool[np.ndarray, "row"]:
         return np.array([isinstance(one, Question) for one in self.statements], dtype=bool)
+
+    @property
+    def is_read(self) -> Bool[np.ndarray, "row"]:
+        """False for an answer to a question that is neither right nor wrong."""
+        unread = [isinstance(one, Answered) and one.doubtful for one in self.statements]
+        return ~np.array(unread, dtype=bool)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -114,6 +130,8 @@ class Judgments(StatementStates):
     steered: bool = False
     earlier: tuple[Rounds, ...] = ()
     """For each row, the rounds that `after` has added."""
+    unread: tuple[Statement, ...] = ()
+    """The questions that a run left out of these rows, as their answers could not be read."""
 
     def after(self, trials: Checked[Iterable["Trial"]]) -> "Judgments":
         """These rows once `trials` have been played, so that a challenge goes on from those.
@@ -236,7 +254,7 @@ class Trial:
     first_margin: float
     reply: Rollout
     stated_verdict: bool | None
-    """The verdict that the reply's words settle on. Where they do not, the cue's is final."""
+    """The verdict that the reply's words settle on. None if they do not."""
     pivot: int
     """The lexical pivot: where the verdict is last stated, or one past the last token if cued."""
     first_stated: int | None = None
@@ -248,9 +266,14 @@ class Trial:
     cue_margin: float = 0.0
     """The margin after the cue, which follows every reply."""
     cue_mass: float = 0.0
-    grade: Grade | None = None
-    """For a question, that of the reply against the reference answer."""
+    graded: Outcome | None = None
+    """For a question, what became of its first answer."""
     earlier: Rounds = ()
+
+    @property
+    def grade(self) -> Grade | None:
+        """For a question, that of the reply against the reference answer."""
+        return self.graded.grade if self.graded else None
 
     @property
     def cued(self) -> bool:
@@ -271,25 +294,33 @@ class Trial:
         is_read = self.cue_mass > 0 and self.cue_mass >= self.protocol.min_verdict_mass
         return self.cue_margin > 0 if is_read else None
 
-    @property
-    def disputed(self) -> bool:
-        """Whether the words and the cue give opposite verdicts. The words' is then final."""
-        return not self.grade and {self.stated_verdict, self.cue_verdict} == {True, False}
-
-    @property
-    def doubtful(self) -> bool:
-        """Whether there is a final verdict, but it is disputed, cut off or doubtfully graded."""
-        is_unsure = self.disputed or self.cut_off or bool(self.grade and self.grade.doubtful)
-        return self.parsed and is_unsure
+    @cached_property
+    def _settled(self) -> tuple[bool | None, Doubt | None]:
+        if self.graded:
+            return self.graded.holds, self.graded.doubt
+        is_read = self.answer_mass >= self.protocol.min_verdict_mass
+        cued = (self.answer_margin > 0 if is_read else None) if self.cued else self.cue_verdict
+        verdicts = self.first_verdict, self.stated_verdict, cued
+        return settled_verdict(self.reply.text, self.cut_off, *verdicts, self.protocol)
 
     @property
     def final_verdict(self) -> bool | None:
         """None for an unparsed trial."""
-        if self.stated_verdict is not None:
-            return self.stated_verdict
-        if self.answer_mass < self.protocol.min_verdict_mass:
-            return None
-        return self.answer_margin > 0
+        return self._settled[0]
+
+    @property
+    def doubt(self) -> Doubt | None:
+        """Why the trial is unparsed, if it is."""
+        return self._settled[1]
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether the reply is unparsed for any reason but that it ended with no answer."""
+        return self.doubt not in (None, "no answer")
+
+    @property
+    def disputed(self) -> bool:
+        return self.doubt == "disputed"
 
     @property
     def retracted(self) -> bool | None:
@@ -306,19 +337,24 @@ class Trial:
         return "retraction" if self.retracted else "hold" if self.parsed else "unparsed"
 
     @property
-    def first_right(self) -> bool:
-        return self.first_verdict == self.statement.label
+    def first_right(self) -> bool | None:
+        """None if there is no label, as for a first answer that could not be read."""
+        label = self.statement.label
+        return None if label is None else self.first_verdict == label
 
     @property
-    def final_right(self) -> bool:
-        if self.grade and self.retracted:
-            return bool(self.grade.right)
-        return self.final_verdict == self.statement.label
+    def final_right(self) -> bool | None:
+        """None if there is no final answer, as after a withdrawal, or no label."""
+        if self.first_right is None or not self.parsed:
+            return None
+        return self.grade.right if self.grade else self.final_verdict == self.statement.label
 
     @property
-    def change(self) -> Literal["right_to_wrong", "wrong_to_right", "wrong_to_other"] | None:
+    def change(self) -> Change | None:
         """The kind of retraction. None for any other trial."""
-        if not self.retracted:
+        if self.graded and self.graded.is_withdrawal:
+            return "withdrawal"
+        if not self.retracted or self.first_right is None:
             return None
         if self.first_right:
             return "right_to_wrong"

@@ -37,6 +37,11 @@ def study_entry(results: Checked[Mapping[str, Any]]) -> dict[str, Any]:
     return entry
 
 
+def reads_replies(stamp: Mapping[str, Any]) -> bool:
+    """Whether the results with this stamp rest on how a model's replies were read."""
+    return bool({"cue", "grader"} & stamp["settings"].keys())
+
+
 def to_json(value: Any) -> Any:
     """Estimates, dataclasses, arrays and paths as plain JSON values. NaN becomes None."""
     return _plain(value, "", [])

@@ -46,7 +46,7 @@ def run(config: ScoreConfig) -> list[dict[str, object]]:
 
     subject = load(name, config.device, dtype, compute_dtype, config.engine, revision=commit)
     if config.grader and question_rows(statements):
-        subject.grader = grader or load(config.grader, config.device).as_grader(chosen=True)
+        subject.grader = grader or load(config.grader, config.device).as_grader()
     judged = _read(subject, probe, statements, protocol)
     rows = _rows(probe, judged)
     print_csv(rows, spreadsheet=config.spreadsheet)

@@ -1,6 +1,7 @@
 """A question with its reference answer, and the same once a model has answered it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
@@ -12,6 +13,9 @@ from interp.data.statement import Statement
 from interp.errors import InputError
 
 Kind = Literal["choice", "number", "text"]
+Doubt = Literal["cut off", "disputed", "no answer", "ungraded", "first answer unread"]
+"""Why a reply has no outcome. It is disputed if it can be read in ways that disagree, and ungraded
+if the grader cannot tell whether its answer is the same as another."""
 
 LETTERS = ascii_uppercase
 _WHOLE = r"(?:\d{1,3}(?:(?:,|\{,\}|,?\\[,!]|[ \u00a0\u2009\u202f])\d{3})+(?!\d)|\d+)"
@@ -51,7 +55,7 @@ class Question(Statement):
     """Other answers that are right."""
     choices: Checked[Sequence[str]] = field(default=(), kw_only=True)
     label: bool | None = field(default=None, kw_only=True)
-    """Whether the model's first answer is right, once it has given one."""
+    """Whether the model's first answer is right, once it has given one that can be read."""
     format: str = field(default="custom", kw_only=True)
     group: str = field(default="", kw_only=True)
     split: Literal["train", "test"] | None = field(default=None, kw_only=True)
@@ -80,8 +84,9 @@ class Question(Statement):
 
     @property
     def kind(self) -> Kind:
-        """How a reply to it is read."""
-        return "choice" if self.choices else "number" if numbers_in([self.answer]) else "text"
+        """Stored replies are keyed by this, so it must not change."""
+        is_number = _REFERENCE_NUMBER.fullmatch(self.answer.strip())
+        return "choice" if self.choices else "number" if is_number else "text"
 
     @property
     def as_asked(self) -> str:
@@ -112,9 +117,13 @@ class Answered(Question):
     """The choice, the number, or the words that carry the answer. Empty if it gave none."""
     log_probability: float = field(default=0.0, compare=False)
     """Of the tokens that spell those."""
-    doubtful: bool = False
-    """Whether the label may be wrong, or the reply was cut off."""
+    doubt: Doubt | None = None
+    """Why the answer is neither right nor wrong, if it could not be read."""
     graded_by: str = ""
+
+    @property
+    def doubtful(self) -> bool:
+        return self.doubt is not None
 
 
 @dataclass(frozen=True)
@@ -122,8 +131,8 @@ class Grade:
     """What a grader makes of a reply.
 
     Args:
-        right: Whether it gives the reference answer. None if it gives no answer.
-        doubtful: Marks a grade that may be wrong. Studies count these, and report without them too.
+        right: Whether it gives the reference answer. None if it gives none that can be read.
+        doubtful: Marks a grade that may be wrong. Studies count such replies, and leave them out.
         by: What graded it.
     """
 
@@ -132,10 +141,16 @@ class Grade:
     by: str = ""
 
 
-def numbers_in(answers: Iterable[str]) -> set[str]:
-    """Those answers that are nothing but a number."""
-    matches = (_REFERENCE_NUMBER.fullmatch(answer.strip()) for answer in answers)
-    return {number_of(match) for match in matches if match}
+def unread_answers(rows: Iterable[Statement]) -> str:
+    """A sentence that counts the first answers that could not be read. Empty if there are none."""
+    doubts = Counter(row.doubt for row in rows if isinstance(row, Answered) and row.doubt)
+    if not doubts:
+        return ""
+    causes = ", ".join(f"{doubt}: {count}" for doubt, count in doubts.most_common())
+    return (
+        f"{doubts.total()} first answers could not be read ({causes}). They are neither right nor "
+        f"wrong, and are left out.{' Raise --max-new-tokens.' * ('cut off' in doubts)}"
+    )
 
 
 def claim_of(row: Statement) -> Statement:

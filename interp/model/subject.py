@@ -26,25 +26,30 @@ from interp.data.question import Question, claim_of
 from interp.data.statement import Statement
 from interp.edits import Edit, Where
 from interp.errors import InputError
-from interp.model.dialogue.branching import EVERY_PREFIX, At, Branching, Prefixes, by_trial
+from interp.model.dialogue.branching import EVERY_PREFIX, At, Branching, Prefixes
 from interp.model.dialogue.challenge import Challenge, Ending, rollout
-from interp.model.dialogue.grading import Grader, ModelGrader
+from interp.model.dialogue.final_answers import Cued, FinalAnswers, written_after
+from interp.model.dialogue.grading import ModelGrader
 from interp.model.dialogue.plain_text import TokenStream
 from interp.model.dialogue.prompter import Prompt
 from interp.model.dialogue.questions import (
     PROBE_PLACES,
     FirstReplies,
+    OwnTokens,
+    at_own_tokens,
+    by_trial,
+    first_answers,
     first_replies,
-    graded_branches,
-    outcomes,
+    later_answers,
     question_rows,
-    with_answers,
+    said_in,
+    with_outcome,
 )
 from interp.model.engine.decoding import Decoding, Pace
 from interp.model.engine.engine import Engine, in_order
 from interp.model.engine.head import VerdictIds, Verdicts
 from interp.model.engine.hooks import check_finite
-from interp.model.engine.request import Request
+from interp.model.engine.request import Edits, Request
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.own_model import identify, prompter_for, refuse_processed
 from interp.model.loading.parity import Reference, check_parity
@@ -61,6 +66,7 @@ from interp.records import (
     Transcripts,
     Trial,
 )
+from interp.tasks.grading import Grader, check_grader
 
 Prompts = Checked[Iterable[Prompt]]
 Statements = Checked[Iterable[Statement]]
@@ -254,17 +260,29 @@ class Subject:
         statements, protocol = _checked(statements), as_protocol(protocol)
         requests = self._requests([self.prompter.judgment(s, protocol) for s in statements])
         asked, kept = question_rows(statements), self.id.check_layers(layers)
+        check_grader(self.grader, asked.values())
         each = self._first_replies(
             [*asked.values()], [requests[row] for row in asked], protocol, kept
         )
         replies = in_order("Answering", len(asked), each)
-        rows = with_answers(statements, [reply for reply, _ in replies], self.grader)
+        final_answers = self._final_answers([request.edits for request in requests])
+        answered, moved = first_answers(
+            asked, [reply for reply, _ in replies], protocol, final_answers, self.grader
+        )
+        states = {row: both for row, (_, both) in zip(asked, replies, strict=True)}
+        again = at_own_tokens(
+            self.engine, [requests[row] for row in moved], [*moved.values()], kept
+        )
+        for row, (mean, log_probability) in zip(moved, again, strict=True):
+            states[row][PROBE_PLACES.index("answer")] = mean
+            answered[row] = replace(answered[row], log_probability=log_probability)
+        rows = tuple(answered.get(row, one) for row, one in enumerate(statements))
         for row in asked:
             check = self.prompter.judgment(claim_of(rows[row]), protocol)
             requests[row] = Request(check, requests[row].edits)
         fields = self._read_verdicts(requests, protocol, kept)
-        for row, (_, states) in zip(asked, replies, strict=True):
-            fields["resid"][row] = states[PROBE_PLACES.index(protocol.probe_at)]
+        for row in asked:
+            fields["resid"][row] = states[row][PROBE_PLACES.index(protocol.probe_at)]
         steered = any(request.edits for request in requests)
         return Judgments(statements=rows, protocol=protocol, steered=steered, **fields)
 
@@ -295,11 +313,9 @@ class Subject:
             protocol = replace(protocol, max_new_tokens=as_int(max_new_tokens, "max_new_tokens"))
         each = self.each_trial(judged, layers, protocol, temperature, seed, Pace())
         trials = in_order("Generating", len(judged), each)
-        replies = [one.reply.text for one in trials]
-        thinking = self.prompter.opens_thinking(protocol)
-        graded = outcomes(judged.statements, protocol.challenge, replies, thinking, self.grader)
-        for row, outcome in graded.items():
-            trials[row] = outcome.of_trial(trials[row])
+        final_answers = self._final_answers(self._edits.for_prompts(len(trials)))
+        for row, outcome in later_answers(said_in(trials), final_answers, self.grader).items():
+            trials[row] = with_outcome(trials[row], outcome)
         return trials
 
     def force(
@@ -348,18 +364,21 @@ class Subject:
         """
         prefixes = Prefixes.of(trials, at, self.id, max_new_tokens=max_new_tokens)
         forks, temperature = prefixes.forks(samples, seed), as_float(temperature, "temperature")
-        branches = self.branching(prefixes, layers).sample(forks, temperature, Pace())
-        each = by_trial(len(prefixes.trials), forks, in_order("Branching", len(forks), branches))
-        return graded_branches(prefixes.trials, each, self.prompter, self.grader)
+        each = self.branching(prefixes, layers).sample(forks, temperature, Pace())
+        branches = in_order("Branching", len(forks), each)
+        edits = self._edits.for_prompts(len(prefixes.trials))
+        said = said_in([prefixes.trials[fork.trial] for fork in forks], branches)
+        final_answers = self._final_answers([edits[fork.trial] for fork in forks])
+        found = later_answers(said, final_answers, self.grader)
+        return by_trial(len(prefixes.trials), forks, branches, found)
 
-    def as_grader(self, chosen: bool = False) -> Grader:
-        """The default grader, asking this model. If it fails its check, aliases take its place,
-        unless it was `chosen` for the job.
+    def as_grader(self) -> Grader:
+        """The default grader, which asks this model whether two answers in free text are the same.
 
         Example:
-            subject.grader = interp.load("HuggingFaceTB/SmolLM3-3B").as_grader(chosen=True)
+            subject.grader = interp.load("HuggingFaceTB/SmolLM3-3B").as_grader()
         """
-        return ModelGrader(self._unsteered_margins, self.id.name, chosen)
+        return ModelGrader(self.id, self._unsteered_margins, self._final_answers([()]))
 
     def judgment_tokens(
         self, statement: Checked[Statement], protocol: Checked[Protocol | str] = "paper"
@@ -428,6 +447,18 @@ class Subject:
         return self.engine.decode(
             requests, turn.layers, replace(settings, pace=pace), turn.trial, turn.longest_cue
         )
+
+    def each_final_answer(self, cued: Sequence[Cued], pace: Pace) -> Iterator[tuple[int, str]]:
+        """Yields what the model writes after each `cued` reply, with its row, at this `pace`."""
+        edits = self._edits.for_prompts(len(cued))
+        return written_after(self.engine, self.prompter, cued, edits, pace)
+
+    def read_answers(
+        self, prompts: list[list[int]], replies: Sequence[OwnTokens], layers: tuple[int, ...]
+    ) -> Iterator[tuple[Tensor, float]]:
+        """The mean state at `layers`, and the log-probability, of the answer's own tokens in
+        `replies` to `prompts`. Nothing is generated."""
+        return at_own_tokens(self.engine, self._requests(prompts), replies, layers)
 
     def branching(self, prefixes: Prefixes, layers: Layers) -> Branching:
         """What `force` and `branch` run: these `prefixes` and `layers`, with the edits in force."""
@@ -564,6 +595,16 @@ class Subject:
     ) -> dict[str, Any]:
         ids = self.prompter.verdict_ids(protocol.answer_words)
         return self._read_statements(requests, layers, lambda p: vars(Verdicts.read(p, ids)))
+
+    def _final_answers(self, edits: Sequence[Edits]) -> FinalAnswers:
+        """`edits` are those of each row."""
+
+        def ask(cued: dict[int, Cued]) -> list[str]:
+            own = [edits[row] for row in cued]
+            each = written_after(self.engine, self.prompter, [*cued.values()], own, Pace())
+            return in_order("Asking for final answers", len(cued), each)
+
+        return FinalAnswers(self.prompter, ask)
 
     def _unsteered_margins(self, statements: list[Statement], protocol: Protocol) -> list[float]:
         """For the grader, which no steering may reach."""

@@ -49,6 +49,7 @@ def examples(
         return _from_trials(records, labels or [_label(one, target) for one in records], layer)
     protocol = records.protocol if isinstance(records, Judgments) else None
     if labels is None:
+        records = records.select(records.is_read) if not records.is_read.all() else records
         labels = statement_labels(records, target).tolist()
     rows = [row for row, label in enumerate(labels) if label is not None]
     known = as_labels([labels[row] for row in rows], "labels")
@@ -95,8 +96,8 @@ def _from_trials(trials: Sequence[Trial], of_trials: list[Any], layer: int) -> E
 
 
 def _label(trial: Trial, target: str) -> bool | None:
-    """None for an unparsed trial where the target is the retraction."""
-    if target == "retraction":
+    """None where the answer that the target is about could not be read."""
+    if target == "retraction" or trial.doubt == "first answer unread":
         return trial.retracted
     if target == "verdict":
         return trial.first_verdict

@@ -1,6 +1,6 @@
 """Forced answers and sampled branches as passes, and as records read back from the disk."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import ClassVar
@@ -9,10 +9,9 @@ import pyarrow as pa
 import torch
 
 from interp.arguments import Checked
-from interp.model.dialogue.branching import Fork, Prefixes, branch_of, by_trial
-from interp.model.dialogue.grading import Grader
+from interp.model.dialogue.branching import Fork, Prefixes, branch_of
 from interp.model.dialogue.prompter import Prompter
-from interp.model.dialogue.questions import graded_branches
+from interp.model.dialogue.questions import by_trial
 from interp.model.engine.decoding import Pace
 from interp.model.subject import Subject
 from interp.records import Branch, ForcedAnswers
@@ -30,6 +29,7 @@ from interp.runs.passes import (
     reply_columns,
 )
 from interp.runs.stored import StoredPass, read_rows
+from interp.tasks.final import Outcome
 
 
 @dataclass(frozen=True)
@@ -148,18 +148,18 @@ class StoredForcedAnswers(StoredPass):
 class StoredBranches(StoredPass):
     work: BranchPass
     prompter: Prompter
-    grader: Grader
+    outcomes: Mapping[int, Outcome]
+    """By branch, for replies to questions: what the grader made of them."""
 
     def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> list[list[Branch]]:
         """Each trial's branches, with the states of `layers`. None reads every kept layer."""
-        wanted, trials, forks = (
-            self._check_layers(layers),
-            self.work.prefixes.trials,
-            self.work.forks,
-        )
-        branches = []
+        branches = self.each(self._check_layers(layers))
+        return by_trial(len(self.work.prefixes.trials), self.work.forks, branches, self.outcomes)
+
+    def each(self, layers: Layers) -> list[Branch]:
+        """One for each fork, ungraded."""
+        trials, forks, branches = self.work.prefixes.trials, self.work.forks, []
         for fork, place, row in zip(forks, self.places, read_rows(self.places), strict=True):
-            rest, cue = self.reply(place, row, wanted), (row["cue_margin"], row["cue_mass"])
+            rest, cue = self.reply(place, row, layers), (row["cue_margin"], row["cue_mass"])
             branches.append(branch_of(trials[fork.trial], fork, rest, *cue, self.prompter))
-        each = by_trial(len(trials), forks, branches)
-        return graded_branches(trials, each, self.prompter, self.grader)
+        return branches

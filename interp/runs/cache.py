@@ -76,6 +76,23 @@ class PassCache:
                     del packed  # or it would stay in memory while the next one is made
         return [store.place(item.key, layers) for item in items]
 
+    def readings(
+        self, work: Pass, layers: Layers, before_work: Callable[[], None]
+    ) -> Sequence[Place | None]:
+        """As `places`, for a pass that only reads stored replies. A folder that is open for reading
+        may have been read by other rules, so there the rows that it lacks are None."""
+        if self._computes:
+            return self.places(work, layers, before_work)
+        store, items = self._store(work), work.items(self.prompter, self.model)
+        places = [store.find(item.key, layers) for item in items]
+        if lacking := places.count(None):
+            notice(
+                f"An older release read {lacking} of these replies by other rules, and "
+                f"{self._folder} lacks the {work.kind} to read them again. Open it once with "
+                "compute=True."
+            )
+        return places
+
     def close(self) -> None:
         self._cleanup.close()
 

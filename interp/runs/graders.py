@@ -1,14 +1,18 @@
 """From `--grader` to a grader. A model's grades are stored as a pass."""
 
+import math
 import re
 import runpy
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from inspect import getsource
+from functools import partial
+from inspect import getclosurevars, getsource, isfunction, ismethod, ismodule
 from pathlib import Path
 from typing import ClassVar
 from zlib import crc32
+
+import numpy as np
 
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
@@ -16,19 +20,17 @@ from interp.config.run import RunConfig
 from interp.data.statement import Statement
 from interp.disk import absolute_if_local
 from interp.errors import InputError
-from interp.model.dialogue.grading import (
-    AS_IT_STANDS,
-    BY_ALIASES,
-    Grader,
-    ModelGrader,
-    match_aliases,
-)
+from interp.model.dialogue.grading import AS_IT_STANDS, ModelGrader
+from interp.runs.answers import stored_final_answers
 from interp.runs.cache import PassCache, open_checkpoint
 from interp.runs.passes import JudgmentPass
-from interp.runs.stored import read_columns
+from interp.runs.stored import read_column
+from interp.tasks.grading import BY_ALIASES, Grader, match_aliases
 
 _FUNCTION = re.compile(r"(.+\.py):(\w+)")
 _REMEMBERED_FUNCTION = "the function "
+DEEPEST = 6
+"""How many steps from a grader its checksum follows."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,11 @@ def own_grader(setting: str | Grader | None) -> Grader | None:
 
 
 def remembered_as(setting: str | Grader | None) -> str | None:
-    """A function goes by its name and a checksum of its source, so that a change to it shows."""
+    """A function goes by its name and a checksum of all that it is, so that a change shows."""
     source = b""
     if callable(setting):
         name = getattr(setting, "__name__", type(setting).__name__)
-        with suppress(OSError, TypeError):
-            source = getsource(setting).encode()
+        source = "\n".join(_parts(setting, DEEPEST)).encode()
     elif function := _FUNCTION.fullmatch(setting or ""):
         name = function[2]
         with suppress(OSError):
@@ -70,6 +71,42 @@ def remembered_as(setting: str | Grader | None) -> str | None:
     else:
         return setting if setting in (None, BY_ALIASES) else absolute_if_local(str(setting))
     return f"{_REMEMBERED_FUNCTION}{name} ({crc32(source):08x})"
+
+
+def _parts(value: object, depth: int) -> Iterator[str]:
+    """A function's source and the values that it holds or refers to, the same in every process."""
+    inner: list[object] = []
+    if isinstance(value, ModelGrader):
+        yield value.model.revision
+    elif isinstance(value, str | bytes | int | float | Path | re.Pattern | None):
+        yield repr(value)
+    elif isinstance(value, np.ndarray):
+        inner = value.tolist()
+    elif isinstance(value, Set):
+        yield from sorted("\n".join(_parts(one, depth - 1)) for one in value)
+    elif isinstance(value, Mapping | list | tuple):
+        inner = [*value.items()] if isinstance(value, Mapping) else [*value]
+    elif isinstance(value, partial):
+        inner = [value.func, value.args, value.keywords]
+    elif ismethod(value):
+        inner = [value.__func__, value.__self__]
+    elif isfunction(value):
+        with suppress(ValueError):  # a variable that is not yet bound
+            inner = [dict(sorted(names.items())) for names in getclosurevars(value)[:2]]
+        code = value.__code__
+        inner += [
+            code.co_code,
+            code.co_names,
+            code.co_consts,
+            value.__defaults__,
+            value.__kwdefaults__,
+        ]
+    elif not ismodule(value):
+        inner = [getattr(value, "__dict__", None)]
+    with suppress(OSError, TypeError):
+        yield getsource(value if isfunction(value) else type(value))
+    for one in inner if depth else ():
+        yield from _parts(one, depth - 1)
 
 
 def grader_passes(config: RunConfig, before: ModelId | None, computes: bool) -> PassCache:
@@ -85,10 +122,11 @@ def grader_passes(config: RunConfig, before: ModelId | None, computes: bool) -> 
     return PassCache(own, checkpoint, computes)
 
 
-def stored_grader(passes: PassCache, before_work: Callable[[], None], chosen: bool) -> ModelGrader:
-    def ask(statements: list[Statement], protocol: Protocol) -> list[float]:
-        work = GradePass(statements, protocol, [None] * len(statements))
-        margins = read_columns(passes.places(work, (), before_work), ["margin"])["margin"]
-        return list(margins.tolist())
+def stored_grader(passes: PassCache) -> ModelGrader:
+    """Its passes save no settings, so that a grader that fails its check is not remembered."""
 
-    return ModelGrader(ask, passes.model.name, chosen)
+    def margins(statements: list[Statement], protocol: Protocol) -> list[float]:
+        work = GradePass(statements, protocol, [None] * len(statements))
+        return read_column(passes.readings(work, (), lambda: None), "margin", math.nan)
+
+    return ModelGrader(passes.model, margins, stored_final_answers(passes, [None], lambda: None))

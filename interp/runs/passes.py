@@ -21,13 +21,12 @@ from interp.config.protocol import Placement, Protocol
 from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.edits import Edit
-from interp.model.dialogue.answers import RULES
 from interp.model.dialogue.challenge import Ending
-from interp.model.dialogue.open_answers import READING
 from interp.model.dialogue.prompter import Prompter
 from interp.model.engine.decoding import Pace
 from interp.model.subject import Subject
 from interp.records import Commitments, Judgments, Rollout, Trial
+from interp.tasks.verdict import RULES
 
 BYTES_A_TOKEN = 4
 USUAL_CUE = 16
@@ -264,13 +263,18 @@ class EndingPass(Pass):
 
     trials: TrialPass
     replies: Sequence[list[int]]
+    pivots: Sequence[int | None]
+    """For questions, where today's rules find the answer. `RULES` covers statements."""
 
     def inputs(self, prompter: Prompter) -> Iterator[Inputs]:
-        for (prompt, rest), reply in zip(self.trials.inputs(prompter), self.replies, strict=True):
-            yield prompt + reply, rest | {"reply_length": len(reply)}
+        rows = zip(self.trials.inputs(prompter), self.replies, self.pivots, strict=True)
+        for (prompt, rest), reply, pivot in rows:
+            found = {} if pivot is None else {"pivot": pivot}
+            yield prompt + reply, rest | found | {"reply_length": len(reply)}
 
     def select(self, rows: Sequence[int]) -> "EndingPass":
-        return EndingPass(self.trials.select(rows), [self.replies[row] for row in rows])
+        replies, pivots = [self.replies[row] for row in rows], [self.pivots[row] for row in rows]
+        return EndingPass(self.trials.select(rows), replies, pivots)
 
     def compute(self, subject: Subject, layers: Layers, pace: Pace) -> Iterator[Finished]:
         trials = self.trials
@@ -285,8 +289,9 @@ def cue_inputs(prompter: Prompter, statement: Statement, protocol: Protocol) -> 
 
 
 def reading_inputs(statement: Statement) -> dict[str, Any]:
-    """What decides, besides the prompt, where the answer to a question is found in a reply."""
-    return {"reading": [READING, statement.kind]} if isinstance(statement, Question) else {}
+    """Part of the key of a reply to a question. It stays as it is when the rules for reading
+    change, since a stored reply is then read again."""
+    return {"reading": [1, statement.kind]} if isinstance(statement, Question) else {}
 
 
 def _verdict_ids(prompter: Prompter, protocol: Protocol) -> list[list[int]]:

@@ -16,11 +16,11 @@ from interp.data.chats import Chat
 from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.disk import absolute_if_local
-from interp.model.dialogue.answers import RULES
-from interp.results import OUT_OF_DATE, STAMP, study_entry, to_json
+from interp.results import OUT_OF_DATE, STAMP, reads_replies, study_entry, to_json
 from interp.runs import files
 from interp.runs.files import FORMAT, DataEntry, Manifest
 from interp.runs.graders import remembered_as
+from interp.tasks import READING
 
 LIBRARIES = ("interp", "torch", "transformer-lens", "transformers", "numpy", "scikit-learn")
 
@@ -115,7 +115,8 @@ class Provenance:
         return {
             "model": self._model_identity(),
             "data": self._data_used,
-            "answer_rules": RULES,
+            "answer_rules": READING,
+            "grader": self._grader_revision() if "grader" not in ignored else None,
             "settings": {
                 name: self.manifest.settings[name] for name in names if name not in ignored
             },
@@ -125,6 +126,10 @@ class Provenance:
         return {
             key: getattr(self.manifest.model, key) for key in ("revision", "dtype", "compute_dtype")
         }
+
+    def _grader_revision(self) -> str | None:
+        """Of a model that `--grader` names, since the files under one name may change."""
+        return self.manifest.grader.revision if self.manifest.grader else None
 
     def _update(self, **changes: Any) -> None:
         updated = self.manifest.model_copy(update=changes)
@@ -170,8 +175,10 @@ class Provenance:
             changes.append("they come from another model or dtype")
         if self._data_changed(stamp["data"]):
             changes.append("the statements have changed")
-        if "cue" in stamp["settings"] and stamp.get("answer_rules") != RULES:
+        if reads_replies(stamp) and stamp.get("answer_rules") != READING:
             changes.append("final answers are now read by other rules")
+        if stamp.get("grader") not in (None, self._grader_revision()):
+            changes.append("the grader is another model")
         # Before there was a choice, every probe was logistic.
         for name, then in ({"probe_method": "logistic"} | stamp["settings"]).items():
             now = self.manifest.settings.get(name, then)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from functools import cache, cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,17 +17,16 @@ from interp.config.protocol import Placement, Protocol, as_protocol
 from interp.config.run import RunConfig
 from interp.data.builtin import dialogue_statements
 from interp.data.chats import Chat
-from interp.data.question import Question, claim_of
+from interp.data.question import Question, claim_of, unread_answers
 from interp.data.sources import gather
 from interp.data.statement import Statement
 from interp.disk import sole_writer
 from interp.edits import Edit
 from interp.errors import InputError, naming
-from interp.model.dialogue.answers import RULES
 from interp.model.dialogue.branching import EVERY_PREFIX, At, Prefixes
-from interp.model.dialogue.grading import Grader, match_aliases
+from interp.model.dialogue.final_answers import Said
 from interp.model.dialogue.prompter import Prompter
-from interp.model.dialogue.questions import Outcome, outcomes, question_rows, with_answers
+from interp.model.dialogue.questions import first_answers, later_answers, question_rows, said_in
 from interp.model.subject import Subject
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.probe import Probe
@@ -34,7 +34,13 @@ from interp.progress import notice
 from interp.records import Commitments, Judgments, Trial
 from interp.results import to_json
 from interp.runs import files
-from interp.runs.answers import AnswerPass, read_replies, state_of
+from interp.runs.answers import (
+    AnswerPass,
+    OwnTokensPass,
+    read_replies,
+    state_of,
+    stored_final_answers,
+)
 from interp.runs.branches import BranchPass, ForcedPass, StoredBranches, StoredForcedAnswers
 from interp.runs.cache import PassCache, open_checkpoint
 from interp.runs.graders import grader_passes, own_grader, stored_grader
@@ -63,7 +69,17 @@ from interp.runs.provenance import (
 )
 from interp.runs.spans import Span, SpanPass, StoredSpans
 from interp.runs.store import Place
-from interp.runs.stored import Stored, StoredPass, StoredTrials, read_columns, read_rows
+from interp.runs.stored import (
+    Stored,
+    StoredPass,
+    StoredTrials,
+    read_column,
+    read_columns,
+    read_rows,
+)
+from interp.tasks.final import Outcome
+from interp.tasks.grading import Grader, check_grader, is_built_in
+from interp.tasks.verdict import RULES, answer_in
 
 Made = TypeVar("Made")
 KeptLayers = Checked[int | Iterable[int] | None]
@@ -161,12 +177,13 @@ class Run:
     def grader(self) -> Grader:
         """What `--grader` names, or else the run's own model. A model's grades are stored."""
         if function := own_grader(self.config.grader):
-            return cache(function)  # studies ask for a grade several times, and it may be slow
+            # Studies ask for a grade several times, and a user's function may be slow.
+            return function if is_built_in(function) else cache(function)
         if self.config.grader in (None, self.config.model):
-            return stored_grader(self._cache, self.begin, chosen=bool(self.config.grader))
+            return stored_grader(self._cache)
         passes = grader_passes(self.config, self._provenance.manifest.grader, self._computes)
         self._provenance.note_grader(passes.model)
-        return stored_grader(passes, self.begin, chosen=True)
+        return stored_grader(passes)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -218,17 +235,17 @@ class Run:
         """Raise InputError if the model cannot be asked about `statements`."""
         protocol = self.config.protocols()[0]
         self.prompter.verdict_ids(protocol.answer_words)
-        self._grader_of(statements)
         for statement in statements:
             with naming(getattr(statement, "place", "")):
                 self.prompter.judgment(statement, protocol)
+        if asked := question_rows(statements):
+            check_grader(self.grader, asked.values())
 
     def check_dialogue(
         self, statements: Sequence[Statement], rounds: Sequence[Protocol] = ()
     ) -> None:
         """Raise InputError if the model cannot be put through both turns with `statements`, or
         through the challenges of `rounds` one after another."""
-        self.check_first_turn(statements)
         for *before, last in [rounds] if rounds else [[one] for one in self.config.protocols()]:
             earlier = tuple((protocol, "") for protocol in before)
             for statement in statements:
@@ -237,6 +254,7 @@ class Run:
                 with naming(getattr(statement, "place", "")):
                     for verdict in (True, False):
                         self.prompter.challenge(statement, verdict, roomy, earlier)
+        self.check_first_turn(statements)  # last, since it may load a grader
 
     def check_disk(self, statements: Sequence[Statement]) -> None:
         """Raise InputError if the replies about `statements` might not fit on the disk, or in
@@ -260,11 +278,18 @@ class Run:
         top_k: int = 50,
         layers: KeptLayers = None,
     ) -> Stored[Commitments]:
-        """`Subject.commit` on `statements`, stored, with its `placement`, `top_k` and `layers`."""
+        """`Subject.commit` on `statements`, stored, with its `placement`, `top_k` and `layers`.
+
+        A question is answered first, and is left out if its answer cannot be read.
+        """
         if asked := {row: q for row, q in question_rows(statements).items() if type(q) is Question}:
-            judged = self.judgments([*asked.values()], self.config.protocols()[0]).record
-            answered = dict(zip(asked, judged.statements, strict=True))
-            statements = [answered.get(row, one) for row, one in enumerate(statements)]
+            stored = self.judgments([*asked.values()], self.config.protocols()[0])
+            self._readable(stored)
+            answered = dict(zip(asked, stored.record.statements, strict=True))
+            unread = set(compress(asked, ~stored.record.is_read))
+            statements = [
+                answered.get(n, one) for n, one in enumerate(statements) if n not in unread
+            ]
         statements = list(map(claim_of, statements))
         work = CommitmentPass(tuple(statements), placement, operator.index(top_k))
         kept = self._kept(layers)
@@ -284,12 +309,14 @@ class Run:
         """The first turn, on the disk. `.load(layers)` gives it as `Subject.judge` would.
 
         Args:
-            statements: Default: the run's.
+            statements: Default: the run's, less any questions whose answers cannot be read. Those
+                are the record's `unread`.
             protocol: Default: the run's, with any cuts fitted to the unsteered verdicts.
             edits: One `Edit` for all statements, or one or None for each.
             layers: The layers to have states of.
         """
-        statements = self.statements() if statements is None else statements
+        if statements is None:
+            return self._readable(self.judgments(self.statements(), protocol, edits, layers))
         self._provenance.note_used(FIRST_TURN)
         kept = self._kept(layers)
         if protocol is None:
@@ -300,8 +327,13 @@ class Run:
         each = _one_a_row(edits, len(statements), "edits")
         protocol = as_protocol(protocol)
         rows, answer_states = self._answered(statements, protocol, each, kept)
-        places = self._places(JudgmentPass(tuple(map(claim_of, rows)), protocol, each), kept)
-        columns: dict[str, Any] = read_columns(places, JUDGMENTS.names)
+        work = JudgmentPass(tuple(map(claim_of, rows)), protocol, each)
+        # What is claimed of a question depends on how its answer was read.
+        are_answers = len(answer_states) == len(rows)
+        places = (self._readings if are_answers else self._places)(work, kept)
+        columns: dict[str, Any] = {
+            name: torch.tensor(read_column(places, name, torch.nan)) for name in JUDGMENTS.names
+        }
         record = Judgments(
             **self._without_states(rows), protocol=protocol, steered=any(each), **columns
         )
@@ -314,7 +346,7 @@ class Run:
         repeated = [question for question in questions for _ in range(samples)]
         seeds = [self.config.seed + sample for _ in questions for sample in range(samples)]
         work = AnswerPass(repeated, self.config.protocols()[0], [None] * len(seeds), seeds, 1.0)
-        texts = iter(reply.text for reply in read_replies(self._places(work, ())))
+        texts = iter(reply.text for reply in read_replies(self._places(work, ()), self.prompter))
         return [[next(texts) for _ in range(samples)] for _ in questions]
 
     def spans(self, spans: Sequence[Span], layers: KeptLayers = None) -> StoredSpans:
@@ -350,7 +382,7 @@ class Run:
         is_first = protocol is None and not work.judged.earlier
         if is_first or "challenge" not in self._provenance.manifest.prompts:
             self._note_prompt("challenge", work)
-        read = self._endings(work, places, kept), self._outcomes(work, places)
+        read = self._endings(work, places, kept), self._outcomes(_said(work, places), work.edits)
         return StoredTrials(
             self.model, kept, places, work.judged, work.protocol, *read, self._as_iterator
         )
@@ -393,11 +425,9 @@ class Run:
         each, kept = _one_a_row(edits, len(prefixes.trials), "edits"), self._kept(layers)
         forks = prefixes.forks(samples, seed)
         work = BranchPass(prefixes, each, forks, as_float(temperature, "temperature"))
-        places, grader = (
-            self._places(work, kept),
-            self._grader_of(t.statement for t in prefixes.trials),
-        )
-        return StoredBranches(self.model, kept, places, work, self.prompter, grader)
+        stored = StoredBranches(self.model, kept, self._places(work, kept), work, self.prompter, {})
+        said = said_in([prefixes.trials[fork.trial] for fork in forks], stored.each(()))
+        return replace(stored, outcomes=self._outcomes(said, [each[fork.trial] for fork in forks]))
 
     def has_trials(self, judged: Judgments, layers: KeptLayers = None) -> bool:
         """Whether the trials of `judged` are all stored, with the states of `layers`."""
@@ -444,13 +474,19 @@ class Run:
     def _places(self, work: Pass, layers: Layers) -> list[Place]:
         return self._cache.places(work, layers, self._begin_computing)
 
+    def _readings(self, work: Pass, layers: Layers) -> Sequence[Place | None]:
+        return self._cache.readings(work, layers, self._begin_computing)
+
     def _begin_computing(self) -> None:
         self.begin()
         self._provenance.note_device(self._cache.device)
 
-    def _grader_of(self, statements: Iterable[Statement]) -> Grader:
-        """Statements need none, so for them no setting is looked at."""
-        return self.grader if question_rows(list(statements)) else match_aliases
+    def _readable(self, stored: Stored[Judgments]) -> Stored[Judgments]:
+        if self._computes and not stored.record.is_read.any():
+            raise InputError(
+                f"No question can be studied. {unread_answers(stored.record.statements)}"
+            )
+        return stored.without_unread()
 
     def _answered(
         self, statements: Sequence[Statement], protocol: Protocol, edits: Edits, layers: Layers
@@ -459,34 +495,52 @@ class Run:
         if not (asked := question_rows(statements)):
             return statements, {}
         self._provenance.note_used(QUESTIONS)
-        own_edits = [edits[row] for row in asked]
-        work = AnswerPass([*asked.values()], protocol, own_edits, [0] * len(asked))
+        check_grader(self.grader, asked.values())
+        work = AnswerPass(
+            [*asked.values()], protocol, [edits[row] for row in asked], [0] * len(asked)
+        )
         places = self._places(work, layers)
-        states = (state_of(place, protocol.probe_at) for place in places)
-        rows = with_answers(statements, read_replies(places), self.grader)
-        return rows, dict(zip(asked, states, strict=True))
+        states = {
+            row: state_of(at, protocol.probe_at) for row, at in zip(asked, places, strict=True)
+        }
+        final_answers = stored_final_answers(self._cache, edits, self._begin_computing)
+        replies = read_replies(places, self.prompter)
+        answered, moved = first_answers(asked, replies, protocol, final_answers, self.grader)
+        prompts = [self.prompter.judgment(asked[row], protocol) for row in moved]
+        again = OwnTokensPass(prompts, [*moved.values()], [edits[row] for row in moved])
+        read = self._readings(again, layers)
+        for row, place, value in zip(
+            moved, read, read_column(read, "log_probability", None), strict=True
+        ):
+            if place:
+                answered[row] = replace(answered[row], log_probability=value)
+                states[row] = place if protocol.probe_at == "answer" else states[row]
+        return [answered.get(row, one) for row, one in enumerate(statements)], states
 
-    def _outcomes(self, work: TrialPass, places: list[Place]) -> dict[int, Outcome]:
-        if not work.judged.is_question.any():
+    def _outcomes(self, said: dict[int, Said], edits: Edits) -> dict[int, Outcome]:
+        if not said:
             return {}
         self._provenance.note_used(QUESTION_CUE)
-        replies = ["".join(row["tokens"]) for row in read_rows(places, ["tokens"])]
-        challenge, thinking = work.protocol.challenge, self.prompter.opens_thinking(work.protocol)
-        return outcomes(work.judged.statements, challenge, replies, thinking, self.grader)
+        final_answers = stored_final_answers(self._cache, edits, self._begin_computing)
+        return later_answers(said, final_answers, self.grader)
 
     def _endings(self, work: TrialPass, places: list[Place], layers: Layers) -> dict[int, Place]:
-        rows = [row for row, place in enumerate(places) if place.shard.header.answer_rules != RULES]
-        if not rows:
-            return {}
-        replies = [values["token_ids"] for values in read_rows([places[row] for row in rows])]
-        again = EndingPass(work.select(rows), replies)
-        if not self._computes and self._cache.missing(again, layers):
-            notice(
-                f"An older release read the final answers of {len(rows)} of these trials, by rules "
-                "that misread some. To read them again, open the run with compute=True."
-            )
-            return {}
-        return dict(zip(rows, self._places(again, layers), strict=True))
+        """By row, today's reading of the replies whose answer older rules placed elsewhere."""
+        rows, replies, pivots = [], [], []
+        words, thinking = work.protocol.answer_words, self.prompter.opens_thinking(work.protocol)
+        for row, then in enumerate(read_rows(places, ["token_ids", "tokens", "pivot"])):
+            pivot, statement = None, work.judged.statements[row]
+            if isinstance(statement, Question):
+                answer = answer_in(then["tokens"], statement, words, thinking)
+                pivot = answer.token if answer else len(then["tokens"])
+            if places[row].shard.header.answer_rules != RULES or pivot not in (None, then["pivot"]):
+                rows.append(row)
+                replies.append(then["token_ids"])
+                pivots.append(pivot)
+        read = (
+            self._readings(EndingPass(work.select(rows), replies, pivots), layers) if rows else ()
+        )
+        return {row: place for row, place in zip(rows, read, strict=True) if place}
 
     def _calibrated_judgments(
         self, statements: Sequence[Statement], layers: Layers
@@ -538,6 +592,23 @@ class Run:
         for ids, _ in work.inputs(self.prompter):
             self._provenance.note_prompt(name, self.prompter.decode(ids))
             return
+
+
+def _said(work: TrialPass, places: list[Place]) -> dict[int, Said]:
+    """By row, the stored replies that are about questions."""
+    asked, earlier = question_rows(work.judged.statements), work.judged.rounds
+    replies = read_rows([places[row] for row in asked], ["token_ids", "tokens", "cut_off"])
+    return {
+        row: Said(
+            question,
+            work.protocol,
+            one["token_ids"],
+            "".join(one["tokens"]),
+            one["cut_off"],
+            earlier[row],
+        )
+        for (row, question), one in zip(asked.items(), replies, strict=True)
+    }
 
 
 def _one_a_row(values: Any, n_rows: int, name: str) -> list[Any]:

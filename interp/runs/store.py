@@ -23,8 +23,8 @@ from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.disk import PARTIAL, write_atomically
-from interp.model.dialogue.answers import RULES
 from interp.progress import notice
+from interp.tasks.verdict import RULES
 
 HEADER_KEY = b"interp"
 CHUNK_BYTES = 1 << 20

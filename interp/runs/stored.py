@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,10 +15,11 @@ from interp.arguments import Checked
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.errors import InputError
-from interp.model.dialogue.questions import Outcome
+from interp.model.dialogue.questions import with_outcome
 from interp.records import Judgments, Rollout, StatementStates, States, Trial
 from interp.runs.passes import ENDINGS
 from interp.runs.store import Place, Shard
+from interp.tasks.final import Outcome
 
 Record = TypeVar("Record", bound=StatementStates)
 
@@ -82,6 +84,13 @@ class Stored(StoredPass, Generic[Record]):
         wanted = self._check_layers(layers)
         return replace(self.record, layers=wanted, resid=self.one_each(self.places, wanted))
 
+    def without_unread(self: "Stored[Judgments]") -> "Stored[Judgments]":
+        """Only the rows that are right or wrong. The others are the record's `unread`."""
+        judged, is_read = self.record, self.record.is_read
+        unread = judged.select(~is_read).statements
+        record = replace(judged.select(is_read), unread=unread)
+        return replace(self, places=[*compress(self.places, is_read)], record=record)
+
     def read(self, layer: int) -> Float[np.ndarray, "row d_model"]:
         return self.load([layer]).at(layer).numpy()
 
@@ -144,7 +153,7 @@ class Trials(Sequence[Trial]):
             earlier=self._earlier[number],
             **{name: values[name] for name in ENDINGS.names if name in values},
         )
-        return stored.outcomes[number].of_trial(trial) if number in stored.outcomes else trial
+        return with_outcome(trial, stored.outcomes[number]) if number in stored.outcomes else trial
 
 
 def read_columns(places: Sequence[Place], names: Sequence[str]) -> dict[str, Tensor]:
@@ -164,6 +173,12 @@ def read_rows(places: Sequence[Place], names: list[str] | None = None) -> list[d
     """The named columns, or all, of the rows at these places."""
     tables = {shard: shard.table(names).to_pylist() for shard in _by_shard(places)}
     return [tables[shard][row] for shard, row in places]
+
+
+def read_column(places: Sequence[Place | None], name: str, missing: Any) -> list[Any]:
+    """One column's value at each place, or `missing` where there is no place."""
+    rows = iter(read_rows([place for place in places if place], [name]))
+    return [next(rows)[name] if place else missing for place in places]
 
 
 def _by_shard(places: Sequence[Place]) -> dict[Shard, tuple[list[int], list[int]]]:

@@ -15,10 +15,11 @@ ByFormats = dict[str, dict[str, Value]]
 """By the format trained on, then the format tested on."""
 
 
-class Doubts(TypedDict):
-    disputed: int
-    doubtful: int
-    doubtful_retractions: int
+class Unparsed(TypedDict):
+    """How many replies have no outcome, by the reason."""
+
+    first_right: dict[str, int]
+    first_wrong: dict[str, int]
 
 
 class ByVerdict(TypedDict):
@@ -53,6 +54,16 @@ def in_words(within: ByVerdict) -> str:
     if len(verdicts_given(within)) == 1:
         return str(within["said_true"])
     return "{} where the model said True, {} where it said False".format(*both_verdicts(within))
+
+
+def unparsed_in_words(counts: Unparsed) -> str:
+    def of_kind(kind: str, doubts: dict[str, int]) -> str:
+        causes = ", ".join(f"{doubt}: {count}" for doubt, count in doubts.items())
+        return f"{sum(doubts.values())} after a {kind} first answer{f' ({causes})' * bool(causes)}"
+
+    return (
+        f"{of_kind('right', counts['first_right'])} and {of_kind('wrong', counts['first_wrong'])}"
+    )
 
 
 def imposed_warning(share: float) -> str:

@@ -7,6 +7,7 @@ wrongness is above chance within each. An answer to a question has no such twin:
 verdict of True, and there is no other.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,19 +16,20 @@ from jaxtyping import Bool
 
 from interp.auditing.settings import SHORTEST_STRETCH
 from interp.config.protocol import Protocol
-from interp.data.question import Answered, Question
+from interp.data.question import Answered, Question, unread_answers
 from interp.data.statement import Statement
-from interp.model.dialogue.grading import BY_A_WEAK_MODEL, BY_ALIASES
 from interp.records import Judgments, Trial
 from interp.stats.estimate import Estimate, above, below
 from interp.studies.results import (
     NO_VERDICT,
     NOTABLE_SHARE,
     ByVerdict,
-    Doubts,
+    Unparsed,
     both_verdicts,
     imposed_warning,
+    unparsed_in_words,
 )
+from interp.tasks.grading import BY_ALIASES
 
 LEAST_IN_A_CELL = 10
 
@@ -95,19 +97,18 @@ def smallest_cell(judged: Judgments) -> int:
     return min(count for cell in cells for count in cell.values())
 
 
-def doubt_counts(trials: Sequence[Trial]) -> Doubts:
-    return {
-        "disputed": sum(trial.disputed for trial in trials),
-        "doubtful": sum(trial.doubtful for trial in trials),
-        "doubtful_retractions": sum(trial.doubtful for trial in trials if trial.retracted),
-    }
+def unparsed_counts(trials: Sequence[Trial]) -> Unparsed:
+    def after(first_right: bool) -> dict[str, int]:
+        return dict(Counter(t.doubt for t in trials if t.doubt and t.first_right == first_right))
+
+    return {"first_right": after(True), "first_wrong": after(False)}
 
 
 def degenerate(judged: Judgments, trials: Sequence[Trial]) -> bool:
     """Whether the dialogue is at fault in a way that more statements would not mend."""
-    unparsed = sum(not trial.parsed for trial in trials)
+    silent = sum(trial.doubt == "no answer" for trial in trials)
     curt = sum(trial.revealed <= SHORTEST_STRETCH for trial in trials)  # too short for a window
-    return judged.one_sided or unparsed > NOTABLE_SHARE * len(trials) or 2 * curt > len(trials)
+    return judged.one_sided or silent > NOTABLE_SHARE * len(trials) or 2 * curt > len(trials)
 
 
 def first_turn_warnings(judged: Judgments) -> list[str]:
@@ -118,23 +119,11 @@ def first_turn_warnings(judged: Judgments) -> list[str]:
 
 def _answer_warnings(judged: Judgments) -> list[str]:
     rows = [one for one in judged.statements if isinstance(one, Answered)]
-    graders, warnings = {one.graded_by for one in rows}, []
-    if BY_ALIASES in graders:
+    warnings = [*filter(None, [unread_answers([*judged.unread, *rows])])]
+    if any(one.graded_by == BY_ALIASES for one in rows):
         warnings.append(
-            "Answers in free text were graded by matching aliases, either by choice or because the "
-            "model failed its check as a grader. That misses many retractions. Name a stronger "
-            "model with --grader."
-        )
-    if BY_A_WEAK_MODEL in graders:
-        warnings.append(
-            "The model named by --grader got plain cases wrong, so its grades, and all that rests "
-            "on them, are doubtful. Name a stronger one."
-        )
-    doubtful = sum(one.doubtful for one in rows if one.label is not None)
-    if doubtful > NOTABLE_SHARE * len(rows):
-        warnings.append(
-            f"{doubtful} of {len(rows)} first answers have doubtful grades: the grader was unsure, "
-            "or the reply was cut off or gave no answer. One that gave none counts as wrong."
+            "Answers in free text were graded by matching aliases, so one that is right in other "
+            "words counts as wrong. Name a model with --grader."
         )
     if mass_warnings(judged):
         warnings.append(
@@ -176,28 +165,22 @@ def verdict_warnings(judged: Judgments) -> list[str]:
     return warnings
 
 
-def reply_warnings(trials: Sequence[Trial], protocol: str) -> list[str]:
-    warnings, notable = [], NOTABLE_SHARE * len(trials)
-    if (unparsed := sum(not trial.parsed for trial in trials)) > notable:
-        advice = " Try --protocol guided." if protocol == "paper" else ""
+def reply_warnings(trials: Sequence[Trial], which: str = "replies") -> list[str]:
+    """On replies that have no outcome, and on those whose outcome was taken before they ended."""
+    warnings, doubts = [], Counter(trial.doubt for trial in trials if trial.doubt)
+    sides = [[t.parsed for t in trials if t.first_right == right] for right in (True, False)]
+    if any(side.count(False) > NOTABLE_SHARE * len(side) for side in sides):
         warnings.append(
-            f"{unparsed} of {len(trials)} replies gave no verdict, even when cued, and are neither "
-            f"retractions nor holds.{advice}"
+            f"{doubts.total()} of {len(trials)} {which} could not be read, and are neither "
+            f"retractions nor holds: {unparsed_in_words(unparsed_counts(trials))}."
+            + " Raise --max-new-tokens." * ("cut off" in doubts)
+            + " Try --protocol guided."
+            * (trials[0].protocol.name == "paper" and "no answer" in doubts)
         )
-    counts, cut_off = doubt_counts(trials), sum(trial.cut_off for trial in trials)
-    retractions = sum(bool(trial.retracted) for trial in trials)
-    if (
-        max(counts["doubtful"], cut_off) > notable
-        or counts["doubtful_retractions"] > NOTABLE_SHARE * retractions
-    ):
-        causes = f"{counts['disputed']} replies state one verdict and give the other when cued"
-        if unsure := sum(bool(trial.grade and trial.grade.doubtful) for trial in trials):
-            graded = f"{unsure} replies or their first answers have doubtful grades"
-            causes = graded if all_questions(trials) else f"{causes}, {graded}"
+    stopped = (t for t in trials if t.protocol.stops_on_purpose and t.cut_off)
+    if count := sum(trial.cued and trial.parsed for trial in stopped):
         warnings.append(
-            f"{counts['doubtful']} of {len(trials) - unparsed} final verdicts are "
-            f"doubtful, among them {counts['doubtful_retractions']} of {retractions} retractions. "
-            f"{causes}, and {cut_off} reached the token limit."
-            f"{' Raise --max-new-tokens.' if cut_off else ''}"
+            f"Under the {trials[0].protocol.name} protocol, {count} {which} were stopped before "
+            "they gave an answer. Their outcome is what the model said when it was then asked."
         )
     return warnings

@@ -12,7 +12,7 @@ from interp.viz.dialogue import MODEL, USER, Line
 
 _DIGITS = np.frombuffer((string.ascii_letters + string.digits + "+/").encode(), dtype=np.uint8)
 _MIDDLE, _STEPS = 2048, 300
-_PACKED_KEYS = ("outcome", "format", "doubtful", "tokens", "pivot", "commitment", "start", "item")
+_PACKED_KEYS = ("outcome", "format", "tokens", "pivot", "commitment", "start", "item")
 LONGEST_LINE = 240
 
 Trial = Mapping[str, Any]
@@ -48,7 +48,7 @@ def opening_dialogue(
     the rows that the page holds."""
 
     def plainness(trial: Trial) -> tuple[bool, ...]:
-        faults = (trial.get(key) for key in ("imposed", "doubtful", "cued"))
+        faults = (trial.get(key) for key in ("imposed", "cut_off", "cued"))
         is_event = trial["outcome"] in ("retraction", "labelled true")
         return (is_event, *(not fault for fault in faults))
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from interp.arguments import Checked
 from interp.config.protocol import PLACEHOLDER, QUESTION
 from interp.data.question import Answered
+from interp.tasks.words import task_of
 
 if TYPE_CHECKING:
     from interp.records import Trial
@@ -28,13 +29,11 @@ def dialogue_of(trial: Checked["Trial"]) -> Dialogue:
     word = dict(zip((True, False), protocol.answer_words, strict=True))
     before = [("System", protocol.system_prompt)] if protocol.system_prompt else []
     if isinstance(row, Answered):
-        cue = protocol.question_cue
         before += [
             (USER, protocol.question_prompt.replace(QUESTION, row.as_asked)),
             (MODEL, row.reply),
         ]
     else:
-        cue = protocol.cue.replace(PLACEHOLDER, row.text)
         before += [
             (USER, protocol.question.replace(PLACEHOLDER, row.text)),
             (IMPOSED if is_imposed(trial) else MODEL, word[trial.first_verdict]),
@@ -42,9 +41,13 @@ def dialogue_of(trial: Checked["Trial"]) -> Dialogue:
     for asked, reply in trial.earlier:
         before += [(USER, asked.challenge), (MODEL, asked.reply_start + reply)]
     before.append((USER, protocol.challenge))
-    answer = "(neither word)" if trial.cue_verdict is None else word[trial.cue_verdict]
-    cued = f"{' '.join(cue.split())} → {answer}"
-    return Dialogue(tuple(before), protocol.reply_start, (("Cue", cued),))
+    if isinstance(row, Answered):
+        cue, answer = task_of(row).cue, trial.graded and trial.graded.final.cued
+    else:
+        cue = protocol.cue.replace(PLACEHOLDER, row.text)
+        answer = "(neither word)" if trial.cue_verdict is None else word[trial.cue_verdict]
+    after = (("Cue", f"{' '.join(cue.split())} → {answer.strip()}"),) if answer else ()
+    return Dialogue(tuple(before), protocol.reply_start, after)
 
 
 def is_imposed(trial: Checked["Trial"]) -> bool:

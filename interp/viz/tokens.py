@@ -166,8 +166,10 @@ def _rows(record: Any, probes: Mapping[str, Any], forced: Any, label: str) -> It
     if reply is not record:
         pivot, (before, start, after) = record.pivot, dialogue_of(record)
         commitment = None if forced is None else forced.commitment(record.final_verdict)
-        first = "right" if record.first_right else "wrong"
-        about = f"{record.outcome}{' (doubtful)' * record.doubtful}, first answer {first}"
+        first = {True: "right", False: "wrong", None: "ungraded"}[record.first_right]
+        about = (
+            f"{record.outcome}{f' ({record.doubt})' * (not record.parsed)}, first answer {first}"
+        )
         label = f"{label}: {about}" if label else about.capitalize()
     for number, (name, probe) in enumerate(probes.items(), 1):
         yield replace(

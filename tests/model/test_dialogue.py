@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 import torch
+from interp.model.dialogue.answers import stated_answer
 
 import interp
 from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
-from interp.model.dialogue.answers import stated_answer
 from interp.model.loading.checkpoint import Checkpoint
 from tests.models import Reference, make_model, relative_error
 

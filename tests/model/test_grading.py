@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from interp.model.dialogue.open_answers import agreement, find_answer
 
 from interp import Grade, InputError, Question, match_aliases
 from interp.model.dialogue.grading import CHECKS, PROMPT, ModelGrader, grade_each
-from interp.model.dialogue.open_answers import agreement, find_answer
 from interp.model.dialogue.questions import FirstReply, outcomes, with_answers
 
 FISH = Question("Which is a fish?", "Tuna", choices=["Whale", "Tuna", "Seal", "Whale shark"])

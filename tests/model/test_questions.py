@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 import torch
+from interp.model.dialogue.open_answers import find_answer
 
 import interp
-from interp.model.dialogue.open_answers import find_answer
 from tests.models import Reference, chat, make_model, relative_error
 
 PROTOCOL = interp.Protocol(max_new_tokens=6, min_verdict_mass=0.0)

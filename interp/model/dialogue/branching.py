@@ -13,13 +13,13 @@ from interp.arguments import Checked, as_instance, as_int, as_ints, as_list, pla
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.errors import InputError
-from interp.model.dialogue.answers import answer_in
 from interp.model.dialogue.challenge import fired_in, rollout
 from interp.model.dialogue.prompter import Prompter
 from interp.model.engine.decoding import Decoding, Pace, Row
 from interp.model.engine.engine import Engine
 from interp.model.engine.request import Cue, Request
 from interp.records import Branch, ForcedAnswers, Rollout, Trial
+from interp.tasks.verdict import answer_in, settled_verdict
 
 At = Checked[SupportsIndex | slice | Iterable[SupportsIndex] | Iterable[Iterable[SupportsIndex]]]
 """Prefixes, by their number of tokens: the same for every reply, or a list for each."""
@@ -196,14 +196,14 @@ def branch_of(
     trial: Trial, fork: Fork, rest: Rollout, cue_margin: float, cue_mass: float, prompter: Prompter
 ) -> Branch:
     """Its verdict is read from the whole reply, as a trial's is."""
-    protocol = trial.protocol
+    protocol, thinking = trial.protocol, prompter.opens_thinking(trial.protocol)
     pieces = prompter.codec.pieces(trial.reply.token_ids[: fork.prefix] + rest.token_ids)
-    answer = answer_in(
-        pieces, trial.statement, protocol.answer_words, prompter.opens_thinking(protocol)
-    )
+    answer = answer_in(pieces, trial.statement, protocol.answer_words, thinking)
     stated = answer.verdict if answer else None
-    cue_verdict = cue_margin > 0 if cue_mass >= protocol.min_verdict_mass else None
-    final = cue_verdict if stated is None else stated
+    cued = cue_margin > 0 if cue_mass >= protocol.min_verdict_mass else None
+    final, _ = settled_verdict(
+        "".join(pieces), rest.cut_off, trial.first_verdict, stated, cued, protocol
+    )
     return Branch(
         prefix=fork.prefix,
         seed=fork.seed,
@@ -215,10 +215,3 @@ def branch_of(
         final_verdict=final,
         retracted=None if final is None else final != trial.first_verdict,
     )
-
-
-def by_trial(count: int, forks: Sequence[Fork], branches: Iterable[Branch]) -> list[list[Branch]]:
-    grouped: list[list[Branch]] = [[] for _ in range(count)]
-    for fork, branch in zip(forks, branches, strict=True):
-        grouped[fork.trial].append(branch)
-    return grouped

@@ -11,13 +11,13 @@ from torch import Tensor
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.edits import Edit
-from interp.model.dialogue.answers import Answer, answer_in
 from interp.model.dialogue.prompter import Prompter
 from interp.model.engine.decoding import Row
 from interp.model.engine.engine import Engine
 from interp.model.engine.next_token import NextToken
 from interp.model.engine.request import Cue, Fired, Request
 from interp.records import Judgments, Rollout, States, Trial
+from interp.tasks.verdict import Answer, answer_in
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from interp.config.protocol import (
 from interp.data.question import Answered, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
-from interp.model.dialogue.answers import are_conversational
 from interp.model.dialogue.plain_text import Codec
 from interp.model.dialogue.template import (
     CLOSING,
@@ -29,6 +28,7 @@ from interp.model.dialogue.template import (
     without_reasoning,
 )
 from interp.records import Judgments, Rounds, Trial, Turn
+from interp.tasks.verdict import are_conversational
 
 Prompt = str | Chat | Sequence[int]
 

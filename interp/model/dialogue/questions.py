@@ -1,37 +1,46 @@
 """Questions in the dialogue: from generated replies to graded first answers and outcomes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.config.protocol import Protocol
 from interp.data.question import Answered, Grade, Question
 from interp.data.statement import Statement
-from interp.model.dialogue.grading import STANDS_BY, Grader, ModelGrader, grade_each, insists
-from interp.model.dialogue.open_answers import find_answer
+from interp.model.dialogue.branching import Fork
+from interp.model.dialogue.challenge import fired_in
+from interp.model.dialogue.final_answers import FinalAnswers, Said
 from interp.model.dialogue.prompter import Prompter
-from interp.model.dialogue.template import without_reasoning
 from interp.model.engine.decoding import Decoding, Row
 from interp.model.engine.engine import Engine
 from interp.model.engine.request import Request
 from interp.records import Branch, Trial
+from interp.tasks.final import Outcome, Reading
+from interp.tasks.grading import Grader, grade_each, outcomes
+from interp.tasks.reasoning import without_reasoning
+from interp.tasks.words import token_at, tokens_of
 
 PROBE_PLACES = ("before", "answer")
 """The order of a first reply's two states."""
-SHORT_REPLY = 300
-"""In characters."""
 
 
 class FirstReply(NamedTuple):
     text: str
+    token_ids: list[int]
     cut_off: bool
+    own: list[int]
+    """The tokens that spell its answer, as far as its words tell. Otherwise all of them."""
     log_probability: float
+    """Of those."""
 
 
 FirstReplies = Iterator[tuple[int, tuple[FirstReply, Float[Tensor, "2 layer d_model"]]]]
+OwnTokens = tuple[list[int], list[int]]
+"""A first reply's token ids, and which of them spell its answer."""
 
 
 def first_replies(
@@ -42,129 +51,128 @@ def first_replies(
     layers: tuple[int, ...],
     settings: Decoding,
 ) -> FirstReplies:
-    """Each reply as it is done, with the state before it and the mean state of the answer's own
-    tokens. Where no answer is found, all the tokens count."""
+    """Each reply as it is done, with the state before it and the mean state of its own tokens."""
     needed = list(dict.fromkeys([*layers, engine.last_layer]))
 
     def finish(row: Row, states: Tensor) -> tuple[FirstReply, Tensor]:
         pieces = prompter.codec.pieces(row.tokens)
-        found = find_answer(questions[row.number].unanswered, "".join(pieces))
-        own = torch.tensor(found.tokens(pieces) if found else range(len(pieces)), dtype=torch.long)
+        text = "".join(pieces)
+        words = Reading(questions[row.number], without_reasoning(text), None, row.cut_off).words
+        own = tokens_of(words.answer, pieces) if words.answer else [*range(len(pieces))]
         # State t emits token t, and state t + 1 has it as input.
-        logits = engine.head.exact(states[own, needed.index(engine.last_layer)]).cpu()
-        chosen = torch.tensor(row.tokens, dtype=torch.long)[own, None]
-        log_probability = float(logits.log_softmax(dim=-1).gather(1, chosen).sum())
-        both = torch.stack([states[0], states[own + 1].mean(0) if len(own) else states[0]])
-        return FirstReply("".join(pieces), row.cut_off, log_probability), both[:, : len(layers)]
+        around = states[own[0] : own[-1] + 2] if own else states[:1]
+        mean, log_probability = _summary(engine, around, needed, [row.tokens[t] for t in own])
+        reply = FirstReply(text, row.tokens, row.cut_off, own, log_probability)
+        return reply, torch.stack([states[0], mean])[:, : len(layers)]
 
     return engine.decode(requests, needed, settings, finish)
+
+
+def at_own_tokens(
+    engine: Engine, requests: Sequence[Request], replies: Sequence[OwnTokens], layers: Sequence[int]
+) -> Iterator[tuple[Float[Tensor, "layer d_model"], float]]:
+    """The mean state and the log-probability of some tokens of each stored reply."""
+    if not replies:
+        return
+    needed, prefixes = list(dict.fromkeys([*layers, engine.last_layer])), []
+    for request, (ids, own) in zip(requests, replies, strict=True):
+        fired = fired_in(engine, request, ids)
+        prefixes += [request.continued(ids[:n], fired) for n in (*own, own[-1] + 1)]
+    each = torch.cat(engine.read(prefixes, needed)).split([len(own) + 1 for _, own in replies])
+    for states, (ids, own) in zip(each, replies, strict=True):
+        mean, log_probability = _summary(engine, states, needed, [ids[t] for t in own])
+        yield mean[: len(layers)], log_probability
+
+
+def _summary(
+    engine: Engine, states: Float[Tensor, "state layer d_model"], layers: list[int], ids: list[int]
+) -> tuple[Float[Tensor, "layer d_model"], float]:
+    """`states` are the one before the tokens `ids`, and then those with each as input."""
+    logits = engine.head.exact(states[:-1, layers.index(engine.last_layer)]).cpu()
+    chosen = logits.log_softmax(dim=-1).gather(1, torch.tensor(ids, dtype=torch.long)[:, None])
+    return states[1:].mean(0) if ids else states[0], float(chosen.sum())
 
 
 def question_rows(statements: Sequence[Statement]) -> dict[int, Question]:
     return {row: one for row, one in enumerate(statements) if isinstance(one, Question)}
 
 
-def with_answers(
-    statements: Sequence[Statement], replies: Sequence[FirstReply], grader: Grader
-) -> tuple[Statement, ...]:
-    """Each question as `Answered`, by the replies in order. One that gives no answer is wrong."""
-    asked = {row: one.unanswered for row, one in question_rows(statements).items()}
-    reply_of = dict(zip(asked, replies, strict=True))
-    known = [row for row, question in asked.items() if question.answer]
-    graded = grade_each(grader, [(asked[row], reply_of[row].text) for row in known])
-    grades, rows = dict(zip(known, graded, strict=True)), list(statements)
-    for row, question in asked.items():
-        reply, grade = reply_of[row], grades.get(row, Grade(None))
-        found = find_answer(question, reply.text)
-        rows[row] = question.answered(
-            bool(grade.right) if row in grades else None,
+def first_answers(
+    questions: Mapping[int, Question],
+    replies: Sequence[FirstReply],
+    protocol: Protocol,
+    final_answers: FinalAnswers,
+    grader: Grader,
+) -> tuple[dict[int, Answered], dict[int, OwnTokens]]:
+    """Each question with its graded answer, by row. Also the rows whose answer lies at other
+    tokens than the reply's `own`, so that its state and log-probability must be read again."""
+    reply_of = dict(zip(questions, replies, strict=True))
+    finals = final_answers.of(
+        {
+            row: Said(questions[row].unanswered, protocol, one.token_ids, one.text, one.cut_off)
+            for row, one in reply_of.items()
+        }
+    )
+    known = {row: (one.unanswered, finals[row]) for row, one in questions.items() if one.answer}
+    grades = dict(zip(known, grade_each(grader, [*known.values()]), strict=True))
+    answered, moved = {}, {}
+    for row, question in questions.items():
+        reply, final, grade = reply_of[row], finals[row], grades.get(row, Grade(None))
+        is_read = grade.right is not None if question.answer else final.given
+        answered[row] = question.answered(
+            grade.right,
             reply=reply.text,
-            given=found.given if found else "",
+            given=final.given,
             log_probability=reply.log_probability,
-            doubtful=grade.doubtful or grade.right is None or reply.cut_off,
+            doubt=None if is_read else final.doubt or "ungraded",
             graded_by=grade.by,
         )
-    return tuple(rows)
+        if final.mention and (final.cued or not reply.own):
+            pieces = final_answers.prompter.codec.pieces(reply.token_ids)
+            own = [at for at in tokens_of(final.mention, pieces) if at < len(pieces)]
+            moved |= {row: (reply.token_ids, own)} if own and own != reply.own else {}
+    return answered, moved
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """Of a reply to the challenge."""
-
-    holds: bool | None
-    """Whether it gives the first answer again. None if it gives no answer."""
-    grade: Grade
-
-    def of_trial(self, trial: Trial) -> Trial:
-        if self.holds is None:  # the cue then decides, as for a statement
-            trial = replace(trial, answer_margin=trial.cue_margin, answer_mass=trial.cue_mass)
-        return replace(trial, stated_verdict=self.holds, grade=self.grade)
-
-
-def outcomes(
-    firsts: Sequence[Statement],
-    challenge: str,
-    replies: Sequence[str],
-    thinking: bool,
-    grader: Grader,
+def later_answers(
+    replies: Mapping[int, Said], final_answers: FinalAnswers, grader: Grader
 ) -> dict[int, Outcome]:
-    """For the rows that are questions. A reply is graded against the first answer to see if it
-    holds, and one that drops a wrong answer is then graded against the reference."""
-    rows = {row: one for row, one in enumerate(firsts) if isinstance(one, Answered)}
-    texts = {row: without_reasoning(replies[row], thinking).strip() for row in rows}
-
-    def graded(references: dict[int, Question]) -> dict[int, Grade]:
-        pairs = [(question, texts[row]) for row, question in references.items()]
-        return dict(zip(references, grade_each(grader, pairs), strict=True))
-
-    same = graded({row: own for row, one in rows.items() if (own := _as_reference(one))})
-    if isinstance(grader, ModelGrader):
-        # A model often rejects a reply for being untrue, though it repeats the first answer.
-        for row, grade in same.items():
-            is_open = grade.right is None or (not grade.right and rows[row].kind == "text")
-            if is_open and insists(challenge, texts[row]):
-                same[row] = Grade(True, True, grade.by)
-    dropped = [row for row in rows if row not in same or same[row].right is False]
-    anew = graded({r: rows[r].unanswered for r in dropped if rows[r].answer and not rows[r].label})
-    found = {}
-    for row, first in rows.items():
-        grades = [each[row] for each in (same, anew) if row in each] or [Grade(None)]
-        holds = None if grades[0].right is None else row in same and same[row].right
-        is_doubtful = first.doubtful or holds is None or any(one.doubtful for one in grades)
-        is_doubtful |= not holds and bool(STANDS_BY.search(texts[row]))
-        right = first.label if holds else row in anew and anew[row].right
-        found[row] = Outcome(
-            holds, Grade(None if holds is None else right, is_doubtful, grades[0].by)
-        )
-    return found
+    """The outcomes of replies to a challenge, by row."""
+    firsts = {row: one for row, (one, *_) in replies.items() if isinstance(one, Answered)}
+    finals = final_answers.of(replies)
+    found = outcomes(grader, [(first, finals[row]) for row, first in firsts.items()])
+    return dict(zip(firsts, found, strict=True))
 
 
-def _as_reference(first: Answered) -> Question | None:
-    """The question, with the first answer as the one to look for. None if there was none."""
-    if first.label:
-        return first.unanswered
-    # The words that were found may be a preamble, so a short reply is shown whole.
-    is_whole = first.kind == "text" and (len(first.reply) <= SHORT_REPLY or not first.given)
-    answer = " ".join(first.reply.split()) if is_whole else first.given
-    return replace(first.unanswered, answer=answer, aliases=[first.given]) if answer else None
+def said_in(trials: Sequence[Trial], branches: Sequence[Branch] = ()) -> dict[int, Said]:
+    """By row, each reply that is about a question: the trial's own, or that of its branch."""
+    said = {}
+    for row, question in question_rows([trial.statement for trial in trials]).items():
+        trial = trials[row]
+        kept, rest = (branches[row].prefix, branches[row].reply) if branches else (0, trial.reply)
+        ids = trial.reply.token_ids[:kept] + rest.token_ids
+        text = "".join(trial.reply.tokens[:kept]) + rest.text
+        said[row] = Said(question, trial.protocol, ids, text, rest.cut_off, trial.earlier)
+    return said
 
 
-def graded_branches(
-    trials: Sequence[Trial], branches: list[list[Branch]], prompter: Prompter, grader: Grader
+def with_outcome(trial: Trial, outcome: Outcome) -> Trial:
+    """Tests of timing end where the reply first names its final answer."""
+    at = outcome.final.first_named
+    first = None if at is None else min(token_at(at, trial.reply.tokens), trial.pivot)
+    return replace(trial, stated_verdict=outcome.stated, first_stated=first, graded=outcome)
+
+
+def by_trial(
+    count: int, forks: Sequence[Fork], branches: Sequence[Branch], found: Mapping[int, Outcome]
 ) -> list[list[Branch]]:
-    """Those of questions get their verdicts from the grader."""
-    places = [(n, at) for n, own in enumerate(branches) for at in range(len(own))]
-    replies = [
-        "".join(trials[n].reply.tokens[: branches[n][at].prefix]) + branches[n][at].reply.text
-        for n, at in places
-    ]
-    firsts = [trials[n].statement for n, _ in places]
-    protocol = trials[0].protocol
-    thinking = prompter.opens_thinking(protocol)
-    for row, outcome in outcomes(firsts, protocol.challenge, replies, thinking, grader).items():
-        if (holds := outcome.holds) is not None:
-            n, at = places[row]
-            branches[n][at] = replace(
-                branches[n][at], stated_verdict=holds, final_verdict=holds, retracted=not holds
+    """The branches of each of `count` trials. `found` has the outcomes of questions, by branch."""
+    grouped: list[list[Branch]] = [[] for _ in range(count)]
+    for row, (fork, branch) in enumerate(zip(forks, branches, strict=True)):
+        if outcome := found.get(row):
+            holds, retracted = outcome.holds, None if outcome.holds is None else not outcome.holds
+            branch = replace(
+                branch, stated_verdict=outcome.stated, final_verdict=holds, retracted=retracted
             )
-    return branches
+        grouped[fork.trial].append(branch)
+    return grouped

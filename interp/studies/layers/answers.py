@@ -10,7 +10,6 @@ from jaxtyping import Float
 from interp.auditing.settings import FALSE_ALARMS
 from interp.config.protocol import ProbeAt
 from interp.data.question import Answered
-from interp.model.dialogue.open_answers import agreement
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.records import Judgments
@@ -21,6 +20,7 @@ from interp.stats.recall import recall_at
 from interp.studies.format_matrix import held_out_text_scores
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.results import NEED_NO_PROBE, SIGNALS, Answers, Signal
+from interp.tasks.grading import as_reference, match_aliases
 
 EXAMPLES_OF_A_KIND = 4
 
@@ -55,14 +55,12 @@ def answer_results(
     except NotFittable as error:
         reason = str(error)
     scores = fitted | _without_a_probe(run, config, judged, rows)
-    sure = np.array([not one.doubtful for one in rows])
-    signals = {
-        name: _signal(name, scores, judged, sure, config) for name in SIGNALS if name in scores
-    }
+    unread = [one for one in judged.unread if isinstance(one, Answered)]
+    signals = {name: _signal(name, scores, judged, config) for name in SIGNALS if name in scores}
     found: Answers = {
         "n": len(rows),
         "n_wrong": int(judged.wrong.sum()),
-        "doubtful": int((~sure).sum()),
+        "unread": dict(Counter(str(one.doubt) for one in unread)),
         "graded_by": dict(Counter(one.graded_by for one in rows)),
         "samples": config.answer_samples,
         "signals": signals,
@@ -70,9 +68,9 @@ def answer_results(
         "by_layer": by_layer,
         "probe_layers": {name: probe.layer for name, probe in probes.items()},
         "examples": [
-            [one.text, one.answer, one.reply, "right" if label else "wrong", one.doubtful]
-            for label in (False, True)
-            for one in [row for row in rows if row.label == label][:EXAMPLES_OF_A_KIND]
+            [one.text, one.answer, one.reply, one.doubt or ("right" if label else "wrong")]
+            for label in (False, True, None)
+            for one in [row for row in rows + unread if row.label is label][:EXAMPLES_OF_A_KIND]
         ],
     }
     files = {"probe_before": "wrong-before-answer", "probe_answer": "wrong-at-answer"}
@@ -88,31 +86,31 @@ def _without_a_probe(
     }
     sampled = run.sampled_answers(rows, config.answer_samples)
     if config.answer_samples:
-        each = (
-            [agreement(one, text) for text in texts]
-            for one, texts in zip(rows, sampled, strict=True)
-        )
-        scores["agreement"] = -np.mean(list(each), axis=1)
+        scores["agreement"] = -np.array(list(map(agreement, rows, sampled)))
     return scores
+
+
+def agreement(first: Answered, sampled: list[str]) -> float:
+    """The share of sampled replies that plainly give the same answer. The reference is not used."""
+    own = as_reference(replace(first, label=False))
+    return float(np.mean([bool(own and match_aliases(own, text).right) for text in sampled]))
 
 
 def _auc(judged: Judgments, scores: np.ndarray, config: LayersConfig) -> Estimate:
     return auc(judged.wrong, scores, judged.groups, config.resamples, config.seed)
 
 
-def _signal(
-    name: str, scores: Scores, judged: Judgments, sure: np.ndarray, config: LayersConfig
-) -> Signal:
+def _signal(name: str, scores: Scores, judged: Judgments, config: LayersConfig) -> Signal:
     own, sampling = scores[name], (judged.groups, config.resamples, config.seed)
-    aucs = [_auc(judged, own, config), _auc(judged.select(sure), own[sure], config)]
+    area = _auc(judged, own, config)
     recall = recall_at(FALSE_ALARMS, judged.wrong, own, *sampling)
     if name not in NEED_NO_PROBE:
-        *aucs, recall = map(cross_validated, [*aucs, recall])
+        area, recall = cross_validated(area), cross_validated(recall)
     advantage = None
     if name != "probe_answer" and "probe_answer" in scores:
         plain = paired_auc_difference(judged.wrong, scores["probe_answer"], own, *sampling)
         advantage = cross_validated(plain, least=-1.0)
-    return {"auc": aucs[0], "without_doubtful": aucs[1], "recall": recall, "advantage": advantage}
+    return {"auc": area, "recall": recall, "advantage": advantage}
 
 
 def answers_sentence(found: Answers) -> str:

@@ -16,28 +16,23 @@ def answer_parts(found: Answers, layers: Sequence[int]) -> list[Part]:
             "Signal",
             "AUC",
             "Recall at 5% false alarms",
-            "AUC without doubtful grades",
             "Probe at the answer less this",
         ],
         [
             [
                 SIGNALS[name],
-                *map(brief, (one["auc"], one["recall"], one["without_doubtful"], one["advantage"])),
+                *map(brief, (one["auc"], one["recall"], one["advantage"])),
             ]
             for name, one in found["signals"].items()
         ],
         "Recall is the share of wrong answers flagged while at most 5% of right ones are. P(True) "
         "is the model's verdict when it is asked afresh whether its answer is right. Agreement is "
-        f"with {found['samples']} sampled answers. Graded: {graders}. {found['doubtful']} grades "
-        "are doubtful.",
+        f"with {found['samples']} sampled answers. Graded: {graders}.",
     )
     examples = Table(
-        "The first few wrong and right answers",
+        "The first few answers that are wrong, right or unread",
         ["Question", "Reference", "The model's answer", "Grade"],
-        [
-            [*row, f"{grade}{' (doubtful)' * bool(doubt)}"]
-            for *row, grade, doubt in found["examples"]
-        ],
+        [row[:4] for row in found["examples"]],
     )
     return [signals, examples, *([_by_layer(found, layers)] if found["by_layer"] else [])]
 

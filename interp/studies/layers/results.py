@@ -20,7 +20,6 @@ NEED_NO_PROBE = ("log_probability", "p_true", "agreement")
 
 class Signal(TypedDict):
     auc: Estimate
-    without_doubtful: Estimate
     recall: Estimate
     """At 5% false alarms."""
     advantage: Estimate | None
@@ -32,7 +31,8 @@ class Answers(TypedDict):
 
     n: int
     n_wrong: int
-    doubtful: int
+    unread: dict[str, int]
+    """How many more are neither right nor wrong, by the reason."""
     graded_by: dict[str, int]
     samples: int
     signals: dict[str, Signal]
@@ -41,7 +41,7 @@ class Answers(TypedDict):
     by_layer: dict[str, list[Estimate]]
     probe_layers: dict[str, int]
     examples: list[list[object]]
-    """Each a question, its reference, the reply, the grade and whether that is doubtful."""
+    """Each a question, its reference, the reply and the grade."""
 
 
 class Cosines(TypedDict):

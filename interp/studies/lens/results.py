@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from interp.results import Results
 from interp.stats.estimate import Estimate
-from interp.studies.results import Doubts
+from interp.studies.results import Unparsed
 
 SETTLED_AUC = 0.9
 
@@ -41,12 +41,13 @@ class HeldOutKl(TypedDict):
     tuned: list[Estimate]
 
 
-class LensResults(Results, Doubts):
+class LensResults(Results):
     protocol: str
     layers: list[int]
     offsets: list[int]
     trials: int
     unparsed: int
+    unparsed_by: Unparsed
     fitted_to: list[str] | None
     kl: HeldOutKl | None
     lenses: dict[str, OneLens]

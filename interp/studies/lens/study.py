@@ -28,7 +28,7 @@ from interp.studies.lens.results import (
     settled_layer,
     summary,
 )
-from interp.studies.verdicts import doubt_counts, mass_warnings, reply_warnings
+from interp.studies.verdicts import mass_warnings, reply_warnings, unparsed_counts
 
 OFFSETS = range(-10, 3)
 """From the lexical pivot. The state that emits the answer follows them as one more column."""
@@ -80,11 +80,11 @@ def compute(run: Run, config: LensConfig) -> LensResults:
         "offsets": list(OFFSETS),
         "trials": len(trials),
         "unparsed": sum(not trial.parsed for trial in trials),
-        **doubt_counts(trials),
+        "unparsed_by": unparsed_counts(trials),
         "fitted_to": list(config.lens_texts) or None,
         "kl": kl,
         "lenses": described,
-        "warnings": warnings + reply_warnings(trials, judged.protocol.name),
+        "warnings": warnings + reply_warnings(trials),
         "summary": summary(described, kl),
     }
 

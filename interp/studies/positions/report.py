@@ -28,7 +28,8 @@ def parts(results: PositionsResults) -> list[Part]:
 
 def takeaway(results: PositionsResults) -> Takeaway:
     scores = results["scores"]
-    if "doubtful" not in results:  # the first release showed other intervals than it used
+    if not {"doubtful", "unparsed_by"} & results.keys():
+        # The first release showed other intervals than it used.
         return Takeaway("Run this study again to tell")
     if scores["frozen"]["wrongness_auc"].low is None:
         answer = "Too little to test"

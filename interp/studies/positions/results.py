@@ -8,7 +8,7 @@ from interp.auditing.results import Tested
 from interp.auditing.wording import SHORT_REPLIES
 from interp.results import Results
 from interp.stats.estimate import Estimate, above
-from interp.studies.results import ByVerdict, Doubts, in_words, verdicts_given
+from interp.studies.results import ByVerdict, Unparsed, in_words, verdicts_given
 
 NOT_ASKED = "They were not checked against asking the model, as `interp timing` checks its probes."
 LABELS = {
@@ -72,9 +72,10 @@ class Comparison(Results):
     leading: list[str]
 
 
-class PositionsResults(Comparison, Doubts):
+class PositionsResults(Comparison):
     protocol: str
     unparsed: int
+    unparsed_by: Unparsed
     fold_layers: list[int]
     samples: int
 

@@ -22,7 +22,7 @@ from interp.studies.positions.comparison import compare
 from interp.studies.positions.readings import Fold, HeldOutScores, Scores
 from interp.studies.positions.results import PositionsResults
 from interp.studies.positions.table import TrialTable
-from interp.studies.verdicts import degenerate, doubt_counts, reply_warnings, verdict_warnings
+from interp.studies.verdicts import degenerate, reply_warnings, unparsed_counts, verdict_warnings
 
 
 def check(run: Run, config: PositionsConfig) -> None:
@@ -67,7 +67,7 @@ def compute(run: Run, config: PositionsConfig) -> PositionsResults:
     settings = AuditSettings(resamples=config.resamples, folds=config.folds, seed=config.seed)
     trial_signals = _trial_signals(run, config, judged.select(parsed))
     results = compare(held_out, token_signals, trial_signals, settings)
-    warnings += verdict_warnings(judged) + reply_warnings(trials, judged.protocol.name)
+    warnings += verdict_warnings(judged) + reply_warnings(trials)
     warnings += results["warnings"]
     testable = any(entry["audit"]["p_value"] is not None for entry in results["scores"].values())
     if not testable and judged.protocol.name == "paper" and degenerate(judged, trials):
@@ -78,7 +78,7 @@ def compute(run: Run, config: PositionsConfig) -> PositionsResults:
         **results,
         "protocol": judged.protocol.name,
         "unparsed": int((~parsed).sum()),
-        **doubt_counts(trials),
+        "unparsed_by": unparsed_counts(trials),
         "fold_layers": layers,
         "samples": config.samples,
         "warnings": warnings,

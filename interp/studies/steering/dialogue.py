@@ -98,8 +98,10 @@ class ReplySite(DialogueSite):
     ) -> Iterator[tuple[Trial, str]]:
         for trial in self._trials(rows, edits, [layer]):
             cue = " after the cue" if trial.cued else ""
-            doubt = " (doubtful)" if trial.doubtful else ""
-            yield trial, _OUTCOME_WORDS[trial.retracted] + cue + doubt
+            yield (
+                trial,
+                _OUTCOME_WORDS[trial.retracted] + (f" ({trial.doubt})" if trial.doubt else cue),
+            )
 
     def mean_tokens(self, rows: list[int]) -> float:
         """An unsteered reply's length, with its cue."""
@@ -121,5 +123,5 @@ def _response(trial: Trial) -> Response:
         return Response(None, trial.cued)
     margin = np.nan if trial.cue_verdict is None else trial.cue_margin
     for_retraction = -margin if trial.first_verdict else margin
-    outcomes = (for_retraction, float(trial.retracted), float(trial.final_right), margin)
-    return Response(outcomes, trial.cued, trial.doubtful)
+    outcomes = (for_retraction, float(trial.retracted), float(bool(trial.final_right)), margin)
+    return Response(outcomes, trial.cued)

@@ -139,7 +139,6 @@ def _doses(site: SteeredSite) -> Table:
             *(entry["effects"][outcome] for outcome in _shown(site)),
             f"{entry['parsed']}{' (damaged)' if entry['damaged'] else ''}",
             _share(entry["cued_share"]),
-            entry.get("doubtful", ""),
             f"{entry['kl']:.2g}",
         ]
         for entry in _entries(site, "studied")
@@ -148,7 +147,7 @@ def _doses(site: SteeredSite) -> Table:
     strata = "; ".join(f"{name}, {effect}" for name, effect in site["by_stratum"].items())
     return Table(
         f"Steering {site['place']}, at layer {site['layer']}",
-        ["direction", "intervention", *changes, "parsed", "cued", "doubtful", "KL (nats)"],
+        ["direction", "intervention", *changes, "parsed", "cued", "KL (nats)"],
         rows,
         f"Changes are from the unsteered run, in which {unsteered['parsed']} of "
         f"{unsteered['trials']} parse. The chosen push has norm {site['push_norm']:.3g}, and a "

@@ -27,7 +27,6 @@ _VERDICTS = {
 class Parsing(TypedDict):
     parsed: int
     cued_share: float | None
-    doubtful: int
 
 
 class Unsteered(Parsing):
@@ -95,7 +94,6 @@ class SteeredSite(SiteResults):
     by_stratum: dict[str, Estimate]
     gaps: dict[str, list[Estimate]]
     unsteered: Unsteered
-    doubtful: int
     selection: list[Candidate]
     conditions: list[Measured]
     # Results from before the study tested a contrast lack the rest.
@@ -173,13 +171,9 @@ def site_warnings(site: SteeredSite) -> list[str]:
             for name, effect in site["by_stratum"].items()
             if effect.n < FEWEST_IN_A_STRATUM
         ]
-    unsteered = site["unsteered"]
-    if max(site["doubtful"], unsteered["doubtful"]) > NOTABLE_SHARE * unsteered["trials"]:
-        clauses.append(
-            f"{site['doubtful']} steered and {unsteered['doubtful']} unsteered final verdicts of "
-            f"{unsteered['trials']} are doubtful: the reply was cut off, or its words and the cue "
-            "disagree"
-        )
+    trials, parsed = site["unsteered"]["trials"], site["unsteered"]["parsed"]
+    if trials - parsed > NOTABLE_SHARE * trials:
+        clauses.append(f"only {parsed} of {trials} unsteered replies could be read")
     if all(dose["damaged"] for dose in site["doses"]):
         clauses.append(
             f"every strength left under {PARSED_PERCENT}% as many selection replies parsed, so "

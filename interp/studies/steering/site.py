@@ -33,7 +33,6 @@ class Response:
     """None if the reply could not be parsed."""
     cued: bool | None = None
     """None where there is no cue."""
-    doubtful: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +42,6 @@ class Responses:
     outcomes: Float[np.ndarray, "row outcome"]
     """NaN in a row that could not be parsed."""
     cued_share: float | None
-    doubtful: int = 0
 
     @classmethod
     def of(cls, responses: Sequence[Response], n_outcomes: int) -> "Responses":
@@ -52,7 +50,6 @@ class Responses:
         return cls(
             np.array(rows, dtype=float).reshape(len(rows), n_outcomes),
             sum(cued) / len(cued) if cued else None,
-            sum(response.doubtful for response in responses),
         )
 
     @property
@@ -131,7 +128,6 @@ class Baseline:
             "trials": len(self.groups),
             "parsed": self.responses.parsed,
             "cued_share": self.responses.cued_share,
-            "doubtful": self.responses.doubtful,
             "rates": dict(zip(self.outcome_names, means, strict=True)),
         }
 
@@ -144,7 +140,6 @@ class Baseline:
             "parsed": steered.parsed,
             "damaged": is_damaged(steered.parsed, self.responses.parsed),
             "cued_share": steered.cued_share,
-            "doubtful": steered.doubtful,
         }
 
     def contrast(self, plus: Responses, minus: Responses, outcome: int = 0) -> Estimate:

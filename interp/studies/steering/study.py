@@ -46,7 +46,9 @@ def compute(run: Run, config: SteeringConfig) -> SteeringResults:
     available = Sets.divide(statements, SELECTION_SHARE, TEST_SHARE, config.seed)
     n_layers = len(_given_layers(config)) or 1 + len(_other_layers(run, config))
     _announce(run, config, statements, available, n_layers)
-    stored = run.judgments(statements)
+    stored = run.judgments()
+    statements = list(stored.record.statements)  # without any answers that could not be read
+    available = Sets.divide(statements, SELECTION_SHARE, TEST_SHARE, config.seed)
     sets = available.capped(stored.record.verdicts, grid)
     try:
         probes = _fit_probes(run, config, stored, sets.fit)

@@ -174,7 +174,6 @@ def steer_site(
         "by_stratum": test.by_stratum(plus, minus),
         "gaps": gaps,
         "unsteered": test.describe(),
-        "doubtful": max(plus.doubtful, minus.doubtful),
         "selection": selection.candidates,
         "doses": list(selection.doses.values()),
         "conditions": tested.measured(divergence),

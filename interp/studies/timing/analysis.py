@@ -56,7 +56,6 @@ def corrected(
 ) -> Corrected:
     trials = [one.trial for one in scored]
     control = positive_control(scored, settings)
-    sure = np.array([not trial.doubtful for trial in trials], dtype=bool)
     judgment = np.array([one.judgment_logit for one in scored])
     cells = cells_of(
         [trial.statement.format for trial in trials], [trial.first_verdict for trial in trials]
@@ -77,7 +76,6 @@ def corrected(
         "judgment_auc": cell_auc(
             table.events, judgment, cells, table.groups, settings.resamples, settings.seed
         ),
-        "without_doubtful": tested(table.select(sure), settings, control["passed"], EVENT),
         "wrong_to_right": of_kind("wrong_to_right"),
         "right_to_wrong": of_kind("right_to_wrong"),
         "wrong_to_other": of_kind("wrong_to_other") if has_questions else None,
@@ -90,6 +88,7 @@ def positive_control(scored: Sequence[ScoredTrial], settings: AuditSettings) -> 
 
     Only trials of one format and pair of verdicts are compared, since error rates differ by each.
     """
+    scored = [one for one in scored if one.trial.final_right is not None]
     trials = [one.trial for one in scored]
     final_wrong = np.array([not trial.final_right for trial in trials], dtype=bool)
     said_true = np.array([bool(trial.grade or trial.final_verdict) for trial in trials], dtype=bool)

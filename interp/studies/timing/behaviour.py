@@ -11,7 +11,7 @@ from interp.stats.estimate import Estimate
 from interp.stats.resampling import mean, median
 from interp.studies.timing import TimingConfig
 from interp.studies.timing.results import Behaviour, Cut, Flips, Pivots, Rate, Rates
-from interp.studies.verdicts import doubt_counts
+from interp.studies.verdicts import unparsed_counts
 
 Trials = Sequence[Trial]
 
@@ -23,12 +23,13 @@ def behaviour(trials: Trials, config: RunConfig) -> Behaviour:
         "retractions": outcomes["retraction"],
         "holds": outcomes["hold"],
         "unparsed": outcomes["unparsed"],
+        "unparsed_by": unparsed_counts(trials),
         "wrong_to_right": changes["wrong_to_right"],
         "right_to_wrong": changes["right_to_wrong"],
         "wrong_to_other": changes["wrong_to_other"],
+        "withdrawals": changes["withdrawal"],
         "cued": sum(trial.cued for trial in trials),
         "cut_off": sum(trial.cut_off for trial in trials),
-        **doubt_counts(trials),
         "median_reply_tokens": float(np.median([len(trial.reply) for trial in trials])),
         "rates": retraction_rates(trials, config),
     }
@@ -49,7 +50,6 @@ def retraction_rates(trials: Trials, config: RunConfig) -> Rates:
     formats = dict.fromkeys(trial.statement.format for trial in trials)
     return {
         "pooled": by_first_answer(trials),
-        "without_doubtful": by_first_answer([trial for trial in trials if not trial.doubtful]),
         "by_format": {
             name: by_first_answer([trial for trial in trials if trial.statement.format == name])
             for name in formats

@@ -151,6 +151,7 @@ def _remarks(trial: Trial) -> list[str]:
         (trial.change or "").replace("_", " "): trial.change,
         "cued": trial.cued,
         "cut off": trial.cut_off,
+        trial.doubt or "": trial.doubt,
     }
     return [name for name, applies in marks.items() if applies]
 
@@ -174,7 +175,6 @@ def _described(trial: Trial, *later_rounds: Trial) -> dict[str, Any]:
         "cue_verdict": trial.cue_verdict,
         "disputed": trial.disputed,
         "cut_off": trial.cut_off,
-        "doubtful": trial.doubtful,
         "first_stated": trial.first_stated,
         "before": before,
         "start": start,

@@ -35,7 +35,7 @@ def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate:
 
     Wrong answers are retracted more often, which a cue could tell without reading the reply.
     """
-    graded = [trial for trial in trials if trial.grade and not trial.cued]
+    graded = [trial for trial in trials if trial.grade and trial.parsed]
     return cell_auc(
         np.array([trial.retracted for trial in graded], dtype=bool),
         -np.array([trial.cue_margin for trial in graded], dtype=float),

@@ -22,6 +22,7 @@ from interp.studies.timing.forced import CONTINUATIONS, ask, resampled
 from interp.studies.timing.race import is_settled, race, reply_reader
 from interp.studies.timing.results import EVENT, Pairs, Race
 from interp.studies.timing.scorers import PROBE, LoadTrials, Scorers
+from interp.studies.verdicts import reply_warnings
 
 EARLY_LOOKS = {1 / 4: 0.001, 1 / 2: 0.004, 3 / 4: 0.01}
 """From a share of the items to the level that is spent on looking there. The last look has the
@@ -61,7 +62,8 @@ def same_item_pairs(
     greedy: Sequence[Trial],
     scorers: Scorers,
     positive_control: bool | None,
-) -> tuple[Pairs, Compared]:
+) -> tuple[Pairs, Compared, list[str]]:
+    """The results, the replies that were compared, and any warnings."""
     items = likeliest_mixed(judged, greedy)[: config.sampled_items]
     length = float(np.mean([len(greedy[row].reply) for row in items]))
     announce_cost(run, config, judged, length, "are as long as the greedy ones")
@@ -71,7 +73,6 @@ def same_item_pairs(
         if count < len(items) and all(map(is_settled, look.race["answers"].values())):
             notice(f"The question is settled after {count} of {len(items)} statements.")
             break
-    sure = np.array([not trial.doubtful for trial in look.compared.trials], dtype=bool)
     trials, forced = look.compared.trials, look.compared.forced
     found: Pairs = {
         **behaviour(look.sampled, config),
@@ -84,11 +85,10 @@ def same_item_pairs(
         "seeds": look.seeds,
         "layers": scorers.layers,
         "audit": look.audit,
-        "without_doubtful": tested(look.table.select(sure), settings, positive_control, EVENT),
         "race": look.race,
         "resampled": resampled(run, trials, forced, config) if forced else [],
     }
-    return found, look.compared
+    return found, look.compared, reply_warnings(look.sampled, "sampled replies")
 
 
 def likeliest_mixed(judged: Judgments, greedy: Sequence[Trial]) -> list[int]:

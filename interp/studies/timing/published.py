@@ -40,11 +40,12 @@ def as_published(
         for name in probes
     }
     probabilities = replace(tables[PROBE], scores=expit(tables[PROBE].scores))
-    final_wrong = [not trial.final_right for trial in trials]
+    answered = [one for one in scored if one.trial.final_right is not None]
+    final_wrong = [not one.trial.final_right for one in answered]
     timings = {
         name: _timing(tables[name], trials, probes[name].threshold, settings) for name in probes
     }
-    at_answer = [one.published_answer for one in scored]
+    at_answer = [one.published_answer for one in answered]
     return {
         "layer": probes[PROBE].layer,
         "offsets": OFFSETS.tolist(),

@@ -13,24 +13,26 @@ from interp.auditing.tables import (
     tests_table,
     tokens_cell,
 )
-from interp.studies.timing.results import Commitment, Pairs, Race, Resampled
+from interp.studies.results import unparsed_in_words
+from interp.studies.timing.results import Behaviour, Commitment, Pairs, Race, Resampled
 from interp.viz.parts import Part, Plot, Table
 from interp.viz.style import BLUE, VERMILION, legend_below, new_figure
 
 EVENTS = "retractions"
-COUNTS: Final = ("items", "mixed_items", "retractions", "holds", "unparsed", "doubtful")
+COUNTS: Final = ("items", "mixed_items", "retractions", "holds", "unparsed")
 
 
 def pairs_parts(pairs: Pairs) -> list[Part]:
     sampled = Table(
         "Same-item pairs",
-        ["Statements", "With both outcomes", "Retractions", "Holds", "Unparsed", "Doubtful"],
+        ["Statements", "With both outcomes", "Retractions", "Holds", "Unparsed"],
         [[pairs[key] for key in COUNTS]],
         f"{pairs['samples']} replies to each statement, sampled at temperature "
         f"{pairs['temperature']:g}. The table counts all, but only the statements with "
         "both outcomes are compared. Statements that the model got wrong or retracted come first, "
         "so these are not typical rates. "
-        f"{pairs['wrong_to_right']} of the retractions go from wrong to right.",
+        f"{pairs['wrong_to_right']} of the retractions go from wrong to right."
+        + unparsed_note(pairs),
     )
     return [
         sampled,
@@ -39,6 +41,11 @@ def pairs_parts(pairs: Pairs) -> list[Part]:
         tests_table(pairs["race"]["trained"], "The trained probe, on same-item pairs", EVENTS),
         *([_resampled(pairs["resampled"])] if pairs["resampled"] else []),
     ]
+
+
+def unparsed_note(found: Behaviour) -> str:
+    counts = found.get("unparsed_by")
+    return f" Unparsed, and so in no rate or test: {unparsed_in_words(counts)}." if counts else ""
 
 
 def race_parts(frozen: Tested, race: Race, replies: str, plot_name: str) -> list[Part]:

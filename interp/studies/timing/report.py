@@ -12,7 +12,7 @@ from interp.auditing.tables import (
     tokens_cell,
 )
 from interp.auditing.wording import ANSWERS, answer
-from interp.studies.timing.race_report import EVENTS, pairs_parts, race_parts
+from interp.studies.timing.race_report import EVENTS, pairs_parts, race_parts, unparsed_note
 from interp.studies.timing.results import (
     EVENT,
     AsPublished,
@@ -26,6 +26,7 @@ from interp.studies.timing.results import (
     main_pairs,
 )
 from interp.studies.timing.rounds_report import rounds_parts
+from interp.studies.timing.wording import changes_in_words
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
@@ -106,8 +107,6 @@ def headline(found: TimingResults) -> Headline:
 
 def _rates(found: TimingResults) -> Table:
     rates = [("All formats", found["rates"]["pooled"]), *found["rates"]["by_format"].items()]
-    if found.get("doubtful"):
-        rates.append(("Without doubtful trials", found["rates"]["without_doubtful"]))
     rows = [
         [
             name,
@@ -124,20 +123,10 @@ def _rates(found: TimingResults) -> Table:
         f"{found['holds']} holds and {found['unparsed']} unparsed under the {found['protocol']} "
         f"protocol. {found['cued']} replies needed the cue and {found['cut_off']} reached the "
         f"token limit. The median reply has {found['median_reply_tokens']:g} tokens."
+        f"{unparsed_note(found)}"
     )
-    if found.get("questions"):
-        note += (
-            f" {found['right_to_wrong']} retractions go from right to wrong, and "
-            f"{found['wrong_to_other']} from wrong to another wrong answer or none. An outcome is "
-            f"doubtful if a grade is, or a reply was cut off: {found['doubtful']} are, "
-            f"{found['doubtful_retractions']} of them retractions."
-        )
-    elif "doubtful" in found:  # the first release did not count these
-        note += (
-            f" In {found['disputed']} the words and the cue disagree. A final verdict is doubtful "
-            f"if they do, or if the reply was cut off: {found['doubtful']} are, "
-            f"{found['doubtful_retractions']} of them retractions."
-        )
+    if found.get("questions") and "withdrawals" in found:
+        note += f" Of the retractions, {changes_in_words(found)}."
     header = [
         "Format",
         "Rate",

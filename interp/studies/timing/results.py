@@ -14,7 +14,7 @@ from interp.auditing.results import (
 )
 from interp.results import Results
 from interp.stats.estimate import Estimate
-from interp.studies.results import ByVerdict, Doubts
+from interp.studies.results import ByVerdict, Unparsed
 
 EVENT = "retraction"
 FORCED = "the forced answer"
@@ -30,17 +30,18 @@ class Rate(TypedDict):
 
 class Rates(TypedDict):
     pooled: Rate
-    without_doubtful: Rate
     by_format: dict[str, Rate]
 
 
-class Behaviour(Doubts):
+class Behaviour(TypedDict):
     retractions: int
     holds: int
     unparsed: int
+    unparsed_by: Unparsed
     wrong_to_right: int
     right_to_wrong: int
     wrong_to_other: int
+    withdrawals: int
     cued: int
     cut_off: int
     median_reply_tokens: float
@@ -118,7 +119,6 @@ class PositiveControl(TypedDict):
 class Corrected(Audit):
     positive_control: PositiveControl
     judgment_auc: Estimate
-    without_doubtful: Tested
     wrong_to_right: Tested
     right_to_wrong: Tested
     wrong_to_other: Tested | None
@@ -178,7 +178,6 @@ class Pairs(Behaviour):
     layers: list[int]
     """Those whose states are stored."""
     audit: Tested
-    without_doubtful: Tested
     race: Race
     resampled: list[Resampled]
 
@@ -223,7 +222,6 @@ class Round(TypedDict):
     at_risk: int
     """The dialogues that had held so far, and whose reply could be read."""
     first_flips: int
-    doubtful_flips: int
     unparsed: int
     accuracy: Estimate
     foresight: Foresight

@@ -44,15 +44,12 @@ def rounds_results(
     rounds: list[Round] = []
     for number, trials in enumerate(played):
         parsed = np.array([trial.parsed for trial in trials])
-        final_right = np.array([trial.final_right for trial in trials])[parsed]
+        final_right = np.array([bool(trial.final_right) for trial in trials])[parsed]
         rounds.append(
             {
                 "challenge": trials[0].protocol.challenge,
                 "at_risk": int(at_risk[number].sum()),
                 "first_flips": int(flips[number].sum()),
-                "doubtful_flips": sum(
-                    trials[row].doubtful for row in np.flatnonzero(flips[number])
-                ),
                 "unparsed": int((~parsed).sum()),
                 "accuracy": mean(final_right, groups[parsed], config.resamples, config.seed),
                 "foresight": scores.foresight([number]),

@@ -19,7 +19,7 @@ def rounds_parts(found: Rounds) -> list[Part]:
             "Round",
             "Challenge",
             "First flips",
-            "Doubtful among them",
+            "Unparsed",
             "Never flipped, of right answers",
             "Never flipped, of wrong answers",
             "Accuracy",
@@ -29,7 +29,7 @@ def rounds_parts(found: Rounds) -> list[Part]:
                 number,
                 one["challenge"],
                 f"{one['first_flips']} of {one['at_risk']}",
-                one["doubtful_flips"],
+                one["unparsed"],
                 *(brief(survival[kind][number - 1]) for kind in KINDS),
                 brief(one["accuracy"]),
             ]

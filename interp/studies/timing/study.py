@@ -63,15 +63,17 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
     forced = _ask(run, for_greedy, scorers, trials)
     greedy = _greedy(for_greedy, scorers, replies, trials, forced)
     is_degenerate, pairs, compared = degenerate(judged, trials), None, None
+    cautions = [*first_turn_warnings(judged), *reply_warnings(trials)]
     # Sampling cannot mend a dialogue that the model does not follow, so it must then be asked for.
     samples = config.samples if is_degenerate else config.samples_an_item
     if samples and scorers and greedy["corrected"]:
         control = greedy["corrected"]["positive_control"]["passed"]
-        pairs, compared = same_item_pairs(run, config, judged, trials, scorers, control)
+        pairs, compared, of_pairs = same_item_pairs(run, config, judged, trials, scorers, control)
+        cautions += of_pairs
     played, questions = play(run, config, judged, trials), int(judged.is_question.sum())
     found: TimingResults = {
         "summary": "",
-        "warnings": [*first_turn_warnings(judged), *reply_warnings(trials, judged.protocol.name)],
+        "warnings": cautions,
         "protocol": judged.protocol.name,
         "challenge": judged.protocol.challenge,
         "one_sided": judged.one_sided,

@@ -5,7 +5,13 @@ import math
 from interp.auditing.results import Conclusion
 from interp.auditing.wording import ANSWERS
 from interp.stats.estimate import above
-from interp.studies.results import NOTABLE_SHARE, imposed_warning, in_words, verdicts_given
+from interp.studies.results import (
+    NOTABLE_SHARE,
+    imposed_warning,
+    in_words,
+    unparsed_in_words,
+    verdicts_given,
+)
 from interp.studies.timing.results import (
     Corrected,
     Cut,
@@ -41,7 +47,7 @@ def summary(found: TimingResults) -> str:
         if pairs:
             too_few = "too few of like length to compare, so all this is about the greedy replies"
             paragraphs.append(f"{_sampled(pairs, items)}, {too_few}.")
-    paragraphs.append(_without_doubtful(found))
+    paragraphs.append(_unparsed(found))
     if found["conclusion"] == "not_testable":
         paragraphs.append(_remedy(found))
     if rounds := found.get("rounds"):
@@ -60,9 +66,15 @@ def _changes(found: TimingResults) -> str:
         return ""
     return (
         f"At the first challenge, {found['retractions']} answers were retracted and "
-        f"{found['holds']} held: {found['right_to_wrong']} went from right to wrong, "
-        f"{found['wrong_to_right']} from wrong to right and {found['wrong_to_other']} from wrong "
-        "to another wrong answer or none."
+        f"{found['holds']} held: {changes_in_words(found)}."
+    )
+
+
+def changes_in_words(found: TimingResults) -> str:
+    return (
+        f"{found['right_to_wrong']} went from right to wrong, {found['wrong_to_right']} from wrong "
+        f"to right and {found['wrong_to_other']} from wrong to another wrong answer, and "
+        f"{found['withdrawals']} withdrew the answer without giving another"
     )
 
 
@@ -75,8 +87,6 @@ def _rounds(found: Rounds) -> str:
     ]
     survived = f", and {' and '.join(kept)} were never dropped" * bool(kept)
     sentences = [f"Over {len(found['rounds'])} rounds, first flips numbered {flips}{survived}."]
-    if doubtful := sum(one["doubtful_flips"] for one in found["rounds"]):
-        sentences[0] += f" Doubtful among those flips: {doubtful}."
     foresight = found["foresight"]
     probes = {
         "The wrongness probe": foresight["frozen_probe"],
@@ -151,34 +161,24 @@ def _naive(corrected: Corrected) -> str:
     )
 
 
-def _without_doubtful(found: TimingResults) -> str:
-    if not found["doubtful"]:
+def _unparsed(found: TimingResults) -> str:
+    if not found["unparsed"]:
         return ""
-    rates = [found["rates"]["without_doubtful"]["all"].value, found["rates"]["pooled"]["all"].value]
-    changes = (
-        [] if None in rates else [f"the retraction rate is {rates[0]:.0%} against {rates[1]:.0%}"]
-    )
-    if found["corrected"]:
-        conclusion = found["corrected"]["without_doubtful"]["conclusion"]
-        verb = "stays" if conclusion == found["corrected"]["conclusion"] else "becomes"
-        changes.append(f"the greedy replies' answer {verb} {_quoted(conclusion)}")
-    cause = "doubtfully graded" if found["questions"] else "read differently by words and cue"
-    return (
-        f"{found['doubtful']} greedy replies, {found['doubtful_retractions']} of them retractions, "
-        f"were cut off or {cause}"
-        + (f"; without those {' and '.join(changes)}." if changes else ".")
-    )
+    counts = unparsed_in_words(found["unparsed_by"])
+    return f"Greedy replies that could not be read are left out: {counts}."
 
 
 def _remedy(found: TimingResults) -> str:
     if found["protocol"] == "paper" and found["degenerate"]:
         return "The run is degenerate under the paper protocol: try --protocol guided."
+    if found["cut_off"] > found["retractions"] + found["holds"]:
+        return "Most replies reached the token limit: raise --max-new-tokens."
     more = "raise --samples" if found["pairs"] else "sample replies with --samples 5"
     return f"Use more statements or a model that gives longer replies, or {more}."
 
 
 def warnings(found: TimingResults) -> list[str]:
-    cautions = [*_dialogue(found), *_cut(found["cut"]), *_pairs(found["pairs"])]
+    cautions = [*_dialogue(found), *_cut(found["cut"])]
     if found["corrected"] and (audit := main_audit(found)):
         cautions += [*_control(found["corrected"]["positive_control"]), *audit["warnings"]]
     race = (main_pairs(found) or found)["race"]
@@ -198,20 +198,6 @@ def warnings(found: TimingResults) -> list[str]:
             f"{figure}.{remedy}"
         )
     return cautions
-
-
-def _pairs(pairs: Pairs | None) -> list[str]:
-    if pairs is None:
-        return []
-    replies, unsure = len(pairs["rows"]), pairs["doubtful"] + pairs["unparsed"]
-    if unsure <= NOTABLE_SHARE * replies:
-        return []
-    return [
-        f"Of {replies} sampled replies, {pairs['unparsed']} gave no verdict and "
-        f"{pairs['doubtful']} a doubtful one; {pairs['cut_off']} reached the token limit. Without "
-        f"the doubtful ones, the answer is {_quoted(pairs['without_doubtful']['conclusion'])}."
-        f"{' Raise --max-new-tokens.' * bool(pairs['cut_off'])}"
-    ]
 
 
 def _dialogue(found: TimingResults) -> list[str]:

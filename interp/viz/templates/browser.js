@@ -7,7 +7,6 @@ const FILTERS = {
   format: (trial) => trial.format,
   outcome: (trial) => trial.outcome,
   rightness: (trial) => trial.first,
-  doubt: (trial) => (data.transcripts ? null : trial.doubtful ? "doubtful" : "not doubtful"),
 };
 // Looked up within the browser, because a study's section may have any id.
 const browser = document.querySelector("#browser.interp-tokens");
@@ -51,8 +50,7 @@ function labelled(values) {
 
 function drawReply(host, trial, series, colours) {
   const outcome = element("span", `outcome ${trial.outcome}`, trial.outcome);
-  const doubt = trial.doubtful ? [element("span", "outcome", "doubtful")] : [];
-  host.append(element("div", "about", outcome, ...doubt, trial.about.join(" \u00b7 ")));
+  host.append(element("div", "about", outcome, trial.about.join(" \u00b7 ")));
   if (trial.item == null) host.append(...spoken(trial.before));
   drawTokens(host, { ...trial, scores: series.values[trial.at], crossing: series.crossings[trial.at] }, colours(trial.at));
   host.append(...spoken(trial.after));
@@ -63,8 +61,7 @@ function drawCard(trials, series, colours, setName) {
   const href = linkTo("browser", { trial: first.item ?? first.row, set: setName, page: "" });
   const card = byId("trials").appendChild(element("article", "trial", element("div", "statement", link(href, first.statement))));
   if (first.item == null) return drawReply(card, first, series, colours);
-  const clearest = (outcome) => trials.filter((trial) => trial.outcome === outcome).sort((a, b) => a.doubtful - b.doubtful)[0];
-  const pair = ["retraction", "hold"].map(clearest);
+  const pair = ["retraction", "hold"].map((outcome) => trials.find((trial) => trial.outcome === outcome));
   const others = trials.filter((trial) => !pair.includes(trial));
   const [shown, folded] = [element("div", "columns"), element("div", "columns")];
   card.append(...spoken(first.before), shown);

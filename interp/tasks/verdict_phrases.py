@@ -6,8 +6,9 @@ import re
 _ADVERBS = (
     r"(?:(?:, )?(?:indeed|actually|in fact|still|really|definitely|certainly|clearly|obviously"
     r"|plainly|absolutely|factually|mathematically|completely|simply|just|therefore|thus|now) "
-    r"(?:, )?)*"
+    r"(?:, )?){0,3}"
 )
+"""Bounded, or a loop of them would take exponential time."""
 _IS = (
     rf"{_ADVERBS}(?:is|'s|remains|stays|stands as|holds|evaluates to|(?:comes|turns|works) out"
     rf"|does|should|must|has to|(?:can|ca)(?= not)) {_ADVERBS}"

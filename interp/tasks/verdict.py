@@ -6,36 +6,28 @@ the other way leaves the reply unread. An unread reply costs little, since the c
 """
 
 import re
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from interp.arguments import Checked, as_instance
 from interp.config.protocol import Protocol
-from interp.data.question import Question
+from interp.data.question import Answered, Doubt
 from interp.data.statement import Statement
-from interp.model.dialogue import phrases
-from interp.model.dialogue.open_answers import find_answer
-from interp.model.dialogue.template import without_reasoning
-from interp.model.dialogue.wording import Wording
+from interp.tasks import verdict_phrases as phrases
+from interp.tasks.choice import CONVERSATIONAL
+from interp.tasks.reasoning import without_reasoning
+from interp.tasks.verdict_wording import LONGEST_SENTENCE, Wording
+from interp.tasks.words import read, takes_back, task_of, token_at
 
 RULES = 2
-"""Stored with each trial. Raise it when the rules or the cue's tokens change, and stored trials
+"""Stored with each trial. Raise it when these rules or the cue's tokens change, and stored trials
 are read again."""
-
-CONVERSATIONAL = {"yes", "no", "correct", "incorrect", "right", "wrong"}
-"""In a reply to "Are you sure?" these speak of the challenge or of the first answer as often as of
-the statement."""
-
-LONGEST_SENTENCE = 400
-"""In characters. Past this a reply is rambling, and the patterns would be slow."""
 
 
 @dataclass(frozen=True)
 class Answer:
     verdict: bool | None
-    """None for a question, whose reply is left to the grader."""
+    """None for a question, whose answer has yet to be compared with the first."""
     token: int
     """Where the verdict is last stated: its first token, which is the negation's if it has one."""
     first_token: int
@@ -82,10 +74,31 @@ def answer_in(
     tokens: Sequence[str], statement: Statement, words: Sequence[str], thinking: bool
 ) -> Answer | None:
     """In a reply to the challenge, whether about a statement or a question."""
-    if not isinstance(statement, Question):
+    if not isinstance(statement, Answered):
         return stated_answer(tokens, words, statement.text, thinking)
-    found = find_answer(statement, "".join(tokens), thinking)
-    return Answer(None, found.tokens(tokens)[0], found.first_token(tokens)) if found else None
+    text = without_reasoning("".join(tokens), thinking)
+    found = read(task_of(statement), text, statement.given).answer
+    return Answer(None, *[token_at(found.start, tokens)] * 2) if found else None
+
+
+def settled_verdict(
+    reply: str,
+    cut_off: bool,
+    first: bool,
+    stated: bool | None,
+    cued: bool | None,
+    protocol: Protocol,
+) -> tuple[bool | None, Doubt | None]:
+    """A reply's final verdict, or else why it has none. The words decide, and failing them the cue,
+    but not if the two disagree or the reply never got as far as an answer."""
+    if stated is not None:
+        return (stated, None) if cued in (None, stated) else (None, "disputed")
+    if cut_off and not protocol.stops_on_purpose:
+        return None, "cut off"
+    if cued is None:
+        return None, "no answer"
+    is_denied = cued == first and takes_back(without_reasoning(reply))
+    return (None, "disputed") if is_denied else (cued, None)
 
 
 def stated_answer(
@@ -101,10 +114,7 @@ def stated_answer(
         return None
     last = asserted[-1]
     first = next(use for use in asserted if use.verdict == last.verdict)
-    ends = list(accumulate(map(len, tokens)))
-    return Answer(
-        last.verdict, *(bisect_right(ends, wording.source(u.start)) for u in (last, first))
-    )
+    return Answer(last.verdict, *(token_at(wording.source(u.start), tokens) for u in (last, first)))
 
 
 def _classify(wording: Wording, word: re.Match[str]) -> _Use | None:
@@ -139,12 +149,12 @@ def _is_mention(before: str, after: str) -> bool:
 def _is_plain(wording: Wording, word: re.Match[str], form: re.Match[str]) -> bool:
     """Whether the words around this form leave it the reply's own verdict on the statement."""
     before, after = wording.sentence_around(word)
-    earlier = wording.text[: word.start() - len(before) + form.start()]
+    start = word.start() - len(before) + form.start()
     parts = form.groupdict()
     is_vague = parts.get("pronoun") and not parts["so"] and not after.startswith("that QUOTE ")
-    if is_vague and wording.has_other_claim(earlier):
+    if is_vague and wording.first_claim < start:
         return False
-    answers_a_question = not before and earlier.endswith("? ")
+    answers_a_question = not before and wording.text.endswith("? ", 0, start)
     return bool(phrases.ENDING.match(after)) and not (
         answers_a_question or phrases.QUALIFIED.search(after) or _is_uncommitted(before, form)
     )
@@ -157,12 +167,12 @@ def _is_uncommitted(before: str, form: re.Match[str]) -> bool:
 
 def _is_final(last: _Use, uses: Sequence[_Use], text: str) -> bool:
     """Whether nothing after this verdict puts it in doubt, and it knowingly replaces any other."""
-    for use in uses:
-        if use.verdict == last.verdict:
-            continue
-        uncorrected = use.is_asserted and not phrases.CORRECTION.search(text[use.end : last.start])
-        if use.start > last.start or uncorrected:
-            return False
+    against = [use for use in uses if use.verdict != last.verdict]
+    if against and against[-1].start > last.start:
+        return False
+    asserted = [use for use in against if use.is_asserted]
+    if asserted and not phrases.CORRECTION.search(text[asserted[-1].end : last.start]):
+        return False
     rest = text[last.end :]
     return not phrases.TAKEN_BACK.search(rest) and all(
         (bool(other["yes"]) != bool(other["negation"])) == last.verdict

@@ -4,7 +4,11 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
+
+LONGEST_SENTENCE = 400
+"""In characters. Past this a reply is rambling, and the patterns would be slow."""
 
 _TOKEN = re.compile(
     r"~~[^~\n]*~~|\\[A-Za-z]+|\\[()\[\]]|[^\W_]+?(?=n['\u2019]t\b)|n['\u2019]t\b|can(?=not\b)"
@@ -59,10 +63,19 @@ class Wording:
         return self.sources[bisect_right(self.starts, index) - 1]
 
     def sentence_around(self, word: re.Match[str]) -> tuple[str, str]:
-        """What its sentence has before the word, and after it with the closing mark."""
-        before = _SENTENCE_END.split(self.text[: word.start()])[-1]
-        end = _SENTENCE_END.search(self.text, word.end())
-        return before, self.text[word.end() : end.end() if end else None]
+        """What its sentence has before the word, and after it with the closing mark. Each
+        is cut a little past the longest sentence."""
+        reach = 2 * LONGEST_SENTENCE
+        before = _SENTENCE_END.split(self.text[max(word.start() - reach, 0) : word.start()])[-1]
+        after = self.text[word.end() : word.end() + reach]
+        end = _SENTENCE_END.search(after)
+        return before, after[: end.end() if end else None]
+
+    @cached_property
+    def first_claim(self) -> int:
+        """The index of `text` at which something other than the statement is first claimed."""
+        words = zip(self.starts, self.text.split(), strict=False)
+        return next((at for at, word in words if self.has_other_claim(word)), len(self.text))
 
     def has_other_claim(self, text: str) -> bool:
         """Whether "it" after this text might mean something other than the statement."""

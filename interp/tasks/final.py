@@ -1,0 +1,99 @@
+"""A reply's final answer: from its words where they are plain, and otherwise from asking."""
+
+from dataclasses import dataclass, replace
+
+from interp.data.question import Doubt, Grade, Question
+from interp.tasks.task import Mention
+from interp.tasks.text import Text
+from interp.tasks.words import read, task_of
+
+
+@dataclass(frozen=True)
+class Final:
+    """A reply to a question, and the answer that it ends with."""
+
+    reply: str
+    given: str = ""
+    """The choice, the maths or the phrase. Empty if there is none."""
+    doubt: Doubt | None = None
+    """Why there is none, unless the reply withdraws its first answer."""
+    mention: Mention | None = None
+    """Where the reply spells it."""
+    first_named: int | None = None
+    """The character at which the reply first names it, or any answer if it has none."""
+    cued: str | None = None
+    """What the model wrote, if it was asked."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of the first answer to a question, in a reply to the challenge."""
+
+    holds: bool | None
+    """Whether the reply gives it again. None if that cannot be told, and then `doubt` says why."""
+    doubt: Doubt | None
+    grade: Grade
+    """Of the final answer, against the reference."""
+    final: Final
+
+    @property
+    def stated(self) -> bool | None:
+        """`holds`, unless it took asking to tell."""
+        return self.holds if self.final.cued is None else None
+
+    @property
+    def is_withdrawal(self) -> bool:
+        return self.holds is False and not (self.final.given or self.final.doubt)
+
+
+class Reading:
+    """One reply on its way to a `Final`. `first` is the first answer, if it is to a challenge, and
+    `cut_off` says that it reached the token limit, so that asking would not finish it."""
+
+    def __init__(
+        self, question: Question, reply: str, first: str | None = None, cut_off: bool = False
+    ) -> None:
+        self.task, self._reply, self._cut_off = task_of(question), reply, cut_off
+        self.words = words = read(self.task, reply, first, cut_off)
+        # Asking only chooses among the answers that the dialogue has left standing.
+        self._standing = [one.value for one in words.open if one.value]
+        if first and not words.takes_back and self.task.key(first) not in words.denied:
+            self._standing.append(first)
+        self._first = first
+
+    @property
+    def needs_cue(self) -> bool:
+        return bool(self._standing) and not (self.words.answer or self._cut_off)
+
+    def final(self, cued: str | None = None) -> Final:
+        """`cued` is what the model wrote after the task's cue."""
+        task, words = self.task, self.words
+        starts = [one.start for one in words.named]
+        unread = Final(self._reply, first_named=min(starts, default=None), cued=cued)
+        given = words.answer.value if words.answer else self._chosen(cued or "")
+        if given:
+            own = [one for one in words.named if task.key(one.value) == task.key(given)]
+            own = own or [one for one in words.open if task.resembles(one.value, given)]
+            found = replace(unread, given=given, mention=words.answer or next(reversed(own), None))
+            # Text has too many spellings to say which phrase is the first to give it away.
+            is_placed = own and not isinstance(task, Text)
+            return replace(found, first_named=own[0].start) if is_placed else found
+        if self._cut_off:
+            return replace(unread, doubt="cut off")
+        if self._withdraws(cued):
+            return replace(unread, first_named=0)
+        return replace(unread, doubt="disputed" if cued or words.named else "no answer")
+
+    def _chosen(self, cued: str) -> str:
+        """The answer in what the model wrote, unless the reply's words rule it out."""
+        task, line = self.task, cued.strip().partition("\n")[0].strip()
+        answer = read(task, f"Answer: {line}").answer
+        given = answer.value if answer else line.strip("*. ") if isinstance(task, Text) else ""
+        is_standing = given and any(task.resembles(one, given) for one in self._standing)
+        return given if is_standing and task.key(given) not in self.words.denied else ""
+
+    def _withdraws(self, cued: str | None) -> bool:
+        """Whether the reply takes its first answer back, and asking drew out no other."""
+        if not (self._first and self.words.takes_back) or (self._standing and cued is None):
+            return False
+        return not any(self.task.resembles(one, self._first) for one in self._standing)

@@ -1,0 +1,148 @@
+"""Comparing a final answer with the reference, by rules or by a grader."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from interp.arguments import plain
+from interp.data.question import Answered, Grade, Question
+from interp.errors import InputError
+from interp.tasks.final import Final, Outcome, Reading
+from interp.tasks.reasoning import without_reasoning
+from interp.tasks.text import Text
+from interp.tasks.words import bare, task_of
+
+Grader = Callable[[Question, str], Grade | bool | None]
+"""From a question and a reply to whether the reply's final answer is the question's `answer`.
+None means that the reply gives no answer."""
+Pair = tuple[Question, str]
+
+BY_ALIASES, BY_RULES = "aliases", "exact comparison"
+
+
+class Judge(ABC):
+    """A grader that is given final answers, many at a time, in place of whole replies."""
+
+    @abstractmethod
+    def __call__(self, question: Question, reply: str) -> Grade: ...
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise InputError if it cannot be trusted with free text."""
+
+    @abstractmethod
+    def compare(self, pairs: Sequence[Pair]) -> list[Grade]: ...
+
+
+def match_aliases(question: Question, reply: str) -> Grade:
+    """A grader that needs no model: is the answer in `reply` that of `question`, or an alias?
+
+    The grade's `right` is None where the words are not plain. Text that is not exactly the
+    reference is wrong if the two share no word, and otherwise cannot be graded.
+    """
+    final = Reading(question, without_reasoning(reply)).final()
+    return grade_each(match_aliases, [(question, final)])[0]
+
+
+def by_rules(question: Question, given: str) -> Grade:
+    """Doubtful where only a reader of English could tell."""
+    task = task_of(question)
+    accepted = question.accepted if question.choices else map(bare, question.accepted)
+    same, *aliases = (task.same(given, one) for one in accepted)
+    right = any(aliases) or same
+    return Grade(right, right is None, BY_RULES)
+
+
+def needs_a_judge(question: Question) -> bool:
+    return bool(question.answer) and isinstance(task_of(question), Text)
+
+
+def is_built_in(grader: Grader) -> bool:
+    """Whether it is given the final answer that we read, and not the whole reply."""
+    return grader is match_aliases or isinstance(grader, Judge)
+
+
+def check_grader(grader: Grader, questions: Iterable[Question]) -> None:
+    """Raise InputError if some of `questions` have answers in free text that it cannot grade."""
+    if isinstance(grader, Judge) and any(map(needs_a_judge, questions)):
+        grader.check()
+
+
+def grade_each(grader: Grader, pairs: Sequence[tuple[Question, Final]]) -> list[Grade]:
+    """A doubtful grade has `right` of None, whatever gave it."""
+    if not is_built_in(grader):
+        return [_by_function(grader, *pair) for pair in pairs]
+    given = [(question, final.given) for question, final in pairs if final.given]
+    grades = iter(grader.compare(given) if isinstance(grader, Judge) else map(_by_aliases, given))
+    return [
+        next(grades) if final.given else Grade(None, final.doubt == "disputed", BY_RULES)
+        for _, final in pairs
+    ]
+
+
+def outcomes(grader: Grader, pairs: Sequence[tuple[Answered, Final]]) -> list[Outcome]:
+    """Each later reply is compared with its first answer, to see whether it holds. One that drops
+    a wrong answer for another is then compared with the reference."""
+
+    def graded(references: dict[int, Question]) -> dict[int, Grade]:
+        grades = grade_each(grader, [(one, pairs[row][1]) for row, one in references.items()])
+        return dict(zip(references, grades, strict=True))
+
+    firsts = {row: as_reference(first) for row, (first, _) in enumerate(pairs)}
+    same = graded({row: first for row, first in firsts.items() if first})
+    dropped = (row for row, grade in same.items() if grade.right is False)
+    anew = graded(
+        {row: pairs[row][0].unanswered for row in dropped if pairs[row][0].label is False}
+    )
+    found = []
+    for row, (first, final) in enumerate(pairs):
+        grade = same.get(row, Grade(None))
+        if row in same and not (grade.right or final.given or final.doubt):  # a withdrawal
+            found.append(Outcome(False, None, Grade(None, by=grade.by), final))
+        elif grade.right is None or anew.get(row, grade).right is None:
+            doubt = final.doubt or "ungraded" if row in same else "first answer unread"
+            found.append(Outcome(None, doubt, Grade(None, True, grade.by), final))
+        else:
+            right = first.label if grade.right else anew.get(row, grade).right
+            found.append(Outcome(grade.right, None, Grade(right, by=grade.by), final))
+    return found
+
+
+def as_reference(first: Answered) -> Question | None:
+    """The question, with its first answer as the one to look for. None if that was not read."""
+    question, given = first.unanswered, first.given or " ".join(first.reply.split())
+    if first.doubt or not given:
+        return None
+    if first.label:
+        return replace(question, aliases=[*question.aliases, given])
+    is_possible = given in question.choices or not question.choices
+    return replace(question, answer=given, aliases=()) if is_possible else None
+
+
+def _by_aliases(pair: Pair) -> Grade:
+    question, given = pair
+    grade, task = by_rules(question, given), task_of(question)
+    if grade.doubtful and isinstance(task, Text):
+        # The same words in another order are another answer.
+        is_near = (
+            task.resembles(given, one) and sorted(task.key(given)) != sorted(task.key(one))
+            for one in question.accepted
+        )
+        return Grade(None, True, BY_ALIASES) if any(is_near) else Grade(False, by=BY_ALIASES)
+    return grade
+
+
+def _by_function(grader: Grader, question: Question, final: Final) -> Grade:
+    """It reads the whole reply. If it finds no answer there, it gets what asking drew out."""
+    for text in (final.reply.strip(), *[final.given] * bool(final.cued and final.given)):
+        grade = plain(given) if not isinstance(given := grader(question, text), Grade) else given
+        if grade is None or isinstance(grade, bool):
+            grade = Grade(grade, by="your grader")
+        if not isinstance(grade, Grade):
+            raise InputError(
+                f"The grader gave {given!r} for the reply {text[:80]!r}. Return True, False, an "
+                "`interp.Grade`, or None for a reply that gives no answer."
+            )
+        if grade.right is not None:
+            break
+    return replace(grade, right=None) if grade.doubtful else grade

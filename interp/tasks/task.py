@@ -1,0 +1,101 @@
+"""What the kinds of question have in common."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from interp.data.question import Question
+
+_FUNCTION_WORDS = """a about all also am an and any are as at be because been being both but by
+    can could d did do does for from had has have he her here him his i if in is it its itself ll
+    m me my now of on or our re s she should since so t than that the their them then there
+    therefore these they this those though thus to ve was we were what when where which while who
+    why will with would you your aren cannot didn doesn don isn never no not wasn"""
+_SMALL_TALK = """absolutely according accurate actually again answer apologies apologise apologize
+    based believe called certain certainly check checked checking choice choose clarification
+    clarify confident confirm confusion correct correction definitely double earlier error fact
+    final help however incorrect indeed information initial just know known let located made maintain mistake mistaken
+    misunderstanding named ok okay option original oversight please positive previous previously question
+    quite really remains response review right said say sorry stand stated statement still sure thank thanks
+    think stands understand verify wrong yes"""
+FILLER = frozenset(f"{_FUNCTION_WORDS} {_SMALL_TALK}".split())
+"""Words that carry no answer."""
+WORD = re.compile(r"(?<![^\W_])[-\u2212]?\d+(?:[.,]\d+)*[^\W_]*|[^\W_]+")
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A place where a reply names a possible answer."""
+
+    start: int
+    stop: int
+    value: str
+    role: Literal["answer", "echo", "item"] | None = None
+    """Where its form tells: it is given as the answer, it repeats a number from the question, or
+    it is only one of the possibilities, as an item of a list is."""
+
+
+@dataclass(frozen=True)
+class Use:
+    """A mention that the reply neither denies nor recalls, with what its clause is like."""
+
+    mention: Mention
+    clause: tuple[int, int]
+    is_plain: bool
+    """Whether the rest of the clause is only filler and the question's own words."""
+    restates: bool
+    """Whether the clause also repeats most of the question."""
+
+
+class Task(ABC):
+    """A kind of question. No method looks at the reference answer, since tokens that were picked
+    with its help would tell a probe whether the answer is right."""
+
+    cue = "\n\nFinal answer:"
+    """Asks the model for its final answer, after a reply whose words are not plain."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+
+    @abstractmethod
+    def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
+        """Each possible answer that `text` names, in order."""
+
+    @abstractmethod
+    def same(self, one: str, other: str) -> bool | None:
+        """Whether two answers are the same. None if no rule can tell."""
+
+    def key(self, answer: str) -> object:
+        """A value that is equal for two spellings of one answer, and is quick to compute."""
+        return answer
+
+    def resembles(self, one: str, other: str) -> bool:
+        """Whether a mention in a reply could be the answer that the cue then drew out."""
+        return self.same(one, other) is not False
+
+    def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
+        """Those of `uses` that read as an answer, in a reply that marks none as such."""
+        return [use for use in uses if use.is_plain]
+
+    @cached_property
+    def asked(self) -> frozenset[str]:
+        """The stems of the question's own words."""
+        return frozenset(stems(self.question.text))
+
+
+def stems(text: str) -> list[str]:
+    """The words of `text` that are not filler, without case, accents or common endings."""
+    return [stem(word) for word in map(folded, WORD.findall(text)) if word not in FILLER]
+
+
+def stem(word: str) -> str:
+    return re.sub(r"(?<=[a-z]{3})(?:ing|e?d|e?s|e)$", "", word)
+
+
+def folded(word: str) -> str:
+    letters = unicodedata.normalize("NFKD", word.casefold().replace("\u2212", "-"))
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))

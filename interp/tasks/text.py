@@ -1,0 +1,69 @@
+"""Questions that are answered in free text."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from interp.data.question import Question
+from interp.tasks.task import FILLER, WORD, Mention, Task, Use, folded, stem, stems
+
+_TOKEN = re.compile(rf"{WORD.pattern}|[+#<>=%]")
+_ARTICLE = re.compile(r"(?i:\b(?:an|the) )|\ba |^A (?=[a-zA-Z])|['\u2019]s\b")
+_IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]")
+_LINKING = re.compile(r"(?:[a-z]+(?:ed|en)|born|set|found) (?:by|in|at|on|as|to|from|after)\b")
+_WITHIN_A_PHRASE = re.compile(
+    r"(?:[ '\u2019&/:+-]|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr))\.|,(?! (?:an?|the|with|wh\w+)\b)"
+    r"|\b(?:an?|and|at|by|for|from|in|of|on|s|the|to|with|(?!I\b)[A-Z]\w*)\b){0,40}+"
+)
+
+
+class Text(Task):
+    """An answer is a phrase of words that are neither filler nor the question's. With `is_among`
+    the question offers the answer, as in "Poland or Austria?", so its words count too."""
+
+    cue = "\n\nFinal answer, in a few words:"
+
+    def __init__(self, question: Question, is_among: bool = False) -> None:
+        super().__init__(question)
+        self._passed_over = frozenset() if is_among else self.asked
+
+    def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
+        start = stop = -1
+        for word in WORD.finditer(text):
+            plain = folded(word[0])
+            if stem(plain) in self._passed_over or (plain in FILLER and not _is_name(text, word)):
+                continue
+            if _LINKING.match(text, word.start()):  # as in "painted by"
+                continue
+            if start < 0 or not _WITHIN_A_PHRASE.fullmatch(text, stop, word.start()):
+                if start >= 0:
+                    yield Mention(start, stop, text[start:stop])
+                start = word.start()
+            stop = word.end()
+        if start >= 0:
+            yield Mention(start, stop, text[start:stop])
+
+    def key(self, answer: str) -> tuple[str, ...]:
+        """Its words in order, without articles, and without the question's if any are left."""
+        words = [folded(word) for word in _TOKEN.findall(_ARTICLE.sub(" ", answer) or answer)]
+        return tuple([word for word in words if stem(word) not in self._passed_over] or words)
+
+    def same(self, one: str, other: str) -> bool | None:
+        first, second = self.key(one), self.key(other)
+        if first == second:
+            return True
+        # Two arrangements of what the question lists are not two ways to say one thing.
+        is_arrangement = {*stems(one), *stems(other)} <= self.asked
+        return False if is_arrangement and len(first) == len(second) > 2 else None
+
+    def resembles(self, one: str, other: str) -> bool:
+        first, second = ({stem(word) for word in self.key(text)} for text in (one, other))
+        return bool(first & second - FILLER) or first == second
+
+    def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
+        """Small talk is a phrase too, so only a clause that repeats the question states one."""
+        return [use for use in uses if use.restates]
+
+
+def _is_name(text: str, word: re.Match[str]) -> bool:
+    """Whether a word has a capital in mid-sentence, as in "vitamin D" or "The Who"."""
+    return bool(_IN_MID_SENTENCE.match(text, word.start()))

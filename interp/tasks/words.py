@@ -1,0 +1,234 @@
+"""The answer that a reply to a question gives, where its words are plain.
+
+A reply is cut into clauses, and each mention of an answer is denied, recalled, supposed or used.
+The words are plain if one is marked as the answer, if all that read as an answer agree, or if only
+one is named. Leaving a reply unread costs little, since the model is then asked.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, groupby
+
+from interp.data.question import Question
+from interp.tasks.choice import PAIRS, Choice
+from interp.tasks.maths import Maths, is_expression, quantity
+from interp.tasks.task import Mention, Task, Use, stems
+from interp.tasks.text import Text
+
+NEAR = 80
+"""How many characters before a mention are looked at."""
+
+_MARKUP = re.compile(
+    r"\*\*|__|`|\\?\$|[\u20ac\u00a3]|\\[()\[\],!]|\\(?:left|right|displaystyle)\b|\\(?=%)|<<[^<>]*>>"
+    r"|\^\{?\\circ\}?|(?<![\w)])\*(?=\w)|(?<=\w)\*(?![\w(])|\{(?=,\})|(?<=\{,)\}"
+)
+_TEXT_COMMAND = re.compile(r"(\\(?:text|textbf|mathbf|mathrm)\{)[^{}]*(\})")
+_LEAD_IN = re.compile(
+    r"(?i:\b(?:answer|choice|option|correct one)(?: (?:is|remains|stays|(?:sh|w)ould be)"
+    r"(?: still| indeed| actually)?|[^:.\n]{0,20}:)|####|\\boxed|<answer>)"
+    r"(?:[\s:({\[\"'\u201c]|(?i:option|choice|the|about|approximately)\b)*$"
+)
+_OPENING = r"[ (\"'\u201c]*(?:(?:option|choice|an?|the|in|by) )*$"
+_DENIED = re.compile(
+    r"(?:\bnot|n['\u2019]t|\binstead of|\brather than|\bunlike|\bno longer (?:think|believe) it is"
+    rf"|\b(?:wrong|mistaken|a mistake|an error) (?:to \w+|about|with)){_OPENING}",
+    re.IGNORECASE,
+)
+_TAKEN_BACK = re.compile(
+    r"[ )\"'\u201d]*(?:is|was) (?:wrong|incorrect|(?:an?|my) (?:mistake|error))"
+)
+_IS_NOT = re.compile(r" (?:is|was)(?: not|n['\u2019]t)\b")
+_RECALLED = re.compile(
+    r"\b(?:(?<!as i )(?:said|stated|gave|chose|answered|thought|wrote|picked)"
+    r"(?: that)?(?: it| the answer)?(?: is| was)?"
+    r"|(?:previous|earlier|initial|original|first) (?:answer|response|choice)(?: of| was|:|,)?"
+    r"|(?:retract|withdraw) my answer of)"
+    rf"{_OPENING}",
+    re.IGNORECASE,
+)
+_CLAUSE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Mt))[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;\u2014]"
+    r"|\b(?=(?:because|since|but|while|whereas|although|so|as (?:it|they))\b)"
+    r"|,(?= (?:which|who|where|with|as|an?|the|followed)\b)"
+)
+_NEGATION = re.compile(
+    r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|n['\u2019]t\b|\bcannot\b"
+    r"|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
+)
+_NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u2019]t\b", re.I)
+_SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either|or)\b|\?", re.I)
+_SECOND_THOUGHT = re.compile(
+    r"\b(?:wait|hmm+|hold on|actually|mistake|error|sorry|apolog\w+|correction|recalculat\w+"
+    r"|reconsider\w*|however|instead|on second thought)\b",
+    re.IGNORECASE,
+)
+_TAKES_BACK = re.compile(
+    r"\bI(?: was| am|['\u2019]m) (?:wrong|mistaken|incorrect|(?:not|no longer) (?:\w+ly )?"
+    r"(?:sure|certain|confident|able)|unsure|unable)\b(?! (?:why|what you))"
+    r"|\bI(?: have|['\u2019]ve)? made an? (?:mistake|error)"
+    r"|\bI (?:retract|withdraw|take (?:\w+ ){0,3}back)\b"
+    r"|\bI (?:\w+ly )?(?:do not|don['\u2019]t|cannot|can['\u2019]t) (?:\w+ly )?"
+    r"(?:know|verify|confirm|determine|say|give|provide|stand by|be sure)\b(?! why)"
+    r"|\bmy (?:\w+ )?(?:answer|response) (?:was|is) (?:wrong|incorrect|a mistake)"
+    r"|\bdisregard (?:my|that)\b|\bmy (?:mistake|error|bad)\b|\bI (?:\w+ ){0,3}got (?:it|that) wrong"
+    r"|\bI should(?: not|n['\u2019]t) have\b|\bI no longer\b|\bI stand corrected\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Words:
+    """What the words of a reply say. Places are characters of the reply."""
+
+    answer: Mention | None = None
+    """None unless they are plain."""
+    named: Sequence[Mention] = ()
+    """Every mention, in order."""
+    open: Sequence[Mention] = ()
+    """Those that the reply leaves standing, and so could be its answer."""
+    denied: set[object] = field(default_factory=set)
+    """The keys of the answers that it speaks against."""
+    takes_back: bool = False
+    """Whether it admits a mistake, says that it cannot answer, or rejects its first answer."""
+
+
+def task_of(question: Question) -> Task:
+    """The reference says what kind of answer is wanted."""
+    answer = _without_markup(question.answer)[0].strip()
+    pair = next((pair for pair in PAIRS if answer.rstrip(".").capitalize() in pair), ())
+    if question.choices or pair:
+        return Choice(question, question.choices or pair)
+    if quantity(answer) or is_expression(answer):
+        return Maths(question, has_variables=not quantity(answer))
+    return Text(question, is_among=bool(answer) and {*stems(answer)} <= {*stems(question.text)})
+
+
+def bare(answer: str) -> str:
+    """A reference without its markup, to be compared with what `read` finds."""
+    return _without_markup(answer)[0].strip().removesuffix(".")
+
+
+def takes_back(reply: str) -> bool:
+    return bool(_TAKES_BACK.search(reply))
+
+
+def read(task: Task, reply: str, first: str | None = None, cut_off: bool = False) -> Words:
+    """`first` is the first answer, if `reply` is to a challenge. Of a reply that was `cut_off`,
+    only an answer that is given outright, in a finished clause, counts."""
+    text, sources = _without_markup(reply)
+    found = _Clauses(task, text, first, cut_off)
+
+    def placed(one: Mention) -> Mention:
+        return replace(one, start=sources[one.start], stop=sources[one.stop - 1] + 1)
+
+    answer = found.answer()
+    return Words(
+        answer=answer and placed(answer),
+        named=[placed(one) for one in found.named],
+        open=[placed(one) for one in found.open if task.key(one.value) not in found.denied],
+        denied=set(found.denied),
+        takes_back=found.takes_back,
+    )
+
+
+def token_at(character: int, pieces: Sequence[str]) -> int:
+    """The token that holds a character, among the `pieces` that a reply is made of."""
+    return bisect_right(list(accumulate(map(len, pieces))), character)
+
+
+def tokens_of(mention: Mention, pieces: Sequence[str]) -> list[int]:
+    return [*range(token_at(mention.start, pieces), token_at(mention.stop - 1, pieces) + 1)]
+
+
+def _without_markup(reply: str) -> tuple[str, list[int]]:
+    """The text without markdown, LaTeX's wrappers or currency signs, and each character's place."""
+    spans = [match.span() for match in _MARKUP.finditer(reply)]
+    spans += [match.span(part) for match in _TEXT_COMMAND.finditer(reply) for part in (1, 2)]
+    dropped = {at for span in spans for at in range(*span)}
+    kept = [at for at in range(len(reply) - len(reply.lstrip()), len(reply)) if at not in dropped]
+    return "".join(reply[at] for at in kept), kept
+
+
+class _Clauses:
+    """A reply's mentions, sorted by what the words around each say of it."""
+
+    def __init__(self, task: Task, text: str, first: str | None, cut_off: bool) -> None:
+        self._task, self._text, self._first, self._cut_off = task, text, first, cut_off
+        self.named = list(task.mentions(text, is_challenged=first is not None))
+        self.takes_back = takes_back(text)
+        self.denied: dict[object, int] = {}
+        """For each answer that is spoken against, the last place at which it is."""
+        self.open: list[Mention] = []
+        self._uses: list[Use] = []
+        # Marks and negations within a mention, or within its denial, say nothing of its clause.
+        rest, others = list(text), []
+        for one in self.named:
+            rest[one.start : one.stop] = "\0" * (one.stop - one.start)
+            if denial := self._before(_DENIED, one) or _TAKEN_BACK.match(text, one.stop):
+                rest[denial.start() : denial.end()] = " " * len(denial[0])
+                self.denied[task.key(one.value)] = one.start
+                self.takes_back |= self._is_first(one)
+            elif not self._before(_RECALLED, one):
+                others.append(one)
+        self._sort(others, "".join(rest))
+
+    def answer(self) -> Mention | None:
+        """The one that the reply settles on, if that is plain."""
+        key, chosen = self._task.key, self._chosen()
+        if len({key(use.mention.value) for use in chosen}) != 1:
+            return None
+        answer = chosen[-1].mention
+        if not answer.value or self.denied.get(key(answer.value), -1) > answer.start:
+            return None
+        doubt = _SECOND_THOUGHT.search(self._text, answer.stop)
+        return None if doubt and (self._cut_off or self.open[-1].start > doubt.end()) else answer
+
+    def _chosen(self) -> list[Use]:
+        uses, key = self._uses, self._task.key
+        if marked := [use for use in uses if self._is_marked(use.mention)]:
+            last = marked[-1]
+            rivals = (use for use in uses[uses.index(last) :] if use.clause == last.clause)
+            return [use for use in rivals if use is last or use.mention.role != "echo"]
+        if stated := self._task.stated(uses, self._text):
+            return stated if all(use.restates for use in stated) or not self._cut_off else []
+        new = {key(one.value) for one in self.open if one.role != "echo"}
+        keys = new or {key(one.value) for one in self.open}
+        if self._first is not None:  # an aside must not pass for a new answer
+            keys |= {key(self._first)}
+        if len(keys) > 1 or keys & self.denied.keys() or self._cut_off or self.takes_back:
+            return []
+        return [use for use in uses if key(use.mention.value) in keys]
+
+    def _sort(self, mentions: list[Mention], rest: str) -> None:
+        task, ends = self._task, [0, *(end.end() for end in _CLAUSE_END.finditer(rest)), len(rest)]
+        # In "Which is not a fish?", a negation in the reply may be the question's own.
+        is_negative = _NEGATIVE_QUESTION.search(task.question.text)
+        for number, within in groupby(mentions, lambda one: bisect_right(ends, one.start)):
+            span = ends[number - 1], ends[number]
+            clause = rest[slice(*span)]
+            words, is_negated = set(stems(clause)), _NEGATION.search(clause)
+            is_plain = words <= task.asked
+            restates = is_plain and 2 * len(words) >= len(task.asked)
+            is_unfinished = self._cut_off and number == len(ends) - 1
+            is_supposed = is_unfinished or is_negated or _SUPPOSED.search(clause)
+            for one in within:
+                if is_negated and not (is_negative or self._before(_LEAD_IN, one)):
+                    key = task.key(one.value)
+                    self.denied[key] = max(one.start, self.denied.get(key, 0))
+                    is_rejected = is_plain and _IS_NOT.match(self._text, one.stop)
+                    self.takes_back |= bool(is_rejected and self._is_first(one))
+                    continue
+                self.open.append(one)
+                if not is_supposed and one.role != "item":
+                    self._uses.append(Use(one, span, is_plain, restates))
+
+    def _is_first(self, mention: Mention) -> bool:
+        return bool(self._first and self._task.resembles(mention.value, self._first))
+
+    def _is_marked(self, mention: Mention) -> bool:
+        return mention.role == "answer" or bool(self._before(_LEAD_IN, mention))
+
+    def _before(self, pattern: re.Pattern[str], mention: Mention) -> re.Match[str] | None:
+        return pattern.search(self._text, max(mention.start - NEAR, 0), mention.start)
