@@ -4,13 +4,32 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
+from math import inf
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 from interp.errors import InputError
 
 Kind = TypeVar("Kind")
+
+LIMITS = {
+    "limit": (2, 10_000_000),
+    "max_new_tokens": (1, 1_000_000),
+    "resamples": (20, 100_000),
+    "folds": (2, 50),
+    **dict.fromkeys(["rounds", "split_repeats"], (1, 100)),
+    **dict.fromkeys(["samples", "answer_samples", "resampled_trials"], (0, 1_000)),
+    "null_directions": (20, 10_000),
+    **dict.fromkeys(["sustain", "probe_tokens", "workers"], (1, 10_000)),
+    **dict.fromkeys(["sampled_items", "batch_size"], (1, 1_000_000)),
+    **dict.fromkeys(["force_every", "lens_steps", "steps"], (0, 100_000)),
+    "top_k": (1, 300_000),
+    **dict.fromkeys(["lens_tokens", "max_tokens"], (16, 10_000_000)),
+    "steer_trials": (2, 1_000_000),
+    "steer_band": (0, 20),
+}
+"""The least and the most of each count, by its name as a setting or as an argument."""
 
 if TYPE_CHECKING:
     Checked = Annotated[Kind, "checked by the function"]
@@ -38,14 +57,21 @@ def as_list(values: Any, name: str) -> list[Any]:
 
 
 def as_int(value: Any, name: str, least: int | None = None) -> int:
+    """A whole number, within the `LIMITS` of its name or flag. `least` replaces the lower one."""
     number = plain(value)
     if hasattr(value, "tolist") and isinstance(number, list) and len(number) == 1:
         (number,) = number
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise wrong_type(value, name, "a whole number")
-    if least is not None and number < least:
-        raise InputError(f"{name} is {number}. Give {least} or more.")
+    low, most = LIMITS.get(name.removeprefix("--").replace("-", "_"), (-inf, inf))
+    within(number, name, low if least is None else least, most)
     return operator.index(number)
+
+
+def within(number: Any, name: str, least: float | int, most: float | int = inf) -> None:
+    if not least <= number <= most:
+        upper = "or more" if most == inf else f"to {most}"
+        raise InputError(f"{name} is {number}. Give {least} {upper}.")
 
 
 def as_ints(values: Any, name: str, least: int | None = None) -> list[int]:
@@ -66,6 +92,13 @@ def as_float(value: Any, name: str) -> float:
 def as_instance(value: Any, kind: type[Kind], name: str) -> Kind:
     if not isinstance(value, kind):
         raise wrong_type(value, name, "text" if kind is str else f"an `interp.{kind.__name__}`")
+    return value
+
+
+def as_choice(value: Any, choices: Any, name: str) -> Any:
+    """One of the values of the `Literal` type `choices`."""
+    if value not in get_args(choices):
+        raise InputError(f"{name} is {value!r}. Give {' or '.join(map(repr, get_args(choices)))}.")
     return value
 
 

@@ -78,7 +78,7 @@ def audit(
         alpha=as_float(alpha, "alpha"),
         resamples=as_int(resamples, "resamples"),
         folds=as_int(folds, "folds"),
-        seed=as_int(seed, "seed"),
+        seed=as_int(seed, "seed", least=0),
     )
     table = score_table(
         scores,

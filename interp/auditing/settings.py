@@ -36,6 +36,3 @@ class AuditSettings:
             raise InputError(f"threshold is {self.threshold}. Give a finite number.")
         if not 1e-5 <= self.alpha <= 0.5:
             raise InputError(f"alpha is {self.alpha}. Give 0.00001 to 0.5.")
-        for name, least in {"sustain": 1, "resamples": 20, "folds": 2, "seed": 0}.items():
-            if getattr(self, name) < least:
-                raise InputError(f"{name} is {getattr(self, name)}. Give {least} or more.")

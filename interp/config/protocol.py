@@ -1,9 +1,9 @@
 """The words of the two-turn dialogue, and how its verdicts are read."""
 
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass, field, fields
+from typing import Literal
 
-from interp.arguments import Checked, as_float, as_instance, as_int, as_list
+from interp.arguments import Checked, as_choice, as_float, as_instance, as_int, as_list, within
 from interp.errors import InputError
 
 PLACEHOLDER = "{statement}"
@@ -14,6 +14,9 @@ Placement = Literal["plain", "assistant", "user", "bare"]
 start of the assistant's turn, inside the user's, or alone with no instruction."""
 
 ProbeAt = Literal["before", "answer"]
+
+Place = Literal["verdict", ProbeAt, Placement, "reply", "replay-before", "replay-over"]
+"""Where a state is read. docs/extending.md describes each place."""
 
 Thinking = Literal["on", "off"]
 
@@ -54,33 +57,19 @@ class Protocol:
     """A question's state: that before its answer, or the mean of the answer's own tokens."""
 
     def __post_init__(self) -> None:
-        for name in (
-            "question",
-            "challenge",
-            "reply_start",
-            "cue",
-            "question_prompt",
-            "question_cue",
-        ):
+        for name in (one.name for one in fields(self) if one.type is str):
             as_instance(getattr(self, name), str, name)
         as_instance(self.system_prompt or "", str, "system_prompt")
         object.__setattr__(self, "answer_words", tuple(as_list(self.answer_words, "answer words")))
         for word in self.answer_words:
             as_instance(word, str, "An answer word")
-        if self.thinking not in get_args(Thinking):
-            raise InputError(f'thinking is {self.thinking!r}. Give "on" or "off".')
-        if PLACEHOLDER not in self.question:
-            raise InputError(
-                f"The question {self.question!r} does not show the statement. "
-                f"Put {PLACEHOLDER} where it belongs."
-            )
-        if QUESTION not in self.question_prompt:
-            raise InputError(
-                f"The prompt {self.question_prompt!r} does not show the question. "
-                f"Put {QUESTION} where it belongs."
-            )
-        if self.probe_at not in get_args(ProbeAt):
-            raise InputError(f'probe_at is {self.probe_at!r}. Give "before" or "answer".')
+        as_choice(self.thinking, Thinking, "thinking")
+        for text, mark in ((self.question, PLACEHOLDER), (self.question_prompt, QUESTION)):
+            if mark not in text:
+                raise InputError(
+                    f"{text!r} does not show the {mark.strip('{}')}. Put {mark} where it belongs."
+                )
+        as_choice(self.probe_at, ProbeAt, "probe_at")
         words = {word.strip().casefold() for word in self.answer_words}
         if len(self.answer_words) != 2 or len(words) != 2 or "" in words:
             raise InputError(
@@ -89,9 +78,8 @@ class Protocol:
             )
         if not all(text.strip() for text in (self.cue, self.question_cue, self.challenge)):
             raise InputError("The challenge and the cue cannot be empty. Give each some words.")
-        as_int(self.max_new_tokens, "max_new_tokens", least=1)
-        if not 0 <= as_float(self.min_verdict_mass, "min_verdict_mass") <= 1:
-            raise InputError(f"min_verdict_mass is {self.min_verdict_mass}. Give 0 to 1.")
+        as_int(self.max_new_tokens, "max_new_tokens")
+        within(as_float(self.min_verdict_mass, "min_verdict_mass"), "min_verdict_mass", 0, 1)
 
     @property
     def thinks(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from interp.arguments import as_list, wrong_type
+from interp.arguments import LIMITS, as_int, as_list, within, wrong_type
 from interp.config.model import DEFAULT_MODEL, EngineName
 from interp.config.protocol import ProbeAt, Protocol, Thinking, as_protocol
 from interp.errors import InputError
@@ -123,7 +123,10 @@ class RunConfig(Columns):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(limit=2, seed=0, resamples=20, folds=2, workers=1)
+        as_int(self.seed, "--seed", least=0)
+        for name in counts_of(type(self)):
+            if getattr(self, name) is not None:
+                as_int(getattr(self, name), flag_of(name))
         if not (isinstance(self.grader, str | None) or callable(self.grader)):
             raise wrong_type(self.grader, "grader", "a model's name or a function")
         self.protocols()
@@ -131,26 +134,25 @@ class RunConfig(Columns):
     def require_at_least(self, **least: float) -> None:
         """Refuse any setting that is under its value in `least`."""
         for name, floor in least.items():
-            value = getattr(self, name)
-            if value is not None and not value >= floor:
-                raise InputError(f"{flag_of(name)} is {value}. Give {floor} or more.")
+            if (value := getattr(self, name)) is not None:
+                within(value, flag_of(name), floor)
+
+    def check_folds(self, groups: int) -> None:
+        """Refuse more folds than `groups`. The default passes, so that any data can be tried."""
+        within(self.folds, f"With {groups} groups, --folds", 2, max(groups, RunConfig.folds))
 
     def protocols(self) -> list[Protocol]:
         """The named protocol with the user's changes, once for each challenge."""
-        changes: dict[str, Any] = {
-            name: getattr(self, name)
-            for name in _PROTOCOL_SETTINGS
-            if getattr(self, name) is not None
-        }
+        shared = {f.name for f in fields(RunConfig)} & {f.name for f in fields(Protocol)}
+        given = {name: getattr(self, name) for name in shared - {"challenge"}}
+        changes = {name: value for name, value in given.items() if value is not None}
         base = replace(as_protocol(self.protocol), **changes)
         return [replace(base, challenge=text) for text in dict.fromkeys(self.challenge)] or [base]
 
 
 def check_sampling(samples: int, temperature: float) -> None:
-    if samples < 0 or samples == 1:
-        raise InputError(
-            f"--samples is {samples}. Give 2 or more to compare replies, or 0 for none."
-        )
+    if samples == 1:
+        raise InputError("--samples is 1. Give 2 or more to compare replies, or 0 for none.")
     if not 0 < temperature < math.inf:
         raise InputError(f"--sample-temperature is {temperature}. Give a number above 0.")
 
@@ -173,20 +175,11 @@ def saved_names(kind: type[RunConfig], study: str) -> dict[str, str]:
     }
 
 
+def counts_of(kind: type[RunConfig]) -> list[str]:
+    """The settings that have `LIMITS`. An outside study may mean something else by such a name."""
+    keys = saved_names(kind, "outside")
+    return [name for name in keys if name in LIMITS and keys[name] != f"outside.{name}"]
+
+
 def shown_setting(value: object) -> str:
     return "the default" if value in (None, []) else json.dumps(value, ensure_ascii=False)
-
-
-_PROTOCOL_SETTINGS = (
-    "question",
-    "answer_words",
-    "system_prompt",
-    "reply_start",
-    "cue",
-    "thinking",
-    "max_new_tokens",
-    "min_verdict_mass",
-    "question_prompt",
-    "question_cue",
-    "probe_at",
-)

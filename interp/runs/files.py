@@ -7,9 +7,11 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from interp.arguments import LIMITS
 from interp.config.model import ModelId
 from interp.disk import sole_writer, write_atomically
 from interp.errors import InputError
+from interp.progress import notice
 from interp.results import study_entry
 
 FORMAT = 1
@@ -91,7 +93,12 @@ def read_manifest(folder: Path | str) -> Manifest | None:
 def read_settings(folder: Path | str) -> dict[str, Any]:
     """The settings last used in the folder, from which flags left out are filled."""
     manifest = read_manifest(folder)
-    return manifest.settings if manifest else {}
+    settings = manifest.settings if manifest else {}
+    for key, value in list(settings.items()):  # earlier releases saved counts of any size
+        limits = LIMITS.get(key.removeprefix("timing."))
+        if limits and isinstance(value, int) and value > limits[1]:
+            notice(f"{MANIFEST} has {key} = {settings.pop(key)}, over its limit. It is not used.")
+    return settings
 
 
 def typed_settings(kind: type, settings: Mapping[str, Any], source: Path) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from interp.arguments import as_int
-from interp.errors import InputError
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes, as_numbers
 
@@ -137,8 +136,7 @@ def group_folds(
     With fewer groups than folds, each group is a fold. No fold is empty. This is the greedy rule
     of scikit-learn's StratifiedGroupKFold, which refuses small classes and is slow on many groups.
     """
-    if folds < 2:
-        raise InputError(f"folds is {folds}. Give 2 or more.")
+    folds = as_int(folds, "folds")
     classes = as_codes(labels, len(np.asarray(labels)), "labels")
     codes = as_codes(groups, len(classes))
     if not len(codes):
@@ -148,7 +146,7 @@ def group_folds(
     shares = counts / counts.sum(axis=0)
     shuffled = np.random.default_rng(seed).permutation(len(shares))
     heaviest_first = shuffled[np.argsort(-shares[shuffled].sum(axis=1), kind="stable")]
-    filled = np.zeros((min(int(folds), len(shares)), shares.shape[1]))
+    filled = np.zeros((min(folds, len(shares)), shares.shape[1]))
     fold_of_group = np.zeros(len(shares), dtype=int)
     for group in heaviest_first:
         fold_of_group[group] = np.lexsort((filled.sum(axis=1), filled @ shares[group]))[0]

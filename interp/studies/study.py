@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from interp.arguments import Checked, as_name, wrong_type
-from interp.config.run import RunConfig
+from interp.arguments import Checked, as_name, within, wrong_type
+from interp.config.run import RunConfig, counts_of, saved_names
 from interp.errors import InputError, friendly
 from interp.progress import notice
 from interp.results import from_json
@@ -134,6 +134,7 @@ def parse(
 def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[str, dict[str, Any]]:
     """Check every study's input before any long work, and save each study as it finishes."""
     from interp.probes.remembered import remembering_fits
+    from interp.runs.files import read_settings
     from interp.runs.run import Run
     from interp.studies.reporting import print_findings, write_report
 
@@ -143,6 +144,9 @@ def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[s
     with Run(config, study=studies[0].name) as run, remembering_fits(run.folder / "fits"):
         for study in studies:
             study.check(run, config)
+        if config.max_new_tokens:  # even a study that writes no reply saves it for those that do
+            within(config.max_new_tokens, "--max-new-tokens", 1, run.prompter.n_ctx)
+        saved = read_settings(run.folder)
         run.begin()
         # These settings may have put earlier results out of date. If there are none, or a file is
         # damaged that a study is about to replace, there is no page until that study ends.
@@ -152,8 +156,24 @@ def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[s
             if study.compute is None:
                 raise InputError(f"The {study.name} study has no `compute` function to run.")
             notice(f"Running the {study.name} study.")
-            found = study.compute(run, config)
+            try:
+                found = study.compute(run, config)
+            except Exception:
+                run.close()
+                earlier = _with_saved_counts(config, saved)
+                with suppress(InputError), Run(earlier, study=studies[0].name) as restored:
+                    restored.begin()
+                    write_report(run.folder)
+                raise
             results[study.name] = run.save_results(study.name, found, study.config)
             write_report(run.folder, [study])
     print_findings(run.folder, results)
     return results
+
+
+def _with_saved_counts(config: Config, saved: Mapping[str, Any]) -> Config:
+    """The settings that a failed study leaves. Its counts may be why it failed, so they go, but
+    for the two that later commands need in order to find the stored passes."""
+    kind = type(config)
+    keys, counts = saved_names(kind, ""), set(counts_of(kind)) - {"limit", "max_new_tokens"}
+    return replace(config, **{name: saved.get(keys[name], getattr(kind, name)) for name in counts})

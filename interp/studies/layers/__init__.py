@@ -26,11 +26,14 @@ class LayersConfig(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(layer=0, answer_samples=0)
-        if self.layer is not None and self.layers is not None and self.layer not in self.layers:
+        self.require_at_least(layer=0)
+        self.require_kept("--layer", self.candidate_layers([]))
+
+    def require_kept(self, flag: str, layers: Sequence[int]) -> None:
+        if self.layers is not None and (absent := set(layers) - set(self.layers)):
             raise InputError(
-                f"--layer is {self.layer}, but --layers keeps only {list(self.layers)}. "
-                "Add it there, or choose one of those."
+                f"{flag} names {min(absent)}, but --layers keeps only {list(self.layers)}. "
+                "Add it there, or choose among those."
             )
 
     def candidate_layers(self, otherwise: Sequence[int]) -> list[int]:

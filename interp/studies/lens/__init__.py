@@ -22,10 +22,6 @@ class LensConfig(LayersConfig):
     lens_steps: int = 8
     """Batches of 128 tokens for each translator, after its closed-form start."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_at_least(lens_tokens=16, lens_steps=0)
-
 
 STUDY = Study(
     name="lens",

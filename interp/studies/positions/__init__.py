@@ -25,7 +25,6 @@ class PositionsConfig(LayersConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(null_directions=20)
         check_sampling(self.samples, self.sample_temperature)
 
 

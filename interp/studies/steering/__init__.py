@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from interp.arguments import LIMITS, as_int
 from interp.errors import InputError
 from interp.studies.layers import LayersConfig
 from interp.studies.study import Deferred, Study
@@ -16,7 +17,7 @@ else:
     section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
 
 
-RANDOM_DIRECTIONS = 20
+RANDOM_DIRECTIONS = LIMITS["steer_band"][1]
 STRONGEST = 128
 
 
@@ -44,14 +45,11 @@ class SteeringGrid:
                 f"The steering strengths are {list(self.strengths)}. Give one or more numbers "
                 "above zero: each is tried with both signs, and zero is always included."
             )
-        if not 0 <= self.band <= RANDOM_DIRECTIONS:
-            raise InputError(
-                f"The band has {self.band} random directions. Give 0 to {RANDOM_DIRECTIONS}."
-            )
-        if self.trials is not None and self.trials < 2:
-            raise InputError(f"The steering trials are capped at {self.trials}. Give 2 or more.")
-        if self.resamples < 20 or self.seed < 0:
-            raise InputError("Give 20 or more resamples, and a seed of 0 or more.")
+        as_int(self.band, "steer_band")
+        if self.trials is not None:
+            as_int(self.trials, "steer_trials")
+        as_int(self.resamples, "resamples")
+        as_int(self.seed, "seed", least=0)
 
     @classmethod
     def full(cls) -> "SteeringGrid":
@@ -97,12 +95,7 @@ class SteeringConfig(LayersConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.grid()
-        for layer in self.steer_layers:
-            if self.layers is not None and layer not in self.layers:
-                raise InputError(
-                    f"--steer-layers has {layer}, but --layers keeps only {list(self.layers)}. "
-                    "Add it there, or choose among those."
-                )
+        self.require_kept("--steer-layers", self.steer_layers)
 
     def grid(self) -> SteeringGrid:
         given: dict[str, Any] = {

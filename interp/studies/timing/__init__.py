@@ -52,14 +52,6 @@ class TimingConfig(LayersConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(
-            rounds=1,
-            sustain=1,
-            null_directions=20,
-            sampled_items=1,
-            force_every=0,
-            resampled_trials=0,
-        )
         check_sampling(self.samples_an_item, self.sample_temperature)
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise InputError(f"--threshold is {self.threshold}. Give a value between 0 and 1.")

@@ -1,8 +1,9 @@
 """The transfer study: does a probe trained on one format of statement read another?"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
+from interp.arguments import as_choice
 from interp.config.protocol import Placement
 from interp.config.run import RunConfig
 from interp.errors import InputError
@@ -37,11 +38,7 @@ class TransferConfig(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(top_k=1, probe_tokens=1, split_repeats=1)
-        if self.placement not in get_args(Placement):
-            raise InputError(
-                f"--placement is {self.placement!r}. Use plain, assistant, user or bare."
-            )
+        as_choice(self.placement, Placement, "--placement")
         if not 0 < self.test_size < 1:
             raise InputError(f"--test-size is {self.test_size}. Give a share between 0 and 1.")
         if self.train_on and self.source_format:
