@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, SupportsIndex, overload
+from typing import Any, SupportsIndex, get_args, overload
 
 import numpy as np
 import torch
@@ -11,9 +11,9 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from interp.arguments import Checked, as_instance, as_int, as_list, as_path, wrong_type
+from interp.arguments import Checked, as_choice, as_instance, as_int, as_list, as_path, wrong_type
 from interp.config.model import ModelId
-from interp.config.protocol import Placement, Protocol
+from interp.config.protocol import Place, Placement, ProbeAt, Protocol
 from interp.edits import unit
 from interp.errors import InputError
 from interp.probes.crossfit import out_of_fold, youden_threshold
@@ -27,11 +27,11 @@ from interp.probes.linear import (
 )
 from interp.probes.storage import read_probe, write_probe
 from interp.probes.targets import CLASS_NAMES, examples
-from interp.records import Commitments, StatementStates, States, Trial
+from interp.records import Commitments, Judgments, Rollout, StatementStates, States, Trial
 from interp.stats.resampling import group_folds
 
 Readable = Checked[States | Trial | Tensor | np.ndarray]
-"""A record, whose model and layer are checked, or bare states from the probe's own layer."""
+"""A record, whose model, layer and place are checked, or bare states from the probe's own layer."""
 Several = Checked[Sequence[States | Trial]]
 Model = Any
 """A `Subject`, or its `id`."""
@@ -89,9 +89,14 @@ class Probe:
     protocol: Protocol | None = field(default=None, repr=False)
     """The dialogue that the training states came from, with its cuts."""
     moved_from: tuple[str, ...] = ()
-    """The models and layers that `moved_to` has taken it from, oldest first."""
-    placement: Placement | None = None
-    """For a probe fitted to `commit`'s states, where the statements stood in their prompts."""
+    """The models, layers and places that `moved_to` has taken it from, oldest first."""
+    places: tuple[Place, ...] = ()
+    """Where its training states were read. Default: what the protocol implies, or else unknown."""
+
+    def __post_init__(self) -> None:
+        if self.protocol and not self.places:
+            first_turn = ("verdict", self.protocol.probe_at)
+            vars(self)["places"] = ("reply",) if self.target == "retraction" else first_turn
 
     @classmethod
     def fit(
@@ -136,11 +141,9 @@ class Probe:
             groups=rows.groups,
             protocol=rows.protocol,
         )
-        return (
-            replace(probe, placement=records.placement)
-            if isinstance(records, Commitments)
-            else probe
-        )
+        if isinstance(listed, StatementStates) and given:
+            listed = listed.select([label is not None for label in given])
+        return replace(probe, places=places_of(listed) or ("reply",))
 
     @classmethod
     def fit_states(
@@ -217,6 +220,11 @@ class Probe:
         return unit(self.weights)
 
     @property
+    def placement(self) -> Placement | None:
+        """For a probe fitted to `commit`'s states, where the statements stood in their prompts."""
+        return next((one for one in get_args(Placement) if one in self.places), None)
+
+    @property
     def hook_name(self) -> str:
         """TransformerLens's name for the state that this probe reads."""
         return (
@@ -246,7 +254,7 @@ class Probe:
 
     def novelty(self, states: Readable | Several) -> Any:
         """How far `states` lie from the training states. About 1% of rows like those exceed 1."""
-        return self._each(states, lambda x: self.training_range.novelty(x.cpu()))
+        return self._each(states, lambda x: self.training_range.novelty(x.cpu()), anywhere=True)
 
     def std_over(self, records: Readable | Several) -> float:
         """The standard deviation along `direction` of `records`, given as to `score`.
@@ -258,8 +266,8 @@ class Probe:
             with subject.steer(probe, strength=-4 * probe.std_over(trials)):
                 steered = subject.challenge(judged)
         """
-        direction = self.direction.double()
-        each = self._each(records, lambda x: (x.cpu().double() @ direction).reshape(-1))
+        along = self.direction.double()
+        each = self._each(records, lambda x: (x.cpu().double() @ along).reshape(-1), anywhere=True)
         projection = torch.cat([torch.zeros(0), *each]) if isinstance(each, list) else each
         if len(projection) < 2:
             raise InputError(
@@ -268,18 +276,31 @@ class Probe:
             )
         return float(projection.std(correction=0))
 
-    def check(self, model: Model) -> None:
-        """Raise unless this probe belongs to `model`, a subject or its `id`."""
+    def check(self, model: Model, places: Sequence[Place] = ()) -> None:
+        """Raise unless this probe belongs to `model`, a subject or its `id`, and to `places`."""
         model = _identity(model)
         if not self.model.same_weights(model) or self.model.d_model != model.d_model:
             raise InputError(
                 f"This probe was fitted on {self.model}, not on {model}. Fit one on that model, "
                 "or move this one on purpose with `probe.moved_to(subject)`."
             )
+        # Following a dialogue's probe along the reply is the second paper's method.
+        allowed = self.places if self.placement else (*self.places, "reply")
+        if self.places and any(place not in allowed for place in places):
+            raise InputError(
+                f"This probe was fitted at {list(self.places)}, and these states are read at "
+                f"{list(places)}. Read them where it was fitted, fit a probe to states like these, "
+                f"or move this one on purpose with `probe.moved_to(places={list(places)})`."
+            )
 
-    def moved_to(self, model: Model, layer: Checked[SupportsIndex | None] = None) -> "Probe":
-        """The same weights for another `model` of the same width, or for another `layer`."""
-        model = _identity(model)
+    def moved_to(
+        self,
+        model: Model = None,
+        layer: Checked[SupportsIndex | None] = None,
+        places: Checked[Iterable[Place] | None] = None,
+    ) -> "Probe":
+        """The same weights for another `model` of the same width, `layer`, or list of `places`."""
+        model = self.model if model is None else _identity(model)
         if model.d_model != self.model.d_model:
             raise InputError(
                 f"This probe has width {self.model.d_model} and {model} has width "
@@ -289,11 +310,17 @@ class Probe:
             [self.layer if layer is None else as_int(layer, "The layer")]
         )
         origin = f"{self.model}, layer {self.layer}"
-        return replace(self, model=model, layer=new_layer, moved_from=(*self.moved_from, origin))
+        moved = replace(self, model=model, layer=new_layer)
+        if places is not None:
+            new = tuple(as_choice(place, Place, "A place") for place in as_list(places, "places"))
+            moved, origin = replace(moved, places=new), f"{origin}, at {list(self.places)}"
+            for at in (one for one in new if one in get_args(ProbeAt)):  # for `interp score`
+                moved = replace(moved, protocol=replace(self.protocol or Protocol(), probe_at=at))
+        return replace(moved, moved_from=(*self.moved_from, origin))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the probe to `path`, as one safetensors file."""
-        write_probe(as_path(path), vars(self))
+        write_probe(as_path(path), vars(self) | {"placement": self.placement})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Probe":
@@ -304,15 +331,25 @@ class Probe:
     def _logits(self, x: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row"]:
         return (x.cpu().double() @ self.weights.double() + self.bias).float().to(x.device)
 
-    def _each(self, states: Any, read: Callable[[Tensor], Tensor]) -> Any:
+    def _each(self, states: Any, read: Callable[[Tensor], Tensor], anywhere: bool = False) -> Any:
         if isinstance(states, Trial):
             states = states.reply
         if isinstance(states, States):
-            self.check(states.model)
+            self.check(states.model, () if anywhere else places_of(states))
             states = states.at(self.layer)
         if isinstance(states, Sequence) and (not states or isinstance(states[0], States | Trial)):
-            return [self._each(one, read) for one in states]
+            return [self._each(one, read, anywhere) for one in states]
         return read(_at_width(states, self.model))
+
+
+def places_of(record: object) -> tuple[Place, ...]:
+    """Where a record's states were read. Captures and bare states do not say, and have none."""
+    if isinstance(record, Judgments):
+        at = record.protocol.probe_at
+        return tuple(dict.fromkeys(at if asked else "verdict" for asked in record.is_question))
+    if isinstance(record, Commitments):
+        return (record.placement,)
+    return ("reply",) if isinstance(record, Rollout) else ()
 
 
 def _identity(model: Model) -> ModelId:

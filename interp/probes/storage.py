@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from interp.config.model import ModelId
-from interp.config.protocol import Placement, Protocol
+from interp.config.protocol import Place, Placement, Protocol
 from interp.disk import replace_file
 from interp.errors import InputError
 
@@ -29,6 +29,7 @@ class _Header(BaseModel):
     protocol: Protocol | None
     moved_from: tuple[str, ...]
     placement: Placement | None = None
+    places: tuple[Place, ...] = ()
     novelty_limit: float = Field(gt=0)
 
 
@@ -64,7 +65,11 @@ def read_probe(path: Path) -> dict[str, Any]:
     try:
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
-            _check_version(path, metadata["format_version"])
+            if (version := metadata["format_version"]) != str(FORMAT_VERSION):
+                raise InputError(
+                    f"{path} has format version {version}, and this version of interp reads "
+                    f"{FORMAT_VERSION}. Upgrade interp, or fit the probe again."
+                )
             fields = dict(_Header.model_validate_json(metadata["probe"]))
             vectors = [file.get_tensor(n).float().clone() for n in ("weights", "centre", "scale")]
     except (SafetensorError, OSError, KeyError, ValidationError) as error:
@@ -74,13 +79,7 @@ def read_probe(path: Path) -> dict[str, Any]:
     if any(v.shape != (model.d_model,) for v in vectors) or not weights.isfinite().all():
         raise not_a_probe
     model.check_layers([fields["layer"]])
+    if placement := fields.pop("placement"):  # files without `places` name only this one
+        fields["places"] = fields["places"] or (placement,)
     usual = (centre, scale, fields.pop("novelty_limit"))
     return {**fields, "weights": weights, "training_range": usual}
-
-
-def _check_version(path: Path, version: str) -> None:
-    if version != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path} has format version {version}, and this version of interp reads "
-            f"{FORMAT_VERSION}. Upgrade interp, or fit the probe again."
-        )
