@@ -3,6 +3,7 @@
 import csv
 import json
 from io import StringIO
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.decomposition import PCA
 
 import interp
 from interp.cli import main
+from interp.studies.transfer.truth_probes import file_names
 from tests.models import Reference
 
 SETS = ["arithmetic", "capitals", "arithmetic-last-digit"]
@@ -107,3 +109,33 @@ def test_the_method_reaches_the_wrongness_probe_too(tiny_folder, tmp_path):
 def test_a_format_that_is_trained_on_cannot_be_the_target():
     with pytest.raises(interp.InputError, match="which --train-on names too"):
         interp.Study.built_in("transfer").config(train_on=("a", "b"), target_format="b")
+
+
+def test_no_two_sources_share_a_file_on_any_file_system():
+    long = "a-set-of-statements-with-a-long-name"
+    sources = ["a + b", "a-b", "a.b", "A b", "a-b-2", "a-b-3", "a.safetensors", "a", "?", "!"]
+    sources += ["Straße", "STRASSE", "é", "e\u0301", "𠀀" * 30, "𠀀" * 99, "𠀀" * 100]
+    sources += [" + ".join([long] * n + [last]) for n in (2, 9) for last in "xy"]
+    names = file_names(sources)
+    assert len({normalize("NFD", name).casefold() for name in names.values()}) == len(sources)
+    assert all(len(name.encode()) < 200 and "." not in name for name in names.values())
+    assert file_names(sources[::-1]) == names
+
+
+def test_a_name_holds_every_source():
+    sets = ["companies-true-false", "common-claim-true-false", "counterfact-true-false"]
+    assert list(file_names(["capitals + arithmetic", "Quiz", " + ".join(sets)]).values()) == [
+        "truth-capitals-arithmetic",
+        "truth-quiz",
+        f"truth-{'-'.join(sets)}",
+    ]
+
+
+def test_a_format_cannot_have_the_pooled_sets_name(tiny_folder, tmp_path, capsys, no_model_work):
+    formats = ["a", "b", "a + b"]
+    lines = [f"{name} is {n},{n % 2},{name}\n" for name in formats for n in range(4)]
+    (tmp_path / "sets.csv").write_text("statement,label,format\n" + "".join(lines))
+    flags = f"--model {tiny_folder} --out {tmp_path}/run --data {tmp_path}/sets.csv --train-on a b"
+    with pytest.raises(SystemExit):
+        main(["transfer", *flags.split()])
+    assert "a format 'a + b'" in capsys.readouterr().err

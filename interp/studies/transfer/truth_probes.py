@@ -1,9 +1,11 @@
 """Each format's residual probe for truth, fitted to all its rows, and a view of those states."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from hashlib import sha256
 from statistics import mode
+from unicodedata import normalize
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -17,26 +19,35 @@ from interp.studies.transfer import TransferConfig
 from interp.studies.transfer.results import Projection, SavedProbe
 
 MOST_POINTS = 400
+MOST_BYTES_A_NAME = 120
 
 
 def save_probes(
     run: Run, config: TransferConfig, stored: Stored[Commitments], chosen: Mapping[str, list[int]]
 ) -> dict[str, SavedProbe]:
     """At the layer that a format's folds `chosen` most often. Those of earlier settings go."""
-    probes: dict[str, tuple[str, Probe]] = {}
+    probes, files = dict[str, Probe](), file_names(chosen.keys())
     for name, layers in chosen.items():
         layer = mode(layers)
         rows = stored.load([layer]).select(rows_of_format(stored.record, name, config.train_on))
-        file = "truth-" + re.sub(r"\W+", "-", name).strip("-").lower()[:60]
-        file += f"-{len(probes) + 1}" * (file in probes)
-        probe = Probe.fit(rows, "truth", layer=layer, method=config.probe_method)
-        # The protocol says how any questions are to be answered when they are scored.
-        probes[file] = name, replace(probe, protocol=config.protocols()[0])
+        probes[name] = Probe.fit(rows, "truth", layer=layer, method=config.probe_method)
     for path in run.probes.glob("truth-*.safetensors"):
         path.unlink()
-    for file, (_, probe) in probes.items():
-        probe.save(run.probes / f"{file}.safetensors")
-    return {name: {"name": file, "layer": probe.layer} for file, (name, probe) in probes.items()}
+    protocol = config.protocols()[0]  # it says how questions are answered when they are scored
+    for name, probe in probes.items():
+        replace(probe, protocol=protocol).save(run.probes / f"{files[name]}.safetensors")
+    return {name: {"name": files[name], "layer": probe.layer} for name, probe in probes.items()}
+
+
+def file_names(sources: Collection[str]) -> dict[str, str]:
+    """Each source's words, with a hash of it if they are too long or another has them too."""
+    words = ["-".join(re.findall(r"\w+", normalize("NFKC", one).casefold())) for one in sources]
+    names = {}
+    for source, own in zip(sources, words, strict=True):
+        kept = own.encode()[:MOST_BYTES_A_NAME].decode(errors="ignore")
+        mark = f"--{sha256(source.encode()).hexdigest()[:8]}"  # words never hold two hyphens
+        names[source] = f"truth-{kept}" + mark * (kept != own or words.count(own) > 1)
+    return names
 
 
 def projections(stored: Stored[Commitments], layer: int, seed: int) -> dict[str, Projection]:
