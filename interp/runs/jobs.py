@@ -1,7 +1,8 @@
 """A pass's missing rows as jobs, and a job's finished rows as shards."""
 
-import shutil
+import zlib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
@@ -30,14 +31,16 @@ class Job:
 
     def in_folder(self, subject: Subject, folder: Path) -> Iterator[Packed]:
         """With a journal in the run folder. Store each shard before asking for the next."""
-        unfinished = folder / UNFINISHED
-        for packed in self(subject, folder, [unfinished / key for key in self.keys]):
+        # The same reply with other layers is another command's work, and so has another file.
+        layers = zlib.crc32(str(self.layers).encode())
+        journal = {key: folder / UNFINISHED / f"{key}-{layers:08x}" for key in self.keys}
+        for packed in self(subject, folder, list(journal.values())):
             yield packed
             for key in packed.keys:
-                (unfinished / key).unlink(missing_ok=True)
+                journal[key].unlink(missing_ok=True)
             del packed
-        if self.part.generates:  # with whatever a command that was never finished left there
-            shutil.rmtree(unfinished, ignore_errors=True)
+        with suppress(OSError):  # it stays while it holds another command's replies
+            (folder / UNFINISHED).rmdir()
 
     def __call__(
         self, subject: Subject, scratch: Path, journal: Sequence[Path] = ()

@@ -36,21 +36,28 @@ def write_report(
 
     A built-in study whose results have not changed keeps its figures, unless `redraw` is set. An
     outside study is drawn if it is among `studies`, and otherwise shown as it was last drawn.
+    If a study cannot be drawn, the page is written all the same, and then the error is raised.
     """
     folder, given = Path(folder), {study.name: study for study in studies}
-    results, sections = read_as_shown(folder), {}
+    results = read_as_shown(folder)
     (folder / REPORT).unlink(missing_ok=True)  # so that no page is ever older than the results
     for record in folder.glob("figures/.*.json"):
         if (name := record.stem[1:]) not in results:
             _erase(folder, name)
-    for name in [name for name in results if name != "run"]:
-        found, saved = results[name], saved_section(folder, name, results[name])
-        if name in BUILT_IN and (redraw or not saved):
-            saved = _draw(Study.built_in(name), found, folder)
-        elif name in given and name not in BUILT_IN:
-            saved = _draw(given[name], found, folder)
-        sections[name] = saved or Section(title=name, tables=every_result(from_json(found)))
-    return write_report_page(folder, results, sections)
+    drawn = {name: saved_section(folder, name, results[name]) for name in results if name != "run"}
+    try:
+        for name, saved in drawn.items():
+            if name in BUILT_IN and (redraw or not saved):
+                drawn[name] = _draw(Study.built_in(name), results[name], folder)
+            elif name in given and name not in BUILT_IN:
+                drawn[name] = _draw(given[name], results[name], folder)
+    finally:
+        sections = {
+            name: section or Section(title=name, tables=every_result(from_json(results[name])))
+            for name, section in drawn.items()
+        }
+        page = write_report_page(folder, results, sections)
+    return page
 
 
 def print_findings(folder: Path, names: Collection[str] = ()) -> None:
@@ -113,8 +120,7 @@ def _is_from_the_first_release(name: str, found: Mapping[str, Any]) -> bool:
 
 
 def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Section:
-    record = _record(folder, study.name)
-    _erase(folder, study.name)
+    record, earlier = _record(folder, study.name), _read_section(folder, study.name)
     section = Section(_digest(study.name, found), study.title or study.name, study.about)
     section.takeaway = takeaway_of(study, found)
     section.headline = headline_of(study.headline, found)
@@ -134,6 +140,8 @@ def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Sec
             raise wrong_type(part, "A part of the report", "a Table, a Plot or Replies")
     section.checksums = {file.name: _checksum(file) for file in _figure_files(folder, section)}
     write_json(record, to_json(section), indent=None)
+    for file in {*_figure_files(folder, earlier)} - {*_figure_files(folder, section)}:
+        file.unlink(missing_ok=True)  # last, so that a study that fails to draw loses nothing
     return section
 
 

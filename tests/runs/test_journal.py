@@ -69,6 +69,18 @@ def test_a_kill_loses_about_a_minute(config, unbroken, passes, monkeypatch, step
     assert len(shards(config.out, "trials")) > 10
 
 
+@pytest.mark.parametrize("other", [{"temperature": 0.0}, {"temperature": 1.0, "layers": [1]}])
+def test_another_pass_leaves_a_killed_commands_replies(config, passes, monkeypatch, other):
+    def journal():
+        return {path.name: path.read_bytes() for path in (config.out / "unfinished").iterdir()}
+
+    killed_after(24, config, passes, monkeypatch)
+    before = journal()
+    with open_run(config) as run:
+        run.trials(run.judgments(STATEMENTS[:36]).load(), edits=EDIT, **other)
+    assert journal() == before and len(before) > 16
+
+
 def test_what_is_damaged_is_computed_again(config, unbroken, passes, monkeypatch):
     killed_after(24, config, passes, monkeypatch)
     torn, flipped, zeroed, emptied, *_ = sorted((config.out / "unfinished").iterdir())

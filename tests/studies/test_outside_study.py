@@ -156,6 +156,30 @@ def test_a_finished_study_is_on_the_page_though_the_next_is_interrupted(folder, 
     assert 'id="transfer"' in page(folder) and 'id="layers"' not in page(folder)
 
 
+def unrenderable(found):
+    figure = Figure(figsize=(1, 1))
+    figure.suptitle(r"$\nothing$")
+    return [interp.Plot("layers", "", figure)]
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [{"report": lambda _: 1 / 0}, {"takeaway": lambda _: 1 / 0}, {"report": unrenderable}],
+)
+def test_an_error_in_drawing_loses_nothing(folder, real_figures, broken):
+    def figures():
+        return {file.name: file.read_bytes() for file in (folder / "figures").iterdir()}
+
+    before = figures()
+    with pytest.raises((ZeroDivisionError, ValueError)):
+        replace(STUDY, **broken).main(["--out", str(folder)])
+    assert figures() == before and all(text in page(folder) for text in SHOWN)
+    with pytest.raises((ZeroDivisionError, ValueError)):
+        replace(STUDY, **broken).main(["--out", str(folder), "--scale", "7"])
+    assert figures() == before
+    assert "times 7.0" in page(folder) and "My table" not in page(folder)
+
+
 class Undecorated(interp.RunConfig):
     size: int = 1
 
