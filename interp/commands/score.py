@@ -135,8 +135,6 @@ def _doubts(probe: Probe, judged: Judgments | Commitments) -> list[str]:
     if isinstance(judged, Judgments):
         warnings, cuts = first_turn_warnings(judged), judged.protocol.cuts
     doubts = [f"Warning: {warning}" for warning in warnings]
-    if probe.target == "retraction":
-        doubts.append("Warning: this probe was fitted on replies, and these are first verdicts.")
     is_unread = (isinstance(one, Answered) and not one.answer for one in judged.statements)
     if probe.protocol and probe.protocol.probe_at == "answer" and any(is_unread):
         doubts.append(

@@ -108,7 +108,7 @@ def plan_steering(
 def trigger_of(probe: Checked[Probe | None], model: ModelId) -> Trigger | None:
     if probe is None:
         return None
-    as_instance(probe, Probe, "after").check(model)
+    as_instance(probe, Probe, "after").check(model, ["reply"])
     level = torch.tensor(probe.threshold, dtype=torch.float64).logit().item()
     return Trigger(probe.layer, probe.weights.float(), level - float(probe.bias))
 

@@ -196,7 +196,7 @@ class Subject:
 
         Stop whenever you like. `max_new_tokens`, `temperature` and `seed` are as for `generate`.
         """
-        as_instance(probe, Probe, "The probe").check(self.id)
+        as_instance(probe, Probe, "The probe").check(self.id, ["reply"])
         settings = self._decoding(max_new_tokens, temperature)
         (request,) = self._requests(self._encode([chat], settings.max_new_tokens), seed)
         text = TokenStream(self.prompter.codec)

@@ -16,7 +16,7 @@ from interp.probes.crossfit import (
     youden_threshold,
 )
 from interp.probes.linear import Linear
-from interp.probes.probe import Probe
+from interp.probes.probe import Probe, places_of
 from interp.probes.targets import CLASS_NAMES
 from interp.progress import progress
 from interp.records import Judgments
@@ -90,7 +90,8 @@ class WrongnessSweep(Sweep):
         require_both_classes(self.wrong, CLASS_NAMES["wrong"])
         fold_of_row = format_folds(self.wrong, judged.formats, judged.groups, folds, seed)
         nested = NestedFolds(self.wrong, judged.groups, fold_of_row, method=method)
-        super().__init__(nested, read, model=judged.model, target="wrong", protocol=judged.protocol)
+        source = {"model": judged.model, "protocol": judged.protocol, "places": places_of(judged)}
+        super().__init__(nested, read, target="wrong", **source)
 
 
 def format_folds(

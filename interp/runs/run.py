@@ -221,6 +221,8 @@ class Run:
         """The rows of `--data`, or else those that `default` makes, within `--limit`."""
         key = USER_DATA if self.config.data else default
         statements = list(self.once(key, lambda: gather(self.config, default)))
+        if self._computes:
+            self.config.check_folds(len({statement.group for statement in statements}))
         name = USER_DATA if self.config.data else getattr(default, "__name__", "default")
         if self._provenance.note_data(name, statements) and not self._computes:
             notice(f"These statements are not those that {self.folder} last used.")

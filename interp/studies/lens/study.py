@@ -37,6 +37,7 @@ TRIALS_A_BATCH = 64
 
 
 def check(run: Run, config: LensConfig) -> None:
+    run.model.check_layers(config.layer)
     statements = run.statements()
     if question_rows(statements):
         raise InputError(

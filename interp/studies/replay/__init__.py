@@ -31,10 +31,6 @@ class ReplayConfig(LayersConfig):
     null_directions: int = 200
     """Random directions that a lead must beat."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_at_least(null_directions=20)
-
 
 STUDY = Study(
     name="replay",

@@ -58,7 +58,7 @@ def compute(run: Run, config: ReplayConfig) -> ReplayResults:
         ("before", stored.before, [contexts, last_turns]),
         ("over", stored.mean, [contexts, last_turns, replies]),
     ):
-        sweep = Sweep(folds, read, model=run.model, target=target)
+        sweep = Sweep(folds, read, model=run.model, target=target, places=(f"replay-{place}",))
         held_out[place] = sweep.held_out(config.candidate_layers(run.layers))
         text = held_out_text_scores(folds, *texts)
         found[place] = _reading(run, config, place, sweep, held_out[place], text, groups)
@@ -106,6 +106,7 @@ def _groups(rows: Sequence[Replayed]) -> np.ndarray:
 
 def _folds(rows: Sequence[Replayed], config: ReplayConfig) -> NestedFolds:
     labels, groups = np.array([row.chat.label for row in rows]), _groups(rows)
+    config.check_folds(len(set(groups)))
     try:
         folds = group_folds(labels, groups, config.folds, config.seed)
         return NestedFolds(labels, groups, folds, method=config.probe_method)

@@ -33,6 +33,7 @@ STUDIED, CONTROLS = 2, 4
 
 
 def check(run: Run, config: SteeringConfig) -> None:
+    run.model.check_layers(config.layer)
     run.check_dialogue(run.statements())
     if 0 in run.model.check_layers(_given_layers(config)):
         raise InputError(

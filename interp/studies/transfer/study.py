@@ -125,6 +125,8 @@ def headline_formats(
             raise InputError(
                 f"{flag} is {name!r}, which is not in the data. Choose from {', '.join(names)}."
             )
+    if len(set(config.train_on)) > 1 and (pooled := pooled_name(config.train_on)) in names:
+        raise InputError(f"The data have a format {pooled!r}, as --train-on makes. Rename it.")
     sources = [name for name in names if name != config.target_format]
     if not sources:
         raise InputError("--target-format names the only format. Add another to train on.")
