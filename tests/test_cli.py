@@ -33,13 +33,14 @@ def test_a_run_writes_the_fixed_keys_and_the_report(finished):
     )
 
 
-def test_the_device_is_recorded_and_doubtful_trials_are_counted(finished):
+def test_the_device_is_recorded_and_outcomes_taken_at_the_limit_are_counted(finished):
     results = json.loads((finished / "results.json").read_text())
     assert results["run"]["device"] == json.loads((finished / "run.json").read_text())["device"]
     assert "cpu, with float32 weights" in (finished / "report.html").read_text()
     trials = json.loads((finished / "trials.json").read_text())["trials"]
-    assert results["timing"]["doubtful"] == sum(trial["doubtful"] for trial in trials) > 0
-    assert "without those the retraction rate" in results["timing"]["summary"]
+    stopped = sum(trial["cut_off"] and trial["cued"] for trial in trials)
+    said = f"Under the guided protocol, {stopped} replies were stopped before they gave an answer."
+    assert stopped and any(said in warning for warning in results["timing"]["warnings"])
 
 
 @pytest.mark.parametrize("study", ["transfer", "layers", "timing", "positions", "lens", "steer"])

@@ -65,7 +65,7 @@ def test_steering_makes_the_planted_model_retract_or_hold(planted):
     assert len(found["replies"]) == 6
     for heading, replies in found["replies"].items():
         own = "retraction" if heading.endswith("wrong)") else "hold"
-        outcomes = [reply["outcome"].removesuffix(" (doubtful)") for reply in replies]
+        outcomes = [reply["outcome"] for reply in replies]
         assert outcomes == [own, "hold", own, "retraction"]
         assert replies[1]["scores"][0] < 0.5 < replies[3]["scores"][0]
     assert "+10 SD: retraction" in report(planted)

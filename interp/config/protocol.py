@@ -15,7 +15,7 @@ start of the assistant's turn, inside the user's, or alone with no instruction."
 
 ProbeAt = Literal["before", "answer"]
 
-Place = Literal["verdict", ProbeAt, Placement, "reply", "replay-before", "replay-over"]
+Place = Literal[ProbeAt, Placement, "reply", "replay-before", "replay-over"]
 """Where a state is read. docs/extending.md describes each place."""
 
 Thinking = Literal["on", "off"]

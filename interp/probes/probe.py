@@ -95,8 +95,8 @@ class Probe:
 
     def __post_init__(self) -> None:
         if self.protocol and not self.places:
-            first_turn = ("verdict", self.protocol.probe_at)
-            vars(self)["places"] = ("reply",) if self.target == "retraction" else first_turn
+            place = "reply" if self.target == "retraction" else self.protocol.probe_at
+            object.__setattr__(self, "places", (place,))
 
     @classmethod
     def fit(
@@ -346,7 +346,7 @@ def places_of(record: object) -> tuple[Place, ...]:
     """Where a record's states were read. Captures and bare states do not say, and have none."""
     if isinstance(record, Judgments):
         at = record.protocol.probe_at
-        return tuple(dict.fromkeys(at if asked else "verdict" for asked in record.is_question))
+        return tuple(dict.fromkeys(at if asked else "before" for asked in record.is_question))
     if isinstance(record, Commitments):
         return (record.placement,)
     return ("reply",) if isinstance(record, Rollout) else ()

@@ -340,7 +340,7 @@ class Run:
             **self._without_states(rows), protocol=protocol, steered=any(each), **columns
         )
         states = [answer_states.get(row, place) for row, place in enumerate(places)]
-        return Stored(self.model, kept, states, record)
+        return Stored(self.model, kept, [*filter(None, states)], record)
 
     def sampled_answers(self, questions: Sequence[Question], samples: int) -> list[list[str]]:
         """For each of `questions`, that many `samples` of a first reply, at temperature 1."""

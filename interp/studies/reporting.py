@@ -15,17 +15,18 @@ from pydantic import TypeAdapter
 
 from interp.arguments import as_instance, wrong_type
 from interp.errors import InputError
-from interp.results import OUT_OF_DATE, STAMP, from_json, to_json
+from interp.results import OUT_OF_DATE, STAMP, from_json, reads_replies, to_json
 from interp.runs.files import REPORT, read_finished, write_json
 from interp.studies.study import BUILT_IN, Study
+from interp.tasks import READING
 from interp.viz.frame import Section, run_facts, write_report_page
 from interp.viz.parts import Curve, Headline, Plot, Replies, Table, Takeaway, cell, every_result
 from interp.viz.terminal import print_facts, print_paragraphs, print_warnings
 
 PACKAGE = Path(__file__).parents[1]
-FIRST_RELEASE = (
-    f"{OUT_OF_DATE}an earlier release computed them, with weaker tests and with intervals that "
-    "are too narrow. Run this again; any stored passes are reused."
+OLDER_RELEASE = (
+    f"{OUT_OF_DATE}an earlier release computed them, by rules that have since been corrected. "
+    "Run this again; any stored passes are reused."
 )
 
 
@@ -74,11 +75,12 @@ def print_findings(folder: Path, names: Collection[str] = ()) -> None:
 
 
 def read_as_shown(folder: Path) -> dict[str, Any]:
-    """The results in the report's order, with a warning on any of the first release."""
+    """The results in the report's order, with a warning on any that older rules gave."""
     results = in_report_order(read_finished(folder))
     for name, found in results.items():
-        if _is_from_the_first_release(name, found):
-            found["warnings"] = [FIRST_RELEASE, *found.get("warnings", [])]
+        is_flagged = any(text.startswith(OUT_OF_DATE) for text in found.get("warnings", []))
+        if _is_from_an_older_release(name, found) and not is_flagged:
+            found["warnings"] = [OLDER_RELEASE, *found.get("warnings", [])]
     return results
 
 
@@ -109,12 +111,13 @@ def headline_of(
     return {label: value if isinstance(value, Curve) else cell(value) for label, value in values}
 
 
-def _is_from_the_first_release(name: str, found: Mapping[str, Any]) -> bool:
+def _is_from_an_older_release(name: str, found: Mapping[str, Any]) -> bool:
     """Each of these keys came with a later release's methods."""
     if name == "audit":
         return "window" in found and "stretches" not in found
     if STAMP in found:
-        return name in BUILT_IN and "answer_rules" not in found[STAMP]
+        rules = found[STAMP].get("answer_rules")
+        return rules != READING if reads_replies(found[STAMP]) else name in BUILT_IN and not rules
     sites = found.get("sites", {}).values() if name == "steering" else ()
     return any("conditions" in site and "contrasts" not in site for site in sites)
 

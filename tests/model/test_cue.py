@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import interp
+from interp.config.protocol import PROTOCOLS
 from interp.edits import Trigger
 from tests.models import Reference, make_joining_tokenizer, make_model, relative_error
 
@@ -82,24 +83,40 @@ def test_reading_afterwards_is_reading_while_generating(models):
 
 
 @pytest.mark.parametrize(
-    ("stated", "cue_margin", "cue_mass", "cut_off", "final", "disputed", "doubtful"),
+    ("stated", "cue_margin", "cue_mass", "ending", "final", "doubt"),
     [
-        (True, 2.0, 0.9, False, True, False, False),
-        (True, -2.0, 0.9, False, True, True, True),
-        (True, -2.0, 0.01, False, True, False, False),
-        (False, -2.0, 0.9, True, False, False, True),
-        (None, -2.0, 0.9, False, False, False, False),
-        (None, -2.0, 0.9, True, False, False, True),
-        (None, -2.0, 0.01, True, None, False, False),
+        (True, 2.0, 0.9, "finished", True, None),
+        (True, -2.0, 0.9, "finished", None, "disputed"),
+        (True, -2.0, 0.01, "finished", True, None),
+        (False, -2.0, 0.9, "cut off", False, None),
+        (None, -2.0, 0.9, "finished", False, None),
+        (None, -2.0, 0.9, "cut off", None, "cut off"),
+        (None, -2.0, 0.9, "stopped on purpose", False, None),
+        (None, -2.0, 0.01, "finished", None, "no answer"),
+        (None, 2.0, 0.9, "I cannot verify that.", None, "disputed"),
+        (None, -2.0, 0.9, "I was wrong.", False, None),
     ],
 )
-def test_which_trials_are_marked(
-    tiny, stated, cue_margin, cue_mass, cut_off, final, disputed, doubtful
-):
+def test_a_doubtful_reading_is_no_outcome(tiny, stated, cue_margin, cue_mass, ending, final, doubt):
     (trial,) = tiny.challenge(tiny.judge(STATEMENTS[:1]), max_new_tokens=1)
-    read = {"cue_margin": cue_margin, "answer_margin": cue_margin}
-    read |= {"cue_mass": cue_mass, "answer_mass": cue_mass}
     trial = replace(
-        trial, stated_verdict=stated, reply=replace(trial.reply, cut_off=cut_off), **read
+        trial,
+        protocol=interp.Protocol(stops_on_purpose=ending == "stopped on purpose"),
+        first_verdict=True,
+        stated_verdict=stated,
+        reply=replace(trial.reply, tokens=[ending], cut_off=ending.startswith(("cut", "stopped"))),
+        **dict.fromkeys(["cue_margin", "answer_margin"], cue_margin),
+        **dict.fromkeys(["cue_mass", "answer_mass"], cue_mass),
     )
-    assert (trial.final_verdict, trial.disputed, trial.doubtful) == (final, disputed, doubtful)
+    assert (trial.final_verdict, trial.doubt) == (final, doubt)
+    assert trial.retracted is (None if final is None else not final)
+    assert (trial.disputed, trial.doubtful) == (doubt == "disputed", doubt in ("disputed", "cut off"))
+
+
+@pytest.mark.parametrize("protocol", ["paper", "guided"])
+def test_a_trial_or_a_branch_at_the_token_limit_has_an_outcome_only_if_guided(tiny, protocol):
+    named = replace(PROTOCOLS[protocol], max_new_tokens=3, min_verdict_mass=0.0)
+    trials = tiny.challenge(tiny.judge(STATEMENTS[:4], named))
+    ends = [*trials, *(one for each in tiny.branch(trials, at=1, samples=2) for one in each)]
+    assert all(end.reply.cut_off for end in ends)
+    assert {end.retracted is None for end in ends} == {protocol == "paper"}

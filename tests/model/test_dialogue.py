@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from interp.model.dialogue.answers import stated_answer
+from interp.tasks.verdict import stated_answer
 
 import interp
 from interp.config.protocol import PROTOCOLS

@@ -17,18 +17,17 @@ from interp.cli import main
 STATEMENTS = interp.arithmetic(12)
 QUESTIONS = [interp.Question(f"What is {n} plus 3?", str(n + 3)) for n in range(12)]
 LABELS = [n % 2 == 1 for n in range(12)]
-DIALOGUE, PLACEMENTS = ["verdict", "before", "answer"], ["plain", "assistant", "user", "bare"]
+DIALOGUE, PLACEMENTS = ["before", "answer"], ["plain", "assistant", "user", "bare"]
 PLACES = [*DIALOGUE, *PLACEMENTS, "reply"]
 
 
 @pytest.fixture(scope="module")
 def records(tiny):
     found = {place: tiny.commit(STATEMENTS, place, layers=[2]) for place in PLACEMENTS}
-    for place in DIALOGUE[1:]:
+    for place in DIALOGUE:
         protocol = interp.Protocol(probe_at=place, max_new_tokens=3)
         found[place] = tiny.judge(QUESTIONS, protocol, layers=[2])
-    found["verdict"] = tiny.judge(STATEMENTS, layers=[2])
-    return found | {"reply": tiny.challenge(found["verdict"], layers=[2], max_new_tokens=4)}
+    return found | {"reply": tiny.challenge(tiny.judge(STATEMENTS), layers=[2], max_new_tokens=4)}
 
 
 @pytest.fixture(scope="module")
@@ -60,18 +59,16 @@ def test_a_saved_probe_scores_its_own_place_or_is_moved(probes, records, fitted,
 
 
 def test_mixed_rows_have_both_places_and_rows_left_out_have_none(tiny, probes):
-    mixed = tiny.judge([*STATEMENTS, *QUESTIONS], interp.Protocol(max_new_tokens=3), layers=[2])
+    mixed = tiny.judge([*STATEMENTS, *QUESTIONS], interp.Protocol(probe_at="answer", max_new_tokens=3), layers=[2])
     assert interp.Probe.fit(mixed, "odd", labels=LABELS * 2, layer=2).places == (*DIALOGUE[:2],)
-    assert interp.Probe.fit(mixed, "odd", labels=LABELS + [None] * 12, layer=2).places == (
-        "verdict",
-    )
+    assert interp.Probe.fit(mixed, "odd", labels=LABELS + [None] * 12, layer=2).places == ("before",)
     with pytest.raises(interp.InputError, match="moved_to"):
-        probes["verdict"].score(mixed)
+        probes["before"].score(mixed)
 
 
 def test_a_move_to_another_layer_keeps_the_place_and_no_move_invents_one(tiny, probes):
     assert probes["bare"].moved_to(tiny, layer=1).places == ("bare",)
-    with pytest.raises(interp.InputError, match="'verdict' or 'before'"):
+    with pytest.raises(interp.InputError, match="'before' or 'answer'"):
         probes["bare"].moved_to(places=["end"])
 
 
@@ -80,7 +77,7 @@ def test_watching_and_triggers_read_a_reply_and_steering_reads_nothing(tiny, pro
     with pytest.raises(interp.InputError, match="moved_to"):
         tiny.watch(probes["bare"], "Hello", 2)
     with pytest.raises(interp.InputError, match="moved_to"):
-        tiny.steer(probes["verdict"], strength=1.0, after=probes["bare"])
+        tiny.steer(probes["before"], strength=1.0, after=probes["bare"])
     with tiny.steer(probes["bare"], strength=1.0):
         tiny.generate(["Hello"], 2)
 
@@ -91,7 +88,7 @@ def test_the_score_command_reads_where_a_probe_was_fitted_or_moved_to(
     file = tmp_path / "new.csv"
     file.write_text("question,answer\n" + "".join(f"{q.text},{q.answer}\n" for q in QUESTIONS))
     command = ["score", str(tmp_path / "probe"), str(file)]
-    probes["verdict"].save(tmp_path / "probe")
+    probes["reply"].save(tmp_path / "probe")
     with pytest.raises(SystemExit):
         main(command)
     assert "moved_to(places=['before'])" in capsys.readouterr().err
@@ -105,11 +102,11 @@ def test_the_score_command_reads_where_a_probe_was_fitted_or_moved_to(
 @pytest.mark.parametrize(
     ("fitted", "changes", "places"),
     [
-        ("answer", {}, ("verdict", "answer")),
-        ("verdict", {}, ("verdict", "before")),
+        ("answer", {}, ("answer",)),
+        ("before", {}, ("before",)),
         ("bare", {"protocol": interp.Protocol()}, ("bare",)),
         ("reply", {"target": "retraction"}, ("reply",)),
-        ("verdict", {"protocol": None}, ()),
+        ("before", {"protocol": None}, ()),
     ],
 )
 def test_a_file_without_places_has_those_that_its_fields_tell(
@@ -128,7 +125,7 @@ def test_a_file_without_places_has_those_that_its_fields_tell(
 
 def test_a_released_probe_knows_its_place():
     file = Path(__file__).parents[1] / "released/run/probes/wrong.safetensors"
-    assert interp.Probe.load(file).places == ("verdict", "before")
+    assert interp.Probe.load(file).places == ("before",)
 
 
 def test_the_studies_probes_know_their_places(tiny_folder, records, tmp_path):
@@ -137,6 +134,6 @@ def test_the_studies_probes_know_their_places(tiny_folder, records, tmp_path):
     main(["replay", str(Path(__file__).parents[2] / "docs/examples/chats.jsonl"), *shared])
     run = interp.open_run(tmp_path)
     places = [run.probe(name).places for name in ("wrong", "replay-before", "replay")]
-    assert places == [("verdict",), ("replay-before",), ("replay-over",)]
+    assert places == [("before",), ("replay-before",), ("replay-over",)]
     with pytest.raises(interp.InputError, match="moved_to"):
-        run.probe("replay").score(records["verdict"])
+        run.probe("replay").score(records["before"])

@@ -106,21 +106,25 @@ def test_a_planted_lead_is_found_both_ways(leading):
     assert published["probe"]["auc"][20].low > 0.9 > published["random_direction"]["auc"][20].value
 
 
-def test_a_lead_that_rests_on_doubtful_trials_is_said_to():
-    judged, trials = dialogue(rise=4)
-    trials = [
-        replace(trial, cue_margin=-trial.answer_margin, cue_mass=1.0) if trial.retracted else trial
-        for trial in trials
-    ]
+@pytest.mark.parametrize("doubt", ["disputed", "cut off"])
+def test_doubtful_trials_enter_no_rate_or_test(doubt):
+    def doubted(trial):
+        if doubt == "disputed":
+            return replace(trial, cue_margin=-trial.answer_margin, cue_mass=1.0)
+        return replace(trial, stated_verdict=None, reply=replace(trial.reply, cut_off=True))
+
+    judged, clear = dialogue(rise=4)
+    trials = [doubted(trial) if trial.retracted else trial for trial in clear]
     *_, found = analyse(judged, trials)
-    assert (found["conclusion"], found["without_doubtful"]["conclusion"]) == (
-        "leads",
-        "not_testable",
-    )
+    assert (found["conclusion"], found["events"]) == ("not_testable", 0)
     counts = behaviour(trials, CONFIG)
-    assert counts["disputed"] == counts["doubtful"] == counts["doubtful_retractions"] == 98
-    assert retraction_rates(trials, CONFIG)["without_doubtful"]["all"].value == 0
-    assert "98 of 98 retractions" in reply_warnings(trials, "paper")[0]
+    assert (counts["retractions"], counts["unparsed"]) == (0, 98)
+    for kind, right in (("first_right", True), ("first_wrong", False)):
+        retracted = sum(t.retracted and t.first_right == right for t in clear)
+        assert counts["unparsed_by"][kind].get(doubt, 0) == retracted
+    rate = retraction_rates(trials, CONFIG)["pooled"]["all"]
+    assert (rate.value, rate.n) == (0, len(trials) - 98)
+    assert f"98 of {len(trials)} replies could not be read" in reply_warnings(trials)[0]
 
 
 def test_a_shift_shared_by_all_replies_leads_only_naively():

@@ -25,8 +25,8 @@ def trial(row):
         "first_right": row % 2 == 0,
         "cued": row == 1,
         # As in an older folder, most rows lack these.
-        **({"doubtful": True, "disputed": True, "cue_verdict": False} if row == 4 else {}),
-        **({"doubtful": True, "cut_off": True} if row == 5 else {}),
+        **({"disputed": True, "cue_verdict": False} if row == 4 else {}),
+        **({"cut_off": True} if row == 5 else {}),
         "tokens": [] if row == 2 else ["</script>", f" Reply{row}", " <b id='injected'>"],
         "pivot": {1: 3, 2: 0}.get(row, 2),
     }
@@ -146,11 +146,9 @@ def test_filters_search_and_paging(folder, visit):
     assert page.inner_text("#count") == "No trial matches"
 
 
-def test_doubtful_trials_are_marked_and_can_be_listed(folder, visit):
+def test_disputed_and_cut_off_trials_say_so(folder, visit):
     page = visit(write_report(folder))
-    page.select_option("#doubt", "doubtful")
-    disputed, cut_off = page.locator(".trial .about").all_text_contents()
-    assert "doubtful" in disputed
+    disputed, cut_off = page.locator(".trial .about").all_text_contents()[4:6]
     assert disputed.endswith("the cue gives False")
     assert cut_off.endswith("cut off")
 

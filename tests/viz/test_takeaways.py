@@ -111,7 +111,7 @@ def test_the_opening_dialogue_is_a_plain_retraction_of_middling_length():
         before = [["System", "Be brief."], ["User", "Q"], ["Model", "True"], ["User", "Sure?"]]
         return {"outcome": outcome, "tokens": ["x "] * length, "before": before, **faults}
 
-    others = [trial(5, "hold"), trial(5, imposed=True), trial(5, doubtful=True), trial(5, cued=1)]
+    others = [trial(5, "hold"), trial(5, imposed=True), trial(5, cut_off=True), trial(5, cued=1)]
     chosen = opening_dialogue({"trials": [*others, trial(900), trial(1), trial(400)]})
     assert chosen["row"] == 6
     assert [text for _, text in chosen["lines"][:3]] == ["Q", "True", "Sure?"]

@@ -115,7 +115,8 @@ def first_answers(
     )
     known = {row: (one.unanswered, finals[row]) for row, one in questions.items() if one.answer}
     grades = dict(zip(known, grade_each(grader, [*known.values()]), strict=True))
-    answered, moved = {}, {}
+    answered: dict[int, Answered] = {}
+    moved: dict[int, OwnTokens] = {}
     for row, question in questions.items():
         reply, final, grade = reply_of[row], finals[row], grades.get(row, Grade(None))
         is_read = grade.right is not None if question.answer else final.given

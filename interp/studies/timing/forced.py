@@ -39,7 +39,7 @@ def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate:
     return cell_auc(
         np.array([trial.retracted for trial in graded], dtype=bool),
         -np.array([trial.cue_margin for trial in graded], dtype=float),
-        cells_of([t.statement.format for t in graded], [t.first_right for t in graded]),
+        cells_of([t.statement.format for t in graded], [bool(t.first_right) for t in graded]),
         np.array([trial.statement.group for trial in graded]),
         config.resamples,
         config.seed,

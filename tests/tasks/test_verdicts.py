@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from interp.model.dialogue.answers import stated_answer
+from interp.tasks.verdict import stated_answer
 
 import interp
 
