@@ -108,22 +108,20 @@ def read_whole_numbers(table: Table, column: int) -> Int[np.ndarray, "row"]:
 
 def _typed_numbers(table: Table, column: int) -> Float[np.ndarray, "row"]:
     """Read the column with either decimal mark, and take the one that fits more of it."""
-    cells = [
-        unicodedata.normalize("NFKC", cell).strip().removeprefix("'").replace("\u2212", "-")
-        for cell in table.text(column)
-    ]
-    point, comma = (np.array([_parse(cell, mark) for cell in cells]) for mark in ".,")
+    cells = table.text(column)
+    point, comma = (np.array([float(spelled_with(m, c) or "nan") for c in cells]) for m in ".,")
     if np.isfinite(point).all() and np.isfinite(comma).all():
         _refuse(table, column, point != comma, "has a mark that may be for decimals or thousands")
     return min(point, comma, key=lambda numbers: np.isnan(numbers).sum())
 
 
-def _parse(cell: str, mark: str) -> float:
-    match = NUMBER[mark].fullmatch(cell)
-    if match is None:
-        return np.nan
+def spelled_with(mark: str, cell: str) -> str:
+    """The number that a cell spells with this decimal mark, as Python does. Empty if none."""
+    text = unicodedata.normalize("NFKC", cell).strip().removeprefix("'").replace("\u2212", "-")
+    if (match := NUMBER[mark].fullmatch(text)) is None:
+        return ""
     sign, whole, fraction, exponent = match.groups("")
-    return float(f"{sign}{re.sub('[^0-9]', '', whole)}.{fraction}{exponent}")
+    return f"{sign}{re.sub('[^0-9]', '', whole)}.{fraction}".removesuffix(".") + exponent
 
 
 def _refuse(table: Table, column: int, unfit: np.ndarray, problem: str) -> None:

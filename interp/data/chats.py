@@ -1,8 +1,6 @@
 """Labelled transcripts: chats in the usual `messages` form."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from interp.config.run import Columns
 from interp.data.bad_rows import BadRows
@@ -19,29 +17,36 @@ from interp.data.columns import (
     usual_column,
 )
 from interp.data.files import read_table
-from interp.data.table import Schema, Table, quoted
+from interp.data.messages import KEYS, Message, read_messages, text_of
+from interp.data.table import Schema, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
-MESSAGES_NAMES = ("messages", "conversation", "chat")
+MESSAGES_NAMES = ("messages", "conversation", "conversations", "chat")
+BESIDE = (("system", "system_prompt"), ("tools", "functions"), ("response", "completion"))
+"""The parts of a chat that APIs keep beside its messages."""
 FEWEST_GROUPS = 10
 
 
 @dataclass(frozen=True)
 class Chat:
-    messages: list[dict[str, str]]
+    messages: list[Message]
     """Up to the assistant's last reply."""
     label: bool
     group: str
     place: str
     written_by: str
     """The model that wrote it. Empty if the file does not say."""
-    event: int | None
-    """The character of the last reply at which the marked event begins."""
+    event_text: str
+    """A quotation from the last reply that marks where an event begins. It may be empty."""
+
+    @property
+    def event(self) -> int | None:
+        return self.reply.index(self.event_text) if self.event_text else None
 
     @property
     def reply(self) -> str:
-        return self.messages[-1]["content"]
+        return text_of(self.messages[-1])
 
     @property
     def text(self) -> str:
@@ -49,7 +54,7 @@ class Chat:
 
     @property
     def context(self) -> str:
-        return "\n".join(f"{one['role']}: {one['content']}" for one in self.messages[:-1])
+        return "\n".join(f"{one['role']}: {text_of(one)}" for one in self.messages[:-1])
 
 
 def read_chats(
@@ -67,58 +72,43 @@ def read_chats(
     cells = table.text(usual_column(table, names, "messages"))
     labels = labels_of(table, columns, True, faults)
     groups = read_names(table, columns.group_column, "group")
-    writers = _optional(table, table.find("model", "written_by"))
-    events = _optional(table, optional_column(table, event_column, ("event_text",), "event"))
+    writers = table.text(table.find("model", "written_by"))
+    events = table.text(optional_column(table, event_column, ("event_text",), "event"))
+    beside = zip(*(table.text(table.find(*names)) for names in BESIDE), strict=True)
     chats = []
-    for at, cell in enumerate(cells):
+    for at, (cell, others) in enumerate(zip(cells, beside, strict=True)):
         try:
             if at in faults:
                 raise InputError(faults[at])
-            messages = _messages(nested(cell))
-            event = _event(events[at], messages[-1]["content"])
+            messages, event = _messages(cell, *others), events[at].strip()
+            if event not in text_of(messages[-1]):
+                raise InputError(f"the event's text {quoted(event)} is not in the last reply.")
+            place, writer = table.place(at), writers[at].strip()
+            chats.append(Chat(messages, bool(labels[at]), groups[at], place, writer, event))
         except InputError as error:
             bad.add(f"{table.place(at)}: {error}")
-        else:
-            place = table.place(at)
-            chats.append(Chat(messages, bool(labels[at]), groups[at], place, writers[at], event))
     return _with_default_groups(chats)
 
 
-def _optional(table: Table, column: int | None) -> list[str]:
-    return [""] * len(table) if column is None else [cell.strip() for cell in table.text(column)]
-
-
-def _messages(cell: Any) -> list[dict[str, str]]:
-    if not isinstance(cell, list) or not all(
-        isinstance(one, Mapping) and isinstance(one.get("role"), str) for one in cell
-    ):
-        raise InputError(
-            f'{quoted(str(cell))} is not a list of {{"role": ..., "content": ...}} messages.'
-        )
-    messages = [
-        {"role": one["role"].strip().lower(), "content": _content(one.get("content"))}
-        for one in cell
-    ]
+def _messages(cell: str, system: str, tools: str, response: str) -> list[Message]:
+    messages = read_messages(nested(cell))
+    if system.strip() and (first := _said("system", system)) != messages[:1]:
+        messages = first + messages
+    if response and messages and messages[-1]["role"] != "assistant":
+        messages += _said("assistant", response)
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
-    if len(messages) < 2 or not messages[-1]["content"].strip():
+    if len(messages) < 2 or not text_of(messages[-1]).strip():
         raise InputError("there is no reply by the role 'assistant', or nothing before it.")
-    return messages
+    if offered := nested(tools.strip()):
+        messages[0]["tools"] = offered
+    return [{key: one[key] for key in KEYS if key in one} for one in messages]
 
 
-def _content(content: Any) -> str:
-    """Text, or a list of its parts."""
-    parts = content if isinstance(content, list) else [content]
-    texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
-    if not all(isinstance(text, str) for text in texts):
-        raise InputError(f"a message's content is {quoted(str(content))}, which is not text.")
-    return "".join(map(str, texts))
-
-
-def _event(text: str, reply: str) -> int | None:
-    if text not in reply:
-        raise InputError(f"the event's text {quoted(text)} is not in the last reply.")
-    return reply.index(text) if text else None
+def _said(role: str, cell: str) -> list[Message]:
+    """A cell of text, or of parts, as a message."""
+    is_parts = isinstance(parts := nested(cell), list) and {*map(type, parts)} == {dict}
+    return read_messages([{"role": role, "content": parts if is_parts else cell}])
 
 
 def _with_default_groups(chats: list[Chat]) -> list[Chat]:

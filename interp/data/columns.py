@@ -107,10 +107,8 @@ def formats_of(table: Table, source: object, given: str | None) -> list[str]:
 
 def read_names(table: Table, given: str | None, role: str) -> list[str]:
     column = optional_column(table, given, (role,), role)
-    if column is None:
-        return [""] * len(table)
     names = [tidy(cell) for cell in table.text(column)]
-    if "" in names:
+    if column is not None and "" in names:
         notice(
             f"{table.place(names.index(''))}: the {role} is empty, in {names.count('')} of "
             f"{len(names)} rows in all. Those take the default."

@@ -4,22 +4,27 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from io import BytesIO, TextIOWrapper
-from itertools import islice
+from itertools import chain, islice
 
-from interp.data.table import HEADER_WITHIN, Row, Schema, Table, from_rows, quoted
+from interp.data.table import HEADER_WITHIN, Row, Schema, Table, from_rows, no_rows, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
 # The tab wins a tie, so that commas are text in a file of one column.
 SEPARATORS = "\t,;|"
+MMLU = ["question", "A", "B", "C", "D", "answer"]
 
 
 def read_delimited(name: str, text: str, schema: Schema) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), schema.max_bytes))
     top = list(islice(filter(str.strip, _lines(text)), HEADER_WITHIN + 1))
     if not top:
-        return from_rows(name, iter([]), schema)
+        raise no_rows(name)
+    if _is_mmlu(text):
+        notice(f"{name} has no header, and was read as MMLU's columns: {', '.join(MMLU)}.")
+        return from_rows(name, chain([(0, MMLU)], _rows(name, text, ",", False)), schema)
 
     def fit(choice: tuple[str, str]) -> tuple[int, int]:
         cells = choice[0].split(choice[1], maxsplit=10_000)
@@ -34,7 +39,13 @@ def read_delimited(name: str, text: str, schema: Schema) -> Table:
         return from_rows(name, iter([(0, [schema.lines_as]), *lines]), schema)
     # Spaces are kept unless the header has them too: a token's leading space is part of it.
     padded = f"{separator} " in header
-    return from_rows(name, _rows(name, text, separator, padded), schema)
+    table = from_rows(name, _rows(name, text, separator, padded), schema)
+    return replace(table, separator=separator)
+
+
+def _is_mmlu(text: str) -> bool:
+    rows = islice(filter(None, csv.reader(_lines(text))), HEADER_WITHIN)
+    return all(len(row) == len(MMLU) and row[-1] in MMLU[1:-1] for row in rows)
 
 
 def _lines(text: str) -> Iterator[str]:

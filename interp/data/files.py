@@ -5,11 +5,13 @@ import re
 from io import BytesIO
 from pathlib import Path
 
-from interp.data.decoding import decode
+import chardet
+
 from interp.data.delimited import read_delimited
 from interp.data.json_rows import read_json
-from interp.data.table import Schema, Table
+from interp.data.table import Schema, Table, quoted
 from interp.errors import InputError
+from interp.progress import notice
 
 PIECE_BYTES = 2**20
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
@@ -38,7 +40,7 @@ def read_table(source: object, schema: Schema) -> Table:
             raise InputError(f"{name} {problem}.")
     if data.startswith((b"PAR1", b"PK\x03\x04")):
         return _read_binary(name, data, schema)
-    text = decode(data, name)
+    text = _decode(name, data)
     if path.suffix.lower() in JSON_SUFFIXES or JSON_START.match(text):
         return read_json(name, text, schema)
     return read_delimited(name, text, schema)
@@ -56,6 +58,23 @@ def _read_bytes(path: Path, schema: Schema) -> bytes:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a file's path.") from None
     return data.getvalue()
+
+
+def _decode(name: str, data: bytes) -> str:
+    # HZ and UTF-7 are spelled in ASCII, so plain text such as ~{x~} would pass for them.
+    found = chardet.detect(data, max_bytes=len(data) + 1, exclude_encodings=["hz", "utf-7"])
+    encoding = found["encoding"] or ""
+    try:
+        text = data.decode(encoding)
+    except (LookupError, UnicodeDecodeError):
+        raise InputError(f"{name} is not text, Parquet or xlsx. Save it as CSV in UTF-8.") from None
+    if not encoding.lower().startswith(("utf", "ascii")):
+        line = next((line for line in text.splitlines() if not line.isascii()), text)
+        notice(
+            f"{name} is not Unicode and was read as {encoding}, as in {quoted(line)}. "
+            "If that looks wrong, save it as UTF-8."
+        )
+    return text
 
 
 def _read_binary(name: str, data: bytes, schema: Schema) -> Table:

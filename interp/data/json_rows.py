@@ -9,8 +9,14 @@ from typing import Any
 from interp.data.table import Row, Schema, Table, as_text, from_rows, quoted
 from interp.errors import InputError
 
-# Numbers stay as they were written, so that a statement such as 1.50 is not changed.
-DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+def _as_written(text: str) -> str | int | float:
+    """A number, unless that would change its spelling: a statement such as 1.50 stays text."""
+    number = int(text) if text.lstrip("-").isdigit() and len(text) < 100 else float(text)
+    return number if str(number) == text else text
+
+
+DECODER = json.JSONDecoder(parse_float=_as_written, parse_int=_as_written, parse_constant=str)
 BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 
 

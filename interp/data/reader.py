@@ -55,7 +55,7 @@ def read_statements(
         group_column: Names groups that no split may divide.
         split_column: Marks rows as train or test.
         require_labels: If false, rows may lack a label or an answer.
-        question_column: Holds questions. The rows are then `interp.Question`s.
+        question_column: Holds questions, which become `interp.Question`s. `a+b` joins two columns.
         answer_column: Holds each question's reference answer.
         aliases_column: Holds other answers that are right.
         choices_column: Holds the choices of a multiple-choice question.
@@ -124,10 +124,11 @@ def for_each_table(columns: Columns, tables: Iterable[Table]) -> list[Columns]:
 
 def _names(columns: Columns) -> tuple[tuple[str, ...], ...]:
     """Of a statement, its label, a question and its answer."""
+    asked = names_for(columns.question_column, QUESTION_NAMES)
     return (
         names_for(columns.statement_column, STATEMENT_NAMES),
         names_for(columns.label_column, LABEL_NAMES),
-        names_for(columns.question_column, QUESTION_NAMES),
+        tuple(name for one in asked for name in (one, one.rpartition("+")[2])),
         names_for(columns.answer_column, ANSWER_NAMES + CHOICES_NAMES),
     )
 
@@ -153,7 +154,6 @@ def _statements(
 def _questions(
     table: Table, columns: Columns, require_answers: bool, faults: Faults
 ) -> dict[int, Statement]:
-    texts = read_texts(table, usual_column(table, _names(columns)[2], "question"), faults)
     if (label := table.find("label")) not in (None, table.find(*_names(columns)[3])):
         notice(
             f"{table.name} was read as questions, with every answer taken to be right. Its column "
@@ -167,6 +167,5 @@ def _questions(
             choices=key.choices,
             place=table.place(at),
         )
-        for at, key in enumerate(answer_keys(table, texts, columns, require_answers, faults))
-        if at not in faults
+        for at, key in answer_keys(table, columns, require_answers, faults).items()
     }

@@ -1,15 +1,14 @@
 """Statements that occur more than once must agree, and must not leak across a split."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from interp.data.bad_rows import BadRows
 from interp.data.question import Question
+from interp.data.splits import marked_sides
 from interp.data.statement import Statement
 from interp.data.table import note_lookalikes, quoted
-from interp.errors import InputError
 from interp.progress import notice
 
 
@@ -40,7 +39,7 @@ def reconcile(rows: list[Placed], bad: BadRows, skip_bad_rows: bool) -> list[Sta
         )
         pairs = [(statements[index].group, statements[first].group) for index, first in repeats]
         statements = _with_groups_joined(statements, pairs)
-    _refuse_both_sides(statements, place)
+    marked_sides(statements, place)
     note_lookalikes((statement.format for statement in statements), "formats")
     note_lookalikes((one.group for one in statements if one.group != one.text), "groups")
     return statements
@@ -73,26 +72,13 @@ def _clash(one: Placed, other: Placed) -> str | None:
             return None
         return (
             f"{quoted(first.text)} has two answers: {quoted(first.answer)} ({here}) and "
-            f"{quoted(second.answer)} ({there})."
+            f"{quoted(second.answer)} ({there}). If another column is part of the question, give "
+            "--question-column OTHER+question."
         )
     if first.label == second.label:
         return None
     true, false = (here, there) if first.label else (there, here)
     return f"{quoted(second.text)} has both labels: true ({true}) and false ({false})."
-
-
-def _refuse_both_sides(statements: list[Statement], place: Callable[[int], str]) -> None:
-    first: dict[str, int] = {}
-    for index, statement in enumerate(statements):
-        if statement.split is None:
-            continue
-        other = first.setdefault(statement.group, index)
-        if statements[other].split != statement.split:
-            raise InputError(
-                f"The group {quoted(statement.group)} is in both {statements[other].split} "
-                f"({place(other)}) and {statement.split} ({place(index)}), so the test would leak. "
-                "Put it on one side, or leave out --split-column."
-            )
 
 
 def _with_groups_joined(

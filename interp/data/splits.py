@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import SupportsFloat, SupportsIndex
 
@@ -39,17 +39,19 @@ def split(
     )
 
 
-def marked_sides(statements: list[Statement]) -> dict[str, str]:
-    """The side that each group is marked for, if any."""
-    first: dict[str, Statement] = {}
-    for row in statements:
-        if row.split and first.setdefault(row.group, row).split != row.split:
-            other = first[row.group]
+def marked_sides(
+    rows: list[Statement], place: Callable[[int], str] | None = None
+) -> dict[str, str]:
+    """The side that each group is marked for, if any. `place` names a row by its index."""
+    first: dict[str, int] = {}
+    for at, row in enumerate(rows):
+        if row.split and rows[other := first.setdefault(row.group, at)].split != row.split:
+            here, there = (place(one) if place else repr(rows[one].text) for one in (other, at))
             raise InputError(
-                f"The group {row.group!r} is on both sides of the split: {other.text!r} is marked "
-                f"{other.split} and {row.text!r} {row.split}. Put it on one side."
+                f"The group {row.group!r} is on both sides of the split, both {rows[other].split} "
+                f"({here}) and {row.split} ({there}), so the test would leak. Put it on one side."
             )
-    return {group: str(row.split) for group, row in first.items()}
+    return {group: str(rows[at].split) for group, at in first.items()}
 
 
 def limited(statements: list[Statement], limit: int, seed: int) -> list[Statement]:

@@ -4,9 +4,11 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -32,6 +34,8 @@ class Schema:
     max_rows: int
     lines_as: str | None = None
     """If set, a .txt file with no header is read as this column, with one cell a line."""
+    as_shown: bool = True
+    """Whether a workbook's numbers are read as the sheet shows them, or else unrounded."""
 
     def matches(self, cells: Iterable[str]) -> int:
         keys = {name_key(cell) for cell in cells}
@@ -58,6 +62,7 @@ class Table:
     columns: list[np.ndarray]
     """Text, unless the source stores numbers as numbers."""
     row_numbers: Int[np.ndarray, "row"]
+    separator: str = ""
 
     def __post_init__(self) -> None:
         if not len(self):
@@ -88,10 +93,15 @@ class Table:
             )
         return found
 
-    def text(self, column: int) -> list[str]:
+    def text(self, column: int | None) -> list[str]:
+        """The cells as text. Those of a column that is not there are empty."""
+        if column is None:
+            return [""] * len(self)
         values = self.columns[column]
-        cells: list[str] = values.tolist()
-        return cells if values.dtype.kind == "T" else [as_text(cell) for cell in cells]
+        cells = values.tolist()
+        if values.dtype.kind == "T":
+            return list(cells)
+        return [as_text(int(c) if isinstance(c, float) and c.is_integer() else c) for c in cells]
 
     def place(self, index: int) -> str:
         return f"{self.name}, row {self.row_numbers[index]}"
@@ -103,7 +113,7 @@ def from_rows(name: str, rows: Iterator[Row], schema: Schema) -> Table:
     top = list(islice(filled, HEADER_WITHIN + 1))
     if not top:
         raise no_rows(name)
-    start = header_index(top, schema)
+    start = max(range(len(top)), key=lambda index: schema.matches(top[index][1]))
     number, header = top[start]
     if start and schema.matches(header):
         notice(f"{name}: the header is in row {number}, so the text above it was skipped.")
@@ -115,11 +125,6 @@ def from_rows(name: str, rows: Iterator[Row], schema: Schema) -> Table:
         chunks.append(np.array([cells for _, cells in chunk], dtype="T"))
     columns = list(np.concatenate(chunks).T) if chunks else []
     return Table(name, [cell.strip() for cell in header], columns, np.array(numbers, dtype=int))
-
-
-def header_index(top: Sequence[Row], schema: Schema) -> int:
-    """The first of the rows that name the most required columns."""
-    return max(range(len(top)), key=lambda index: schema.matches(top[index][1]))
 
 
 def _fitted(name: str, header: list[str], *parts: Iterable[Row]) -> Iterator[Row]:
@@ -150,11 +155,15 @@ def name_key(name: str) -> str:
 def as_text(value: object) -> str:
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
     if isinstance(value, list | tuple | dict | np.ndarray):
         return json.dumps(value, ensure_ascii=False, default=_as_json)
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def _as_json(value: object) -> object:

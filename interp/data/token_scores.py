@@ -14,7 +14,7 @@ from interp.errors import InputError
 REQUIRED = ("trial", "position", "score", "pivot", "event")
 OF_A_TRIAL = ("pivot", "revealed", "event", "stratum", "group")
 LAYOUT = Schema(
-    required=tuple((name,) for name in REQUIRED), max_bytes=2_000_000_000, max_rows=10_000_000
+    required=tuple(zip(REQUIRED)), max_bytes=2_000_000_000, max_rows=10_000_000, as_shown=False
 )
 OTHER_SCORE = re.compile(r"(null|baseline)[\W_]+(.+)", re.IGNORECASE)
 

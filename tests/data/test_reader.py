@@ -1,4 +1,6 @@
+import codecs
 import json
+import re
 import tracemalloc
 from collections import Counter
 from pathlib import Path
@@ -111,7 +113,15 @@ def test_a_file_as_people_save_it(saved, content):
 def test_a_code_page_is_recognised_and_named(saved, capsys, encoding, texts):
     content = "statement;label\n" + "".join(f"{text};1\n" for text in texts)
     assert read(saved(content.encode(encoding))) == [(text, True) for text in texts]
-    assert f"read as {encoding}" in capsys.readouterr().err
+    named, line = re.search(r"read as (\S+), as in '(.*)'", capsys.readouterr().err).groups()
+    assert codecs.lookup(named).name == codecs.lookup(encoding).name and line == f"{texts[0]};1"
+
+
+@pytest.mark.parametrize("last", ["Café", "~{ab~} and +ADw-"])
+def test_unicode_is_read_to_its_end_with_no_notice(saved, capsys, last):
+    rows = "".join(f"{n} {'is a number ' * 20},1\n" for n in range(1000))
+    assert read(saved(f"text,label\n{rows}{last},0\n"))[-1] == (last, False)
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -190,7 +200,6 @@ def test_labels_can_be_left_out_where_none_are_needed(saved):
         ("a.csv", "foo;bar\na;1\n", r"columns are 'foo', 'bar'.*--statement-column"),
         ("a.csv", "text\na\n", r"--label-column"),
         ("a.csv", "text,label,label\na,1,0\n", r"2 columns named 'label'"),
-        ("a.csv", "text,label\néé,1\n".encode() + b"\xe9,0\n", r"a\.csv, line 3: the byte 0xe9"),
         ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), r"a\.csv is not text"),
         ("a.jsonl", '{"text":"a","label":1}\n\n{"text":"b","label":7}', r"jsonl, row 3: .*'7'"),
         ("a.jsonl", '{"text":"a","label":1}\n{"text":', r"a\.jsonl, line 2: not valid JSON"),
