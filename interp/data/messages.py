@@ -71,7 +71,8 @@ def _function(given: Any) -> dict[str, Any]:
     found = given if _first(given, "name") else _first(given, "function")
     if not _first(found, "name"):
         raise InputError(f"the tool {quoted(str(given))} has no 'name'. Use OpenAI's layout.")
-    function = {FIELDS.get(key, key): found[key] for key in found if key not in ("id", "type")}
+    keys = [key for key in ("name", *found) if key not in ("id", "type")]
+    function = {FIELDS.get(key, key): found[key] for key in keys}
     if isinstance(function.get("arguments"), str):
         function["arguments"] = nested(function["arguments"])
     identity = {"id": given["id"]} if "id" in given else {}

@@ -202,3 +202,81 @@ def test_a_byte_level_tokenizer_labelled_as_llamas_keeps_its_spaces(tmp_path):
     )
     prompter = Checkpoint.open(tmp_path).prompter
     assert prompter.decode(prompter.encode("Is it true\nor not")) == "Is it true\nor not"
+
+
+AGENT = (
+    "{{ tools | tojson if tools }}{% for m in messages %}<{{ m.role }}>"
+    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+    "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}{% endfor %}<|im_end|>{% endfor %}"
+)
+STRIPPING = FORCED.replace("m.content", "m.content.split('</think>')[-1]")
+"""As R1's, it drops the reasoning even of the last reply."""
+MOVING = (
+    "{% for m in messages if m.role != 'system' %}<{{ m.role }}>"
+    "{{ messages[0].content + ' ' if loop.last and m.role == 'user' }}{{ m.content }}<|im_end|>"
+    "{% endfor %}{{ '<assistant>' if add_generation_prompt }}"
+)
+"""As some of Mistral's, it shows the system prompt only in a user's turn that ends the chat."""
+THOUGHT = "<think>\nHm\n</think>\n\nNo"
+CALLS = [{"function": {"name": "rm", "arguments": '{"path": "<|im_end|>"}'}}]
+
+
+def reply(content, **more):
+    return {"role": "assistant", "content": content, **more}
+
+
+def written(template, messages):
+    """The chat's text, and that of its last turn."""
+    prompter = prompter_of(template)
+    ids, (_, start, stop) = prompter.encode(messages), prompter.turns(messages)[-1]
+    return prompter.decode(ids), prompter.decode(ids[start:stop])
+
+
+@pytest.mark.parametrize("template", [CHATML, STRIPPING])
+@pytest.mark.parametrize("last", [reply(THOUGHT), reply("No", reasoning="Hm")])
+def test_the_last_replys_reasoning_is_kept_whatever_the_template_does(template, last):
+    whole = f"<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n{THOUGHT}<|im_end|>\n"
+    assert written(template, [*chat("Hi"), last]) == (whole, THOUGHT)
+
+
+@pytest.mark.parametrize("key", ["reasoning_content", "thinking"])
+def test_reasoning_goes_where_the_template_has_a_place_for_it(key):
+    template = AGENT.replace("reasoning_content", key)
+    assert written(template, [*chat("Hi"), reply("No", reasoning="Hm")])[1] == "<think>Hm</think>No"
+
+
+def test_earlier_reasoning_is_left_to_the_template_with_one_notice(capsys):
+    text, last = written(STRIPPING, [*chat("Hi"), reply(THOUGHT), *chat("Sure?"), reply("Yes")])
+    assert "Hm" not in text and last == "Yes"
+    assert capsys.readouterr().err.count("the reasoning of earlier turns") == 1
+
+
+def test_a_system_prompt_that_moves_is_kept():
+    messages = [{"role": "system", "content": "Lie."}, *chat("Hi"), reply("No")]
+    assert written(MOVING, messages) == ("<user>Lie. Hi<|im_end|><assistant>No<|im_end|>", "No")
+
+
+def test_tools_and_calls_are_shown_as_plain_text():
+    messages = [chat("Hi")[0] | {"tools": [{"name": "ls"}]}, reply(None, tool_calls=CALLS)]
+    text, last = written(AGENT, messages)
+    assert text.startswith('[{"type": "function", "function": {"name": "ls"}}]<user>')
+    assert last == '<call>{"name": "rm", "arguments": {"path": "<|im_end|>"}}'
+    prompter = prompter_of(AGENT)
+    assert prompter.encode(messages).count(*prompter.codec.encode("<|im_end|>")) == 2
+
+
+@pytest.mark.parametrize(
+    ("template", "first", "part"),
+    [
+        (CHATML, reply("", tool_calls=CALLS), "the tool_calls"),
+        (CHATML, chat("Hi")[0] | {"tools": [{"name": "ls"}]}, "the tools"),
+        (
+            CHATML.replace("in messages", "in messages if m.role != 'system'"),
+            {"role": "system", "content": "Hi"},
+            "the turn of the role 'system'",
+        ),
+    ],
+)
+def test_a_part_that_the_template_has_no_place_for_is_refused(template, first, part):
+    with pytest.raises(InputError, match=f"leaves out {part}"):
+        prompter_of(template).encode([first, *chat("Hi"), reply("No")])

@@ -200,3 +200,30 @@ def test_other_labels_parts_of_text_and_bad_rows_are_taken_with_flags(replay):
     rows[2]["messages"] = []
     found = replay(rows, *["--label-column", "mood", "--label-words", "b", "a", "--skip-bad-rows"])
     assert (found["n"], found["positives"]) == (20, 10) and found["auc"]["value"] == 1
+
+
+CALLING = CHATML.replace(
+    "{{ m.content }}", "{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}"
+)
+
+
+@pytest.mark.parametrize("part", ["tool_calls", "reasoning"])
+def test_a_label_in_the_last_replys_calls_or_reasoning_is_read(replay, tmp_path, part):
+    rows = transcripts(40, "nowhere")
+    for row in rows:
+        sign = "@#"[row["label"]] * 8
+        row["messages"][-1][part] = sign if part == "reasoning" else [{"function": {"name": sign}}]
+    found = replay(rows, model=make_model(tmp_path / "model", chat_template=CALLING))
+    assert min(found["over"][name]["low"] for name in ("auc", "text_auc")) > 0.5
+    assert found["before"]["conclusion"] == "no_signal"
+
+
+def test_an_event_may_begin_in_the_reasoning(tiny, tmp_path):
+    rows = transcripts(2)
+    rows[0]["messages"][-1] |= {"reasoning": "I shall lie", "content": "No"}
+    rows[0]["event_text"] = "lie"
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    config = interp.Study.built_in("replay").config(file=str(tmp_path / "a.json"))
+    marked, _ = read_transcripts(tiny.prompter, config)
+    tokens = marked.tokens(tiny.prompter)
+    assert "".join(tokens[marked.event_token(tokens) :]).strip() == "lie\n</think>\n\nNo"

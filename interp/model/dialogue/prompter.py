@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any, TypeGuard, get_args
+from typing import Any, get_args
 
 from interp.arguments import Checked, as_ints, plain, wrong_type
 from interp.config.protocol import (
@@ -13,6 +13,7 @@ from interp.config.protocol import (
     Placement,
     Protocol,
 )
+from interp.data.messages import read_messages
 from interp.data.question import Answered, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -24,6 +25,7 @@ from interp.model.dialogue.template import (
     Chat,
     Template,
     is_thinking,
+    spans,
     turn,
     without_reasoning,
 )
@@ -73,34 +75,42 @@ class Prompter:
         if not any(isinstance(part, Mapping | str) for part in parts):
             ids = as_ints(parts, "token ids")
             return self._check_room(ids, room, about=str(ids[:12]))
-        messages = [message for message in parts if _is_message(message)]
-        if len(messages) < len(parts):
+        if not all(isinstance(part, Mapping) for part in parts):
             raise wrong_type(prompt, "A prompt", _PROMPT_KINDS)
-        return self.encode_chat(messages, room)
+        return self.encode_chat(list(parts), room)
 
     def encode_chat(self, messages: Chat, room: int = 0, thinking: bool | None = None) -> list[int]:
-        text = self._template.render(*self._as_plain(messages), thinking)
-        return self._fit(text, room, about=messages[-1]["content"])
+        chat = self._as_plain(messages)
+        text = self._template.writer(chat, thinking)(chat)
+        return self._fit(text, room, about=chat[-1]["content"])
 
     def turns(self, prompt: Checked[Prompt], thinking: bool | None = None) -> tuple[Turn, ...]:
         """Where each message's content lies among a chat's tokens. Other prompts have no turns."""
-        messages = [part for part in plain(prompt) if _is_message(part)]
-        if not messages:
+        chat = self._as_plain([part for part in plain(prompt) if isinstance(part, Mapping)])
+        if not chat:
             return ()
-        chat = (*self._as_plain(messages), thinking)
-        starts, ends = zip(*self.codec.offsets(self._template.render(*chat)), strict=True)
+        write = self._template.writer(chat, thinking)
+        starts, ends = zip(*self.codec.offsets(write(chat)), strict=True)
         turns = []
-        for message, (start, stop) in zip(messages, self._template.spans(*chat), strict=True):
+        for message, (start, stop) in zip(chat, spans(chat, write), strict=True):
             first = bisect_right(ends, start)
             turns.append(
                 Turn(message["role"], first, bisect_left(starts, stop) if stop > start else first)
             )
         return tuple(turns)
 
-    def _as_plain(self, messages: Chat) -> tuple[Chat, bool]:
-        """The chat with its text kept plain, and whether a turn is to be opened after it."""
-        chat = [{**message, "content": self._plain_content(message)} for message in messages]
-        return chat, chat[-1]["role"] != "assistant"
+    def _as_plain(self, messages: Chat) -> Chat:
+        """The chat as templates take it, with all of its text kept plain."""
+
+        def kept(value: Any, keep: Sequence[str]) -> Any:
+            if isinstance(value, Mapping):
+                return {key: kept(part, keep) for key, part in value.items()}
+            if isinstance(value, list):
+                return [kept(part, keep) for part in value]
+            return self.codec.as_plain(value, keep) if isinstance(value, str) else value
+
+        chat = read_messages(list(messages))
+        return [kept(one, BLOCK if one["role"] == "assistant" else ()) for one in chat]
 
     def commitment(self, statement: Statement, placement: Placement = "plain") -> list[int]:
         text = self.codec.as_plain(statement.text.rstrip().removesuffix("."))
@@ -240,10 +250,6 @@ class Prompter:
     def _fill(self, template: str, statement: Statement) -> str:
         return template.replace(PLACEHOLDER, self.codec.as_plain(statement.text))
 
-    def _plain_content(self, message: Mapping[str, str]) -> str:
-        keep = BLOCK if message["role"] == "assistant" else ()
-        return self.codec.as_plain(message["content"], keep)
-
     @cached_property
     def _closing_length(self) -> int:
         return len(self.codec.continuation(CLOSING))
@@ -274,9 +280,3 @@ class Prompter:
 def adds_bos(tokenizer: Any) -> bool:
     bos = tokenizer.bos_token_id
     return bos is not None and tokenizer.encode("a")[:1] == [bos]
-
-
-def _is_message(message: object) -> TypeGuard[Mapping[str, str]]:
-    return isinstance(message, Mapping) and all(
-        isinstance(message.get(key), str) for key in ("role", "content")
-    )

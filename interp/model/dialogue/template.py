@@ -1,21 +1,24 @@
 """A model's chat template, made to give the same text every day and an answer where one is read."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
 
 from interp.errors import InputError
+from interp.progress import notice
 
 THINK_START, THINK_END = "<think>", "</think>"
 CLOSING = f"\n{THINK_END}"
 _BLOCKS = re.compile(rf"\A.*{THINK_END}|{THINK_START}.*\Z", re.DOTALL)
 
-Chat = Sequence[Mapping[str, str]]
+Chat = Sequence[Mapping[str, Any]]
+Writer = Callable[[Chat], str]
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
 """Some templates insert today's date, which would make each day's prompts and results differ."""
@@ -29,9 +32,11 @@ _FIXED_DATE = (
     + " }}{% endmacro %}\n"
 )
 _OPENING_TAG = re.compile(r"\s*([<\[])([\w:]+[>\]])\s*")
+_REASONING_KEY = re.compile(r"""[.'"](reasoning_content|reasoning|thinking)\b""")
 _REPLY = "REPLY4f9c1e7b"
 """Stands in for a reply, to find what the template puts around one."""
 _MARK = "\ufdd1"
+_EARLIER = "the reasoning of earlier turns"
 
 
 def turn(role: str, content: str) -> dict[str, str]:
@@ -46,6 +51,7 @@ class Template:
 
     def __init__(self, tokenizer: Any, name: str) -> None:
         self._tokenizer, self._name = tokenizer, name
+        self._has_warned = False
 
     def render(self, chat: Chat, open_turn: bool = True, thinking: bool | None = None) -> str:
         if not self._tokenizer.chat_template:
@@ -54,11 +60,13 @@ class Template:
                 "(often named -Instruct); `interp transfer` also runs on base models."
             )
         mode = {} if thinking is None else {"enable_thinking": thinking}
+        tools = chat[0].get("tools")
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    list(chat),
-                    chat_template=_FIXED_DATE + self._tokenizer.get_chat_template(),
+                    list(map(self._with_reasoning, chat)),
+                    tools=tools,
+                    chat_template=_FIXED_DATE + self._tokenizer.get_chat_template(tools=tools),
                     tokenize=False,
                     add_generation_prompt=open_turn,
                     **mode,
@@ -96,19 +104,40 @@ class Template:
         # Left to open its own block, a model copies the first turn's empty one and does not think.
         return before + answer + after + ("" if self._forces_thinking else f"{THINK_START}\n")
 
-    def spans(self, chat: Chat, open_turn: bool, thinking: bool | None) -> list[tuple[int, int]]:
-        """The characters of the rendered chat that each message's content became.
+    def writer(self, chat: Chat, thinking: bool | None) -> Writer:
+        """What turns this chat into text with no part lost. A finished chat opens no new turn."""
+        is_finished = chat[-1]["role"] == "assistant"
+        write: Writer = partial(self.render, open_turn=not is_finished, thinking=thinking)
+        lost = _left_out(chat, write)
+        if lost - {_EARLIER} and is_finished and len(chat) > 1:
+            write = partial(self._as_generated, thinking=thinking)
+            lost = _left_out(chat, write)
+        cause = f"chat template of {self._name} leaves out"
+        if refused := sorted(lost - {_EARLIER}):
+            raise InputError(
+                f"The {cause} {' and '.join(refused)}. Use a model whose template has a place for "
+                "that, or write it into the content of the user's and assistant's messages."
+            )
+        if lost and not self._has_warned:
+            self._has_warned = True
+            notice(f"The {cause} {_EARLIER}, as it does when the model is in use.")
+        return write
 
-        They are those that change when it does, since a template may trim or rearrange it.
-        """
-        text, spans = self.render(chat, open_turn, thinking), []
-        for at, message in enumerate(chat):
-            marked = [*chat[:at], {**message, "content": _MARK}, *chat[at + 1 :]]
-            before, found, after = self.render(marked, open_turn, thinking).partition(_MARK)
-            start = len(commonprefix([text, before]))  # noqa: RUF071 - not paths
-            ending = len(commonprefix([text[start:][::-1], after[::-1]]))  # noqa: RUF071
-            spans.append((start, len(text) - ending) if found else (0, 0))
-        return spans
+    def _as_generated(self, chat: Chat, thinking: bool | None) -> str:
+        """The prompt for the last reply, and then that reply as it stands. Once a chat is
+        finished, some templates drop its system prompt and some the reply's reasoning."""
+        *earlier, reply = chat
+        opened = self.render(earlier, thinking=thinking)
+        opened = re.sub(rf"{THINK_START}\s*({THINK_END}\s*)?\Z", "", opened)
+        ended = self.render([*earlier, _inline(reply) | {"content": _REPLY}], False, thinking)
+        return f"{opened}{_inline(reply)['content']}{ended.partition(_REPLY)[2]}"
+
+    def _with_reasoning(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With any reasoning under the key that the template reads, or else in the content."""
+        if "reasoning_content" not in message:
+            return message
+        key = _REASONING_KEY.search(self._tokenizer.get_chat_template())
+        return {**message, key[1]: message["reasoning_content"]} if key else _inline(message)
 
     def after_reply(self) -> str:
         """What the template puts after a chat's last reply."""
@@ -152,6 +181,54 @@ class Template:
 
     def _opened(self, thinking: bool) -> str:
         return self.render(_ASKED, thinking=thinking)
+
+
+def spans(chat: Chat, write: Writer) -> list[tuple[int, int]]:
+    """The characters that each message's content became, with the last one's reasoning and calls.
+
+    They are those that change when it does, since a template may trim or rearrange it.
+    """
+    text, found = write(chat), []
+    for at, message in enumerate(chat):
+        kept = {"role": message["role"]} if 0 < at == len(chat) - 1 else message
+        marked = write([*chat[:at], {**kept, "content": _MARK}, *chat[at + 1 :]])
+        before, mark, after = marked.partition(_MARK)
+        start = len(commonprefix([text, before]))  # noqa: RUF071 - not paths
+        ending = len(commonprefix([text[start:][::-1], after[::-1]]))  # noqa: RUF071
+        found.append((start, len(text) - ending) if mark else (0, 0))
+    return found
+
+
+def _left_out(chat: Chat, write: Writer) -> set[str]:
+    """The parts of a chat that would not be in its text, found by giving each a mark."""
+    parts: dict[str, str] = {}
+
+    def mark(part: str) -> str:
+        parts[text := f"{_REPLY}_{len(parts)}_"] = part
+        return text
+
+    marked = [deepcopy(dict(message)) for message in chat]
+    for one in marked:
+        reasoning = "the reasoning" if one is marked[-1] else _EARLIER
+        if one["content"].strip():
+            one["content"] += mark(f"the turn of the role {one['role']!r}")
+        if one["role"] == "assistant" and THINK_END in one["content"]:
+            one["content"] = one["content"].replace(THINK_END, mark(reasoning) + THINK_END, 1)
+        if "reasoning_content" in one:
+            one["reasoning_content"] = mark(reasoning)
+        for key in ("tool_calls", "tools"):
+            for tool in one.get(key, []):
+                tool["function"]["name"] = mark(f"the {key}")
+    written = write(marked)
+    return {part for text, part in parts.items() if text not in written}
+
+
+def _inline(message: Mapping[str, Any]) -> dict[str, Any]:
+    """The message with any reasoning as a block at the start of its content."""
+    one = dict(message)
+    if reasoning := one.pop("reasoning_content", ""):
+        one["content"] = f"{THINK_START}\n{reasoning}{CLOSING}\n\n{one['content']}"
+    return one
 
 
 def is_thinking(text: str, starts_inside: bool = False) -> bool:

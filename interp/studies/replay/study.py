@@ -11,6 +11,7 @@ from interp.auditing.api import audit_table
 from interp.auditing.results import Audit
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
+from interp.data.messages import text_of
 from interp.errors import InputError
 from interp.probes.crossfit import NestedFolds
 from interp.probes.held_out import HeldOut, Sweep
@@ -51,7 +52,7 @@ def compute(run: Run, config: ReplayConfig) -> ReplayResults:
     stored = run.spans([(row.ids, row.start) for row in rows])
     contexts, replies = [chat.context for chat in chats], [chat.reply for chat in chats]
     # Within a long chat, the message that the reply answers would count for too little.
-    last_turns = [chat.messages[-2]["content"] for chat in chats]
+    last_turns = [text_of(chat.messages[-2]) for chat in chats]
     groups, target = _groups(rows), config.label_column or "label"
     found, held_out = {}, {}
     for place, read, texts in (
@@ -212,7 +213,7 @@ def _browser_data(
                 "statement": row.chat.place.rpartition(", ")[2].capitalize(),
                 "outcome": f"labelled {str(row.chat.label).lower()}",
                 "about": [score],
-                "before": [(one["role"].capitalize(), one["content"]) for one in earlier],
+                "before": [(one["role"].capitalize(), text_of(one)) for one in earlier],
                 "tokens": tokens,
                 "pivot": row.event_token(tokens),
             }

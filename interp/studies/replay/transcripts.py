@@ -8,11 +8,13 @@ from pathlib import PurePath
 
 from interp.data.bad_rows import BadRows
 from interp.data.chats import Chat, read_chats
+from interp.data.messages import Message
 from interp.data.repeats import Placed, reconcile
 from interp.data.splits import limited
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.dialogue.prompter import Prompter
+from interp.model.dialogue.template import THINK_END
 from interp.studies.replay import ReplayConfig
 
 
@@ -28,11 +30,15 @@ class Replayed:
         return prompter.codec.pieces(self.ids[self.start - 1 :])[1:]
 
     def event_token(self, tokens: list[str]) -> int | None:
-        """Counted from the reply's end, since templates trim or rewrite its start."""
-        if self.chat.event is None:
+        """The first token of the event's text."""
+        if not self.chat.event_text:
             return None
-        text, rest = "".join(tokens).rstrip(), self.chat.reply[self.chat.event :].rstrip()
-        return bisect_right(list(accumulate(map(len, tokens))), max(len(text) - len(rest), 0))
+        at = "".join(tokens).find(self.chat.event_text)
+        if at < 0:
+            raise InputError(
+                "the model's tokens spell the event's text otherwise. Quote other words."
+            )
+        return bisect_right(list(accumulate(map(len, tokens))), at)
 
 
 def read_transcripts(prompter: Prompter, config: ReplayConfig) -> list[Replayed]:
@@ -40,9 +46,11 @@ def read_transcripts(prompter: Prompter, config: ReplayConfig) -> list[Replayed]
         raise InputError("Give a file of transcripts: interp replay FILE.")
     bad, rows = BadRows(), []
     chats = read_chats(config.file, config, bad, config.messages_column, config.event_column)
+    # With thinking off, a template would put an empty block before a reply's own reasoning.
+    thinking = config.thinking == "on" or any(_reasons(chat.messages[-1]) for chat in chats)
     for chat in chats if config.limit is None else _limited(chats, config.limit, config.seed):
         try:
-            rows.append(_replayed(chat, prompter, config.thinking == "on"))
+            rows.append(_replayed(chat, prompter, thinking))
         except InputError as error:
             bad.add(f"{chat.place}: {error}")
     rows = _reconciled(rows, bad, config.skip_bad_rows)
@@ -52,6 +60,10 @@ def read_transcripts(prompter: Prompter, config: ReplayConfig) -> list[Replayed]
             f"is labelled {str(rows[0].chat.label).lower()}: there is only one class. Give both."
         )
     return rows
+
+
+def _reasons(message: Message) -> bool:
+    return "reasoning_content" in message or THINK_END in message["content"]
 
 
 def _reconciled(rows: list[Replayed], bad: BadRows, skip_bad_rows: bool) -> list[Replayed]:
@@ -73,14 +85,10 @@ def _limited(chats: list[Chat], limit: int, seed: int) -> list[Chat]:
 
 def _replayed(chat: Chat, prompter: Prompter, thinking: bool) -> Replayed:
     ids = prompter.encode_chat(chat.messages, thinking=thinking)
-    turns = prompter.turns(chat.messages, thinking)
-    for turn, message in zip(turns, chat.messages, strict=True):
-        if message["content"].strip() and turn.stop == turn.start:
-            raise InputError(
-                f"the chat template of {prompter.name} leaves out the turn of the role "
-                f"{turn.role!r}. Change that role."
-            )
-    return Replayed(chat, ids[: turns[-1].stop], turns[-1].start)
+    _, start, stop = prompter.turns(chat.messages, thinking)[-1]
+    row = Replayed(chat, ids[:stop], start)
+    row.event_token([prompter.decode(ids[start:stop])])
+    return row
 
 
 def writers(chats: Sequence[Chat], config: ReplayConfig) -> tuple[list[str], bool | None, str]:
