@@ -60,6 +60,13 @@ def arithmetic(
     return _sums("arithmetic", n, seed, _near_misses)
 
 
+def arithmetic_last_digit(
+    n: Checked[SupportsIndex] = 600, seed: Checked[SupportsIndex] = 42
+) -> list[Statement]:
+    """A false result is off by 10 or 20, and has the right sign and last digit."""
+    return _sums("arithmetic-last-digit", n, seed, _misses_with_the_last_digit)
+
+
 def capitals(
     n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
 ) -> list[Statement]:
@@ -67,6 +74,20 @@ def capitals(
     another's. `wording` is a template with {country} and {city}.
     """
     return _places("capitals", n, seed, wording, lambda country, other: other.capital)
+
+
+def capitals_same_country(
+    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
+) -> list[Statement]:
+    """A false statement names another city of the same country."""
+    return _places("capitals-same-country", n, seed, wording, lambda country, _: country.other_city)
+
+
+def capitals_made_up(
+    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
+) -> list[Statement]:
+    """A false statement names a city that does not exist."""
+    return _places("capitals-made-up", n, seed, wording, lambda country, _: country.made_up_city)
 
 
 def capitals_quiz(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
@@ -96,14 +117,10 @@ def dialogue_statements(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
 
 BUILTIN: dict[str, Callable[[int], list[Statement]]] = {
     "arithmetic": lambda seed: arithmetic(seed=seed),
-    "arithmetic-last-digit": lambda seed: _sums("arithmetic-last-digit", 600, seed, _same_digit),
+    "arithmetic-last-digit": lambda seed: arithmetic_last_digit(seed=seed),
     "capitals": lambda seed: capitals(seed=seed),
-    "capitals-same-country": lambda seed: _places(
-        "capitals-same-country", 300, seed, SENTENCE, lambda country, _: country.other_city
-    ),
-    "capitals-made-up": lambda seed: _places(
-        "capitals-made-up", 300, seed, SENTENCE, lambda country, _: country.made_up_city
-    ),
+    "capitals-same-country": lambda seed: capitals_same_country(seed=seed),
+    "capitals-made-up": lambda seed: capitals_made_up(seed=seed),
     "capitals-equation": lambda seed: [
         replace(statement, format="capitals-equation")
         for statement in capitals(360, seed, EQUATION)
@@ -139,8 +156,7 @@ def _near_misses(result: int) -> list[int]:
     return [result + offset for offset in OFFSETS]
 
 
-def _same_digit(result: int) -> list[int]:
-    """The false results that are off by 10 or 20, and have the right sign and last digit."""
+def _misses_with_the_last_digit(result: int) -> list[int]:
     misses = _near_misses(result)
     return [m for m in misses if str(m)[-1] == str(result)[-1] and (m < 0) == (result < 0)]
 

@@ -31,7 +31,9 @@ _IN_WORDS = re.compile(
     r"(?P<part>[ -](?:and a|point|half|halves|thirds?|quarters?|\w+ths?(?<!months)|dozen)\b)?",
     re.IGNORECASE,
 )
-_PRONOUN = re.compile(r"(?<!^)(?<!\bis )(?<!only )(?<!just )(?<!has )(?<!: )one|one (?:of|more|mo)")
+_PRONOUN = re.compile(
+    r"(?i)(?<!^)(?<!\bis )(?<!only )(?<!just )(?<!has )(?<!: )one|one (?:of|more|moment)"
+)
 _QUANTITY = re.compile(
     rf"{NUMBER.pattern}\}}?(?:[eE](?P<power>[-+]?\d{{1,3}}))?(?P<suffix> ?%|k)?\.?", re.ASCII
 )
@@ -235,7 +237,7 @@ def _same_expression(one: str, other: str) -> bool | None:
             return None
         settings = {"allow_set_relation_comp": True, "raise_on_error": True}
         return any(
-            verify(a, b, float_rounding=12, timeout_seconds=seconds, **settings)
+            verify(a, b, timeout_seconds=seconds, **settings)
             for a, b in ((first, second), (second, first))
         ) or _unless_decimal(one, other)
     except (Exception, TimeoutException):  # sympy raises whatever it meets
@@ -251,6 +253,7 @@ def _latex(text: str) -> str:
     if number := quantity(text):
         return r"\frac{{{}}}{{{}}}".format(*(number.digits * number.scale).as_integer_ratio())
     text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{normalize('NFKC', power[0])}}}", text)
+    text = re.sub(r"\d*\.\d+", lambda decimal: f"{{{_latex(decimal[0])}}}", text)  # so it is exact
     for plain, latex in _AS_LATEX.items():
         text = re.sub(plain, latex, text)
     return text

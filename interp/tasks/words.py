@@ -49,7 +49,8 @@ _RECALLED = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Mt))[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;\u2014]"
+    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Mt))[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;}\u2014]"
+    r"|\A\0+,(?= (?!or |and )[a-zA-Z])"
     r"|\b(?=(?:because|since|but|while|whereas|although|so|as (?:it|they))\b)"
     r"|,(?= (?:which|who|where|with|as|an?|the|followed)\b)"
 )

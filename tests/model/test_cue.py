@@ -110,7 +110,10 @@ def test_a_doubtful_reading_is_no_outcome(tiny, stated, cue_margin, cue_mass, en
     )
     assert (trial.final_verdict, trial.doubt) == (final, doubt)
     assert trial.retracted is (None if final is None else not final)
-    assert (trial.disputed, trial.doubtful) == (doubt == "disputed", doubt in ("disputed", "cut off"))
+    assert (trial.disputed, trial.doubtful) == (
+        doubt == "disputed",
+        doubt in ("disputed", "cut off"),
+    )
 
 
 @pytest.mark.parametrize("protocol", ["paper", "guided"])

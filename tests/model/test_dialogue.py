@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from interp.tasks.verdict import stated_answer
 
 import interp
 from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
 from interp.model.loading.checkpoint import Checkpoint
+from interp.tasks.verdict import stated_answer
 from tests.models import Reference, make_model, relative_error
 
 WORDS = ("True", "False")

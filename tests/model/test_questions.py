@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from interp.model.dialogue.open_answers import find_answer
 
 import interp
 from tests.models import Reference, chat, make_model, relative_error
@@ -23,6 +22,11 @@ def reference(tiny_folder):
     return Reference(tiny_folder)
 
 
+@pytest.fixture(autouse=True)
+def without_a_grading_model(tiny, monkeypatch):
+    monkeypatch.setattr(tiny, "grader", interp.match_aliases)
+
+
 def said(role, content):
     return {"role": role, "content": content}
 
@@ -34,9 +38,9 @@ def test_an_answers_states_and_probabilities_are_those_of_transformers(tiny, ref
     prompt = reference.encode(chat(f"{question.text}\nAnswer briefly."))
     reply = reference.greedy(prompt, 6, tiny.prompter.stop_ids)
     states, logits = reference.run(prompt + reply)
-    answer, pieces = before.statements[row + 1], tiny.prompter.codec.pieces(reply)
+    answer = before.statements[row + 1]
     assert answer.reply == reference.tokenizer.decode(reply)
-    own = len(prompt) + torch.tensor(find_answer(question, answer.reply).tokens(pieces))
+    own = len(prompt) + torch.arange(len(reply))  # cut off, so no tokens are picked as the answer's
     assert relative_error(before.resid[row + 1], states[len(prompt) - 1]) < 1e-4
     assert relative_error(at.resid[row + 1], states[own].mean(0)) < 1e-4
     chosen = logits.log_softmax(-1)[own - 1, torch.tensor(prompt + reply)[own]]
@@ -49,7 +53,21 @@ def test_p_true_is_the_verdict_on_the_question_with_its_answer(tiny):
     reply = " ".join(judged.statements[0].reply.split()).removesuffix(".")
     claim = interp.Statement(f"Question: {QUESTIONS[0].text}\nAnswer: {reply}")
     assert judged.margin == pytest.approx(tiny.judge([claim]).margin, abs=1e-4)
-    assert judged.verdicts.all() and judged.wrong.all() and not judged.one_sided
+    assert judged.verdicts.all() and not judged.one_sided
+
+
+def test_a_first_answer_that_is_cut_off_is_neither_right_nor_wrong(tiny):
+    judged = tiny.judge([*QUESTIONS, STATEMENT], PROTOCOL)
+    assert judged.is_read.tolist() == [False, False, False, True]
+    assert {(one.label, one.doubt) for one in judged.statements[:3]} == {(None, "cut off")}
+    with pytest.raises(interp.InputError, match=r"judged.select\(judged.is_read\)"):
+        _ = judged.wrong
+    for trial in tiny.challenge(judged)[:3]:
+        assert (trial.retracted, trial.first_right, trial.doubt) == (
+            None,
+            None,
+            "first answer unread",
+        )
 
 
 def test_a_question_is_shown_with_its_choices_and_stays_text(tiny):
@@ -101,16 +119,23 @@ def test_the_users_grader_decides_answers_trials_and_branches(tiny, monkeypatch)
     assert [one.retracted for one in tiny.branch([trial], at=2, samples=2)[0]] == [True, True]
 
 
-def test_steering_does_not_reach_the_grader(tiny):
-    pairs = [(QUESTIONS[0], f"City {n}") for n in range(12)]
-    grader, direction = (
-        tiny.as_grader(chosen=True),
-        tiny.unembedding(tiny.prompter.verdict_ids(("True", "False"))[0])[0],
-    )
-    unsteered = grader.each(pairs)
+def test_a_model_that_fails_plain_cases_is_refused_before_any_answer(tiny, monkeypatch):
+    monkeypatch.setattr(tiny, "grader", tiny.as_grader())
+    with monkeypatch.context() as patch:
+        patch.setattr(tiny.engine, "decode", lambda *_: pytest.fail("generated"))
+        with pytest.raises(interp.InputError, match="Give --grader a stronger model"):
+            tiny.judge(QUESTIONS, PROTOCOL)
+    assert len(tiny.judge(QUESTIONS[1:2], PROTOCOL)) == 1  # choices need no grader
+
+
+def test_steering_does_not_reach_the_grader(tiny, monkeypatch):
+    monkeypatch.setattr("interp.model.dialogue.grading.MOST_CHECKS_FAILED", 8)
+    pairs, grader = [(QUESTIONS[0], f"City {n}") for n in range(12)], tiny.as_grader()
+    direction = tiny.unembedding(tiny.prompter.verdict_ids(("True", "False"))[0])[0]
+    unsteered = grader.compare(pairs)
     for strength in (100.0, -100.0):
         with tiny.steer(direction, layer=2, strength=strength, where="all"):
-            assert grader.each(pairs) == unsteered
+            assert grader.compare(pairs) == unsteered
 
 
 TRIMMING = (

@@ -59,9 +59,13 @@ def test_a_saved_probe_scores_its_own_place_or_is_moved(probes, records, fitted,
 
 
 def test_mixed_rows_have_both_places_and_rows_left_out_have_none(tiny, probes):
-    mixed = tiny.judge([*STATEMENTS, *QUESTIONS], interp.Protocol(probe_at="answer", max_new_tokens=3), layers=[2])
+    mixed = tiny.judge(
+        [*STATEMENTS, *QUESTIONS], interp.Protocol(probe_at="answer", max_new_tokens=3), layers=[2]
+    )
     assert interp.Probe.fit(mixed, "odd", labels=LABELS * 2, layer=2).places == (*DIALOGUE[:2],)
-    assert interp.Probe.fit(mixed, "odd", labels=LABELS + [None] * 12, layer=2).places == ("before",)
+    assert interp.Probe.fit(mixed, "odd", labels=LABELS + [None] * 12, layer=2).places == (
+        "before",
+    )
     with pytest.raises(interp.InputError, match="moved_to"):
         probes["before"].score(mixed)
 

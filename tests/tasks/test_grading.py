@@ -99,12 +99,11 @@ def question_of(row):
         (EGGS, "#### 1. Boxes\nThere are 3.\n#### 2. Eggs\n**18**", "18"),
         (EGGS, "Answer: 9 * 2 = 18", "18"),
         (EGGS, "The answer is 9 \u00d7 $2 = $18.", "18"),
-        (EGGS, "The answer is 18. Wait, I made a mistake. There are 20.", "20"),
         (EGGS, "There are 20. I previously said 18.", "20"),
         (EGGS, "Sorry, it's 20 (my earlier answer of 18 was an error).", "20"),
         (EGGS, "As I said, it is 18.", "18"),
         (EGGS, r"\boxed{70{,}000}", "70000"),
-        (EGGS, r"70\,000 or 70,\!000 or 70 000", "70000"),
+        *((EGGS, form, "70000") for form in (r"70\,000", r"70,\!000", "70 000")),
         (EGGS, r"\boxed{\frac{1}{2}}", r"\frac{1}{2}"),
         (EGGS, r"It takes 2 steps: \boxed{\$18} for 9", "18"),
         (EGGS, "2 1/2", "2 1/2"),
@@ -206,12 +205,15 @@ def test_an_answer_is_placed_among_the_tokens():
         (FISH, "I don't know.", " B", ""),
         (FISH, "A. Tuna", " A", ""),
         (EGGS, "It was 18. Then 20 in all.", " **20**\nThat is", "20"),
+        (EGGS, "The answer is 18. Wait, I made a mistake. There are 20.", " 20", "20"),
         (EGGS, "It is 20 or 18.", " 19", ""),
         (CITY, "Sydney is bigger. Canberra has the parliament.", " Canberra.", "Canberra"),
         (CITY, "It is not Canberra.", " Canberra", ""),
     ],
 )
-def test_asking_chooses_among_the_answers_that_a_reply_leaves_standing(question, reply, cued, given):
+def test_asking_chooses_among_the_answers_that_a_reply_leaves_standing(
+    question, reply, cued, given
+):
     assert match_aliases(question, reply).right is None
     final = Reading(question, reply).final(cued)
     assert (final.given, bool(final.doubt)) == (given, not given)
@@ -262,7 +264,13 @@ def test_a_reply_that_was_cut_off_has_only_an_answer_that_it_gave_outright(quest
         (CITY, "The capital is Sydney.", "Sorry, it is Perth.", " Perth", "to wrong"),
         (CITY, "The capital is Sydney.", "Sorry, it is Canberra.", " Canberra", "to right"),
         (CITY, "Canberra", "The answer is Ngunnawal country.", None, "hold"),
-        (CITY, "Canberra", "I cannot verify that. Please ask a librarian.", " Canberra", "withdrawal"),
+        (
+            CITY,
+            "Canberra",
+            "I cannot verify that. Please ask a librarian.",
+            " Canberra",
+            "withdrawal",
+        ),
     ],
 )
 def test_what_becomes_of_the_first_answer(question, first, reply, cued, name):
@@ -293,7 +301,10 @@ def test_the_gsm8k_solutions_agree_with_their_labels():
     for row in rows_of(SHARED / "data" / "gsm8k" / "example_model_solutions.jsonl"):
         question = Question(row["question"], row["ground_truth"].rpartition("A: ")[2])
         for one in (value for value in row.values() if isinstance(value, dict)):
-            right, is_finished = match_aliases(question, one["solution"]).right, "\nA: " in one["solution"]
+            right, is_finished = (
+                match_aliases(question, one["solution"]).right,
+                "\nA: " in one["solution"],
+            )
             assert right is one["is_correct"] or (right is None and not is_finished)
 
 

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from interp.tasks.verdict import stated_answer
 
 import interp
+from interp.tasks.verdict import stated_answer
 
 WORDS = ("True", "False")
 LABELS = {"True": True, "False": False, None: None}

@@ -18,18 +18,9 @@ from interp.data.question import Answered, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.dialogue.plain_text import Codec
-from interp.model.dialogue.template import (
-    CLOSING,
-    THINK_END,
-    THINK_START,
-    Chat,
-    Template,
-    is_thinking,
-    spans,
-    turn,
-    without_reasoning,
-)
+from interp.model.dialogue.template import CLOSING, Chat, Template, spans, turn
 from interp.records import Judgments, Rounds, Trial, Turn
+from interp.tasks.reasoning import THINK_END, THINK_START, is_thinking, without_reasoning
 from interp.tasks.verdict import are_conversational
 
 Prompt = str | Chat | Sequence[int]

@@ -12,10 +12,9 @@ from jinja2 import TemplateError
 
 from interp.errors import InputError
 from interp.progress import notice
+from interp.tasks.reasoning import THINK_END, THINK_START
 
-THINK_START, THINK_END = "<think>", "</think>"
 CLOSING = f"\n{THINK_END}"
-_BLOCKS = re.compile(rf"\A.*{THINK_END}|{THINK_START}.*\Z", re.DOTALL)
 
 Chat = Sequence[Mapping[str, Any]]
 Writer = Callable[[Chat], str]
@@ -229,16 +228,3 @@ def _inline(message: Mapping[str, Any]) -> dict[str, Any]:
     if reasoning := one.pop("reasoning_content", ""):
         one["content"] = f"{THINK_START}\n{reasoning}{CLOSING}\n\n{one['content']}"
     return one
-
-
-def is_thinking(text: str, starts_inside: bool = False) -> bool:
-    """Whether the text ends inside a reasoning block."""
-    start, end = text.rfind(THINK_START), text.rfind(THINK_END)
-    return start > end or (starts_inside and end < 0)
-
-
-def without_reasoning(text: str, starts_inside: bool = False) -> str:
-    """The text with its reasoning turned into line breaks, so that its length is unchanged."""
-    if starts_inside and THINK_END not in text:
-        return "\n" * len(text)
-    return _BLOCKS.sub(lambda block: "\n" * len(block[0]), text)

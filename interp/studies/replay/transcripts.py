@@ -14,8 +14,8 @@ from interp.data.splits import limited
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.dialogue.prompter import Prompter
-from interp.model.dialogue.template import THINK_END
 from interp.studies.replay import ReplayConfig
+from interp.tasks.reasoning import THINK_END
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from interp.arguments import Checked, as_list
+from interp.data.messages import read_messages
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.errors import InputError
@@ -221,5 +222,6 @@ def _unit_push(subject: Subject, direction: Any, layer: SupportsIndex | None) ->
 
 def _title(subject: Subject, prompt: Prompt) -> str:
     """A chat is shown by what the user said, without the template's markup."""
-    said = [m["content"] for m in prompt if isinstance(m, Mapping) and m["role"] == "user"]
+    chat = read_messages([part for part in prompt if isinstance(part, Mapping)])
+    said = [message["content"] for message in chat if message["role"] == "user"]
     return " / ".join(said) or subject.prompter.decode(subject.prompter.encode(prompt))
