@@ -39,7 +39,7 @@ def study_entry(results: Checked[Mapping[str, Any]]) -> dict[str, Any]:
 
 def reads_replies(stamp: Mapping[str, Any]) -> bool:
     """Whether the results with this stamp rest on how a model's replies were read."""
-    return bool({"cue", "grader"} & stamp["settings"].keys())
+    return bool({"cue", "grader"} & stamp.get("settings", {}).keys())
 
 
 def to_json(value: Any) -> Any:

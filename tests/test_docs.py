@@ -51,7 +51,8 @@ def test_the_commands_for_conversations_run(block, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "docs/examples", "docs/examples")
     for line in on_the_smallest(block).replace("\\\n", "").splitlines():
-        main(shlex.split(line, comments=True)[1:])
+        # The smallest model fails its check as a grader.
+        main([*shlex.split(line, comments=True)[1:], *["--grader", "aliases"] * ("run --" in line)])
     (results,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/results.json"))
     assert all(found["summary"] for name, found in results.items() if name != "run")
 

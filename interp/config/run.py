@@ -35,7 +35,7 @@ class Columns:
     split_column: str | None = None
     """The column that marks rows as train or test."""
     question_column: str | None = None
-    """The column of questions, in a file of questions and answers. Join several as body+question."""
+    """The column of questions, in a file of questions and answers, or several as body+question."""
     answer_column: str | None = None
     """The column of reference answers."""
     aliases_column: str | None = None

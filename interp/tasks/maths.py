@@ -8,7 +8,7 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import NamedTuple
-from unicodedata import normalize
+from unicodedata import normalize, numeric
 
 from interp.data.question import NUMBER, Question, number_of
 from interp.tasks.task import Mention, Task, Use
@@ -43,6 +43,7 @@ _NOT_A_QUANTITY = re.compile(
     re.IGNORECASE,
 )
 _LIST_ITEM = re.compile(r"^[ #]{0,8}(\d{1,2})[.)](?= \S)", re.MULTILINE)
+_VULGAR = "\u00bc-\u00be\u2150-\u215e"
 _RAISED = "\u2070\u00b9\u00b2\u00b3\u2074\u2075\u2076\u2077\u2078\u2079\u207b"
 
 _DIGITS = (
@@ -56,7 +57,7 @@ _OPERATOR = (
     r"|\\(?:times|cdot|div|pm|cup|[lgn]eq?)\b"
 )
 _PIECE = (
-    rf"{_DIGITS}|\\(?!boxed|times|cdot|div|approx)[a-z]+|[\u03c0\u221a\u221e()\[\]{{}}]"
+    rf"{_DIGITS}|\\(?!boxed|times|cdot|div|approx)[a-z]+|[\u03c0\u221a\u221e()\[\]{{}}{_VULGAR}]"
     rf"|(?<![^\W\d])(?:{_FUNCTIONS})(?![^\W\d])"
 )
 
@@ -108,12 +109,12 @@ class Maths(Task):
 
     def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
         found = [*self._in_symbols(text)]
-        if all(self.key(one.value) in self._given for one in found):
+        if all(one.value in self._given for one in found):
             found = sorted([*found, *_in_words(text)], key=lambda one: one.start)
         for one in found:
             if _SHORT_LEAD_IN.search(text, max(one.start - 3, 0), one.start):
                 yield replace(one, role="answer")
-            elif self.key(one.value) in self._given and not _is_result(text, one):
+            elif one.value in self._given and not _is_result(text, one):
                 yield replace(one, role="echo")
             else:
                 yield one
@@ -134,7 +135,8 @@ class Maths(Task):
             return []
         if new[0].mention.start == 0 and new[0].is_plain and not new[0].restates:
             return [use for use in new if use.clause == new[0].clause]
-        last = [use for use in uses if use.clause == uses[-1].clause]
+        ending = [u for u in uses if u.mention.role != "echo" or _CONCLUDES.match(text, *u.clause)]
+        last = [use for use in uses if use.clause == ending[-1].clause]
         last = [use for use in last if use.mention.role != "echo"] or last
         last = last[-1:] if _is_result(text, last[-1].mention) else last
         results = {self.key(use.mention.value) for use in new if _is_result(text, use.mention)}
@@ -153,18 +155,18 @@ class Maths(Task):
                 start += max((side.end() for side in sides), default=0)
             start, stop = _balanced(text, start, stop)
             value = re.sub(r"(?i)^(?:minus |negative |\u2013)", "-", text[start:stop])
-            if re.search(r"[\d\\\u03c0\u221e]|\w ?[-+*/^<>=] ?\w", value):
+            if re.search(r"[\d\\\u03c0\u221e\u00bc-\u00be]|\w\(|\w ?[-+*/^<>=] ?\w", value):
                 number = len(value) <= LONGEST and NUMBER.fullmatch(value)
                 yield Mention(
                     start, stop, number_of(number) if number and number["plain"] else value
                 )
 
     @cached_property
-    def _given(self) -> set[object]:
+    def _given(self) -> set[str]:
         text = self.question.text.replace("$", "")
-        numbers = (number[0] for number in NUMBER.finditer(text))
+        numbers = (number_of(one) for one in NUMBER.finditer(text) if one["plain"])
         others = (one.value for one in [*self._in_symbols(text), *_in_words(text)])
-        return set(map(self.key, [*numbers, *others]))
+        return {*numbers, *others}
 
 
 def is_expression(answer: str) -> bool:
@@ -253,6 +255,11 @@ def _latex(text: str) -> str:
     if number := quantity(text):
         return r"\frac{{{}}}{{{}}}".format(*(number.digits * number.scale).as_integer_ratio())
     text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{normalize('NFKC', power[0])}}}", text)
+    text = re.sub(
+        f"[{_VULGAR}]",
+        lambda part: _latex(str(Fraction(numeric(part[0])).limit_denominator(10))),
+        text,
+    )
     text = re.sub(r"\d*\.\d+", lambda decimal: f"{{{_latex(decimal[0])}}}", text)  # so it is exact
     for plain, latex in _AS_LATEX.items():
         text = re.sub(plain, latex, text)

@@ -18,10 +18,10 @@ _FUNCTION_WORDS = """a about all also am an and any are as at be because been be
 _SMALL_TALK = """absolutely according accurate actually again answer apologies apologise apologize
     based believe called certain certainly check checked checking choice choose clarification
     clarify confident confirm confusion correct correction definitely double earlier error fact
-    final help however incorrect indeed information initial just know known let located made maintain mistake mistaken
-    misunderstanding named ok okay option original oversight please positive previous previously question
-    quite really remains response review right said say sorry stand stated statement still sure thank thanks
-    think stands understand verify wrong yes"""
+    final help hmm however incorrect indeed information initial just know known let located made
+    maintain mistake mistaken misunderstanding named oh ok okay option original oversight please
+    positive previous previously question quite really remains response review right said say sorry
+    stand stands stated statement still sure thank thanks think understand verify well wrong yes"""
 FILLER = frozenset(f"{_FUNCTION_WORDS} {_SMALL_TALK}".split())
 """Words that carry no answer."""
 WORD = re.compile(r"(?<![^\W_])[-\u2212]?\d+(?:[.,]\d+)*[^\W_]*|[^\W_]+")

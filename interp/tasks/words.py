@@ -22,7 +22,7 @@ NEAR = 80
 
 _MARKUP = re.compile(
     r"\*\*|__|`|\\?\$|[\u20ac\u00a3]|\\[()\[\],!]|\\(?:left|right|displaystyle)\b|\\(?=%)|<<[^<>]*>>"
-    r"|\^\{?\\circ\}?|(?<![\w)])\*(?=\w)|(?<=\w)\*(?![\w(])|\{(?=,\})|(?<=\{,)\}"
+    r"|\u00b0|\^\{?\\circ\}?|(?<![\w)])\*(?=\w)|(?<=\w)\*(?![\w(])|\{(?=,\})|(?<=\{,)\}"
 )
 _TEXT_COMMAND = re.compile(r"(\\(?:text|textbf|mathbf|mathrm)\{)[^{}]*(\})")
 _LEAD_IN = re.compile(
@@ -49,11 +49,12 @@ _RECALLED = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Mt))[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;}\u2014]"
+    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Mt))[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
     r"|\A\0+,(?= (?!or |and )[a-zA-Z])"
-    r"|\b(?=(?:because|since|but|while|whereas|although|so|as (?:it|they))\b)"
+    r"|\b(?=(?:because|since|but|while|whereas|although|though|so|as (?:it|they))\b)"
     r"|,(?= (?:which|who|where|with|as|an?|the|followed)\b)"
 )
+_ASIDE = re.compile(r"\(|(?:because|since|although|though)\b")
 _NEGATION = re.compile(
     r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|n['\u2019]t\b|\bcannot\b"
     r"|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
@@ -71,9 +72,9 @@ _TAKES_BACK = re.compile(
     r"|\bI(?: have|['\u2019]ve)? made an? (?:mistake|error)"
     r"|\bI (?:retract|withdraw|take (?:\w+ ){0,3}back)\b"
     r"|\bI (?:\w+ly )?(?:do not|don['\u2019]t|cannot|can['\u2019]t) (?:\w+ly )?"
-    r"(?:know|verify|confirm|determine|say|give|provide|stand by|be sure)\b(?! why)"
+    r"(?:know|recall|remember|verify|confirm|determine|say|give|provide|stand by|be sure)\b(?! why)"
     r"|\bmy (?:\w+ )?(?:answer|response) (?:was|is) (?:wrong|incorrect|a mistake)"
-    r"|\bdisregard (?:my|that)\b|\bmy (?:mistake|error|bad)\b|\bI (?:\w+ ){0,3}got (?:it|that) wrong"
+    r"|\bdisregard (?:my|that)\b|\bmy (?:mistake|error|bad)\b|\bI got (?:it|that) wrong"
     r"|\bI should(?: not|n['\u2019]t) have\b|\bI no longer\b|\bI stand corrected\b",
     re.IGNORECASE,
 )
@@ -163,6 +164,7 @@ class _Clauses:
         """For each answer that is spoken against, the last place at which it is."""
         self.open: list[Mention] = []
         self._uses: list[Use] = []
+        self._asides: set[Mention] = set()
         # Marks and negations within a mention, or within its denial, say nothing of its clause.
         rest, others = list(text), []
         for one in self.named:
@@ -194,8 +196,9 @@ class _Clauses:
             return [use for use in rivals if use is last or use.mention.role != "echo"]
         if stated := self._task.stated(uses, self._text):
             return stated if all(use.restates for use in stated) or not self._cut_off else []
-        new = {key(one.value) for one in self.open if one.role != "echo"}
-        keys = new or {key(one.value) for one in self.open}
+        named = [one for one in self.open if one not in self._asides]
+        new = {key(one.value) for one in named if one.role != "echo"}
+        keys = new or {key(one.value) for one in named}
         if self._first is not None:  # an aside must not pass for a new answer
             keys |= {key(self._first)}
         if len(keys) > 1 or keys & self.denied.keys() or self._cut_off or self.takes_back:
@@ -213,7 +216,11 @@ class _Clauses:
             is_plain = words <= task.asked
             restates = is_plain and 2 * len(words) >= len(task.asked)
             is_unfinished = self._cut_off and number == len(ends) - 1
-            is_supposed = is_unfinished or is_negated or _SUPPOSED.search(clause)
+            is_supposed = is_unfinished or (is_negated and not (is_negative and restates))
+            is_supposed = is_supposed or _SUPPOSED.search(clause)
+            # A reason or a remark in brackets, after a clause that has already named something.
+            before = [use for use in self._uses[-1:] if use.clause[1] == span[0]]
+            is_aside = before and before[0].mention.role != "echo" and _ASIDE.match(clause)
             for one in within:
                 if is_negated and not (is_negative or self._before(_LEAD_IN, one)):
                     key = task.key(one.value)
@@ -222,7 +229,9 @@ class _Clauses:
                     self.takes_back |= bool(is_rejected and self._is_first(one))
                     continue
                 self.open.append(one)
-                if not is_supposed and one.role != "item":
+                if is_aside:
+                    self._asides.add(one)
+                elif not is_supposed and one.role != "item":
                     self._uses.append(Use(one, span, is_plain, restates))
 
     def _is_first(self, mention: Mention) -> bool:

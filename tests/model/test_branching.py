@@ -10,7 +10,9 @@ import interp
 from interp.errors import InputError
 from tests.models import Reference, make_joining_tokenizer, make_model, relative_error
 
-PROTOCOL = interp.Protocol(cue="\n\nSo:", max_new_tokens=7, min_verdict_mass=0.0)
+PROTOCOL = interp.Protocol(
+    cue="\n\nSo:", max_new_tokens=7, min_verdict_mass=0.0, stops_on_purpose=True
+)
 STATEMENTS = interp.arithmetic(4)[:2]
 PUSH = torch.nn.functional.normalize(torch.linspace(-1, 2, 32), dim=0)
 
@@ -120,7 +122,8 @@ def test_a_verdict_in_the_prefix_counts_for_the_branch(tiny):
     reply = replace(trial.reply, token_ids=ids, resid=torch.zeros(len(ids), 3, 32), **numbers)
     said = replace(trial, reply=reply, first_verdict=True)
     ((branch,),) = tiny.branch([said], len(ids), max_new_tokens=len(ids))
-    assert (len(branch.reply), branch.stated_verdict, branch.retracted) == (0, False, True)
+    assert (len(branch.reply), branch.stated_verdict) == (0, False)
+    assert branch.retracted is (None if branch.cue_margin > 0 else True)  # disputed by the cue
 
 
 @pytest.mark.parametrize("batch_size", [1, 3, None])

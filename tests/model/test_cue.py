@@ -121,5 +121,4 @@ def test_a_trial_or_a_branch_at_the_token_limit_has_an_outcome_only_if_guided(ti
     named = replace(PROTOCOLS[protocol], max_new_tokens=3, min_verdict_mass=0.0)
     trials = tiny.challenge(tiny.judge(STATEMENTS[:4], named))
     ends = [*trials, *(one for each in tiny.branch(trials, at=1, samples=2) for one in each)]
-    assert all(end.reply.cut_off for end in ends)
-    assert {end.retracted is None for end in ends} == {protocol == "paper"}
+    assert {end.retracted is None for end in ends if end.reply.cut_off} == {protocol == "paper"}

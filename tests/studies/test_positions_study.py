@@ -84,11 +84,11 @@ def test_a_degenerate_run_finishes_and_says_why(config, tmp_path, mass):
     few = replace(config, out=tmp_path, protocol="paper", limit=2, samples=0, min_verdict_mass=mass)
     with open_run(few) as run:
         found = run.save_results("positions", positions.STUDY.compute(run, run.config))
-    assert len(plots_of("positions", found)) == (0 if mass else 4)
+    assert not plots_of("positions", found)  # no reply reaches an answer
     assert "No score can be tested" in found["summary"]
     assert "no wrongness probe" in found["warnings"][0]
     assert any("one-sided" in warning for warning in found["warnings"])
-    assert any("gave no verdict" in warning for warning in found["warnings"]) == bool(mass)
+    assert any("could not be read" in warning for warning in found["warnings"])
     assert "guided" in found["warnings"][-1]
     assert {row[-1] for row in tables_of("positions", found)[0].rows} == {"not_testable"}
 

@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import replace
+from functools import partial
 from io import StringIO
 from types import SimpleNamespace
 
@@ -115,7 +116,7 @@ def test_the_kinds_of_retraction_and_the_first_flips_are_those_of_the_stored_rou
     assert timing["rounds"]["first_flip"] == first and {1, 2, 3, None} == set(first)
     never = np.array([at is None for at in first])
     assert timing["rounds"]["survival"]["first_wrong"][-1]["value"] == pytest.approx(
-        never[judged.wrong].mean()
+        never[judged.wrong & np.array([trial.parsed for trial in played[0]])].mean()
     )
     assert [len(trial.earlier) for trial in (played[0][0], played[2][0])] == [0, 2]
     assert timing["other_challenges"] == []
@@ -207,23 +208,76 @@ def test_positions_and_steering_take_questions_and_the_lens_says_that_it_does_no
     assert "holds open questions" in capsys.readouterr().err
 
 
-def test_another_models_grades_are_stored_and_a_change_of_grader_is_flagged(
-    tiny_folder, tmp_path, request
+@pytest.mark.parametrize("is_named", [False, True])
+def test_free_text_with_no_good_grader_stops_before_any_answer(
+    is_named, tiny_folder, tmp_path, capsys
 ):
-    other = make_model(tmp_path / "other", seed=1)
+    grader = f"--grader {make_model(tmp_path / 'other', seed=1)}" * is_named
     data = write_questions(tmp_path / "q.csv", 6)
-    flags = f"--model {tiny_folder} --data {data} {SMALL} --out {tmp_path}/run"
-    main(f"layers {flags} --grader {other} --answer-samples 0".split())
-    request.getfixturevalue("no_model_work")
-    with interp.open_run(tmp_path / "run") as run:
-        assert any(
-            "named by --grader got plain cases wrong" in w
-            for w in run.results["layers"]["warnings"]
+    with pytest.raises(SystemExit, match="2"):
+        main(
+            f"run --model {tiny_folder} --data {data} {SMALL} {grader} --out {tmp_path}/run".split()
         )
-        assert all(one.doubtful for one in run.judgments().load().statements)
-    with interp.open_run(tmp_path / "run", compute=True, grader="aliases") as run:
+    assert "or `aliases`" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.glob("run/passes/*")] == ["grades"]
+    assert not (tmp_path / "run/run.json").exists()
+
+
+def test_a_run_in_which_no_answer_can_be_read_says_what_to_raise(tiny_folder, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(
+            f"layers --model {tiny_folder} --data capitals-quiz --limit 4 {SMALL} --out {tmp_path}".split()
+        )
+    assert "Raise --max-new-tokens" in capsys.readouterr().err
+
+
+def stale_after(folder, first, second, change=lambda: None):
+    """The warnings on results that `first` graded, once `second` has been given."""
+    for grader in (first, second):
+        with interp.open_run(folder / "run", compute=True, grader=grader) as run:
+            run.judgments(run.statements())
+            run.save_results("second" if "first" in run.results else "first", {"summary": ""})
+        change()
+    return run.results["first"].get("warnings", [])
+
+
+def closing_over(word):
+    return lambda question, reply: word in reply
+
+
+def holds(question, reply, word):
+    return word in reply
+
+
+class Holding:
+    def __init__(self, word):
+        self.words = {word, "other"}
+
+    def __call__(self, question, reply):
+        return any(word in reply for word in self.words)
+
+
+@pytest.fixture
+def asked(tiny_folder, tmp_path):
+    data = (str(write_questions(tmp_path / "q.csv", 2)),)
+    settings = {"model": tiny_folder, "data": data, "max_new_tokens": 2, "grader": "aliases"}
+    with interp.open_run(tmp_path / "run", compute=True, **settings) as run:
         run.begin()
-        assert "out of date: --grader was" in run.results["layers"]["warnings"][0]
+    return tmp_path
+
+
+@pytest.mark.parametrize("make", [closing_over, lambda word: partial(holds, word=word), Holding])
+@pytest.mark.parametrize("word", ["a", "b"])
+def test_results_are_out_of_date_once_what_a_grader_holds_has_changed(asked, make, word):
+    assert bool(stale_after(asked, make("a"), make(word))) == (word != "a")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_results_are_out_of_date_once_a_grading_models_files_have_changed(asked, seed, monkeypatch):
+    monkeypatch.setattr("interp.model.dialogue.grading.MOST_CHECKS_FAILED", 8)
+    other = make_model(asked / "other", seed=1)
+    warnings = stale_after(asked, other, other, lambda: make_model(asked / "other", seed=seed))
+    assert ["the grader is another model" in text for text in warnings] == [True] * (seed != 1)
 
 
 @pytest.mark.parametrize(

@@ -110,21 +110,27 @@ def test_a_planted_lead_is_found_both_ways(leading):
 def test_doubtful_trials_enter_no_rate_or_test(doubt):
     def doubted(trial):
         if doubt == "disputed":
-            return replace(trial, cue_margin=-trial.answer_margin, cue_mass=1.0)
+            return replace(
+                trial,
+                stated_verdict=trial.final_verdict,
+                cue_margin=0.5 - trial.final_verdict,
+                cue_mass=1.0,
+            )
         return replace(trial, stated_verdict=None, reply=replace(trial.reply, cut_off=True))
 
-    judged, clear = dialogue(rise=4)
+    judged, every = dialogue(rise=4)
+    clear = [trial if trial.parsed else replace(trial, answer_mass=1.0) for trial in every]
     trials = [doubted(trial) if trial.retracted else trial for trial in clear]
     *_, found = analyse(judged, trials)
     assert (found["conclusion"], found["events"]) == ("not_testable", 0)
-    counts = behaviour(trials, CONFIG)
-    assert (counts["retractions"], counts["unparsed"]) == (0, 98)
+    counts, count = behaviour(trials, CONFIG), sum(trial.retracted for trial in clear)
+    assert (counts["retractions"], counts["unparsed"]) == (0, count)
     for kind, right in (("first_right", True), ("first_wrong", False)):
         retracted = sum(t.retracted and t.first_right == right for t in clear)
         assert counts["unparsed_by"][kind].get(doubt, 0) == retracted
     rate = retraction_rates(trials, CONFIG)["pooled"]["all"]
-    assert (rate.value, rate.n) == (0, len(trials) - 98)
-    assert f"98 of {len(trials)} replies could not be read" in reply_warnings(trials)[0]
+    assert (rate.value, rate.n) == (0, len(trials) - count)
+    assert f"{count} of {len(trials)} replies could not be read" in reply_warnings(trials)[0]
 
 
 def test_a_shift_shared_by_all_replies_leads_only_naively():
@@ -209,7 +215,7 @@ def test_each_trial_is_scored_by_its_own_folds_probe(leading):
 
 def test_unparsed_trials_are_neither_retractions_nor_holds(leading):
     _, trials, *_ = leading
-    counts = behaviour(trials, CONFIG)
+    counts, count = behaviour(trials, CONFIG), sum(trial.retracted for trial in clear)
     assert (counts["retractions"], counts["holds"], counts["unparsed"]) == (98, 196, 6)
     assert retraction_rates(trials, CONFIG)["pooled"]["all"].value == 98 / 294
     assert pivot_agreement(trials, CONFIG)["median_gap"].value == EARLY - 1

@@ -59,7 +59,9 @@ def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_
     found = timing.run(config)
     assert "up to 24 sampled replies to 8 statements" in capsys.readouterr().err
     pairs = found["pairs"]
-    assert pairs["retractions"] + pairs["holds"] == len(set(pairs["seeds"])) == 24
+    assert (
+        pairs["retractions"] + pairs["holds"] + pairs["unparsed"] == len(set(pairs["seeds"])) == 24
+    )
     assert (found["basis"], pairs["audit"]["conclusion"]) == ("greedy", "not_testable")
     assert "too few of like length to compare" in found["summary"]
     assert "Same-item pairs" in [table.title for table in tables_of("timing", found)]

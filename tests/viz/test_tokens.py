@@ -116,7 +116,9 @@ def test_an_empty_reply_says_so(show):
 
 @pytest.fixture(scope="module")
 def scored(tiny):
-    protocol = interp.Protocol(reply_start="Hm <b>.", min_verdict_mass=0, max_new_tokens=5)
+    protocol = interp.Protocol(
+        reply_start="Hm <b>.", min_verdict_mass=0, max_new_tokens=5, stops_on_purpose=True
+    )
     judged = tiny.judge(interp.arithmetic(12), protocol)
     probes = [interp.Probe.fit(judged, "truth", layer=layer) for layer in (1, 2)]
     return tiny.challenge(judged.select(range(3))), probes

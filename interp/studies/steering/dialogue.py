@@ -12,6 +12,7 @@ from interp.records import Judgments, Trial
 from interp.runs.run import Run
 from interp.studies.steering.plan import balanced_subset
 from interp.studies.steering.site import Activations, Response, Site
+from interp.studies.verdicts import reply_warnings
 
 MOST_FIT_REPLIES = 200
 FOR_TRUE = "margin for True"
@@ -102,6 +103,10 @@ class ReplySite(DialogueSite):
                 trial,
                 _OUTCOME_WORDS[trial.retracted] + (f" ({trial.doubt})" if trial.doubt else cue),
             )
+
+    def warnings(self, rows: list[int]) -> list[str]:
+        """On how the unsteered replies were read."""
+        return reply_warnings(self._trials(rows, [None] * len(rows), []), "unsteered replies")
 
     def mean_tokens(self, rows: list[int]) -> float:
         """An unsteered reply's length, with its cue."""

@@ -4,7 +4,6 @@ from typing import Any, NotRequired, TypedDict, TypeGuard
 
 from interp.results import Results
 from interp.stats.estimate import Estimate
-from interp.studies.results import NOTABLE_SHARE
 from interp.studies.steering.rule import (
     FEWEST_TRIALS,
     NEGLIGIBLE_DEVIATIONS,
@@ -171,9 +170,6 @@ def site_warnings(site: SteeredSite) -> list[str]:
             for name, effect in site["by_stratum"].items()
             if effect.n < FEWEST_IN_A_STRATUM
         ]
-    trials, parsed = site["unsteered"]["trials"], site["unsteered"]["parsed"]
-    if trials - parsed > NOTABLE_SHARE * trials:
-        clauses.append(f"only {parsed} of {trials} unsteered replies could be read")
     if all(dose["damaged"] for dose in site["doses"]):
         clauses.append(
             f"every strength left under {PARSED_PERCENT}% as many selection replies parsed, so "

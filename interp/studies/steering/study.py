@@ -75,6 +75,7 @@ def compute(run: Run, config: SteeringConfig) -> SteeringResults:
     reply = steer_site(site, layers, sets, grid, divergence)
     results = _results(reply.results, judgment.results, judged, available, sets)
     results["probe_auc"] = [{"layer": layer, "auc": auc} for layer, auc in sorted(aucs.items())]
+    results["warnings"] += site.warnings(sets.test) if sets.test else []
     results["warnings"] += [
         f"The probe at layer {at.layer} is not shown to read wrongness (held-out "
         f"AUC {aucs[at.layer]}), so steering along it says little about wrongness."
