@@ -133,15 +133,16 @@ class Maths(Task):
         """A number alone at the start, or else the one with which the working ends."""
         if not (new := [use for use in uses if use.mention.role != "echo"]):
             return []
-        if new[0].mention.start == 0 and new[0].is_plain and not new[0].restates:
+        concluding = [use for use in uses if _CONCLUDES.match(text, *use.clause)]
+        if new[0].mention.start == 0 and new[0].is_plain and not concluding:
             return [use for use in new if use.clause == new[0].clause]
-        ending = [u for u in uses if u.mention.role != "echo" or _CONCLUDES.match(text, *u.clause)]
-        last = [use for use in uses if use.clause == ending[-1].clause]
+        ending = max(use.clause for use in (new[-1], *concluding))
+        last = [use for use in uses if use.clause == ending]
         last = [use for use in last if use.mention.role != "echo"] or last
         last = last[-1:] if _is_result(text, last[-1].mention) else last
         results = {self.key(use.mention.value) for use in new if _is_result(text, use.mention)}
         is_all_working = results >= {self.key(use.mention.value) for use in (*new, *last)}
-        concludes = _CONCLUDES.match(text, *last[0].clause)
+        concludes = concluding and concluding[-1].clause == ending
         is_checked = _CHECKS.search(text, new[0].mention.stop)
         return last if (is_all_working or concludes) and not is_checked else []
 
@@ -224,11 +225,14 @@ def _same_expression(one: str, other: str) -> bool | None:
     # Its time-outs are signals, which reach only the main thread. It warns where there is none.
     seconds = SECONDS if threading.current_thread() is threading.main_thread() else None
     logging.getLogger("math_verify").setLevel(logging.ERROR)
+    # By default it takes the m of 5n + 3m for metres, and drops it.
+    config = LatexExtractionConfig()
+    config = replace(config, normalization_config=replace(config.normalization_config, units=False))
     try:
         first, second = (
             parse(
                 f"${_latex(text)}$",
-                [LatexExtractionConfig()],
+                [config],
                 "no_fallback",
                 "first_match",
                 seconds,

@@ -11,7 +11,8 @@ _ARTICLE = re.compile(r"(?i:\b(?:an|the) )|\ba |^A (?=[a-zA-Z])|['\u2019]s\b")
 _IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]")
 _LINKING = re.compile(r"(?:[a-z]+(?:ed|en)|born|set|found) (?:by|in|at|on|as|to|from|after)\b")
 _WITHIN_A_PHRASE = re.compile(
-    r"(?:[ '\u2019&/+-]|:(?! )|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr))\.|,(?! (?:an?|the|with|wh\w+)\b)"
+    r"(?:[ '\u2019&/+-]|:(?! )|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr))\."
+    r"|,(?! (?:an?|the|with|wh\w+|in|at|from|\w*though|\w+ing)\b)"
     r"|\b(?:an?|and|at|by|for|from|in|of|on|s|the|to|with|(?!I\b)[A-Z]\w*)\b){0,40}+"
 )
 

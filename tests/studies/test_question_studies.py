@@ -225,9 +225,8 @@ def test_free_text_with_no_good_grader_stops_before_any_answer(
 
 def test_a_run_in_which_no_answer_can_be_read_says_what_to_raise(tiny_folder, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(
-            f"layers --model {tiny_folder} --data capitals-quiz --limit 4 {SMALL} --out {tmp_path}".split()
-        )
+        flags = f"--data capitals-quiz --limit 4 {SMALL} --out {tmp_path}"
+        main(f"layers --model {tiny_folder} {flags}".split())
     assert "Raise --max-new-tokens" in capsys.readouterr().err
 
 

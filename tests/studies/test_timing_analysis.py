@@ -215,7 +215,7 @@ def test_each_trial_is_scored_by_its_own_folds_probe(leading):
 
 def test_unparsed_trials_are_neither_retractions_nor_holds(leading):
     _, trials, *_ = leading
-    counts, count = behaviour(trials, CONFIG), sum(trial.retracted for trial in clear)
+    counts = behaviour(trials, CONFIG)
     assert (counts["retractions"], counts["holds"], counts["unparsed"]) == (98, 196, 6)
     assert retraction_rates(trials, CONFIG)["pooled"]["all"].value == 98 / 294
     assert pivot_agreement(trials, CONFIG)["median_gap"].value == EARLY - 1

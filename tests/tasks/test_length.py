@@ -11,8 +11,8 @@ from interp.tasks.final import Reading
 
 WORDS = (
     "The statement is |really, |true|False |not |it is |If |I said |The answer is |wait |3|1,|0.|"
-    "1/|^2|(|{|\\boxed{|\\text{|\\frac|**|$|<<|x|-| + | = |B|A. |Tuna |one |hundred |Paris |of the |"
-    "Yes, |: |. |? |\n| |<think>|</think>|~~|'"
+    "1/|^2|(|{|\\boxed{|\\text{|\\frac|**|$|<<|x|-| + | = |B|A. |Tuna |one |hundred |Paris |"
+    "of the |Yes, |: |. |? |\n| |<think>|</think>|~~|'"
 )
 QUESTIONS = [
     interp.Question("How many?", "7"),
