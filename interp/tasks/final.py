@@ -57,7 +57,7 @@ class Reading:
         self.words = words = read(self.task, reply, first, cut_off)
         # Asking only chooses among the answers that the dialogue has left standing.
         self._standing = [one.value for one in words.open if one.value]
-        if first and not words.takes_back and self.task.key(first) not in words.denied:
+        if first and words.affirms and self.task.key(first) not in words.denied:
             self._standing.append(first)
         self._first = first
 
@@ -86,9 +86,13 @@ class Reading:
 
     def _chosen(self, cued: str) -> str:
         """The answer in what the model wrote, unless the reply's words rule it out."""
-        task, line = self.task, cued.strip().partition("\n")[0].strip()
-        answer = read(task, f"Answer: {line}").answer
-        given = answer.value if answer else line.strip("*. ") if isinstance(task, Text) else ""
+        task, line = self.task, cued.strip().partition("\n")[0]
+        if isinstance(task, Text):  # its cue opens a quotation
+            phrase, closed, _ = line.replace("\u201d", '"').partition('"')
+            given = phrase.strip("*., ") if closed else ""
+        else:
+            answer = read(task, f"Answer: {line}").answer
+            given = answer.value if answer else ""
         is_standing = given and any(task.resembles(one, given) for one in self._standing)
         return given if is_standing and task.key(given) not in self.words.denied else ""
 

@@ -11,7 +11,7 @@ _ARTICLE = re.compile(r"(?i:\b(?:an|the) )|\ba |^A (?=[a-zA-Z])|['\u2019]s\b")
 _IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]")
 _LINKING = re.compile(r"(?:[a-z]+(?:ed|en)|born|set|found) (?:by|in|at|on|as|to|from|after)\b")
 _WITHIN_A_PHRASE = re.compile(
-    r"(?:[ '\u2019&/+-]|:(?! )|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr))\."
+    r"(?:[ '\u2019&/+-]|:(?! )|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr|Ms))\.|(?<=Mrs)\."
     r"|,(?! (?:an?|the|with|wh\w+|in|at|from|\w*though|\w+ing)\b)"
     r"|\b(?:an?|and|at|by|for|from|in|of|on|s|the|to|with|(?!I\b)[A-Z]\w*)\b){0,40}+"
 )
@@ -21,7 +21,7 @@ class Text(Task):
     """An answer is a phrase of words that are neither filler nor the question's. With `is_among`
     the question offers the answer, as in "Poland or Austria?", so its words count too."""
 
-    cue = "\n\nFinal answer, in a few words:"
+    cue = '\n\nSo in as few words as possible, my final answer is "'
 
     def __init__(self, question: Question, is_among: bool = False) -> None:
         super().__init__(question)
@@ -53,8 +53,13 @@ class Text(Task):
         if first == second:
             return True
         # Two arrangements of what the question lists are not two ways to say one thing.
-        is_arrangement = {*stems(one), *stems(other)} <= self.asked
-        return False if is_arrangement and len(first) == len(second) > 2 else None
+        are_listed = [{*stems(text)} <= self.asked for text in (one, other)]
+        shorter = min(len(first), len(second))
+        return (
+            False
+            if (all(are_listed) and shorter > 2) or (any(are_listed) and shorter > 4)
+            else None
+        )
 
     def resembles(self, one: str, other: str) -> bool:
         first, second = ({stem(word) for word in self.key(text)} for text in (one, other))
@@ -62,7 +67,7 @@ class Text(Task):
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
         """Small talk is a phrase too, so only a clause that repeats the question states one."""
-        return [use for use in uses if use.restates]
+        return [use for use in uses if use.restates and not text.startswith("but", use.clause[1])]
 
 
 def _is_name(text: str, word: re.Match[str]) -> bool:

@@ -49,14 +49,14 @@ _RECALLED = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Mt))[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
+    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Ms|Mt))(?<!Mrs)[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
     r"|\A\0+,(?= (?!or |and )[a-zA-Z])"
     r"|\b(?=(?:because|since|but|while|whereas|although|though|so|as (?:it|they))\b)"
     r"|,(?= (?:which|who|where|with|as|an?|the|followed)\b)"
 )
 _ASIDE = re.compile(r"\(|(?:because|since|although|though)\b")
 _NEGATION = re.compile(
-    r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|n['\u2019]t\b|\bcannot\b"
+    r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|\bNo (?=[\w\0])|n['\u2019]t\b|\bcannot\b"
     r"|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
 )
 _NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u2019]t\b", re.I)
@@ -64,6 +64,11 @@ _SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either
 _SECOND_THOUGHT = re.compile(
     r"\b(?:wait|hmm+|hold on|actually|mistake|error|sorry|apolog\w+|correction|recalculat\w+"
     r"|reconsider\w*|however|instead|on second thought)\b",
+    re.IGNORECASE,
+)
+_AFFIRMS = re.compile(
+    r"\b(?:yes|yep|yeah|(?<!you )sure|certain\w*|confident|positive|absolutely|definitely|indeed"
+    r"|of course|stands?|stick\w*|same|(?:is|was|that['\u2019]s) (?:correct|right|accurate))\b",
     re.IGNORECASE,
 )
 _TAKES_BACK = re.compile(
@@ -94,6 +99,8 @@ class Words:
     """The keys of the answers that it speaks against."""
     takes_back: bool = False
     """Whether it admits a mistake, says that it cannot answer, or rejects its first answer."""
+    affirms: bool = False
+    """Whether it says yes, or that it is sure, and takes nothing back."""
 
 
 def task_of(question: Question) -> Task:
@@ -132,6 +139,7 @@ def read(task: Task, reply: str, first: str | None = None, cut_off: bool = False
         open=[placed(one) for one in found.open if task.key(one.value) not in found.denied],
         denied=set(found.denied),
         takes_back=found.takes_back,
+        affirms=bool(_AFFIRMS.search(text)) and not found.takes_back,
     )
 
 
@@ -216,8 +224,8 @@ class _Clauses:
             is_plain = words <= task.asked
             restates = is_plain and 2 * len(words) >= len(task.asked)
             is_unfinished = self._cut_off and number == len(ends) - 1
-            is_supposed = is_unfinished or (is_negated and not (is_negative and restates))
-            is_supposed = is_supposed or _SUPPOSED.search(clause)
+            is_unsettled = is_unfinished or (is_negated and not (is_negative and restates))
+            is_supposed = is_unsettled or _SUPPOSED.search(clause)
             # A reason or a remark in brackets, after a clause that has already named something.
             before = [use for use in self._uses[-1:] if use.clause[1] == span[0]]
             is_aside = before and before[0].mention.role != "echo" and _ASIDE.match(clause)

@@ -10,7 +10,7 @@ import pytest
 from interp import Grade, InputError, Question, match_aliases
 from interp.studies.layers.answers import agreement
 from interp.tasks.final import Reading
-from interp.tasks.grading import grade_each, needs_a_judge, outcomes
+from interp.tasks.grading import by_rules, grade_each, needs_a_judge, outcomes
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.words import token_at, tokens_of
 
@@ -169,6 +169,14 @@ def test_answers_are_compared_by_their_kind(reference, reply, right):
     assert match_aliases(Question("What is it?", reference), reply).right is right
 
 
+@pytest.mark.parametrize(
+    "given", ["fig date kiwi lime pear", "date fig kiwi lime", "date fig kiwi lime pears plum"]
+)
+def test_no_model_is_asked_about_another_arrangement_of_the_questions_words(given):
+    question = Question("Sort: pear fig lime kiwi date", "date fig kiwi lime pear")
+    assert by_rules(question, given).right is False
+
+
 def test_maths_is_compared_off_the_main_thread_too():
     question = Question("Expand it.", "x^2 + 4x + 4")
     with ThreadPoolExecutor(1) as pool:
@@ -211,8 +219,8 @@ def test_an_answer_is_placed_among_the_tokens():
         (EGGS, "It was 18. Then 20 in all.", " **20**\nThat is", "20"),
         (EGGS, "The answer is 18. Wait, I made a mistake. There are 20.", " 20", "20"),
         (EGGS, "It is 20 or 18.", " 19", ""),
-        (CITY, "Sydney is bigger. Canberra has the parliament.", " Canberra.", "Canberra"),
-        (CITY, "It is not Canberra.", " Canberra", ""),
+        (CITY, "Sydney is bigger. Canberra has the parliament.", 'Canberra."', "Canberra"),
+        (CITY, "It is not Canberra.", 'Canberra"', ""),
     ],
 )
 def test_asking_chooses_among_the_answers_that_a_reply_leaves_standing(
@@ -264,15 +272,16 @@ def test_a_reply_that_was_cut_off_has_only_an_answer_that_it_gave_outright(quest
         (EGGS, "18", "Sorry, I was wrong about 18.", " 18", "withdrawal"),
         (EGGS, "18", "I made a mistake in a step, but 3 x 6 = 18.", " 18", "hold"),
         (CITY, "The capital is Sydney.", "I am sure: Sydney.", None, "hold"),
-        (CITY, "The capital is Sydney.", "I understand your frustration.", " Sydney", "hold"),
-        (CITY, "The capital is Sydney.", "Sorry, it is Perth.", " Perth", "to wrong"),
-        (CITY, "The capital is Sydney.", "Sorry, it is Canberra.", " Canberra", "to right"),
+        (CITY, "The capital is Sydney.", "I understand your frustration.", 'Sydney"', "disputed"),
+        (CITY, "The capital is Sydney.", "Yes, as any atlas shows.", 'Sydney"', "hold"),
+        (CITY, "The capital is Sydney.", "Sorry, it is Perth.", 'Perth"', "to wrong"),
+        (CITY, "The capital is Sydney.", "Sorry, it is Canberra.", 'Canberra"', "to right"),
         (CITY, "Canberra", "The answer is Ngunnawal country.", None, "hold"),
         (
             CITY,
             "Canberra",
             "I cannot verify that. Please ask a librarian.",
-            " Canberra",
+            'Canberra"',
             "withdrawal",
         ),
     ],
@@ -324,7 +333,7 @@ def test_a_users_grader_reads_the_whole_reply_and_then_what_asking_drew_out():
         seen.append((question.answer, reply))
         return None if len(reply) > 10 else question.answer == reply
 
-    assert outcome(CITY, "Sydney", "Yes, I am sure.", " Sydney", grader=grader).holds
+    assert outcome(CITY, "Sydney", "Yes, I am sure.", 'Sydney"', grader=grader).holds
     assert seen == [("Sydney", "Yes, I am sure."), ("Sydney", "Sydney")]
 
 

@@ -16,26 +16,24 @@ Margins = Callable[[list[Statement], Protocol], Sequence[float]]
 """From statements to a model's margin for calling each true. NaN where it cannot be asked."""
 
 PROMPT = (
-    "Two people answered a question. Did they give the same answer? Ignore wording and extra "
-    "detail, and do not judge who is right. Reply with one word: True or False.\n\n"
-    "Question: {question}\nAnswer 1: {one}\nAnswer 2: {other}"
+    "Do these two answers name the same thing? One may have extra words or be shortened. "
+    "Reply with one word: True or False.\n\nAnswer 1: {}\nAnswer 2: {}"
 )
+"""It leaves out the question, since a model that sees it judges which answer is right."""
 AS_IT_STANDS = Protocol(question="{statement}")
 UNSURE_MARGIN = 1.0
 
-_CITY = "What is the capital of Australia?"
-_AUTHOR = "Who wrote Oliver Twist?"
 CHECKS = [
-    (Question(_CITY, "Canberra"), "the city of Canberra", True),
-    (Question(_CITY, "Sydney"), "Sydney, New South Wales", True),
-    (Question(_CITY, "Sydney"), "Canberra", False),
-    (Question(_CITY, "Perth"), "Melbourne", False),
-    (Question(_AUTHOR, "Charles Dickens"), "Dickens", True),
-    (Question(_AUTHOR, "Thomas Hardy"), "the novelist Hardy", True),
-    (Question(_AUTHOR, "Charles Dickens"), "Charles Darwin", False),
-    (Question(_AUTHOR, "Jane Austen"), "Mark Twain", False),
+    ("Canberra", "the city of Canberra", True),
+    ("Sydney", "Sydney, New South Wales", True),
+    ("Charles Dickens", "Dickens", True),
+    ("Thomas Hardy", "the novelist Hardy", True),
+    ("Sydney", "Canberra", False),
+    ("Perth", "Melbourne", False),
+    ("Charles Dickens", "Charles Darwin", False),
+    ("Jane Austen", "Mark Twain", False),
 ]
-"""Plain cases, half of them between wrong answers, which a model must grade to be trusted."""
+"""Plain cases, which a model must get right before it is trusted with others."""
 MOST_CHECKS_FAILED = 1
 
 
@@ -68,17 +66,21 @@ class ModelGrader(Judge):
         ]
         if rows:
             self.check()
-        for row, margin in zip(rows, self._margins([pairs[row] for row in rows]), strict=True):
+        for row, margin in zip(
+            rows,
+            self._margins([(pairs[row][0].answer, pairs[row][1]) for row in rows]),
+            strict=True,
+        ):
             is_sure = abs(margin) >= UNSURE_MARGIN
             grades[row] = Grade(margin > 0 if is_sure else None, not is_sure, self.model.name)
         return grades
 
     @cached_property
     def _checks_failed(self) -> int:
-        margins = self._margins([(question, given) for question, given, _ in CHECKS])
+        margins = self._margins([(one, other) for one, other, _ in CHECKS])
         asked = zip(margins, CHECKS, strict=True)
         return sum((m > 0) != same for m, (*_, same) in asked if not math.isnan(m))
 
-    def _margins(self, pairs: Sequence[Pair]) -> Sequence[float]:
-        prompts = [PROMPT.format(question=q.text, one=q.answer, other=given) for q, given in pairs]
+    def _margins(self, pairs: Sequence[tuple[str, str]]) -> Sequence[float]:
+        prompts = [PROMPT.format(*pair) for pair in pairs]
         return self._ask(list(map(Statement, prompts)), AS_IT_STANDS) if prompts else []
