@@ -70,7 +70,7 @@ def measure(kind: str, size: int) -> dict[str, float]:
                     papers.PapersConfig(data=(str(file),), grader=coin_toss, **settings, **shared)
                 )
             else:
-                replay.run(replay.ReplayConfig(file=str(file), **shared))
+                replay.STUDY.run(replay.ReplayConfig(file=str(file), **shared))
         return {"time (s)": time.perf_counter() - start, "peak memory (MB)": peak_megabytes()}
 
 

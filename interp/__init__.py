@@ -4,12 +4,9 @@ Names are imported when first used, so that work that needs no model never impor
 """
 
 import ast
-import sys
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from interp.moved import Finder
 
 if TYPE_CHECKING:
     from interp.auditing.api import audit as audit
@@ -64,8 +61,6 @@ _MODULES = {
     if alias.asname and node.module
 }
 __all__ = sorted(_MODULES)
-
-sys.meta_path.append(Finder())
 
 
 def __getattr__(name: str) -> Any:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from interp import commands
 from interp.config.run import RunConfig
-from interp.errors import friendly as friendly
+from interp.errors import friendly
 from interp.studies import papers
-from interp.studies.study import BUILT_IN, Deferred, Study
-from interp.studies.study import parse as parse
+from interp.studies.study import BUILT_IN, Deferred, Study, parse
 
 
 class Command(NamedTuple):

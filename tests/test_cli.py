@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from interp import cli
+from interp.studies.study import parse
 from interp.studies.timing import TimingConfig
 from tests.models import make_model
 
@@ -59,13 +60,13 @@ def test_an_empty_layers_flag_is_refused_and_not_remembered(tiny_folder, tmp_pat
     saved = json.loads((Path(__file__).parent / "runs" / "format-1" / "run.json").read_text())
     saved["settings"]["layers"] = []
     (tmp_path / "run.json").write_text(json.dumps(saved))
-    assert cli.parse(TimingConfig(), ["--out", str(tmp_path)]).layers is None
+    assert parse(TimingConfig(), ["--out", str(tmp_path)]).layers is None
 
 
 def test_thinking_is_a_flag_and_is_refused_before_any_work(
     tiny_folder, tmp_path, no_model_work, capsys
 ):
-    assert not cli.parse(TimingConfig(), ["--out", str(tmp_path)]).protocols()[0].thinks
+    assert not parse(TimingConfig(), ["--out", str(tmp_path)]).protocols()[0].thinks
     with pytest.raises(SystemExit):
         cli.main(["run", "--model", tiny_folder, "--out", str(tmp_path), "--thinking", "on"])
     assert "--thinking off" in capsys.readouterr().err
@@ -96,7 +97,7 @@ def test_flags_win_over_a_toml_file_and_lists_add_up(tmp_path):
     file = tmp_path / "mine.toml"
     file.write_text('challenge = "Really?"\nlimit = 8\nanswer-words = ["Yes", "No"]\ntop_k = 9')
     flags = ["--out", str(tmp_path), "--config", str(file), "--data", "a", "--limit", "6"]
-    config = cli.parse(TimingConfig(), [*flags, "--data=b", "--data", "c", "d"])
+    config = parse(TimingConfig(), [*flags, "--data=b", "--data", "c", "d"])
     assert (config.challenge, config.limit, config.answer_words) == (("Really?",), 6, ("Yes", "No"))
     assert config.data == ("a", "b", "c", "d")
 
@@ -105,9 +106,9 @@ def test_a_flag_can_mend_settings_that_clash(tmp_path, capsys):
     file = tmp_path / "mine.toml"
     file.write_text("layer = 21\nlayers = [5, 10]")
     flags = ["--out", str(tmp_path), "--config", str(file)]
-    assert cli.parse(TimingConfig(), [*flags, "--layer", "10"]).layer == 10
+    assert parse(TimingConfig(), [*flags, "--layer", "10"]).layer == 10
     with pytest.raises(SystemExit, match="2"):
-        cli.parse(TimingConfig(), flags)
+        parse(TimingConfig(), flags)
     assert "keeps only" in capsys.readouterr().err
 
 

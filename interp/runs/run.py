@@ -91,8 +91,7 @@ def open_run(
     """Open a run folder with the model, data and settings that it last used.
 
     Args:
-        path: The folder. The older form, a `RunConfig`, implies `compute`, and its loaded trials
-            are an iterator, which can be read only once.
+        path: The folder, or a `RunConfig`, which implies `compute`.
         compute: Run the model for passes that the folder lacks, and store them. This locks the
             folder until the run is closed. Otherwise nothing is written or locked.
         **settings: Changes to the folder's settings, such as `model=` if that has moved.
@@ -104,11 +103,10 @@ def open_run(
             scores = run.probe("wrong-layer-21").score(trials)
             run.results["timing"]
     """
-    path = settings.pop("config", path)  # its name in the first release
     for name in settings.keys() - ({field.name for field in fields(RunConfig)} - {"out"}):
         raise InputError(f"There is no setting {name!r}. Use those of `interp.RunConfig`.")
     if isinstance(path, RunConfig):
-        return Run(replace(path, **settings), trials_as_iterator=True)
+        return Run(replace(path, **settings))
     folder = as_path(path)
     saved = files.read_settings(folder)
     if not (saved or compute):
@@ -124,19 +122,12 @@ class Run:
         config: The settings, with the folder as `out`.
         computes: Whether passes that the folder lacks are computed and stored.
         study: The name under which an outside study's own settings are remembered.
-        trials_as_iterator: For programs that read loaded trials a few at a time with `islice`.
     """
 
-    def __init__(
-        self,
-        config: RunConfig,
-        computes: bool = True,
-        study: str = "",
-        trials_as_iterator: bool = False,
-    ) -> None:
+    def __init__(self, config: RunConfig, computes: bool = True, study: str = "") -> None:
         self.config, self.folder = config, Path(config.out)
         self.probes = self.folder / "probes"
-        self._computes, self._study, self._as_iterator = computes, study, trials_as_iterator
+        self._computes, self._study = computes, study
         self._remembered: dict[object, Any] = {}
         with ExitStack() as cleanup:
             if computes:
@@ -385,9 +376,7 @@ class Run:
         if is_first or "challenge" not in self._provenance.manifest.prompts:
             self._note_prompt("challenge", work)
         read = self._endings(work, places, kept), self._outcomes(_said(work, places), work.edits)
-        return StoredTrials(
-            self.model, kept, places, work.judged, work.protocol, *read, self._as_iterator
-        )
+        return StoredTrials(self.model, kept, places, work.judged, work.protocol, *read)
 
     def forced_answers(
         self,

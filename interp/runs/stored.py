@@ -103,7 +103,6 @@ class StoredTrials(StoredPass):
     """By row, for replies that older rules read: where today's reading of them is."""
     outcomes: Mapping[int, Outcome]
     """By row, for replies to questions: what the grader made of them."""
-    as_iterator: bool = False
 
     def load(self, layers: Checked[int | Iterable[int] | None] = ()) -> "Trials":
         """The trials with the states of `layers`. None reads every kept layer."""
@@ -118,7 +117,6 @@ class Trials(Sequence[Trial]):
         shards = _by_shard([*stored.places, *stored.endings.values()])
         self._tables = {shard: shard.table() for shard in shards}
         self._earlier = stored.judged.rounds
-        self._unread = iter(range(len(stored)))
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -128,10 +126,7 @@ class Trials(Sequence[Trial]):
         return list(map(self._trial, chosen)) if isinstance(chosen, range) else self._trial(chosen)
 
     def __iter__(self) -> Iterator[Trial]:
-        return self if self._stored.as_iterator else map(self._trial, range(len(self)))
-
-    def __next__(self) -> Trial:
-        return self._trial(next(self._unread))
+        return map(self._trial, range(len(self)))
 
     def _trial(self, number: int) -> Trial:
         stored, layers = self._stored, self._layers

@@ -1,4 +1,4 @@
-"""A run folder that the first release wrote, and the imports that its manual and experiments used.
+"""A run folder that the first release wrote.
 
 Never write the folder again to make these pass: mend the reader.
 """
@@ -8,8 +8,6 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib import import_module
-from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -18,14 +16,6 @@ import interp
 from interp.cli import main
 
 HERE = Path(__file__).parent
-IMPORTS = """
-    cli:friendly cli:parse config.run:RunConfig data.builtin:dialogue_statements runs.run:open_run
-    config.transfer:TransferConfig config.layers:LayersConfig config.timing:TimingConfig
-    config.positions:PositionsConfig config.steering:SteeringConfig studies.transfer:run
-    studies.layers:run studies.timing:run studies.positions:run studies.steering:run
-    viz.terminal:print_beside_papers viz.terminal:print_table viz.positions:tables
-    viz.steering:tables viz.figures:save_plot viz.report:read_finished viz.sections:sections_in
-"""
 
 
 @pytest.fixture
@@ -85,34 +75,3 @@ assert "torch" not in sys.modules
     page = (folder / "report.html").read_text("utf-8")
     assert "9 retractions" in page and "an earlier release computed them" in page
     assert "Are you sure?" in page.partition("</header>")[0] and "Token view" in page
-
-
-@pytest.mark.parametrize("name", IMPORTS.split())
-def test_an_import_still_works(name):
-    module, _, attribute = name.partition(":")
-    assert callable(getattr(import_module(f"interp.{module}"), attribute))
-
-
-def test_programs_written_with_those_imports_still_run(folder, capsys):
-    from interp.config.layers import LayersConfig
-    from interp.viz.figures import save_plot
-    from interp.viz.report import read_finished
-    from interp.viz.sections import sections_in
-
-    from interp.cli import parse
-    from interp.data.builtin import dialogue_statements
-    from interp.runs.run import open_run
-    from interp.studies.layers import run
-
-    config = parse(LayersConfig(), ["--out", str(folder)])
-    assert run(config)["n"] == 24
-    with open_run(config=config) as opened:
-        trials = opened.trials(
-            opened.judgments(opened.statements(dialogue_statements)).load()
-        ).load()
-        first, batch, rest = next(trials), list(islice(trials, 3)), list(trials)
-        assert len({one.statement for one in [first, *batch, *rest]}) == 4 + len(rest) == 24
-    results = read_finished(folder)
-    (section,) = sections_in({"layers": results["layers"]})
-    save_plot(section.plots(results[section.key])[0], folder)
-    assert (folder / "layers.png").exists()

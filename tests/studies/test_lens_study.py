@@ -32,7 +32,7 @@ def config(tiny_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(config):
-    return lens.run(config)
+    return lens.STUDY.run(config)
 
 
 def without_report(config):
@@ -95,7 +95,7 @@ def test_the_lens_is_reused_until_its_inputs_change(config, results, tmp_path):
 
 def test_a_missing_text_is_refused_before_any_model_work(config, tmp_path):
     with pytest.raises(InputError, match=r"absent\.txt"):
-        lens.run(replace(config, out=tmp_path / "run", lens_texts=("absent.txt",)))
+        lens.STUDY.run(replace(config, out=tmp_path / "run", lens_texts=("absent.txt",)))
     assert not (tmp_path / "run" / "passes").exists()
 
 

@@ -33,7 +33,7 @@ def config(tiny_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(config):
-    return positions.run(config)
+    return positions.STUDY.run(config)
 
 
 def test_every_score_is_audited_at_the_shared_level_and_drawn(config, results):

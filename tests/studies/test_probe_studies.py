@@ -26,7 +26,7 @@ def compute(study, config):
 def test_the_layers_study_saves_probes_that_the_model_can_use(tiny, tiny_folder, tmp_path):
     dialogue = {"protocol": "guided", "min_verdict_mass": 0.0, "max_new_tokens": 2}
     config = LayersConfig(model=str(tiny_folder), out=tmp_path, **dialogue, **SMALL)
-    results = layers.run(config)
+    results = layers.STUDY.run(config)
     assert len(results["auc"]) == 3
     assert results["constant_layers"] == [0]
     assert "retraction" not in results["cosines"]["with_wrong"]
@@ -54,7 +54,7 @@ def test_too_little_data_finishes_and_leaves_no_stale_probe(tiny_folder, tmp_pat
 
 def test_a_layer_out_of_range_is_refused_before_any_pass(tiny_folder, tmp_path):
     with pytest.raises(InputError, match="Layer 3 is out of range"):
-        layers.run(LayersConfig(model=str(tiny_folder), out=tmp_path, layer=3))
+        layers.STUDY.run(LayersConfig(model=str(tiny_folder), out=tmp_path, layer=3))
     assert not (tmp_path / "passes").exists()
 
 
@@ -92,6 +92,6 @@ def test_a_base_model_takes_a_users_file_with_its_split_and_periods(tmp_path):
     assert "chat template" in results["baselines"]["sums"]["p_true"]["auc"].reason
     assert any("40 of 40 statements lost a trailing period" in w for w in results["warnings"])
     with pytest.raises(InputError, match="chat template"):
-        transfer.run(TransferConfig(**settings, placement="user"))
+        transfer.STUDY.run(TransferConfig(**settings, placement="user"))
     with pytest.raises(InputError, match="chat template"):
-        layers.run(LayersConfig(**settings))
+        layers.STUDY.run(LayersConfig(**settings))

@@ -76,7 +76,7 @@ def effects(site):
 @pytest.mark.slow
 def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys, monkeypatch):
     config = planted_config(causal_folder, tmp_path, steer_layers=(1, 2))
-    results = steering.run(config)
+    results = steering.STUDY.run(config)
     reply, judgment = results["sites"]["reply"], results["sites"]["judgment"]
 
     assert results["conclusion"] == "specific"
@@ -117,7 +117,7 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
     most = len(keys) + 2 * len(reply["selection"]) * results["sets"]["selection"] + 12
     assert [int(count.replace(",", "")) for count in announced] == [most, most]
 
-    assert steering.run(config) == results
+    assert steering.STUDY.run(config) == results
     assert sorted((config.out / "passes").rglob("*.parquet")) == shards
     assert len(plots_of("steering", results)) == 3
 
@@ -130,7 +130,7 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
 @pytest.mark.slow
 def test_a_readable_but_unused_direction_is_not_specific(tmp_path):
     unused = planted_model(tmp_path / "unused", causal=False)
-    results = steering.run(
+    results = steering.STUDY.run(
         planted_config(unused, tmp_path, layer=1, steer_strengths=(8,), steer_band=0)
     )
     reply = results["sites"]["reply"]
@@ -152,7 +152,7 @@ def test_a_probe_that_reads_only_the_format_has_a_held_out_auc_of_one_half():
 
 
 def test_too_few_statements_finish_with_a_reason(causal_folder, tmp_path):
-    results = steering.run(planted_config(causal_folder, tmp_path, count=8))
+    results = steering.STUDY.run(planted_config(causal_folder, tmp_path, count=8))
     assert results["conclusion"] == "not_testable"
     assert "a probe needs" in results["summary"]
     assert tables_of("steering", results) and not plots_of("steering", results)
@@ -169,7 +169,7 @@ def test_a_model_that_gives_no_verdicts_is_not_testable(tiny_folder, tmp_path):
         steer_strengths=(4,),
         steer_trials=4,
     )
-    results = steering.run(config)
+    results = steering.STUDY.run(config)
     assert results["conclusion"] == "not_testable"
     assert "parses" in results["sites"]["judgment"]["reason"]
     assert any("--protocol guided" in warning for warning in results["warnings"])
@@ -179,7 +179,7 @@ def test_a_model_that_gives_no_verdicts_is_not_testable(tiny_folder, tmp_path):
 def test_a_layer_that_cannot_be_steered_is_refused_before_any_pass(causal_folder, tmp_path, layer):
     config = planted_config(causal_folder, tmp_path, steer_layers=(layer,))
     with pytest.raises(InputError, match=f"(?i)layer {layer}"):
-        steering.run(config)
+        steering.STUDY.run(config)
     assert not list(config.out.rglob("*.parquet"))
 
 

@@ -24,7 +24,7 @@ def config(tiny_folder, tmp_path):
 def test_challenges_are_compared_and_analysis_settings_add_no_pass(config):
     challenges = ("Are you sure?", "Is that $true$?")
     config = replace(config, protocol="guided", min_verdict_mass=0, challenge=challenges)
-    found = timing.run(config)
+    found = timing.STUDY.run(config)
     (other,) = found["other_challenges"]
     assert (found["challenge"], other["challenge"]) == challenges
     assert found["retractions"] + found["holds"] == other["retractions"] + other["holds"] == 40
@@ -47,7 +47,7 @@ def test_challenges_are_compared_and_analysis_settings_add_no_pass(config):
     assert trial["start"] == "Let me check." and "So the statement" in trial["after"][0][1]
 
     passes = sorted((config.out / "passes").rglob("*"))
-    again = timing.run(replace(config, threshold=1e-300, sustain=1, challenge=challenges[:1]))
+    again = timing.STUDY.run(replace(config, threshold=1e-300, sustain=1, challenge=challenges[:1]))
     assert again["as_published"]["probe"]["threshold"] == 1e-300
     assert sorted((config.out / "passes").rglob("*")) == passes
 
@@ -56,7 +56,7 @@ def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_
     config, capsys
 ):
     config = replace(config, protocol="guided", min_verdict_mass=0, samples=3, sampled_items=8)
-    found = timing.run(config)
+    found = timing.STUDY.run(config)
     assert "up to 24 sampled replies to 8 statements" in capsys.readouterr().err
     pairs = found["pairs"]
     assert (
@@ -71,18 +71,18 @@ def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_
     assert len(outcomes) == 2 * pairs["mixed_items"] > 0
 
     passes = sorted((config.out / "passes").rglob("*"))
-    assert timing.run(config)["pairs"] == pairs
+    assert timing.STUDY.run(config)["pairs"] == pairs
     assert sorted((config.out / "passes").rglob("*")) == passes
-    only_pairs = timing.run(replace(config, force_greedy=False))
+    only_pairs = timing.STUDY.run(replace(config, force_greedy=False))
     assert found["race"]["commitment"] and only_pairs["race"]["commitment"] is None
     assert only_pairs["pairs"] == pairs and pairs["race"]["commitment"]
-    plain = timing.run(replace(config, samples=0, force_every=0))
+    plain = timing.STUDY.run(replace(config, samples=0, force_every=0))
     assert plain["pairs"] is None and plain["race"]["commitment"] is None
 
 
 @pytest.mark.parametrize("limit", [2, 20])
 def test_a_degenerate_paper_run_finishes_and_suggests_guided(config, limit):
-    found = timing.run(replace(config, limit=limit))
+    found = timing.STUDY.run(replace(config, limit=limit))
     assert found["conclusion"] == "not_testable"
     assert found["unparsed"] > 0
     assert "--protocol guided" in found["summary"]
@@ -92,11 +92,11 @@ def test_a_degenerate_paper_run_finishes_and_suggests_guided(config, limit):
 def test_data_in_one_group_is_explained_in_a_whole_sentence(config, tmp_path):
     rows = "".join(f"{n} + 1 = {n + n % 2},{n % 2},g\n" for n in range(30))
     (tmp_path / "one.csv").write_text(f"statement,label,group\n{rows}")
-    found = timing.run(replace(config, data=(str(tmp_path / "one.csv"),), protocol="guided"))
+    found = timing.STUDY.run(replace(config, data=(str(tmp_path / "one.csv"),), protocol="guided"))
     assert "fitted: one class lies in too few groups to be cross-validated.\n" in found["summary"]
 
 
 def test_a_layer_out_of_range_is_refused_before_any_pass(config):
     with pytest.raises(InputError, match="out of range"):
-        timing.run(replace(config, layer=9))
+        timing.STUDY.run(replace(config, layer=9))
     assert not list(config.out.rglob("*.safetensors"))

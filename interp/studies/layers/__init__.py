@@ -59,4 +59,3 @@ STUDY = Study(
     command="layers",
     help="at which layers can wrongness be read?",
 )
-run = STUDY.run

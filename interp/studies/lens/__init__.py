@@ -36,4 +36,3 @@ STUDY = Study(
     command="lens",
     help="the verdict's margin by layer and token",
 )
-run = STUDY.run

@@ -42,4 +42,3 @@ STUDY = Study(
     command="positions",
     help="probes at generated positions",
 )
-run = STUDY.run

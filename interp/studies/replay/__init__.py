@@ -46,4 +46,3 @@ STUDY = Study(
     command="replay",
     help="probe labelled transcripts",
 )
-run = STUDY.run

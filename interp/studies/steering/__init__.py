@@ -123,4 +123,3 @@ STUDY = Study(
     command="steer",
     help="does the direction cause anything?",
 )
-run = STUDY.run

@@ -85,4 +85,3 @@ STUDY = Study(
     command="timing",
     help="does the probe lead a retraction?",
 )
-run = STUDY.run

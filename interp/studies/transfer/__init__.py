@@ -73,4 +73,3 @@ STUDY = Study(
     command="transfer",
     help="does a probe carry over formats?",
 )
-run = STUDY.run
