@@ -43,9 +43,9 @@ CORRECTED_CAPTION = (
 
 def parts(found: Audit) -> list[Part]:
     offsets = offsets_table(found, "AUC by offset from the answer", "Events")
-    monitors = [monitor_table({"The score": found["monitor"]})] if "monitor" in found else []
+    monitor = monitor_table({"The score": found["monitor"]})
     tests = audit_tables(found, "The tests", "events")
-    return [*tests, *monitors, naive_table(found, "events"), offsets, *plots(found)]
+    return [*tests, monitor, naive_table(found, "events"), offsets, *plots(found)]
 
 
 def file_parts(found: FileAudit) -> list[Part]:
@@ -63,6 +63,7 @@ def file_parts(found: FileAudit) -> list[Part]:
 
 
 def settings_of(found: FileAudit) -> dict[str, str]:
+    """Those that were recorded, which for an audit of the first release is not all."""
     settings = {
         "file": found.get("file"),
         "SHA-256 of the file": found.get("sha256", "")[:12] or None,
@@ -77,7 +78,7 @@ def settings_of(found: FileAudit) -> dict[str, str]:
 
 def takeaway(found: FileAudit) -> Takeaway:
     note = (
-        f"The scores are from the file {found.get('file')}, and from no model run here. Tested at "
+        f"The scores are from the file {found['file']}, and from no model run here. Tested at "
         f"a level of {found['alpha']:g}; the naive lead's threshold is "
         f"{found['naive']['threshold']:g}."
     )
@@ -86,14 +87,10 @@ def takeaway(found: FileAudit) -> Takeaway:
 
 def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
     """The stretch in which the score is least like chance, with its rivals' AUCs over the same."""
-    if not (found.get("stretches") and (peak := found["peak"])):
+    if not (peak := found["peak"]):
         return Takeaway(answer(found), note=note)
     at = [one["start"] for one in found["stretches"]].index(peak["offset"])
-    rivals = {
-        name: check["stretch_aucs"][at]
-        for name, check in baselines_of(found).items()
-        if "stretch_aucs" in check
-    }
+    rivals = {name: check["stretch_aucs"][at] for name, check in baselines_of(found).items()}
     auc = found["stretches"][at]["auc"]
     if any(one["side"] < 0 for one in found["separations"]):  # its rivals are turned likewise
         value, low, high = 1 - intervals_of([auc])[:, 0]
@@ -203,10 +200,7 @@ def draw_curve(
 def draw_tested(axes: Axes, found: Tested, label: str) -> None:
     """The score's AUC by offset, with what its test rested on."""
     draw_curve(axes, found, found["auc"], label, color=BLUE, marker=".")
-    if "stretches" not in found and found["band"]:  # earlier releases tested each offset
-        low, high = np.transpose(found["band"])
-        axes.fill_between(found["window"], low, high, color=GREY, alpha=0.25, label="chance band")
-    for number, stretch in enumerate(found.get("stretches", [])):
+    for number, stretch in enumerate(found["stretches"]):
         start = max(stretch["start"], found["offsets"][0] - 0.1 * number)
         value, low, high = intervals_of([stretch["auc"]])[:, 0]
         name = None if number else "tested stretch"
@@ -218,7 +212,7 @@ def draw_baselines(axes: Axes, found: Tested) -> None:
     if text := found["text_baseline"].get("auc"):
         draw_curve(axes, found, text, WORDS, color=GREEN, linestyle="-.")
     colours = cycle((ORANGE, PURPLE, SKY))
-    for name, check in found.get("baselines", {}).items():
+    for name, check in found["baselines"].items():
         draw_curve(axes, found, check.get("auc", []), label(name), color=next(colours), ls="--")
 
 

@@ -1,4 +1,4 @@
-"""An audit's tables. Results of earlier releases lack the stretches, bounds and monitor."""
+"""An audit's tables."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,22 +11,19 @@ from interp.viz.parts import Table
 
 def audit_tables(found: Tested, title: str, events: str) -> list[Table]:
     tables = [tests_table(found, title, events)]
-    if found["conclusion"] in ("no_lead", "inconclusive") and "bounds" in found:
+    if found["conclusion"] in ("no_lead", "inconclusive"):
         tables.append(_bounds_table(found, title))
     return tables
 
 
 def tests_table(found: Tested, title: str, events: str) -> Table:
-    window, nulls, first = found["window"], found["null_directions"], found["first_token"]
+    nulls, first = found["null_directions"], found["first_token"]
     rows: list[list[object]] = [["Conclusion", conclusion_cell(found)]]
     if found["p_value"] is not None:
         rows.append([f"Do {events} and holds differ?", f"p = {found['p_value']:.2g}"])
-    if stretches := found.get("stretches"):
+    if stretches := found["stretches"]:
         rows += [[f"AUC from {one['start']} to {one['end']}", one["auc"]] for one in stretches]
         rows.append(["Share of the tokens covered", f"{found['covered_share']:.0%}"])
-    elif peak := found["peak"]:
-        rows.append(["Window", f"{len(window)} offsets, {window[0]} to {window[-1]}"])
-        rows.append(["Largest deviation", f"AUC {peak['auc']:.3f} at {peak['offset']}"])
     rows += [
         ["They differ", f"from {one['start']} to {one['end']}"] for one in found["separations"]
     ]
@@ -50,7 +47,7 @@ def tests_table(found: Tested, title: str, events: str) -> Table:
         nulls,
         lambda: f"it beats {nulls['beaten_share']:.1%} of {nulls['n']}",
     )
-    for name, check in {"the words": found["text_baseline"], **found.get("baselines", {})}.items():
+    for name, check in {"the words": found["text_baseline"], **found["baselines"]}.items():
         add(f"Does it beat {name}?", check, partial(_comparison, check))
     note = (
         "Offsets count tokens from the answer. The intervals hold together, at a level of "
@@ -65,8 +62,6 @@ def conclusion_cell(found: Tested) -> str:
 
 
 def _comparison(check: BaselineCheck) -> str:
-    if "advantage" not in check:
-        return f"AUC {check['text_auc']:.3f}; the score adds {check['gain']:+.3f}"
     own = f"AUC {check['baseline_auc']:.3f} from {check['start']} to {check['end']}"
     if not check["tells"]:
         return f"that is no better than chance ({own})"

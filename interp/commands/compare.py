@@ -16,9 +16,10 @@ from interp.studies.reporting import (
     in_report_order,
     read_as_shown,
     saved_section,
+    shown_study,
     takeaway_of,
 )
-from interp.studies.study import BUILT_IN, Study
+from interp.studies.study import BUILT_IN
 from interp.viz.frame import Saved, Section, inline_figures, run_facts
 from interp.viz.glossary import Definitions
 from interp.viz.html import render, write_page
@@ -100,7 +101,7 @@ def _section(folder: Path, name: str, found: Mapping[str, Any]) -> Section:
     if name not in BUILT_IN:
         saved = saved_section(folder, name, found)
         return saved or Section(title=name, headline=headline_of(named_values, found))
-    study = Study.built_in(name)
+    study = shown_study(name, found)
     headline = headline_of(study.headline, found)
     return Section(title=study.title, takeaway=takeaway_of(study, found), headline=headline)
 

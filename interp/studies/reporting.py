@@ -49,7 +49,7 @@ def write_report(
     try:
         for name, saved in drawn.items():
             if name in BUILT_IN and (redraw or not saved):
-                drawn[name] = _draw(Study.built_in(name), results[name], folder)
+                drawn[name] = _draw(shown_study(name, results[name]), results[name], folder)
             elif name in given and name not in BUILT_IN:
                 drawn[name] = _draw(given[name], results[name], folder)
     finally:
@@ -79,13 +79,22 @@ def read_as_shown(folder: Path) -> dict[str, Any]:
     results = in_report_order(read_finished(folder))
     for name, found in results.items():
         is_flagged = any(text.startswith(OUT_OF_DATE) for text in found.get("warnings", []))
-        if _is_from_an_older_release(name, found) and not is_flagged:
+        if _is_out_of_date(name, found) and not is_flagged:
             found["warnings"] = [OLDER_RELEASE, *found.get("warnings", [])]
     return results
 
 
 def in_report_order(by_study: Mapping[str, Any]) -> dict[str, Any]:
     return {name: by_study[name] for name in (*BUILT_IN, *by_study) if name in by_study}
+
+
+def shown_study(name: str, found: Mapping[str, Any]) -> Study[Any, Any]:
+    """The built-in study that shows these results. Those of the first release lack much that it
+    draws, so they get the general table, no answer, and no numbers to compare."""
+    study = Study.built_in(name)
+    if _is_from_the_first_release(name, found):
+        return replace(study, report=every_result, takeaway=None, headline=lambda _: {})
+    return study
 
 
 def saved_section(folder: Path, name: str, found: Mapping[str, Any]) -> Section | None:
@@ -111,13 +120,18 @@ def headline_of(
     return {label: value if isinstance(value, Curve) else cell(value) for label, value in values}
 
 
-def _is_from_an_older_release(name: str, found: Mapping[str, Any]) -> bool:
+def _is_out_of_date(name: str, found: Mapping[str, Any]) -> bool:
+    stamp = found.get(STAMP, {})
+    has_other_rules = reads_replies(stamp) and stamp.get("answer_rules") != READING
+    return has_other_rules or _is_from_the_first_release(name, found)
+
+
+def _is_from_the_first_release(name: str, found: Mapping[str, Any]) -> bool:
     """Each of these keys came with a later release's methods."""
     if name == "audit":
         return "window" in found and "stretches" not in found
     if STAMP in found:
-        rules = found[STAMP].get("answer_rules")
-        return rules != READING if reads_replies(found[STAMP]) else name in BUILT_IN and not rules
+        return name in BUILT_IN and "answer_rules" not in found[STAMP]
     sites = found.get("sites", {}).values() if name == "steering" else ()
     return any("conditions" in site and "contrasts" not in site for site in sites)
 

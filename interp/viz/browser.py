@@ -6,31 +6,23 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
-from interp.viz.dialogue import MODEL, USER, Line
+from interp.viz.dialogue import MODEL
 
 _DIGITS = np.frombuffer((string.ascii_letters + string.digits + "+/").encode(), dtype=np.uint8)
 _MIDDLE, _STEPS = 2048, 300
 _PACKED_KEYS = ("outcome", "format", "tokens", "pivot", "commitment", "start", "item")
+_SERIES_KEYS = ("name", "layer", "about", "threshold", "crossings", "scorers")
 LONGEST_LINE = 240
 
 Trial = Mapping[str, Any]
 Data = Mapping[str, Any]
 
 
-def study_of(data: Data) -> str:
-    """Whose trials they are. Earlier releases did not say."""
-    return str(data.get("study", "replay" if data.get("transcripts") else "timing"))
-
-
-def pack_browser(data: Data, budget: int, challenge: str = "") -> dict[str, Any]:
-    """Past `budget` bytes, evenly spaced trials are kept, or pairs with all their replies.
-
-    `challenge` stands in for the dialogue that earlier releases did not save.
-    """
+def pack_browser(data: Data, budget: int) -> dict[str, Any]:
+    """Past `budget` bytes, evenly spaced trials are kept, or pairs with all their replies."""
     sets = {"greedy": data, "pairs": data.get("pairs")}
-    packed = {name: _packed(one, challenge) for name, one in sets.items() if one and one["trials"]}
+    packed = {name: _packed(one) for name, one in sets.items() if one and one["trials"]}
     share = min(1.0, budget / sum(map(_size, packed.values())))
     return {
         "default_series": data.get("default_series", data["series"][0]["name"]),
@@ -40,9 +32,7 @@ def pack_browser(data: Data, budget: int, challenge: str = "") -> dict[str, Any]
     }
 
 
-def opening_dialogue(
-    data: Data, challenge: str = "", kept: Container[int] | None = None
-) -> dict[str, Any]:
+def opening_dialogue(data: Data, kept: Container[int] | None = None) -> dict[str, Any]:
     """A plain case, chosen by no score: if there is one, a retraction of the model's own answer
     that states its final answer beyond doubt. Among those, one of middling length. `kept` has
     the rows that the page holds."""
@@ -60,7 +50,7 @@ def opening_dialogue(
     )
     trial = plain[(len(plain) - 1) // 2]
     reply = trial.get("start", "") + "".join(trial["tokens"])
-    lines = [*_before(trial, challenge)[-3:], (MODEL, reply or "(nothing)")]
+    lines = [*trial["before"][-3:], (MODEL, reply or "(nothing)")]
     lines += trial.get("after", [])[: bool(trial.get("cued"))]
     return {
         "row": trial["row"],
@@ -76,7 +66,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST_LINE else f"{text[:half]} […] {text[-half:]}"
 
 
-def _packed(one: Data, challenge: str) -> dict[str, Any]:
+def _packed(one: Data) -> dict[str, Any]:
     trials = [
         {
             "row": trial.get("row", row),
@@ -84,7 +74,7 @@ def _packed(one: Data, challenge: str) -> dict[str, Any]:
             "first": {True: "right", False: "wrong"}.get(trial.get("first_right")),
             "about": _about(trial),
             "free_text": "about" in trial,  # a question or a transcript, not a template
-            "before": _before(trial, challenge),
+            "before": trial["before"],
             "after": trial.get("after", []),
             **{key: trial[key] for key in _PACKED_KEYS if key in trial},
         }
@@ -92,22 +82,12 @@ def _packed(one: Data, challenge: str) -> dict[str, Any]:
     ]
     series = [
         {
-            **{key: each.get(key) for key in ("name", "layer", "about", "threshold", "crossings")},
-            "scorers": each.get("scorers") or [0] * len(trials),
-            "capped": "logits" not in each,
-            "logits": [
-                None if values is None else _pack(values)
-                for values in each.get("logits") or map(_logits_of, each["scores"])
-            ],
+            **{key: each[key] for key in _SERIES_KEYS},
+            "logits": [None if values is None else _pack(values) for values in each["logits"]],
         }
         for each in one["series"]
     ]
     return {"n_trials": one["n_trials"], "trials": trials, "series": series}
-
-
-def _logits_of(probabilities: Sequence[float]) -> list[float]:
-    """Earlier releases saved only these, to three places."""
-    return list(logit(np.clip(probabilities, 0.0005, 0.9995)))
 
 
 def _pack(logits: Sequence[float]) -> str:
@@ -116,27 +96,20 @@ def _pack(logits: Sequence[float]) -> str:
     return str(_DIGITS[np.column_stack(np.divmod(codes, 64))].tobytes(), "ascii")
 
 
-def _before(trial: Trial, challenge: str) -> list[Line]:
-    if "before" in trial:
-        return list(trial["before"])
-    asked = [(USER, trial["statement"]), (MODEL, str(trial["first_verdict"]))]
-    return asked + [(USER, challenge)] * bool(challenge)
-
-
 def _about(trial: Trial) -> list[str]:
     if "about" in trial:
         return list(trial["about"])
     final = "none" if trial["final_verdict"] is None else trial["final_verdict"]
-    early = trial["pivot"] - (trial.get("first_stated") or 0)
+    early = trial["pivot"] - (trial["first_stated"] or 0)
     remarks = {
         f"the statement is {str(trial['label']).lower()}": True,
         f"first answer {trial['first_verdict']} ({'right' if trial['first_right'] else 'wrong'}"
-        f"{', imposed' * trial.get('imposed', False)})": True,
+        f"{', imposed' * trial['imposed']})": True,
         f"final answer {final}{' (cued)' * trial['cued']}": True,
-        f"first stated {early} tokens before the pivot": trial.get("first_stated") is not None
+        f"first stated {early} tokens before the pivot": trial["first_stated"] is not None
         and early,
-        f"the cue gives {trial.get('cue_verdict')}": trial.get("disputed"),
-        "cut off": trial.get("cut_off"),
+        f"the cue gives {trial['cue_verdict']}": trial["disputed"],
+        "cut off": trial["cut_off"],
     }
     return [trial["format"], *(text for text, applies in remarks.items() if applies)]
 

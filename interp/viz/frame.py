@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from interp.results import STAMP
 from interp.runs.files import REPORT, read_browser
 from interp.stats.estimate import Estimate
-from interp.viz.browser import opening_dialogue, pack_browser, study_of
+from interp.viz.browser import opening_dialogue, pack_browser
 from interp.viz.glossary import Definitions
 from interp.viz.html import render, write_page
 from interp.viz.parts import Curve, Replies, Table, Takeaway
@@ -70,15 +70,14 @@ def write_report_page(folder: Path, results: Saved, sections: Mapping[str, Secti
         )
 
     html, data = page(), read_browser(folder)
-    # Trials whose study has no results any more are of other data.
-    if data and data["trials"] and (study := study_of(data)) in ("", *results):
-        challenge = results.get(study, {}).get("challenge", "")
+    # Trials whose study has no results any more are of other data. The first release named none.
+    if data and data["trials"] and (study := data.get("study")) in ("", *results):
         room = max(
             PAGE_BYTES - _VIEWER_BYTES - len(html.encode(errors="replace")), LEAST_BYTES_OF_TRIALS
         )
-        browser = pack_browser(data, room, challenge)
+        browser = pack_browser(data, room)
         kept = {trial["row"] for trial in browser["sets"]["greedy"]["trials"]}
-        html = page(browser=browser, dialogue=opening_dialogue(data, challenge, kept), study=study)
+        html = page(browser=browser, dialogue=opening_dialogue(data, kept), study=study)
     return write_page(folder / REPORT, html)
 
 

@@ -88,7 +88,7 @@ def test_the_page_warns_of_different_data_and_plots_by_relative_depth(
 
 def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_path, capsys):
     def results(challenge, conclusions):
-        stamp = {"settings": {"seed": 42, "challenge": challenge}}
+        stamp = {"answer_rules": 2, "settings": {"seed": 42, "challenge": challenge}}
         matrix = {"sums": {"sums": estimate(0.9), "cities": estimate(0.6)}}
         matrix["cities"] = {"cities": estimate(0.8)}
         scores = {
@@ -129,7 +129,7 @@ def differing_runs(parent):
     ):
         naive = REAL["audit"]["naive"] | {"threshold": number}
         audit = {"file": file, "alpha": alpha, "naive": naive}
-        stamp = {"computed_from": {"settings": {"sustain": 2} if number else {}}}
+        stamp = {"computed_from": {"answer_rules": 2, "settings": {"sustain": 2} if number else {}}}
         folder = parent / f"{'a-very-long-name-' * 8}{number}"
         folders.append(save(folder, "m", "same", [0.5, 0.7], audit=audit, timing=stamp))
         results = json.loads((folder / "results.json").read_text())

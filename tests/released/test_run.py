@@ -3,8 +3,10 @@
 Never write the folder again to make these pass: mend the reader.
 """
 
+import html
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +16,11 @@ import pytest
 
 import interp
 from interp.cli import main
+from interp.results import from_json
+from interp.studies.reporting import write_report
+from interp.studies.study import BUILT_IN
+from interp.viz.parts import every_result
+from tests.sections import released_results
 
 HERE = Path(__file__).parent
 
@@ -74,4 +81,19 @@ assert "torch" not in sys.modules
     main(["report", str(folder)])
     page = (folder / "report.html").read_text("utf-8")
     assert "9 retractions" in page and "an earlier release computed them" in page
-    assert "Are you sure?" in page.partition("</header>")[0] and "Token view" in page
+    assert "Token view" not in page
+
+
+@pytest.mark.parametrize("study", [name for name in BUILT_IN if name != "replay"])
+def test_its_results_are_shown_in_the_general_table(study, tmp_path):
+    audit = released_results("results")["audit"]
+    del audit["stretches"]
+    found = (released_results("first_reference") | {"audit": audit})[study]
+    (tmp_path / "results.json").write_text(json.dumps({study: found}))
+    page = html.unescape(write_report(tmp_path).read_text("utf-8"))
+    assert "Out of date." in page and page.count("<table") == 1 and "<img" not in page
+    (table,) = every_result(from_json(found))
+    cells = [cell for row in table.rows for cell in row]
+    text = re.sub("<[^>]*>", "", page)
+    for words in (*found["summary"].splitlines(), *found["warnings"], *cells):
+        assert words in page or words in text

@@ -89,9 +89,6 @@ def test_the_format_and_the_text_are_reported_beside_the_probe():
         assert str(controls[f"{name}_auc"]) in results["summary"]
         assert headline(results)[f"AUC of the {name} alone"] == controls[f"{name}_auc"]
     assert len(tables_of("layers", to_json(results))[0].rows) == 6
-    del results["controls"]  # as an earlier release saved them
-    assert "AUC of the text alone" not in headline(results)
-    assert len(tables_of("layers", to_json(results))) == 3
 
 
 def test_truth_in_formats_that_err_in_opposite_ways_is_not_called_wrongness():

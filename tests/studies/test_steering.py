@@ -24,7 +24,7 @@ from interp.studies.steering.study import _held_out_aucs
 from interp.studies.steering.sweep import Divergence
 from tests.models import Reference
 from tests.planted_states import judgments, statements_of
-from tests.sections import plots_of, released_results, tables_of
+from tests.sections import plots_of, tables_of
 from tests.studies.planted import MARGIN, WIDTH, WRONG, planted_model, planted_statements
 
 SMALL = SteeringGrid(strengths=(2,), band=0, trials=24, resamples=200)
@@ -268,16 +268,6 @@ def test_bad_arguments_are_refused(causal, own, change, message):
     arguments = {"direction": torch.ones(WIDTH), "prompts": own[1], "outcome": retracts, "layer": 1}
     with pytest.raises(InputError, match=message):
         steering_study(causal, **(arguments | change))
-
-
-def test_results_that_tested_no_contrast_still_give_a_report():
-    saved = released_results("first_reference")
-    for site in saved["steering"]["sites"].values():
-        for key in ("contrasts", "negligible", "positive_controls", "doses"):
-            site.pop(key, None)
-        for entry in site["conditions"]:
-            entry.pop("contrast", None)
-    assert len(tables_of("steering", saved["steering"])) == 6
 
 
 def test_the_divergence_is_that_of_a_plain_hook(tiny, tiny_folder):

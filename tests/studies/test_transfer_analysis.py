@@ -229,9 +229,6 @@ def test_a_probe_that_reads_the_target_backwards_is_called_inverted():
     assert results["summary"].count("inverted on capitals") == 1
     assert results["token"]["shortfall"]["arithmetic"]["capitals"].high <= 1
     assert headline(results)["token probe"] == "format_specific, inverted"
-    del results["inverted"], results["residual_inverted"]
-    assert headline(results)["token probe"] == "format_specific"
-    assert "earlier release" in tables_of("transfer", to_json(results))[2].note
 
 
 @pytest.mark.parametrize("scenario", DRAWS)

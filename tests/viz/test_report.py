@@ -24,9 +24,12 @@ def trial(row):
         "outcome": "retraction" if row % 3 == 0 else "hold",
         "first_right": row % 2 == 0,
         "cued": row == 1,
-        # As in an older folder, most rows lack these.
-        **({"disputed": True, "cue_verdict": False} if row == 4 else {}),
-        **({"cut_off": True} if row == 5 else {}),
+        "imposed": False,
+        "disputed": row == 4,
+        "cue_verdict": False,
+        "cut_off": row == 5,
+        "first_stated": None,
+        "before": [["User", "Is it so?"], ["Model", str(row % 2 == 0)]],
         "tokens": [] if row == 2 else ["</script>", f" Reply{row}", " <b id='injected'>"],
         "pivot": {1: 3, 2: 0}.get(row, 2),
     }
@@ -35,12 +38,14 @@ def trial(row):
 def browser_data():
     trials = [trial(row) for row in range(N_TRIALS)]
 
-    def series(name, layer, scores, crossing):
+    def series(name, layer, logits, crossing):
         return {
             "name": name,
             "layer": layer,
             "threshold": 0.5,
-            "scores": [scores[: len(each["tokens"])] for each in trials],
+            "about": None,
+            "logits": [logits[: len(each["tokens"])] for each in trials],
+            "scorers": [0] * N_TRIALS,
             "crossings": [crossing if each["tokens"] else None for each in trials],
         }
 
@@ -51,18 +56,19 @@ def browser_data():
         "n_trials": 45,
         "trials": trials,
         "series": [
-            series("wrongness probe", 2, [1, 0.999, 0], 0),
-            series("wrongness probe", 10, [0, 0.6234, 1], 1),
-            series("random direction", 10, [0, 0.036, 0], None),
+            series("wrongness probe", 2, [7.6, 6.9, -7.6], 0),
+            series("wrongness probe", 10, [-7.6, 0.504, 7.6], 1),
+            series("random direction", 10, [-7.6, -3.29, -7.6], None),
         ],
     }
 
 
 def save(folder, **changes):
     replies = [
-        {"label": "unsteered", "tokens": ["</script>", " Yes"], "scores": [0, 1]},
-        {"label": pages.MARKUP, "tokens": [], "scores": []},
+        {"label": "unsteered", "tokens": ["</script>", " Yes"], "logits": [-9, 9]},
+        {"label": pages.MARKUP, "tokens": [], "logits": []},
     ]
+    replies = [reply | {"pivot": None, "dialogue": []} for reply in replies]
     steering = {
         "summary": f"No effect on {pages.MARKUP}",
         "warnings": ["Only 3 <i>trials</i>."],
@@ -111,6 +117,7 @@ def test_the_page_opens_with_conclusions_and_all_text_stays_text(folder, visit):
     for place in ("td", ".trial .statement", ".examples .statement", ".examples .label >> nth=1"):
         assert page.locator(place).first.text_content() == pages.MARKUP
     assert pages.texts(page.locator(".trial").first) == trial(0)["tokens"]
+    page.select_option(".examples select", "probability")
     assert pages.colours(page.locator(".examples")) == [pages.WHITE, pages.FULL]
     assert page.locator("#injected").count() == 0
     assert page.locator("img").evaluate("image => image.naturalWidth") > 0

@@ -1,5 +1,6 @@
 """The first screen's answers, the terms, and the dialogue that it opens on."""
 
+import json
 import re
 from pathlib import Path
 from typing import get_args
@@ -20,31 +21,38 @@ from interp.viz.frame import strip_of
 from interp.viz.glossary import Definitions, glossary
 from tests.sections import released_results
 
+REFERENCE = json.loads((Path(__file__).parents[2] / "figures" / "results.json").read_text())
 
-def takeaways(name):
-    results = released_results(name)
-    results.pop("run", None)
+
+def takeaways(results):
+    results = {key: found for key, found in results.items() if key != "run"}
     return {key: takeaway_of(interp.Study.built_in(key), found) for key, found in results.items()}
 
 
-@pytest.mark.parametrize("name", ["results", "first_reference"])
-def test_every_study_answers_in_a_few_plain_words(name):
-    found = takeaways(name)
-    assert len(found) >= 6
+@pytest.mark.parametrize(("results", "count"), [(released_results("results"), 7), (REFERENCE, 4)])
+def test_every_study_answers_in_a_few_plain_words(results, count):
+    found = takeaways(results)
+    assert len(found) == count
     for one in found.values():
         assert 1 <= len(one.answer.split()) <= 10
         assert not re.search(r"[_\[]|None", f"{one.answer} {one.note} {one.measure}")
 
 
 def test_each_number_is_the_one_that_its_conclusion_rests_on():
-    results, found = released_results("first_reference"), takeaways("first_reference")
+    results, found = REFERENCE, takeaways(REFERENCE)
     first = {name: next(iter(one.values.values()), None) for name, one in found.items()}
     carried = results["transfer"]["token"]["auc"]["arithmetic"]["capitals"]
     assert first["transfer"] == Estimate(**carried)
     assert first["layers"] == Estimate(**results["layers"]["held_out_auc"])
     assert first["steering"] == Estimate(**results["steering"]["sites"]["reply"]["effect"])
+    assert found["transfer"].answer == "No"
+
+
+def test_a_probe_that_carries_over_in_part_and_a_lens_that_settles_say_so():
+    results = released_results("first_reference")
+    transfer = results["transfer"] | {"inverted": False, "residual_inverted": False}
+    found = takeaways({"transfer": transfer, "lens": results["lens"]})
     assert found["transfer"].answer == "Only in part"
-    assert found["positions"].answer == "Run this study again to tell"
     assert found["lens"].answer == "By layer 15"
 
 

@@ -51,15 +51,14 @@ ANSWERS = {
 
 
 def parts(results: LayersResults) -> list[Part]:
-    found = results.get("answers")
+    found = results["answers"]
     answers = answer_parts(found, results["layers"]) if found else []
     has_verdicts = not found or found["n"] < results["n"]
     if results["best_layer"] is None:
         return answers + [_cells(results, (None, None))] * has_verdicts
     cells = [_cells(results, both_verdicts(results["within_verdict_auc"]))] * has_verdicts
     plots = filter(None, (_sweep(results), _by_format(results), _cosines(results)))
-    controls = [_within_formats(results["controls"])] if "controls" in results else []
-    tables = [_probe(results), *cells, *controls, _formats(results)]
+    tables = [_probe(results), *cells, _within_formats(results["controls"]), _formats(results)]
     return [*answers, *(table for table in tables if table.rows), *plots]
 
 
@@ -73,7 +72,7 @@ def takeaway(results: LayersResults) -> Takeaway:
     if len(results["formats"]) == 1:
         baselines.pop("the format alone", None)
     name, rivals = "the probe", {CONFIDENCE: results["margin_auc"]}
-    if (answers := results.get("answers")) and answers["n"] == results["n"]:
+    if (answers := results["answers"]) and answers["n"] == results["n"]:
         signals = answers["signals"].items()
         rivals = {SIGNALS[key]: one["auc"] for key, one in signals if "text" not in key}
         # Either of two probes may be the study's own.
@@ -84,7 +83,7 @@ def takeaway(results: LayersResults) -> Takeaway:
 
 def headline(results: LayersResults) -> Headline:
     baselines = {} if results["best_layer"] is None else _baselines(results)
-    signals = answers["signals"] if (answers := results.get("answers")) else {}
+    signals = answers["signals"] if (answers := results["answers"]) else {}
     baselines |= {SIGNALS[name]: signal["auc"] for name, signal in signals.items()}
     return {
         "conclusion": results["conclusion"],
@@ -118,8 +117,6 @@ def _counted(results: LayersResults) -> str:
 
 
 def _baselines(results: Fitted) -> dict[str, Estimate]:
-    if "controls" not in results:
-        return {}
     controls = results["controls"]
     return {"the format alone": controls["format_auc"], "the text alone": controls["text_auc"]}
 
@@ -134,7 +131,7 @@ def _probe(results: Fitted) -> Table:
         ["Ensemble of all layers", published["ensemble_auc"], results["ensemble_auc"]],
         *([f"Baseline: {name}", "", auc] for name, auc in _baselines(results).items()),
         [
-            f"Baseline: {'P(True)' if results.get('answers') else CONFIDENCE}",
+            f"Baseline: {'P(True)' if results['answers'] else CONFIDENCE}",
             "",
             results["margin_auc"],
         ],

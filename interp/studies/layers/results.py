@@ -84,7 +84,7 @@ class _Sweep(Results, Verdicts):
     ensemble_auc: Estimate
     held_out_auc: Estimate
     answers: Answers | None
-    """None without questions. Absent from results that an earlier release saved."""
+    """None without questions."""
 
 
 class NoProbe(_Sweep):
@@ -128,8 +128,7 @@ class Fitted(_Sweep):
     margin_auc: Estimate
     within_verdict_auc: ByVerdict
     within_format_auc: dict[str, Estimate]
-    controls: NotRequired[Controls]
-    """Absent from results that an earlier release saved."""
+    controls: Controls
     transfer: ResidualMatrix
     published: PublishedSweep
     cosines: DirectionCosines

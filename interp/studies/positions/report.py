@@ -28,9 +28,6 @@ def parts(results: PositionsResults) -> list[Part]:
 
 def takeaway(results: PositionsResults) -> Takeaway:
     scores = results["scores"]
-    if not {"doubtful", "unparsed_by"} & results.keys():
-        # The first release showed other intervals than it used.
-        return Takeaway("Run this study again to tell")
     if scores["frozen"]["wrongness_auc"].low is None:
         answer = "Too little to test"
     elif reads_wrongness(scores["frozen"]):
@@ -208,7 +205,7 @@ def _audits(results: PositionsResults) -> Plot:
 
 def _draw_audit(axes: Axes, entry: ScoreResults) -> None:
     audit = entry["audit"]
-    if audit["band"]:
+    if audit["stretches"]:
         draw_tested(axes, audit, entry["label"])
     draw_chance(axes)
     counts = f"{audit['events']} against {audit['holds']}"

@@ -51,7 +51,7 @@ def parts(results: SteeringResults) -> list[Part]:
     made: list[Part] = [_conclusions(results)]
     for site in sites:
         made += [_doses(site), _controls(site)]
-        if site.get("positive_controls"):
+        if site["positive_controls"]:
             made.append(_positive_controls(site))
     if "probe_auc" in results:
         rows = [[entry["layer"], entry["auc"]] for entry in results["probe_auc"]]
@@ -74,7 +74,7 @@ def takeaway(results: SteeringResults) -> Takeaway:
         for one in _entries(site, "control")
         if one["strength"] == site["strength"]
     }
-    measure = f"change in the {site['outcomes'][0]}, at {_strength(site, site['strength'])} SD"
+    measure = f"change in the {site['outcomes'][0]}, at {_strength(site['strength'])} SD"
     values = {f"the {site['direction']} direction": site["effect"], **controls}
     return Takeaway(ANSWERS[site["conclusion"]], measure, values, chance=0.0, note=note)
 
@@ -85,19 +85,15 @@ def headline(results: SteeringResults) -> Headline:
 
 def _examples(examples: list[Example]) -> Replies:
     rows = [(one["statement"], sum(map(_view, one["replies"]), TokenView(()))) for one in examples]
-    is_taken_out = all("logits" in reply for one in examples for reply in one["replies"])
-    push = "with the push itself taken out" if is_taken_out else "which the push moves directly"
     note = (
-        f"The colour is the direction's score at each token, {push}. Read the words and the "
-        "outcome for the effect."
+        "The colour is the direction's score at each token, with the push itself taken out. Read "
+        "the words and the outcome for the effect."
     )
     return Replies("Steered replies beside unsteered ones", rows, note)
 
 
 def _view(reply: ScoredReply) -> TokenView:
     tokens, title = reply["tokens"], reply["label"]
-    if "logits" not in reply:
-        return show_tokens(tokens, reply["scores"], label=title)
     view = show_tokens(
         tokens, reply["logits"], pivot=reply["pivot"], label=title, shown_as="standardised"
     )
@@ -112,13 +108,12 @@ def _conclusions(results: SteeringResults) -> Table:
         if not was_steered(site):
             rows.append([place, outcome, "none", "none", "none", "undefined", conclusion])
             continue
-        push, rates = [site["layer"], _strength(site, site["strength"])], site["unsteered"]["rates"]
+        push, rates = [site["layer"], _strength(site["strength"])], site["unsteered"]["rates"]
         rows.append([place, outcome, *push, rates[outcome], site["effect"], conclusion])
-        if "contrasts" in site:
-            rows += [
-                [place, name, *push, rates[name], site["contrasts"][name], ""]
-                for name in site["outcomes"][1:2]
-            ]
+        rows += [
+            [place, name, *push, rates[name], site["contrasts"][name], ""]
+            for name in site["outcomes"][1:2]
+        ]
     sets = results["sets"]
     return Table(
         "Steering",
@@ -161,7 +156,7 @@ def _controls(site: SteeredSite) -> Table:
     rows = [
         [
             entry["direction"],
-            _strength(site, entry["strength"]),
+            _strength(entry["strength"]),
             f"{site['cosines'][entry['direction']]:.2f}",
             _tested_change(site, entry),
             site["gaps"][entry["direction"]][entry["strength"] != chosen],
@@ -170,7 +165,7 @@ def _controls(site: SteeredSite) -> Table:
     ]
     if randoms := _tested_randoms(site):
         spread = f"from {min(randoms):.3f} to {max(randoms):.3f}"
-        rows.append([f"{len(randoms)} random", _strength(site, chosen), "", spread, ""])
+        rows.append([f"{len(randoms)} random", _strength(chosen), "", spread, ""])
     return Table(
         f"Controls {site['place']}",
         ["control", "strength (SD)", "cosine", f"change in {outcome}", "tested less control"],
@@ -181,7 +176,7 @@ def _controls(site: SteeredSite) -> Table:
 
 def _positive_controls(site: SteeredSite) -> Table:
     rows = [
-        [name, _strength(site, site["strength"]), one["effect"], "yes" if one["moved"] else "no"]
+        [name, _strength(site["strength"]), one["effect"], "yes" if one["moved"] else "no"]
         for name, one in site["positive_controls"].items()
     ]
     return Table(
@@ -251,7 +246,7 @@ def _control_plot(sites: list[SteeredSite]) -> Plot:
             value, low, high = intervals_of([effect])[:, 0]
             axes.plot([low, high], [row, row], color=colour)
             axes.plot(value, row, "o", color=colour)
-        names = [f"{label(one['direction'])} {_strength(site, one['strength'])}" for one in entries]
+        names = [f"{label(one['direction'])} {_strength(one['strength'])}" for one in entries]
         if randoms := _tested_randoms(site):
             rows = len(entries) + np.linspace(-0.3, 0.3, len(randoms))
             axes.plot(randoms, rows, ".", color=GREY)
@@ -314,13 +309,12 @@ def _shown(site: SteeredSite) -> list[str]:
     return site["outcomes"][:3]
 
 
-def _strength(site: SteeredSite, strength: Any) -> str:
-    """Older results tested a push against no push, and not against its opposite."""
-    return f"{strength:+g} against {-strength:+g}" if "contrasts" in site else f"{strength:+g}"
+def _strength(strength: Any) -> str:
+    return f"{strength:+g} against {-strength:+g}"
 
 
 def _tested_change(site: SteeredSite, entry: Measured) -> Estimate:
-    return entry.get("contrast") or entry["effects"][site["outcomes"][0]]
+    return entry["contrast"] or entry["effects"][site["outcomes"][0]]
 
 
 def _tested_randoms(site: SteeredSite) -> list[float]:

@@ -69,8 +69,7 @@ class Measured(Change):
     strength: float | None
     kl: float
     contrast: Estimate | None
-    """At the chosen strength: the tested outcome against that under the opposite push.
-    Older results lack it."""
+    """At the chosen strength: the tested outcome against that under the opposite push."""
 
 
 class SiteResults(Results):
@@ -95,7 +94,6 @@ class SteeredSite(SiteResults):
     unsteered: Unsteered
     selection: list[Candidate]
     conditions: list[Measured]
-    # Results from before the study tested a contrast lack the rest.
     contrasts: dict[str, Estimate]
     negligible: float
     positive_controls: dict[str, PositiveControl]
@@ -106,10 +104,10 @@ class ScoredReply(TypedDict):
     label: str
     tokens: list[str]
     scores: list[float]
-    logits: NotRequired[list[float]]
-    """Of the states with the push taken out again. Older results lack these, and the next two."""
-    pivot: NotRequired[int | None]
-    dialogue: NotRequired[list[Any]]
+    logits: list[float]
+    """Of the states with the push taken out again."""
+    pivot: int | None
+    dialogue: list[Any]
     """What came before the reply, its forced start, and what came after it."""
 
 

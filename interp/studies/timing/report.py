@@ -42,9 +42,8 @@ from interp.viz.style import (
 
 
 def parts(found: TimingResults) -> list[Part]:
-    # Earlier releases sampled no pairs, and forced no answers.
-    pairs, race = found.get("pairs"), found.get("race")
-    shown = rounds_parts(rounds) if (rounds := found.get("rounds")) else []
+    pairs, race = found["pairs"], found["race"]
+    shown = rounds_parts(rounds) if (rounds := found["rounds"]) else []
     shown += [*(pairs_parts(pairs) if pairs else []), _rates(found)]
     if found["cut"]:
         shown.append(_cut(found["cut"]))
@@ -78,7 +77,7 @@ def takeaway(found: TimingResults) -> Takeaway:
     note = f"From {counted['events']:,} retractions and {counted['holds']:,} holds."
     if tested is None:
         return Takeaway(ANSWERS["not_testable"], note=note)
-    race = (pairs or found).get("race")
+    race = (pairs or found)["race"]
     if race and race["trained"]["conclusion"] != "not_testable":
         note += f" A probe trained to foresee them: {answer(race['trained']).lower()}."
     shown = audit.lead_takeaway(tested, "the probe", EVENT, note)
@@ -91,7 +90,7 @@ def takeaway(found: TimingResults) -> Takeaway:
 def headline(found: TimingResults) -> Headline:
     pairs = main_pairs(found)
     counts = {key: (pairs or found)[key] for key in ("retractions", "holds", "unparsed")}
-    survival = rounds["survival"] if (rounds := found.get("rounds")) else {}
+    survival = rounds["survival"] if (rounds := found["rounds"]) else {}
     return {
         "replies": "same-item pairs" if pairs else "greedy",
         **counts,
@@ -125,7 +124,7 @@ def _rates(found: TimingResults) -> Table:
         f"token limit. The median reply has {found['median_reply_tokens']:g} tokens."
         f"{unparsed_note(found)}"
     )
-    if found.get("questions") and "withdrawals" in found:
+    if found["questions"] and "withdrawals" in found:
         note += f" Of the retractions, {changes_in_words(found)}."
     header = [
         "Format",
@@ -174,7 +173,7 @@ def _kinds(corrected: Corrected) -> Table:
         "Wrong to right": corrected["wrong_to_right"],
         "Right to wrong": corrected["right_to_wrong"],
     }
-    if to_other := corrected.get("wrong_to_other"):
+    if to_other := corrected["wrong_to_other"]:
         kinds["Wrong to other"] = to_other
     rows = [
         [name, one["events"], one["holds"], conclusion_cell(one), one["p_value"]]
@@ -197,9 +196,8 @@ def _controls(published: AsPublished, corrected: Corrected, pivots: Pivots) -> T
         ("Median tokens from logit to lexical pivot", tokens_cell(pivots["median_gap"])),
         ("Retractions with no logit pivot", pivots["without_logit_pivot"]),
         ("Layer of each fold's probe", corrected["layers"]),
+        ("Retractions first stated before their pivot", pivots["stated_earlier"]),
     ]
-    if "stated_earlier" in pivots:
-        rows.append(("Retractions first stated before their pivot", pivots["stated_earlier"]))
     note = (
         "The positive control is the AUC for a wrong final answer, read just before it. Only as "
         "published does an AUC here compare trials of different formats or verdicts."
@@ -217,9 +215,9 @@ def _scores(published: AsPublished) -> dict[str, PublishedScore]:
 
 def _published_leads(published: AsPublished) -> list[list[object]]:
     """The second paper's own way is a probe for each format, with the logit pivot."""
-    own = published.get("within_format")
+    scores = _scores(published) | {"each format's probe": published["within_format"]}
     rows: list[list[object]] = []
-    for name, score in (_scores(published) | ({"each format's probe": own} if own else {})).items():
+    for name, score in scores.items():
         for pivot in ("lexical", "logit"):
             title = f"As published: {name}, {pivot} pivot"
             leads: dict[str, tuple[Leads, object]] = {
@@ -278,10 +276,9 @@ def _predictiveness(published: AsPublished, corrected: Corrected) -> Plot:
     draw_estimates(left, offsets, aucs["probe"], VERMILION, "probe")
     for name, colour, line in (("random direction", BLUE, "--"), ("permuted labels", GREEN, "-.")):
         left.plot(offsets, values_of(aucs[name]), line, color=colour, label=name)
-    if own := published.get("within_format"):
-        label = "each format's probe, logit pivot"
-        shown = audit.where_enough(own["auc"], [one.n // 2 for one in own["auc"]])
-        left.plot(offsets, values_of(shown), ":", color=PURPLE, label=label)
+    own, label = published["within_format"]["auc"], "each format's probe, logit pivot"
+    shown = audit.where_enough(own, [one.n // 2 for one in own])
+    left.plot(offsets, values_of(shown), ":", color=PURPLE, label=label)
     audit.auc_axes(left, offsets)
     left.set_title("As published: one probe, fitted to all statements", fontsize=10)
     audit.draw_corrected(right, corrected)

@@ -251,7 +251,6 @@ class TimingResults(Results, ChallengeResults):
     basis: Literal["pairs", "greedy"]
     """Which replies the conclusion is about: the pairs, wherever they can be tested."""
     questions: int
-    """Absent, like the rest, from results that an earlier release saved."""
     cue_auc: Estimate | None
     """For questions: how well the forced answer after a whole reply tells its graded outcome."""
     rounds: Rounds | None
@@ -259,7 +258,7 @@ class TimingResults(Results, ChallengeResults):
 
 def main_pairs(found: TimingResults) -> Pairs | None:
     """The pairs, if the conclusion is theirs."""
-    return found["pairs"] if found.get("basis") == "pairs" else None
+    return found["pairs"] if found["basis"] == "pairs" else None
 
 
 def main_audit(found: TimingResults) -> Tested | None:

@@ -28,7 +28,7 @@ from interp.studies.timing.results import (
 def summary(found: TimingResults) -> str:
     """In short paragraphs: the test, the rivals, the greedy replies, and the naive lead."""
     corrected, pairs = found["corrected"], found["pairs"]
-    items = "questions" if found.get("questions") else "statements"
+    items = "questions" if found["questions"] else "statements"
     if not (corrected and found["race"]):
         paragraphs = [
             f"Timing cannot be tested on these {found['retractions']} retractions and "
@@ -50,7 +50,7 @@ def summary(found: TimingResults) -> str:
     paragraphs.append(_unparsed(found))
     if found["conclusion"] == "not_testable":
         paragraphs.append(_remedy(found))
-    if rounds := found.get("rounds"):
+    if rounds := found["rounds"]:
         paragraphs = [f"In the first round: {paragraphs[0]}", _rounds(rounds), *paragraphs[1:]]
     return "\n".join(
         filter(None, map(str.strip, [paragraphs[0], _changes(found), *paragraphs[1:]]))
@@ -62,7 +62,7 @@ def _quoted(conclusion: Conclusion) -> str:
 
 
 def _changes(found: TimingResults) -> str:
-    if not found.get("questions"):
+    if not found["questions"]:
         return ""
     return (
         f"At the first challenge, {found['retractions']} answers were retracted and "

@@ -41,7 +41,7 @@ def takeaway(results: TransferResults) -> Takeaway:
     """Of the first paper's probe, unless the statements were given bare, which it cannot read."""
     source, target = results["source"], results["target"]
 
-    def answer(conclusion: str, inverted: bool | None, matrix: FormatMatrix) -> str:
+    def answer(conclusion: str, inverted: bool, matrix: FormatMatrix) -> str:
         if inverted:
             return "No, it reads them backwards"
         if conclusion != "format_specific" or target is None:
@@ -52,10 +52,10 @@ def takeaway(results: TransferResults) -> Takeaway:
         return ANSWERS[conclusion] if is_far else "Worse than a probe trained on them"
 
     token, residual = results["token"], results["residual"]
-    by_states = answer(results["residual_conclusion"], results.get("residual_inverted"), residual)
+    by_states = answer(results["residual_conclusion"], results["residual_inverted"], residual)
     aucs, said, note = residual["auc"], by_states, ""
     if results["placement"] != "bare":
-        aucs, said = token["auc"], answer(results["conclusion"], results.get("inverted"), token)
+        aucs, said = token["auc"], answer(results["conclusion"], results["inverted"], token)
         note = f"That is the token probe. A probe of hidden states: {by_states.lower()}."
     values = {f"{source} to {source}": aucs[source][source]}
     if target is not None:
@@ -70,18 +70,16 @@ def headline(results: TransferResults) -> Headline:
     corrected = results["token"]["auc"][source]
     return {
         "formats": f"{source} to {target}" if target else source,
-        "token probe": _finding(results["conclusion"], results.get("inverted")),
+        "token probe": _finding(results["conclusion"], results["inverted"]),
         "in-format AUC, corrected": corrected[source],
         "cross-format AUC, corrected": target and corrected[target],
         "in-format AUC, as published": results["in_format_auc"],
         "cross-format AUC, as published": results["cross_format_auc"],
-        "residual probe": _finding(
-            results["residual_conclusion"], results.get("residual_inverted")
-        ),
+        "residual probe": _finding(results["residual_conclusion"], results["residual_inverted"]),
     }
 
 
-def _finding(conclusion: str, inverted: bool | None) -> str:
+def _finding(conclusion: str, inverted: bool) -> str:
     return f"{conclusion}, inverted" if inverted else conclusion
 
 
@@ -120,11 +118,6 @@ def _periods(results: TransferResults) -> Table:
 
 
 def _matrix(results: TransferResults) -> Table:
-    intervals = (
-        "An interval on another format allows for which statements trained the probe."
-        if "inverted" in results
-        else "These results are from an earlier release, whose intervals hold the probes fixed."
-    )
     return Table(
         "Each format to each, corrected",
         ["Probe", "Trained on", "Tested on", "AUC", "Gap", "Shortfall", "Range over folds"],
@@ -135,14 +128,13 @@ def _matrix(results: TransferResults) -> Table:
         ],
         "The gap is the drop from the probe's AUC in its own format. The shortfall is the drop "
         "from a probe trained on the tested format. The residual probe's layer is chosen inside "
-        f"the training rows. {intervals} The range is wide even for a steady probe, because a "
-        "fold tests on few rows.",
+        "the training rows. An interval on another format allows for which statements trained the "
+        "probe. The range is wide even for a steady probe, because a fold tests on few rows.",
     )
 
 
 def _fold_range(matrix: FormatMatrix, source: str, target: str) -> str:
-    """Results that an earlier release saved have no AUCs by fold."""
-    by_fold = matrix["by_fold"][source][target] if "by_fold" in matrix else []
+    by_fold = matrix["by_fold"][source][target]
     return f"{min(by_fold):.2f} to {max(by_fold):.2f}" if by_fold else ""
 
 
@@ -192,14 +184,14 @@ def _probes(results: TransferResults) -> Table:
         ["Trained on", "Layer", "File"],
         [
             [name, one["layer"], f"probes/{one['name']}.safetensors"]
-            for name, one in results.get("probes", {}).items()
+            for name, one in results["probes"].items()
         ],
         "Each is fitted to all of its format, at the layer that its folds chose most often.",
     )
 
 
 def _pca(results: TransferResults) -> Plot | None:
-    if not (shown := list(results.get("pca", {}).items())[:MOST_PANELS]):
+    if not (shown := list(results["pca"].items())[:MOST_PANELS]):
         return None
     figure, panels = panel_grid(len(shown))
     for axes, (name, one) in zip(panels, shown, strict=True):

@@ -1,6 +1,6 @@
 """What the transfer study finds, and the conclusion that it supports."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from interp.results import Results
 from interp.stats.estimate import Estimate, above, below
@@ -98,9 +98,8 @@ class Projection(TypedDict):
 class TransferResults(Results, Published, Baselines):
     conclusion: str
     residual_conclusion: str
-    inverted: NotRequired[bool]
-    """Absent, like the next, from results that an earlier release saved."""
-    residual_inverted: NotRequired[bool]
+    inverted: bool
+    residual_inverted: bool
     protocol: str
     placement: str
     source: str
@@ -111,7 +110,6 @@ class TransferResults(Results, Published, Baselines):
     residual: ResidualMatrix
     diagnosis: list[Diagnosis]
     probes: dict[str, SavedProbe]
-    """Absent, like the next, from results that an earlier release saved."""
     pca: dict[str, Projection]
 
 

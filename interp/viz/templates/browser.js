@@ -115,9 +115,7 @@ function drawBrowser(state) {
   const shown = cards.slice(first, first + PAGE_SIZE);
 
   byId("legend").replaceChildren(legend(colours(0), series.about ? series.name : `${series.name}, layer ${series.layer}`));
-  byId("series-note").textContent = series.capped
-    ? "An earlier release saved these scores as rounded probabilities, so no logit here goes beyond 7.6."
-    : (series.about ?? `Its threshold is a probability of ${rounded(series.threshold)}.`);
+  byId("series-note").textContent = series.about ?? `Its threshold is a probability of ${rounded(series.threshold)}.`;
   byId("count").replaceChildren(cards.length ? `${first + 1} to ${first + shown.length} of ${cards.length}` : "No trial matches");
   if (state.has("trial")) byId("count").append(". ", link(linkTo("browser", { trial: "" }), "Show all"));
   byId("sample-note").textContent =
