@@ -152,8 +152,6 @@ class Difference:
             "auc_in_first_half": as_auc(early.values[0]),
             "auc_in_separation": as_auc(there),
             "present": bool(evidence.test(early).sides[0] == self.test.sides[0] == self.side),
-            "grows": self.onset is not None,
-            "grows_from": self.onset,
             "short_replies": bool(short.mean() >= SHARE_OF_SHORT_REPLIES),
         }
 

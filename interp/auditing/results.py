@@ -41,11 +41,8 @@ class BaselineCheck(Check, total=False):
     start: int
     end: int
     baseline_auc: float
-    text_auc: float
-    """The same, for the text baseline."""
-    gain: float
     advantage: Estimate
-    """The gain with its interval: the score's AUC less the baseline's."""
+    """The score's AUC less the baseline's."""
     p_value: float
     auc: list[Estimate]
     """The baseline's own, by offset."""
@@ -62,8 +59,6 @@ class FirstTokenCheck(Check, total=False):
     auc_in_separation: float
     present: bool
     """Whether the replies differ in their first half as well as at their end."""
-    grows: bool
-    grows_from: int | None
     short_replies: bool
 
 
@@ -106,8 +101,6 @@ class Findings(TypedDict):
     p_value: float | None
     p_value_reason: NotRequired[str]
     stretches: list[Stretch]
-    band: list[list[float]]
-    """For each offset of `window`, where chance leaves the shortest stretch that holds it."""
     peak: Peak | None
     separations: list[Separation]
     first_token: FirstTokenCheck

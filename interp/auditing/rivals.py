@@ -45,8 +45,7 @@ def against_text(difference: Difference) -> BaselineCheck:
     if text is None:
         return {"passed": None, "reason": "it needs two or more groups"}
     readings = [np.tanh(text.event), np.tanh(difference.side * text.score)]
-    check = _against(difference, readings, _curve(evidence, readings[0]))
-    return check | {"text_auc": check["baseline_auc"]}
+    return _against(difference, readings, _curve(evidence, readings[0]))
 
 
 def against_baselines(difference: Difference) -> dict[str, BaselineCheck]:
@@ -91,7 +90,6 @@ def _against(
                 "start": int(stretches[best].min()),
                 "end": int(stretches[best].max()),
                 "baseline_auc": as_auc(rival.values[best]),
-                "gain": value,
                 "advantage": Estimate(value, value - reach, value + reach, trials),
                 "p_value": test.p_value,
                 "auc": curve,

@@ -86,13 +86,10 @@ def _conclusion(found: Findings, is_blind: bool) -> Conclusion:
 def _findings(difference: Difference) -> Findings:
     evidence, stretches = difference.evidence, difference.estimates()
     z, critical = difference.deviations.z, difference.test.critical
-    peak, reaches = int(np.abs(z).argmax()), (critical * difference.deviations.errors).clip(max=0.5)
-    starts = np.array([stretch["start"] for stretch in stretches])
-    shown = evidence.window[evidence.window >= OFFSETS[0]]
+    peak = int(np.abs(z).argmax())
     return {
         "p_value": difference.test.p_value,
         "stretches": stretches,
-        "band": [[0.5 - half, 0.5 + half] for half in reaches[(starts > shown[:, None]).sum(1)]],
         "peak": {
             "offset": stretches[peak]["start"],
             "auc": as_auc(difference.deviations.values[peak]),
@@ -115,7 +112,6 @@ def _no_findings(table: ScoreTable) -> Findings:
         "p_value": None,
         "p_value_reason": reason,
         "stretches": [],
-        "band": [],
         "peak": None,
         "separations": [],
         "first_token": {"passed": None, "reason": reason},

@@ -135,10 +135,11 @@ def test_the_confounds_do_fool_the_pooled_auc(make):
     assert min(estimate.low for estimate in found["pooled_auc"]) > 0.55
 
 
-def test_groups_widen_the_band():
+def test_groups_widen_the_interval():
     def width(seed, **changes):
         inputs = planted.by_group(np.random.default_rng(seed)).inputs() | changes
-        return np.ptp(audit(**inputs, resamples=20)["band"][-1])
+        auc = audit(**inputs, resamples=20)["stretches"][0]["auc"]
+        return auc.high - auc.low
 
     assert np.mean([width(seed) / width(seed, groups=None) for seed in range(4)]) > 1.3
 
