@@ -12,6 +12,8 @@ from interp.stats.estimate import Estimate
 STAMP = "computed_from"
 """The key under which saved results say what they were computed from."""
 OUT_OF_DATE = "These results are out of date: "
+TOO_LITTLE = "Too little to test"
+"""Every study's answer where its conclusion is `not_testable`."""
 
 
 class Results(TypedDict):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from interp.auditing.results import BaselineCheck, Conclusion, Tested, beyond_margin
 from interp.auditing.settings import NO_LEAD_MARGIN, SHORTEST_STRETCH
+from interp.results import TOO_LITTLE
 from interp.stats.auc import MIN_TRIALS
 
 ENOUGH_NULLS = 200
@@ -14,7 +15,7 @@ SHORT_REPLIES = (
     "difference."
 )
 ANSWERS: dict[Conclusion, str] = {
-    "not_testable": "Too little to test",
+    "not_testable": TOO_LITTLE,
     "not_specific": "Not shown to beat a control",
     "standing_difference": "The replies differ from their start",
     "leads": "Yes",

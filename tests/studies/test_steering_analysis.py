@@ -323,8 +323,4 @@ def test_only_strengths_that_were_not_given_are_doubled():
 
 def test_a_setting_overrides_the_full_grid():
     grid = SteeringConfig(full_grid=True, steer_band=0).grid()
-    assert (grid.signed_strengths, grid.band, grid.trials) == (
-        [-8, -4, -2, -1, 1, 2, 4, 8],
-        0,
-        None,
-    )
+    assert (grid.sizes, grid.band, grid.trials) == ([1, 2, 4, 8], 0, None)

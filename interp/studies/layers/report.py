@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
+from interp.results import TOO_LITTLE
 from interp.stats.estimate import Estimate
 from interp.studies.format_report import (
     brief,
@@ -42,7 +43,7 @@ from interp.viz.style import (
 
 CONFIDENCE = "the model's own confidence"
 ANSWERS = {
-    "not_testable": "Too little to test",
+    "not_testable": TOO_LITTLE,
     "no_signal": "No sign of it",
     "confounded": "Above chance, but it may only read truth",
     "not_separated": "Above chance, but it may read something simpler",

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from interp.auditing.report import OFFSET_LABEL, draw_tested
+from interp.results import TOO_LITTLE
 from interp.stats.estimate import Estimate
 from interp.studies.positions.results import PositionsResults, ScoreResults, reads_wrongness
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
@@ -29,7 +30,7 @@ def parts(results: PositionsResults) -> list[Part]:
 def takeaway(results: PositionsResults) -> Takeaway:
     scores = results["scores"]
     if scores["frozen"]["wrongness_auc"].low is None:
-        answer = "Too little to test"
+        answer = TOO_LITTLE
     elif reads_wrongness(scores["frozen"]):
         answer = "Yes"
     else:

@@ -68,10 +68,6 @@ class SteeringGrid:
         return [self.sizes[-1] * 2**power for power in range(1, times + 1)]
 
     @property
-    def signed_strengths(self) -> list[float]:
-        return sorted(sign * size for size in self.sizes for sign in (-1, 1))
-
-    @property
     def selection_trials(self) -> int | None:
         return None if self.trials is None else self.trials // 2
 

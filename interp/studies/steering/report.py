@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from interp.results import TOO_LITTLE
 from interp.stats.estimate import Estimate
 from interp.studies.steering.results import (
     Example,
@@ -36,7 +37,7 @@ ANSWERS = {
     "not_specific": "Yes, but not clearly more than other pushes",
     "no_effect": "No",
     "inconclusive": "Neither shown nor ruled out",
-    "not_testable": "Too little to test",
+    "not_testable": TOO_LITTLE,
 }
 NO_CHANGE = Estimate(0.0, 0.0, 0.0, 0)
 LOOKS: tuple[dict[str, Any], ...] = (

@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from interp.results import Results
+from interp.results import TOO_LITTLE, Results
 from interp.stats.estimate import Estimate, above, below
 from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix
 
@@ -20,7 +20,7 @@ FINDINGS = {
 }
 
 ANSWERS = {
-    "not_testable": "Too little to test",
+    "not_testable": TOO_LITTLE,
     "no_signal": "There is no signal to carry over",
     "one_format": "There is only one kind here",
     "format_specific": "No",
