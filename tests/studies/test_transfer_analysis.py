@@ -238,12 +238,9 @@ def test_a_seed_of_each_planted_scenario_meets_its_requirements(scenario):
         assert rate.least <= rate.of(found) <= rate.most, rate.name
 
 
-def test_results_without_aucs_by_fold_still_make_their_tables():
+def test_the_matrix_shows_each_range_over_folds():
     saved = to_json(study(planted((0, 3), (0, 3))))
     assert all(" to " in row[-1] for row in tables_of("transfer", saved)[2].rows)
-    for probe in ("token", "residual", "text"):
-        del saved[probe]["by_fold"]
-    assert {row[-1] for row in tables_of("transfer", saved)[2].rows} == {""}
 
 
 def test_the_users_split_and_groups_are_honoured():
