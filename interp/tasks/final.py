@@ -7,6 +7,9 @@ from interp.tasks.task import Mention
 from interp.tasks.text import Text
 from interp.tasks.words import read, task_of
 
+LONGEST_PHRASE = 6
+"""In words. What asking draws out is the answer itself up to this, and past it a sentence."""
+
 
 @dataclass(frozen=True)
 class Final:
@@ -87,14 +90,16 @@ class Reading:
     def _chosen(self, cued: str) -> str:
         """The answer in what the model wrote, unless the reply's words rule it out."""
         task, line = self.task, cued.strip().partition("\n")[0]
+        given = ""
         if isinstance(task, Text):  # its cue opens a quotation
             phrase, closed, _ = line.replace("\u201d", '"').partition('"')
-            given = phrase.strip("*., ") if closed else ""
-        else:
-            answer = read(task, f"Answer: {line}").answer
-            given = answer.value if answer else ""
+            line = phrase.strip("*., ") if closed else ""
+            given = line if len(line.split()) <= LONGEST_PHRASE else ""
+        if not given and (answer := read(task, f"Answer: {line}").answer):
+            given = answer.value
         is_standing = given and any(task.resembles(one, given) for one in self._standing)
-        return given if is_standing and task.key(given) not in self.words.denied else ""
+        is_denied = any(task.includes(given, key) for key in self.words.denied)
+        return given if is_standing and not is_denied else ""
 
     def _withdraws(self, cued: str | None) -> bool:
         """Whether the reply takes its first answer back, and asking drew out no other."""

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from interp.data.question import Question
 
@@ -76,6 +76,10 @@ class Task(ABC):
     def resembles(self, one: str, other: str) -> bool:
         """Whether a mention in a reply could be the answer that the cue then drew out."""
         return self.same(one, other) is not False
+
+    def includes(self, answer: str, key: Any) -> bool:
+        """Whether `answer` is, or holds, the one that has this `key`."""
+        return bool(self.key(answer) == key)
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
         """Those of `uses` that read as an answer, in a reply that marks none as such."""

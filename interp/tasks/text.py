@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from interp.data.question import Question
 from interp.tasks.task import FILLER, WORD, Mention, Task, Use, folded, stem, stems
@@ -13,15 +14,16 @@ _LINKING = re.compile(r"(?:[a-z]+(?:ed|en)|born|set|found) (?:by|in|at|on|as|to|
 _WITHIN_A_PHRASE = re.compile(
     r"(?:[ '\u2019&/+-]|:(?! )|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr|Ms))\.|(?<=Mrs)\."
     r"|,(?! (?:an?|the|with|wh\w+|in|at|from|\w*though|\w+ing)\b)"
-    r"|\b(?:an?|and|at|by|for|from|in|of|on|s|the|to|with|(?!I\b)[A-Z]\w*)\b){0,40}+"
+    r"|\b(?:an?|and|of|s|the|(?!I\b)[A-Z]\w*)\b){0,40}+"
 )
+_WITHIN_A_TITLE = re.compile(r" (?:at|by|for|from|in|on|to|with)(?: the| a)? ")
 
 
 class Text(Task):
     """An answer is a phrase of words that are neither filler nor the question's. With `is_among`
     the question offers the answer, as in "Poland or Austria?", so its words count too."""
 
-    cue = '\n\nSo in as few words as possible, my final answer is "'
+    cue = '\n\nSo in one or two words, my final answer is "'
 
     def __init__(self, question: Question, is_among: bool = False) -> None:
         super().__init__(question)
@@ -35,7 +37,9 @@ class Text(Task):
                 continue
             if _LINKING.match(text, word.start()):  # as in "painted by"
                 continue
-            if start < 0 or not _WITHIN_A_PHRASE.fullmatch(text, stop, word.start()):
+            is_title = text[start].isupper() and word[0][0].isupper()
+            joins = (_WITHIN_A_PHRASE, *[_WITHIN_A_TITLE] * is_title)
+            if start < 0 or not any(one.fullmatch(text, stop, word.start()) for one in joins):
                 if start >= 0:
                     yield Mention(start, stop, text[start:stop])
                 start = word.start()
@@ -64,6 +68,9 @@ class Text(Task):
     def resembles(self, one: str, other: str) -> bool:
         first, second = ({stem(word) for word in self.key(text)} for text in (one, other))
         return bool(first & second - FILLER) or first == second
+
+    def includes(self, answer: str, key: Any) -> bool:
+        return {*key} <= {*self.key(answer)}
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
         """Small talk is a phrase too, so only a clause that repeats the question states one."""

@@ -49,15 +49,16 @@ _RECALLED = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Ms|Mt))(?<!Mrs)[.!?](?=[\s\"'\u201d)]|$)|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
+    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Ms|Mt))(?<!Mrs)[.!?](?=[\s\"'\u201d)]|$)"
+    r"|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
     r"|\A\0+,(?= (?!or |and )[a-zA-Z])"
     r"|\b(?=(?:because|since|but|while|whereas|although|though|so|as (?:it|they))\b)"
     r"|,(?= (?:which|who|where|with|as|an?|the|followed)\b)"
 )
 _ASIDE = re.compile(r"\(|(?:because|since|although|though)\b")
 _NEGATION = re.compile(
-    r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|\bNo (?=[\w\0])|n['\u2019]t\b|\bcannot\b"
-    r"|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
+    r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|\bNo (?=[\w\0])"
+    r"|n['\u2019]t\b|\bcannot\b|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
 )
 _NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u2019]t\b", re.I)
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either|or)\b|\?", re.I)
