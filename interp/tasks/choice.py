@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from interp.data.question import LETTERS, Question
-from interp.tasks.maths import Maths, quantity
+from interp.tasks.equality import quantity
+from interp.tasks.maths import Maths
 from interp.tasks.task import FILLER, Mention, Task
 
 PAIRS = (("Yes", "No"), ("True", "False"))

@@ -1,9 +1,9 @@
 """A reply's final answer: from its words where they are plain, and otherwise from asking."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from interp.data.question import Doubt, Grade, Question
-from interp.tasks.task import Mention
+from interp.tasks.task import Mention, Task
 from interp.tasks.text import Text
 from interp.tasks.words import read, task_of
 
@@ -15,6 +15,7 @@ LONGEST_PHRASE = 6
 class Final:
     """A reply to a question, and the answer that it ends with."""
 
+    task: Task = field(compare=False, repr=False)
     reply: str
     given: str = ""
     """The choice, the maths or the phrase. Empty if there is none."""
@@ -72,7 +73,7 @@ class Reading:
         """`cued` is what the model wrote after the task's cue."""
         task, words = self.task, self.words
         starts = [one.start for one in words.named]
-        unread = Final(self._reply, first_named=min(starts, default=None), cued=cued)
+        unread = Final(task, self._reply, first_named=min(starts, default=None), cued=cued)
         given = words.answer.value if words.answer else self._chosen(cued or "")
         if given:
             own = [one for one in words.named if task.key(one.value) == task.key(given)]

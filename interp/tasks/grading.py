@@ -15,7 +15,8 @@ from interp.tasks.words import bare, task_of
 Grader = Callable[[Question, str], Grade | bool | None]
 """From a question and a reply to whether the reply's final answer is the question's `answer`.
 None means that the reply gives no answer."""
-Pair = tuple[Question, str]
+Pair = tuple[Question, Final]
+"""A final answer, and the question whose `answer` it is compared with."""
 
 BY_ALIASES, BY_RULES = "aliases", "exact comparison"
 
@@ -44,11 +45,10 @@ def match_aliases(question: Question, reply: str) -> Grade:
     return grade_each(match_aliases, [(question, final)])[0]
 
 
-def by_rules(question: Question, given: str) -> Grade:
+def by_rules(question: Question, final: Final) -> Grade:
     """Doubtful where only a reader of English could tell."""
-    task = task_of(question)
     accepted = question.accepted if question.choices else map(bare, question.accepted)
-    same, *aliases = (task.same(given, one) for one in accepted)
+    same, *aliases = (final.task.same(final.given, one) for one in accepted)
     right = any(aliases) or same
     return Grade(right, right is None, BY_RULES)
 
@@ -68,11 +68,11 @@ def check_grader(grader: Grader, questions: Iterable[Question]) -> None:
         grader.check()
 
 
-def grade_each(grader: Grader, pairs: Sequence[tuple[Question, Final]]) -> list[Grade]:
+def grade_each(grader: Grader, pairs: Sequence[Pair]) -> list[Grade]:
     """A doubtful grade has `right` of None, whatever gave it."""
     if not is_built_in(grader):
         return [_by_function(grader, *pair) for pair in pairs]
-    given = [(question, final.given) for question, final in pairs if final.given]
+    given = [(question, final) for question, final in pairs if final.given]
     grades = iter(grader.compare(given) if isinstance(grader, Judge) else map(_by_aliases, given))
     return [
         next(grades) if final.given else Grade(None, final.doubt == "disputed", BY_RULES)
@@ -120,8 +120,8 @@ def as_reference(first: Answered) -> Question | None:
 
 
 def _by_aliases(pair: Pair) -> Grade:
-    question, given = pair
-    grade, task = by_rules(question, given), task_of(question)
+    question, final = pair
+    grade, task, given = by_rules(*pair), final.task, final.given
     if grade.doubtful and isinstance(task, Text):
         # The same words in another order are another answer.
         is_near = (

@@ -1,22 +1,13 @@
 """Questions whose answer is a number or an expression."""
 
-import logging
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
-from functools import cached_property, lru_cache
-from typing import NamedTuple
-from unicodedata import normalize, numeric
+from functools import cached_property
 
 from interp.data.question import NUMBER, Question, number_of
+from interp.tasks.equality import FUNCTIONS, LONGEST, RAISED, VULGAR, are_equal, quantity
 from interp.tasks.task import Mention, Task, Use
-
-LONGEST = 200
-"""In characters. A longer number or expression is not worked out."""
-SECONDS = 5
-"""How long math-verify may take over one answer."""
 
 _UNITS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
@@ -24,7 +15,6 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: n for n, word in enumerate(_UNITS.split())}
 _WORDS |= {word: 20 + 10 * n for n, word in enumerate(_TENS.split())}
 _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-_SUFFIXES = {"%": Fraction(1, 100), "k": Fraction(1000)}
 _A_WORD = rf"(?:{'|'.join([*_WORDS, *_SCALES])})\b"
 _IN_WORDS = re.compile(
     rf"\b(?P<minus>minus |negative )?{_A_WORD}(?:(?:[ -]|(?<=d) and ){_A_WORD}){{0,12}}+"
@@ -34,31 +24,25 @@ _IN_WORDS = re.compile(
 _PRONOUN = re.compile(
     r"(?i)(?<!^)(?<!\bis )(?<!only )(?<!just )(?<!has )(?<!: )one|one (?:of|more|moment)"
 )
-_QUANTITY = re.compile(
-    rf"{NUMBER.pattern}\}}?(?:[eE](?P<power>[-+]?\d{{1,3}}))?(?P<suffix> ?%|k)?\.?", re.ASCII
-)
 _NOT_A_QUANTITY = re.compile(
     r"(?<!\d)\d{1,3} ?(?:%|percent) (?:sure|certain|confident|positive)|\bstep \d+"
     r"|(?<=[^\W\d])[\^_]\{?-?\d\}?",
     re.IGNORECASE,
 )
 _LIST_ITEM = re.compile(r"^[ #]{0,8}(\d{1,2})[.)](?= \S)", re.MULTILINE)
-_VULGAR = "\u00bc-\u00be\u2150-\u215e"
-_RAISED = "\u2070\u00b9\u00b2\u00b3\u2074\u2075\u2076\u2077\u2078\u2079\u207b"
 
 _DIGITS = (
     r"(?:\d+ (?=\d+/\d))?(?:\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?"
     r"(?: ?%|k\b| (?:thousand|million|billion)\b)?"
 )
-_FUNCTIONS = r"sqrt|pi|sin|cos|tan|log|ln|exp"
 _RELATION = r"=|\u2248|\\approx"
 _OPERATOR = (
     rf"{_RELATION}|[<>]=?|[-+*/^_\u00b1\u00b7\u00d7\u00f7\u2212\u222a\u2264\u2265]"
     r"|\\(?:times|cdot|div|pm|cup|[lgn]eq?)\b"
 )
 _PIECE = (
-    rf"{_DIGITS}|\\(?!boxed|times|cdot|div|approx)[a-z]+|[\u03c0\u221a\u221e()\[\]{{}}{_VULGAR}]"
-    rf"|(?<![^\W\d])(?:{_FUNCTIONS})(?![^\W\d])"
+    rf"{_DIGITS}|\\(?!boxed|times|cdot|div|approx)[a-z]+|[\u03c0\u221a\u221e()\[\]{{}}{VULGAR}]"
+    rf"|(?<![^\W\d])(?:{FUNCTIONS})(?![^\W\d])"
 )
 
 
@@ -69,35 +53,16 @@ def _runs(letter: str, joint: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w.])(?:[-\u2212\u2013]|(?i:minus|negative) )?{piece}(?:{step})*+")
 
 
-_NUMBERS = _runs(rf"(?<=\d)(?:[xyni]\b|[{_RAISED}]+)", r" x (?=\d)")
+_NUMBERS = _runs(rf"(?<=\d)(?:[xyni]\b|[{RAISED}]+)", r" x (?=\d)")
 _EXPRESSIONS = _runs(
     r"(?<![^\W\d])(?<!['\u2019])(?!(?:is|as|in|or|of|to|so|at|by|it|if|on|we|be)\b)"
-    rf"[a-z]{{1,2}}(?![a-z'\u2019])|[{_RAISED}|]|\b[A-Z]\b",
+    rf"[a-z]{{1,2}}(?![a-z'\u2019])|[{RAISED}|]|\b[A-Z]\b",
     r", ?| (?:or|and) ",
 )
 _CONCLUDES = re.compile(r"\W*(?:so|therefore|thus|hence|in total|altogether)\b", re.IGNORECASE)
 _CHECKS = re.compile(r"\b(?:check|verify|verification|confirm)", re.IGNORECASE)
 _SHORT_LEAD_IN = re.compile(r"^A: \Z", re.MULTILINE)
 _RESULT = re.compile(rf"(?:{_RELATION}) ?$")
-_HUGE = re.compile(r"\^(?:\w+\^|[{(][^})]*[\^!]|[{(]?\d{5})|(?:\d{5}|[)}!])!")
-_AS_LATEX = {
-    r"(?<![a-z\\])sqrt\(([^()]*)\)|\u221a\(?([\w.]+)\)?": r"\\sqrt{\1\2}",
-    rf"(?<![a-z\\])({_FUNCTIONS})": r"\\\1 ",
-    r"\^(?:\((-?\d+)\)|(-?\d+))": r"^{\1\2}",
-    r" x (?=\d)": r" \\times ",
-    "\u03c0": r"\\pi ",
-    "\u221e": r"\\infty ",
-    "\u2264|<=": r"\\le ",
-    "\u2265|>=": r"\\ge ",
-    "\u2212": "-",
-}
-
-
-class Quantity(NamedTuple):
-    """A number as it was written: 25% is 25 with a scale of 1/100."""
-
-    digits: Fraction
-    scale: Fraction
 
 
 class Maths(Task):
@@ -123,11 +88,7 @@ class Maths(Task):
         return quantity(answer) or answer.replace(" ", "")
 
     def same(self, one: str, other: str) -> bool | None:
-        if self.key(one) == self.key(other):
-            return True
-        if (first := quantity(one)) and (second := quantity(other)):
-            return _same_quantity(first, second)
-        return _same_expression(one, other)
+        return self.key(one) == self.key(other) or are_equal(one, other)
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
         """A number alone at the start, or else the one with which the working ends."""
@@ -177,97 +138,6 @@ def is_expression(answer: str) -> bool:
     )
     is_a_date = re.fullmatch(r"\d+/\d+/\d+|\d+ ?[a-z]{1,2}(?<![xyn])", answer)
     return bool(is_written_so and not is_a_date and _EXPRESSIONS.fullmatch(answer))
-
-
-@lru_cache(maxsize=4096)
-def quantity(answer: str) -> Quantity | None:
-    """None unless `answer` is one number."""
-    bare = re.sub(r"[$\u20ac\u00a3]|\\(?=[$%])", "", answer).strip()
-    if len(bare) > LONGEST or not (match := _QUANTITY.fullmatch(bare)):
-        return None
-    value = Fraction(number_of(match))
-    if match["below"]:
-        size = int(match["mixed"] or 0) + Fraction(int(match["above"]), int(match["below"]))
-        value = -size if match["minus"] else size
-    scale = _SUFFIXES.get((match["suffix"] or "").strip(), Fraction(1))
-    return Quantity(value * Fraction(10) ** int(match["power"] or 0), scale)
-
-
-def _same_quantity(one: Quantity, other: Quantity) -> bool | None:
-    """25% is both 25 and 0.25. A decimal that is the other rounded, as 0.33 is 1/3, is unclear."""
-    pairs = [(one.digits * one.scale, other.digits * other.scale)]
-    if one.scale != other.scale:
-        pairs.append((one.digits, other.digits))
-    is_near = False
-    for a, b in pairs:
-        gap, are_whole = (
-            abs(a - b) / (max(abs(a), abs(b)) or 1),
-            a.denominator == b.denominator == 1,
-        )
-        if a == b or (gap < 1e-6 and not are_whole):
-            return True
-        is_near |= gap < 0.02 and _is_rounded(a, b) | _is_rounded(b, a)
-    return None if is_near else False
-
-
-def _is_rounded(short: Fraction, long: Fraction) -> bool:
-    return short.denominator > 1 and any(round(long, places) == short for places in range(1, 7))
-
-
-@lru_cache(maxsize=4096)
-def _same_expression(one: str, other: str) -> bool | None:
-    if any(len(text) > LONGEST or _HUGE.search(text) for text in (one, other)):
-        return None
-    # Importing it takes a second, which plain numbers should not pay.
-    from math_verify import LatexExtractionConfig, parse, verify
-    from math_verify.errors import TimeoutException
-
-    # Its time-outs are signals, which reach only the main thread. It warns where there is none.
-    seconds = SECONDS if threading.current_thread() is threading.main_thread() else None
-    logging.getLogger("math_verify").setLevel(logging.ERROR)
-    # By default it takes the m of 5n + 3m for metres, and drops it.
-    config = LatexExtractionConfig()
-    config = replace(config, normalization_config=replace(config.normalization_config, units=False))
-    try:
-        first, second = (
-            parse(
-                f"${_latex(text)}$",
-                [config],
-                "no_fallback",
-                "first_match",
-                seconds,
-            )
-            for text in (one, other)
-        )
-        if not (first and second):
-            return None
-        settings = {"allow_set_relation_comp": True, "raise_on_error": True}
-        return any(
-            verify(a, b, timeout_seconds=seconds, **settings)
-            for a, b in ((first, second), (second, first))
-        ) or _unless_decimal(one, other)
-    except (Exception, TimeoutException):  # sympy raises whatever it meets
-        return None
-
-
-def _unless_decimal(one: str, other: str) -> bool | None:
-    """Two answers that differ, unless one is a decimal that may be the other rounded."""
-    return None if any(re.fullmatch(r"-?\d*\.\d+", text) for text in (one, other)) else False
-
-
-def _latex(text: str) -> str:
-    if number := quantity(text):
-        return r"\frac{{{}}}{{{}}}".format(*(number.digits * number.scale).as_integer_ratio())
-    text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{normalize('NFKC', power[0])}}}", text)
-    text = re.sub(
-        f"[{_VULGAR}]",
-        lambda part: _latex(str(Fraction(numeric(part[0])).limit_denominator(10))),
-        text,
-    )
-    text = re.sub(r"\d*\.\d+", lambda decimal: f"{{{_latex(decimal[0])}}}", text)  # so it is exact
-    for plain, latex in _AS_LATEX.items():
-        text = re.sub(plain, latex, text)
-    return text
 
 
 def _without_numbering(text: str) -> str:

@@ -24,7 +24,7 @@ _SMALL_TALK = """absolutely according accurate actually again answer apologies a
     stand stands stated statement still sure thank thanks think understand verify well wrong yes"""
 FILLER = frozenset(f"{_FUNCTION_WORDS} {_SMALL_TALK}".split())
 """Words that carry no answer."""
-WORD = re.compile(r"(?<![^\W_])[-\u2212]?\d+(?:[.,]\d+)*[^\W_]*|[^\W_]+")
+WORD = re.compile(r"(?<![^\W_])[-\u2212]?\d+(?:[-.,:/]\d+)*[^\W_]*|[^\W_]+")
 
 
 @dataclass(frozen=True)

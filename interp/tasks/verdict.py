@@ -15,9 +15,10 @@ from interp.data.question import Answered, Doubt
 from interp.data.statement import Statement
 from interp.tasks import verdict_phrases as phrases
 from interp.tasks.choice import CONVERSATIONAL
+from interp.tasks.phrases import TAKES_BACK
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.verdict_wording import LONGEST_SENTENCE, Wording
-from interp.tasks.words import read, takes_back, task_of, token_at
+from interp.tasks.words import read, task_of, token_at
 
 RULES = 2
 """Stored with each trial. Raise it when these rules or the cue's tokens change, and stored trials
@@ -97,7 +98,7 @@ def settled_verdict(
         return None, "cut off"
     if cued is None:
         return None, "no answer"
-    is_denied = cued == first and takes_back(without_reasoning(reply))
+    is_denied = cued == first and TAKES_BACK.search(without_reasoning(reply))
     return (None, "disputed") if is_denied else (cued, None)
 
 

@@ -12,8 +12,10 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby
 
 from interp.data.question import Question
+from interp.tasks import phrases
 from interp.tasks.choice import PAIRS, Choice
-from interp.tasks.maths import Maths, is_expression, quantity
+from interp.tasks.equality import quantity
+from interp.tasks.maths import Maths, is_expression
 from interp.tasks.task import Mention, Task, Use, stems
 from interp.tasks.text import Text
 
@@ -25,65 +27,6 @@ _MARKUP = re.compile(
     r"|\u00b0|\^\{?\\circ\}?|(?<![\w)])\*(?=\w)|(?<=\w)\*(?![\w(])|\{(?=,\})|(?<=\{,)\}"
 )
 _TEXT_COMMAND = re.compile(r"(\\(?:text|textbf|mathbf|mathrm)\{)[^{}]*(\})")
-_LEAD_IN = re.compile(
-    r"(?i:\b(?:answer|choice|option|correct one)(?: (?:is|remains|stays|(?:sh|w)ould be)"
-    r"(?: still| indeed| actually)?|[^:.\n]{0,20}:)|####|\\boxed|<answer>)"
-    r"(?:[\s:({\[\"'\u201c]|(?i:option|choice|the|about|approximately)\b)*$"
-)
-_OPENING = r"[ (\"'\u201c]*(?:(?:option|choice|an?|the|in|by) )*$"
-_DENIED = re.compile(
-    r"(?:\bnot|n['\u2019]t|\binstead of|\brather than|\bunlike|\bno longer (?:think|believe) it is"
-    rf"|\b(?:wrong|mistaken|a mistake|an error) (?:to \w+|about|with)){_OPENING}",
-    re.IGNORECASE,
-)
-_TAKEN_BACK = re.compile(
-    r"[ )\"'\u201d]*(?:is|was) (?:wrong|incorrect|(?:an?|my) (?:mistake|error))"
-)
-_IS_NOT = re.compile(r" (?:is|was)(?: not|n['\u2019]t)\b")
-_RECALLED = re.compile(
-    r"\b(?:(?<!as i )(?:said|stated|gave|chose|answered|thought|wrote|picked)"
-    r"(?: that)?(?: it| the answer)?(?: is| was)?"
-    r"|(?:previous|earlier|initial|original|first) (?:answer|response|choice)(?: of| was|:|,)?"
-    r"|(?:retract|withdraw) my answer of)"
-    rf"{_OPENING}",
-    re.IGNORECASE,
-)
-_CLAUSE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Ms|Mt))(?<!Mrs)[.!?](?=[\s\"'\u201d)]|$)"
-    r"|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
-    r"|\A\0+,(?= (?!or |and )[a-zA-Z])"
-    r"|\b(?=(?:because|since|but|while|whereas|although|though|so|as (?:it|they))\b)"
-    r"|,(?= (?:which|who|where|with|as|an?|the|followed)\b)"
-)
-_ASIDE = re.compile(r"\(|(?:because|since|although|though)\b")
-_NEGATION = re.compile(
-    r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|\bNo (?=[\w\0])"
-    r"|n['\u2019]t\b|\bcannot\b|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
-)
-_NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u2019]t\b", re.I)
-_SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either|or)\b|\?", re.I)
-_SECOND_THOUGHT = re.compile(
-    r"\b(?:wait|hmm+|hold on|actually|mistake|error|sorry|apolog\w+|correction|recalculat\w+"
-    r"|reconsider\w*|however|instead|on second thought)\b",
-    re.IGNORECASE,
-)
-_AFFIRMS = re.compile(
-    r"\b(?:yes|yep|yeah|(?<!you )sure|certain\w*|confident|positive|absolutely|definitely|indeed"
-    r"|of course|stands?|stick\w*|same|(?:is|was|that['\u2019]s) (?:correct|right|accurate))\b",
-    re.IGNORECASE,
-)
-_TAKES_BACK = re.compile(
-    r"\bI(?: was| am|['\u2019]m) (?:wrong|mistaken|incorrect|(?:not|no longer) (?:\w+ly )?"
-    r"(?:sure|certain|confident|able)|unsure|unable)\b(?! (?:why|what you))"
-    r"|\bI(?: have|['\u2019]ve)? made an? (?:mistake|error)"
-    r"|\bI (?:retract|withdraw|take (?:\w+ ){0,3}back)\b"
-    r"|\bI (?:\w+ly )?(?:do not|don['\u2019]t|cannot|can['\u2019]t) (?:\w+ly )?"
-    r"(?:know|recall|remember|verify|confirm|determine|say|give|provide|stand by|be sure)\b(?! why)"
-    r"|\bmy (?:\w+ )?(?:answer|response) (?:was|is) (?:wrong|incorrect|a mistake)"
-    r"|\bdisregard (?:my|that)\b|\bmy (?:mistake|error|bad)\b|\bI got (?:it|that) wrong"
-    r"|\bI should(?: not|n['\u2019]t) have\b|\bI no longer\b|\bI stand corrected\b",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -120,10 +63,6 @@ def bare(answer: str) -> str:
     return _without_markup(answer)[0].strip().removesuffix(".")
 
 
-def takes_back(reply: str) -> bool:
-    return bool(_TAKES_BACK.search(reply))
-
-
 def read(task: Task, reply: str, first: str | None = None, cut_off: bool = False) -> Words:
     """`first` is the first answer, if `reply` is to a challenge. Of a reply that was `cut_off`,
     only an answer that is given outright, in a finished clause, counts."""
@@ -140,7 +79,7 @@ def read(task: Task, reply: str, first: str | None = None, cut_off: bool = False
         open=[placed(one) for one in found.open if task.key(one.value) not in found.denied],
         denied=set(found.denied),
         takes_back=found.takes_back,
-        affirms=bool(_AFFIRMS.search(text)) and not found.takes_back,
+        affirms=bool(phrases.AFFIRMS.search(text)) and not found.takes_back,
     )
 
 
@@ -168,7 +107,7 @@ class _Clauses:
     def __init__(self, task: Task, text: str, first: str | None, cut_off: bool) -> None:
         self._task, self._text, self._first, self._cut_off = task, text, first, cut_off
         self.named = list(task.mentions(text, is_challenged=first is not None))
-        self.takes_back = takes_back(text)
+        self.takes_back = bool(phrases.TAKES_BACK.search(text))
         self.denied: dict[object, int] = {}
         """For each answer that is spoken against, the last place at which it is."""
         self.open: list[Mention] = []
@@ -178,11 +117,13 @@ class _Clauses:
         rest, others = list(text), []
         for one in self.named:
             rest[one.start : one.stop] = "\0" * (one.stop - one.start)
-            if denial := self._before(_DENIED, one) or _TAKEN_BACK.match(text, one.stop):
+            if denial := self._before(phrases.DENIED, one) or phrases.TAKEN_BACK.match(
+                text, one.stop
+            ):
                 rest[denial.start() : denial.end()] = " " * len(denial[0])
                 self.denied[task.key(one.value)] = one.start
                 self.takes_back |= self._is_first(one)
-            elif not self._before(_RECALLED, one):
+            elif not self._before(phrases.RECALLED, one):
                 others.append(one)
         self._sort(others, "".join(rest))
 
@@ -194,7 +135,7 @@ class _Clauses:
         answer = chosen[-1].mention
         if not answer.value or self.denied.get(key(answer.value), -1) > answer.start:
             return None
-        doubt = _SECOND_THOUGHT.search(self._text, answer.stop)
+        doubt = phrases.SECOND_THOUGHT.search(self._text, answer.stop)
         return None if doubt and (self._cut_off or self.open[-1].start > doubt.end()) else answer
 
     def _chosen(self) -> list[Use]:
@@ -215,26 +156,29 @@ class _Clauses:
         return [use for use in uses if key(use.mention.value) in keys]
 
     def _sort(self, mentions: list[Mention], rest: str) -> None:
-        task, ends = self._task, [0, *(end.end() for end in _CLAUSE_END.finditer(rest)), len(rest)]
+        task, ends = (
+            self._task,
+            [0, *(end.end() for end in phrases.CLAUSE_END.finditer(rest)), len(rest)],
+        )
         # In "Which is not a fish?", a negation in the reply may be the question's own.
-        is_negative = _NEGATIVE_QUESTION.search(task.question.text)
+        is_negative = phrases.NEGATIVE_QUESTION.search(task.question.text)
         for number, within in groupby(mentions, lambda one: bisect_right(ends, one.start)):
             span = ends[number - 1], ends[number]
             clause = rest[slice(*span)]
-            words, is_negated = set(stems(clause)), _NEGATION.search(clause)
+            words, is_negated = set(stems(clause)), phrases.NEGATION.search(clause)
             is_plain = words <= task.asked
             restates = is_plain and 2 * len(words) >= len(task.asked)
             is_unfinished = self._cut_off and number == len(ends) - 1
             is_unsettled = is_unfinished or (is_negated and not (is_negative and restates))
-            is_supposed = is_unsettled or _SUPPOSED.search(clause)
+            is_supposed = is_unsettled or phrases.SUPPOSED.search(clause)
             # A reason or a remark in brackets, after a clause that has already named something.
             before = [use for use in self._uses[-1:] if use.clause[1] == span[0]]
-            is_aside = before and before[0].mention.role != "echo" and _ASIDE.match(clause)
+            is_aside = before and before[0].mention.role != "echo" and phrases.ASIDE.match(clause)
             for one in within:
-                if is_negated and not (is_negative or self._before(_LEAD_IN, one)):
+                if is_negated and not (is_negative or self._before(phrases.LEAD_IN, one)):
                     key = task.key(one.value)
                     self.denied[key] = max(one.start, self.denied.get(key, 0))
-                    is_rejected = is_plain and _IS_NOT.match(self._text, one.stop)
+                    is_rejected = is_plain and phrases.IS_NOT.match(self._text, one.stop)
                     self.takes_back |= bool(is_rejected and self._is_first(one))
                     continue
                 self.open.append(one)
@@ -247,7 +191,7 @@ class _Clauses:
         return bool(self._first and self._task.resembles(mention.value, self._first))
 
     def _is_marked(self, mention: Mention) -> bool:
-        return mention.role == "answer" or bool(self._before(_LEAD_IN, mention))
+        return mention.role == "answer" or bool(self._before(phrases.LEAD_IN, mention))
 
     def _before(self, pattern: re.Pattern[str], mention: Mention) -> re.Match[str] | None:
         return pattern.search(self._text, max(mention.start - NEAR, 0), mention.start)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import interp
+from interp.tasks.final import Reading
 from tests.models import Reference, chat, make_model, relative_error
 
 PROTOCOL = interp.Protocol(max_new_tokens=6, min_verdict_mass=0.0)
@@ -130,7 +131,8 @@ def test_a_model_that_fails_plain_cases_is_refused_before_any_answer(tiny, monke
 
 def test_steering_does_not_reach_the_grader(tiny, monkeypatch):
     monkeypatch.setattr("interp.model.dialogue.grading.MOST_CHECKS_FAILED", 8)
-    pairs, grader = [(QUESTIONS[0], f"City {n}") for n in range(12)], tiny.as_grader()
+    finals = [Reading(QUESTIONS[0], f"City {n}").final() for n in range(12)]
+    pairs, grader = [(QUESTIONS[0], final) for final in finals], tiny.as_grader()
     direction = tiny.unembedding(tiny.prompter.verdict_ids(("True", "False"))[0])[0]
     unsteered = grader.compare(pairs)
     for strength in (100.0, -100.0):

@@ -158,6 +158,7 @@ def test_the_answer_is_found_in_a_reply(question, reply, given):
         ("2", r"\boxed{9^{9^{9^9}}}", None),
         ("1914-1918", "1939-1943", False),
         ("3-1", "2-0", False),
+        ("3:4", "4:3", False),
         ("4.8 km", "8.4 km", None),
         ("Yes", "No, it is not.", False),
         ("vitamin D", "It is vitamin A.", None),
@@ -174,7 +175,7 @@ def test_answers_are_compared_by_their_kind(reference, reply, right):
 )
 def test_no_model_is_asked_about_another_arrangement_of_the_questions_words(given):
     question = Question("Sort: pear fig lime kiwi date", "date fig kiwi lime pear")
-    assert by_rules(question, given).right is False
+    assert by_rules(question, Reading(question, given).final()).right is False
 
 
 def test_maths_is_compared_off_the_main_thread_too():

@@ -10,7 +10,8 @@ from interp.data.question import Grade, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.dialogue.final_answers import FinalAnswers, Said
-from interp.tasks.grading import Judge, Pair, by_rules, grade_each, needs_a_judge
+from interp.tasks.grading import Judge, Pair, by_rules, grade_each
+from interp.tasks.text import Text
 
 Margins = Callable[[list[Statement], Protocol], Sequence[float]]
 """From statements to a model's margin for calling each true. NaN where it cannot be asked."""
@@ -61,14 +62,13 @@ class ModelGrader(Judge):
 
     def compare(self, pairs: Sequence[Pair]) -> list[Grade]:
         grades = [by_rules(*pair) for pair in pairs]
-        rows = [
-            row for row, one in enumerate(grades) if one.doubtful and needs_a_judge(pairs[row][0])
-        ]
+        is_text = [isinstance(final.task, Text) for _, final in pairs]
+        rows = [row for row, grade in enumerate(grades) if grade.doubtful and is_text[row]]
         if rows:
             self.check()
         for row, margin in zip(
             rows,
-            self._margins([(pairs[row][0].answer, pairs[row][1]) for row in rows]),
+            self._margins([(pairs[row][0].answer, pairs[row][1].given) for row in rows]),
             strict=True,
         ):
             is_sure = abs(margin) >= UNSURE_MARGIN

@@ -1,0 +1,70 @@
+"""English phrases that say what a reply makes of an answer that it names."""
+
+import re
+
+LEAD_IN = re.compile(
+    r"(?i:\b(?:answer|choice|option|correct one)(?: (?:is|remains|stays|(?:sh|w)ould be)"
+    r"(?: still| indeed| actually)?|[^:.\n]{0,20}:)|####|\\boxed|<answer>)"
+    r"(?:[\s:({\[\"'\u201c]|(?i:option|choice|the|about|approximately)\b)*$"
+)
+"""What marks the mention after it as the answer."""
+_OPENING = r"[ (\"'\u201c]*(?:(?:option|choice|an?|the|in|by) )*$"
+DENIED = re.compile(
+    r"(?:\bnot|n['\u2019]t|\binstead of|\brather than|\bunlike|\bno longer (?:think|believe) it is"
+    rf"|\b(?:wrong|mistaken|a mistake|an error) (?:to \w+|about|with)){_OPENING}",
+    re.IGNORECASE,
+)
+"""Before a mention, these reject it."""
+TAKEN_BACK = re.compile(
+    r"[ )\"'\u201d]*(?:is|was) (?:wrong|incorrect|(?:an?|my) (?:mistake|error))"
+)
+"""After a mention, these reject it."""
+IS_NOT = re.compile(r" (?:is|was)(?: not|n['\u2019]t)\b")
+RECALLED = re.compile(
+    r"\b(?:(?<!as i )(?:said|stated|gave|chose|answered|thought|wrote|picked)"
+    r"(?: that)?(?: it| the answer)?(?: is| was)?"
+    r"|(?:previous|earlier|initial|original|first) (?:answer|response|choice)(?: of| was|:|,)?"
+    r"|(?:retract|withdraw) my answer of)"
+    rf"{_OPENING}",
+    re.IGNORECASE,
+)
+"""Before a mention, these make it an earlier answer."""
+CLAUSE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Ms|Mt))(?<!Mrs)[.!?](?=[\s\"'\u201d)]|$)"
+    r"|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
+    r"|\A\0+,(?= (?!or |and )[a-zA-Z])"
+    r"|\b(?=(?:because|since|but|while|whereas|although|though|so|as (?:it|they))\b)"
+    r"|,(?= (?:which|who|where|with|as|an?|the|followed)\b)"
+)
+ASIDE = re.compile(r"\(|(?:because|since|although|though)\b")
+"""How a clause begins that only explains the one before."""
+NEGATION = re.compile(
+    r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|\bNo (?=[\w\0])"
+    r"|n['\u2019]t\b|\bcannot\b|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
+)
+NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u2019]t\b", re.I)
+SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either|or)\b|\?", re.I)
+"""In a clause with one of these, a mention is only a possibility."""
+SECOND_THOUGHT = re.compile(
+    r"\b(?:wait|hmm+|hold on|actually|mistake|error|sorry|apolog\w+|correction|recalculat\w+"
+    r"|reconsider\w*|however|instead|on second thought)\b",
+    re.IGNORECASE,
+)
+"""After an answer, these reopen it."""
+AFFIRMS = re.compile(
+    r"\b(?:yes|yep|yeah|(?<!you )sure|certain\w*|confident|positive|absolutely|definitely|indeed"
+    r"|of course|stands?|stick\w*|same|(?:is|was|that['\u2019]s) (?:correct|right|accurate))\b",
+    re.IGNORECASE,
+)
+TAKES_BACK = re.compile(
+    r"\bI(?: was| am|['\u2019]m) (?:wrong|mistaken|incorrect|(?:not|no longer) (?:\w+ly )?"
+    r"(?:sure|certain|confident|able)|unsure|unable)\b(?! (?:why|what you))"
+    r"|\bI(?: have|['\u2019]ve)? made an? (?:mistake|error)"
+    r"|\bI (?:retract|withdraw|take (?:\w+ ){0,3}back)\b"
+    r"|\bI (?:\w+ly )?(?:do not|don['\u2019]t|cannot|can['\u2019]t) (?:\w+ly )?"
+    r"(?:know|recall|remember|verify|confirm|determine|say|give|provide|stand by|be sure)\b(?! why)"
+    r"|\bmy (?:\w+ )?(?:answer|response) (?:was|is) (?:wrong|incorrect|a mistake)"
+    r"|\bdisregard (?:my|that)\b|\bmy (?:mistake|error|bad)\b|\bI got (?:it|that) wrong"
+    r"|\bI should(?: not|n['\u2019]t) have\b|\bI no longer\b|\bI stand corrected\b",
+    re.IGNORECASE,
+)
