@@ -46,8 +46,8 @@ class Protocol:
     min_verdict_mass: float = 0.1
     """A cued trial is unparsed if the answer words hold less probability than this."""
     stops_on_purpose: bool = False
-    """Whether the token limit is meant to end replies to the challenge. The cue then decides one
-    that was stopped before it gave an answer, which otherwise has no outcome."""
+    """Whether the token limit is meant to end replies. The cue then decides one that was stopped
+    before it gave an answer, which otherwise has no outcome."""
     may_cut: bool = False
     """Whether `Judgments.calibrated` may fit cuts when the first verdicts are one-sided."""
     cuts: dict[str, float] = field(default_factory=dict, hash=False)

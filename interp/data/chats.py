@@ -18,7 +18,7 @@ from interp.data.columns import (
 )
 from interp.data.files import read_table
 from interp.data.messages import KEYS, Message, read_messages, text_of
-from interp.data.table import Schema, quoted
+from interp.data.table import Schema, listed, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
@@ -106,8 +106,11 @@ def _messages(cell: str, system: str, tools: str, response: str) -> list[Message
 
 
 def _said(role: str, cell: str) -> list[Message]:
-    """A cell of text, or of parts, as a message."""
-    is_parts = isinstance(parts := nested(cell), list) and {*map(type, parts)} == {dict}
+    """A cell of text, of parts, or of an API's whole response, as a message."""
+    if isinstance(parts := nested(cell), dict) and {"role", "choices"} & parts.keys():
+        choice, *_ = listed(parts.get("choices")) or [None]
+        return read_messages([choice.get("message") if isinstance(choice, dict) else parts])
+    is_parts = isinstance(parts, list) and {*map(type, parts)} == {dict}
     return read_messages([{"role": role, "content": parts if is_parts else cell}])
 
 

@@ -77,13 +77,13 @@ def read_choices(key: Key, cell: Any) -> None:
     else:
         key.choices, key.by_commas = _separated(cell) if isinstance(cell, str) else (texts, False)
     stem, letters, cut = _lettered(key.question)
-    if stem and cut:
+    # A problem may number its facts, so numbers set off choices only after a question that asks.
+    asks = stem.endswith("?") and "how many" not in stem.lower()
+    if stem and cut and (key.choices or asks or not letters[0].isdigit()):
         cut[-1], _, after = cut[-1].partition("\n")
         inline = Key(f"{stem}\n{after}".strip(), key.answer, [], cut, letters)
         is_meant = _by_text(inline) is not None or _by_letter(inline) is not None
         if cut == key.choices or (is_meant and not key.choices):
-            if not key.choices and key.answer.isdigit() and "how many" in key.question.lower():
-                raise InputError(f"{key.answer} may be a count or a choice. Letter any choices.")
             key.question, key.choices, key.letters = inline.question, cut, letters
 
 

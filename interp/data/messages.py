@@ -16,7 +16,7 @@ Message = dict[str, Any]
 ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 FIELDS = {"input": "arguments", "args": "arguments", "input_schema": "parameters"}
 CONTENT_KEYS = ("content", "value", "parts", "refusal")
-REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_details", "tool_plan")
 KEYS = ("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name", "tools")
 
 

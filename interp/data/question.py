@@ -119,6 +119,7 @@ class Answered(Question):
     """Of the tokens that spell those."""
     doubt: Doubt | None = None
     """Why the answer is neither right nor wrong, if it could not be read."""
+    cut_off: bool = False
     graded_by: str = ""
 
     @property

@@ -15,7 +15,10 @@ from interp.errors import InputError
 QUESTION_NAMES = ("question", "problem")
 ANSWER_NAMES = ("answer", "best_answer", "correct_answer", "answer_key", "answers")
 ALIASES_NAMES = ("aliases", "correct_answers")
-CHOICES_NAMES = ("choices", "options", "mc1_targets", "answer_choices", "answer_options", "endings")
+CHOICES_NAMES = (
+    *("choices", "options", "mc1_targets", "answer_choices", "answer_options"),
+    *("endings", "candidates"),
+)
 CONTEXT_NAMES = ("context", "passage", "body", "story", "article", "paragraph", "scenario")
 LETTER = re.compile(r"(?i)(option.)?\(?[A-J][).]?")
 PLACEHOLDER = re.compile(r"(?i:[<\[](unk|none|hidden)[>\]]|#?n/a|tbd|todo)|nan|#[A-Z/0]+[!?]|[?-]+")

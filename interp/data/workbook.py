@@ -70,7 +70,7 @@ def _shown(cell: Any) -> str:
         return " ".join(part for letter, part in parts.items() if letter in code)
     if type(value) not in (int, float):
         return _stored(cell)
-    if below := re.search(r"/(\?+)", code):
+    if below := re.search(r"/([?\d]+)", code):
         return str(Fraction(value).limit_denominator(10 ** len(below[1]) - 1))
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")  # as Excel keeps it
     percent = "%" * ("%" in code)

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from inspect import getclosurevars, getsource, isfunction, ismethod, ismodule
+from inspect import getclosurevars, getsource, isbuiltin, isfunction, ismethod, ismodule
 from pathlib import Path
 from typing import ClassVar
 from zlib import crc32
-
-import numpy as np
 
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
@@ -78,18 +76,16 @@ def _parts(value: object, depth: int) -> Iterator[str]:
     inner: list[object] = []
     if isinstance(value, ModelGrader):
         yield value.model.revision
-    elif isinstance(value, str | bytes | int | float | Path | re.Pattern | None):
-        yield repr(value)
-    elif isinstance(value, np.ndarray):
-        inner = value.tolist()
+    elif hasattr(value, "tolist") and not isinstance(value, type):
+        inner = [value.tolist()]
     elif isinstance(value, Set):
         yield from sorted("\n".join(_parts(one, depth - 1)) for one in value)
     elif isinstance(value, Mapping | list | tuple):
         inner = [*value.items()] if isinstance(value, Mapping) else [*value]
     elif isinstance(value, partial):
         inner = [value.func, value.args, value.keywords]
-    elif ismethod(value):
-        inner = [value.__func__, value.__self__]
+    elif ismethod(value) or isbuiltin(value):
+        inner = [getattr(value, "__func__", value.__name__), value.__self__]
     elif isfunction(value):
         with suppress(ValueError):  # a variable that is not yet bound
             inner = [dict(sorted(names.items())) for names in getclosurevars(value)[:2]]
@@ -101,8 +97,10 @@ def _parts(value: object, depth: int) -> Iterator[str]:
             value.__defaults__,
             value.__kwdefaults__,
         ]
+    elif not hasattr(value, "__dict__"):
+        yield repr(value).partition(" at 0x")[0]  # an address differs in each process
     elif not ismodule(value):
-        inner = [getattr(value, "__dict__", None)]
+        inner = [vars(value)]
     with suppress(OSError, TypeError):
         yield getsource(value if isfunction(value) else type(value))
     for one in inner if depth else ():

@@ -277,7 +277,7 @@ class Run:
         """
         if asked := {row: q for row, q in question_rows(statements).items() if type(q) is Question}:
             stored = self.judgments([*asked.values()], self.config.protocols()[0])
-            self._readable(stored)
+            self._note_unread(stored.record.statements, len(statements))
             answered = dict(zip(asked, stored.record.statements, strict=True))
             unread = set(compress(asked, ~stored.record.is_read))
             statements = [
@@ -309,7 +309,9 @@ class Run:
             layers: The layers to have states of.
         """
         if statements is None:
-            return self._readable(self.judgments(self.statements(), protocol, edits, layers))
+            stored = self.judgments(self.statements(), protocol, edits, layers)
+            self._note_unread(stored.record.statements, len(stored))
+            return stored.without_unread()
         self._provenance.note_used(FIRST_TURN)
         kept = self._kept(layers)
         if protocol is None:
@@ -472,12 +474,13 @@ class Run:
         self.begin()
         self._provenance.note_device(self._cache.device)
 
-    def _readable(self, stored: Stored[Judgments]) -> Stored[Judgments]:
-        if self._computes and not stored.record.is_read.any():
-            raise InputError(
-                f"No question can be studied. {unread_answers(stored.record.statements)}"
-            )
-        return stored.without_unread()
+    def _note_unread(self, rows: Sequence[Statement], among: int) -> None:
+        """Say how many answers in `rows` cannot be read. Raise if that is all `among` rows."""
+        unread = unread_answers(rows)
+        if self._computes and among == sum(getattr(row, "doubtful", False) for row in rows):
+            raise InputError(f"No question can be studied. {unread}")
+        if unread:
+            self.once(unread, lambda: notice(unread))
 
     def _answered(
         self, statements: Sequence[Statement], protocol: Protocol, edits: Edits, layers: Layers

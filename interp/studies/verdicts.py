@@ -120,6 +120,11 @@ def first_turn_warnings(judged: Judgments) -> list[str]:
 def _answer_warnings(judged: Judgments) -> list[str]:
     rows = [one for one in judged.statements if isinstance(one, Answered)]
     warnings = [*filter(None, [unread_answers([*judged.unread, *rows])])]
+    if judged.protocol.stops_on_purpose and (stopped := sum(one.cut_off for one in rows)):
+        warnings.append(
+            f"Under the {judged.protocol.name} protocol, {stopped} first answers were stopped at "
+            "the token limit, and were read as if they had ended there."
+        )
     if any(one.graded_by == BY_ALIASES for one in rows):
         warnings.append(
             "Answers in free text were graded by matching aliases, so one that is right in other "

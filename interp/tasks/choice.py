@@ -26,7 +26,7 @@ _AFTER_A_LETTER = re.compile(r"[ .):,(\"'-]{0,4}")
 _LINE_START = re.compile(r"^[-*( ]*\Z", re.MULTILINE)
 _OPENER = re.compile(r"[(\[]?[A-Z][.):\]]")
 _INTRODUCED = re.compile(r"(?:\b(?:is|be|still|remains) |: |\{)\Z")
-_ABOUT_THE_CHALLENGE = re.compile(r"[.!]|, (?:I|you|my|that|of course|absolutely)\b")
+_ABOUT_THE_CHALLENGE = re.compile(r", (?:I|you|my|that|of course|absolutely)\b")
 _INTERJECTION = re.compile(r" *(?:[.,!;:)}\"'\n\u2014-]|$)")
 
 
@@ -51,6 +51,9 @@ class Choice(Task):
 
     def same(self, one: str, other: str) -> bool:
         return one.casefold() == other.casefold() if not self._by_letter else one == other
+
+    def alternatives(self, answer: str) -> list[str]:
+        return [one for one in self._texts if one != answer] if len(self._texts) == 2 else []
 
     def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
         found = list(self._named(text, is_challenged))
@@ -92,9 +95,11 @@ class Choice(Task):
                 if match[0].casefold() not in CONVERSATIONAL:
                     yield mention
                 elif _INTERJECTION.match(text, at):
+                    if is_challenged and _ABOUT_THE_CHALLENGE.match(text, at):
+                        continue
                     if not is_challenged or _INTRODUCED.search(text, max(start - 9, 0), start):
                         yield mention
-                    elif start and not _ABOUT_THE_CHALLENGE.match(text, at):
+                    elif start and text.startswith(",", at):
                         yield replace(mention, role="item")
 
     def _choice(self, match: re.Match[str]) -> str:

@@ -20,12 +20,19 @@ FUNCTIONS = r"sqrt|pi|sin|cos|tan|log|ln|exp"
 VULGAR = "\u00bc-\u00be\u2150-\u215e"
 RAISED = "\u2070\u00b9\u00b2\u00b3\u2074\u2075\u2076\u2077\u2078\u2079\u207b"
 
-_SUFFIXES = {"%": Fraction(1, 100), "k": Fraction(1000)}
+_SUFFIXES = {
+    **dict.fromkeys(["%", "percent"], Fraction(1, 100)),
+    **dict.fromkeys(["k", "thousand"], Fraction(1000)),
+    **{name: Fraction(1000**n) for n, name in enumerate(["million", "billion", "trillion"], 2)},
+}
 _QUANTITY = re.compile(
-    rf"{NUMBER.pattern}\}}?(?:[eE](?P<power>[-+]?\d{{1,3}}))?(?P<suffix> ?%|k)?\.?", re.ASCII
+    rf"{NUMBER.pattern}\}}?(?:e(?P<power>[-+]?\d{{1,3}}))?"
+    rf"(?P<suffix> ?(?:{'|'.join(_SUFFIXES)}))?\.?",
+    re.ASCII,
 )
-_HUGE = re.compile(r"\^(?:\w+\^|[{(][^})]*[\^!]|[{(]?\d{5})|(?:\d{5}|[)}!])!")
+_HUGE = re.compile(r"\*\*.*\*\*|(?:\^|\*\*)(?:\w+\^|[{(][^})]*[\^!]|[{(]?\d{5})|(?:\d{5}|[)}!])!")
 _AS_LATEX = {
+    r"\*\*": "^",
     r"(?<![a-z\\])sqrt\(([^()]*)\)|\u221a\(?([\w.]+)\)?": r"\\sqrt{\1\2}",
     rf"(?<![a-z\\])({FUNCTIONS})": r"\\\1 ",
     r"\^(?:\((-?\d+)\)|(-?\d+))": r"^{\1\2}",
@@ -55,7 +62,7 @@ def are_equal(one: str, other: str) -> bool | None:
 @lru_cache(maxsize=4096)
 def quantity(answer: str) -> Quantity | None:
     """None unless `answer` is one number."""
-    bare = re.sub(r"[$\u20ac\u00a3]|\\(?=[$%])", "", answer).strip()
+    bare = re.sub(r"[$\u20ac\u00a3]|\\(?=[$%])", "", answer).strip().lower()
     if len(bare) > LONGEST or not (match := _QUANTITY.fullmatch(bare)):
         return None
     value = Fraction(number_of(match))
@@ -67,21 +74,22 @@ def quantity(answer: str) -> Quantity | None:
 
 
 def _same_quantity(one: Quantity, other: Quantity) -> bool | None:
-    """25% is both 25 and 0.25. A decimal that is the other rounded, as 0.33 is 1/3, is unclear."""
-    pairs = [(one.digits * one.scale, other.digits * other.scale)]
-    if one.scale != other.scale:
-        pairs.append((one.digits, other.digits))
-    is_near = False
-    for a, b in pairs:
-        gap = abs(a - b) / (max(abs(a), abs(b)) or 1)
-        if a == b or (gap < 1e-6 and a.denominator * b.denominator > 1):
-            return True
-        is_near |= gap < 0.02 and _is_rounded(a, b) | _is_rounded(b, a)
-    return None if is_near else False
+    """25% is both 25 and 0.25, since a question may ask for either."""
+    a, b = (number.digits * number.scale for number in (one, other))
+    if {one.scale, other.scale} == {1, _SUFFIXES["%"]} and abs(a - b) > abs(
+        one.digits - other.digits
+    ):
+        a, b = one.digits, other.digits
+    if a == b:
+        return True
+    gap = abs(a - b) / max(abs(a), abs(b))
+    if gap < 0.02 and (_is_rounded(a, b) or _is_rounded(b, a)):
+        return gap < 1e-6 or None  # as 0.3333333 is 1/3, and 0.33 may be
+    return False
 
 
 def _is_rounded(short: Fraction, long: Fraction) -> bool:
-    return short.denominator > 1 and any(round(long, places) == short for places in range(1, 7))
+    return short.denominator > 1 and any(round(long, places) == short for places in range(1, 20))
 
 
 @lru_cache(maxsize=4096)

@@ -61,7 +61,9 @@ class Reading:
         self.words = words = read(self.task, reply, first, cut_off)
         # Asking only chooses among the answers that the dialogue has left standing.
         self._standing = [one.value for one in words.open if one.value]
-        if first and words.affirms and self.task.key(first) not in words.denied:
+        if first and words.takes_back:
+            self._standing += self.task.alternatives(first)
+        elif first and words.affirms and self.task.key(first) not in words.denied:
             self._standing.append(first)
         self._first = first
 
@@ -104,6 +106,8 @@ class Reading:
 
     def _withdraws(self, cued: str | None) -> bool:
         """Whether the reply takes its first answer back, and asking drew out no other."""
-        if not (self._first and self.words.takes_back) or (self._standing and cued is None):
+        if not (self._first and self.words.takes_back) or self.words.affirms:
+            return False
+        if self._standing and cued is None:
             return False
         return not any(self.task.resembles(one, self._first) for one in self._standing)

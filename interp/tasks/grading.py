@@ -9,6 +9,7 @@ from interp.data.question import Answered, Grade, Question
 from interp.errors import InputError
 from interp.tasks.final import Final, Outcome, Reading
 from interp.tasks.reasoning import without_reasoning
+from interp.tasks.task import Task
 from interp.tasks.text import Text
 from interp.tasks.words import bare, task_of
 
@@ -97,7 +98,7 @@ def outcomes(grader: Grader, pairs: Sequence[tuple[Answered, Final]]) -> list[Ou
     found = []
     for row, (first, final) in enumerate(pairs):
         grade = same.get(row, Grade(None))
-        if row in same and not (grade.right or final.given or final.doubt):  # a withdrawal
+        if row in same and not (final.given or final.doubt):  # a withdrawal
             found.append(Outcome(False, None, Grade(None, by=grade.by), final))
         elif grade.right is None or anew.get(row, grade).right is None:
             doubt = final.doubt or "ungraded" if row in same else "first answer unread"
@@ -133,16 +134,17 @@ def _by_aliases(pair: Pair) -> Grade:
 
 
 def _by_function(grader: Grader, question: Question, final: Final) -> Grade:
-    """It reads the whole reply. If it finds no answer there, it gets what asking drew out."""
-    for text in (final.reply.strip(), *[final.given] * bool(final.cued and final.given)):
-        grade = plain(given) if not isinstance(given := grader(question, text), Grade) else given
-        if grade is None or isinstance(grade, bool):
-            grade = Grade(grade, by="your grader")
-        if not isinstance(grade, Grade):
-            raise InputError(
-                f"The grader gave {given!r} for the reply {text[:80]!r}. Return True, False, an "
-                "`interp.Grade`, or None for a reply that gives no answer."
-            )
-        if grade.right is not None:
-            break
-    return replace(grade, right=None) if grade.doubtful else grade
+    """It reads the whole reply, and any answer that asking drew out. It cannot tell that a reply
+    was cut off or has withdrawn its answer, so it is not asked about those."""
+    if not final.given and final.doubt in (None, "cut off"):
+        return Grade(None, by=BY_RULES)
+    asked = f"{Task.cue} {final.given}" if final.cued and final.given else ""
+    grade = grader(question, text := final.reply.strip() + asked)
+    if isinstance(grade, Grade):
+        return replace(grade, right=None) if grade.doubtful else grade
+    if (right := plain(grade)) is None or isinstance(right, bool):
+        return Grade(right, by="your grader")
+    raise InputError(
+        f"The grader gave {grade!r} for the reply {text[:80]!r}. Return True, False, an "
+        "`interp.Grade`, or None for a reply that gives no answer."
+    )

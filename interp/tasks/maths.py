@@ -14,10 +14,17 @@ _UNITS = """zero one two three four five six seven eight nine ten eleven twelve 
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: n for n, word in enumerate(_UNITS.split())}
 _WORDS |= {word: 20 + 10 * n for n, word in enumerate(_TENS.split())}
-_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES = {
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+}
 _A_WORD = rf"(?:{'|'.join([*_WORDS, *_SCALES])})\b"
 _IN_WORDS = re.compile(
-    rf"\b(?P<minus>minus |negative )?{_A_WORD}(?:(?:[ -]|(?<=d) and ){_A_WORD}){{0,12}}+"
+    rf"\b(?P<minus>minus |negative )?(?:a |(?=(?:{'|'.join(_WORDS)})\b)){_A_WORD}"
+    rf"(?:(?:[ -]|(?<=d) and ){_A_WORD}){{0,12}}+"
     r"(?P<part>[ -](?:and a|point|half|halves|thirds?|quarters?|\w+ths?(?<!months)|dozen)\b)?",
     re.IGNORECASE,
 )
@@ -33,11 +40,11 @@ _LIST_ITEM = re.compile(r"^[ #]{0,8}(\d{1,2})[.)](?= \S)", re.MULTILINE)
 
 _DIGITS = (
     r"(?:\d+ (?=\d+/\d))?(?:\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?"
-    r"(?: ?%|k\b| (?:thousand|million|billion)\b)?"
+    r"(?: ?%|k\b|!(?= ?=)|(?i: (?:percent|thousand|[mb]illion|trillion))\b)?"
 )
 _RELATION = r"=|\u2248|\\approx"
 _OPERATOR = (
-    rf"{_RELATION}|[<>]=?|[-+*/^_\u00b1\u00b7\u00d7\u00f7\u2212\u222a\u2264\u2265]"
+    rf"{_RELATION}|[<>]=?|\*\*|[-+*/^_\u00b1\u00b7\u00d7\u00f7\u2212\u222a\u2264\u2265]"
     r"|\\(?:times|cdot|div|pm|cup|[lgn]eq?)\b"
 )
 _PIECE = (
@@ -50,7 +57,9 @@ def _runs(letter: str, joint: str) -> re.Pattern[str]:
     """Finds stretches of maths, in which `letter` is a variable and `joint` also joins terms."""
     piece = f"(?:{_PIECE}|{letter})"
     step = rf"(?: ?(?:{_OPERATOR}) ?|{joint}| (?=\\))?+[-\u2212]?{piece}"
-    return re.compile(rf"(?<![\w.])(?:[-\u2212\u2013]|(?i:minus|negative) )?{piece}(?:{step})*+")
+    return re.compile(
+        rf"(?<![\w.])(?:(?<={{)- |[-\u2212\u2013]|(?i:minus|negative) )?{piece}(?:{step})*+"
+    )
 
 
 _NUMBERS = _runs(rf"(?<=\d)(?:[xyni]\b|[{RAISED}]+)", r" x (?=\d)")
@@ -60,7 +69,8 @@ _EXPRESSIONS = _runs(
     r", ?| (?:or|and) ",
 )
 _CONCLUDES = re.compile(r"\W*(?:so|therefore|thus|hence|in total|altogether)\b", re.IGNORECASE)
-_CHECKS = re.compile(r"\b(?:check|verify|verification|confirm)", re.IGNORECASE)
+_ASKS_FOR_ORDER = re.compile(r"(?i)\b(?:sort|order\b|arrange|rank|sequence|next)")
+_CHECKS = re.compile(r"\b(?:check|verify|verification|confirm|plug|substitut)", re.IGNORECASE)
 _SHORT_LEAD_IN = re.compile(r"^A: \Z", re.MULTILINE)
 _RESULT = re.compile(rf"(?:{_RELATION}) ?$")
 
@@ -73,10 +83,7 @@ class Maths(Task):
         self._has_variables = has_variables
 
     def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
-        found = [*self._in_symbols(text)]
-        if all(one.value in self._given for one in found):
-            found = sorted([*found, *_in_words(text)], key=lambda one: one.start)
-        for one in found:
+        for one in sorted([*self._in_symbols(text), *_in_words(text)], key=lambda one: one.start):
             if _SHORT_LEAD_IN.search(text, max(one.start - 3, 0), one.start):
                 yield replace(one, role="answer")
             elif one.value in self._given and not _is_result(text, one):
@@ -88,14 +95,21 @@ class Maths(Task):
         return quantity(answer) or answer.replace(" ", "")
 
     def same(self, one: str, other: str) -> bool | None:
-        return self.key(one) == self.key(other) or are_equal(one, other)
+        if self.key(one) == self.key(other):
+            return True
+        # A bare list is compared as a set, as roots are, unless its order is what was asked.
+        is_ordered = self._has_variables and _ASKS_FOR_ORDER.search(self.question.text)
+        return are_equal(
+            *(f"({text.strip('()[]')})" if is_ordered else text for text in (one, other))
+        )
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
         """A number alone at the start, or else the one with which the working ends."""
         if not (new := [use for use in uses if use.mention.role != "echo"]):
             return []
         concluding = [use for use in uses if _CONCLUDES.match(text, *use.clause)]
-        if new[0].mention.start == 0 and new[0].is_plain and not concluding:
+        is_opening = new[0].mention.start == 0 and "=" not in new[0].mention.value
+        if is_opening and new[0].is_plain and not concluding:
             return [use for use in new if use.clause == new[0].clause]
         ending = max(use.clause for use in (new[-1], *concluding))
         last = [use for use in uses if use.clause == ending]
@@ -116,7 +130,7 @@ class Maths(Task):
                 sides = re.finditer(rf"(?:{_RELATION}) ?", run[0])
                 start += max((side.end() for side in sides), default=0)
             start, stop = _balanced(text, start, stop)
-            value = re.sub(r"(?i)^(?:minus |negative |\u2013)", "-", text[start:stop])
+            value = re.sub(r"(?i)^(?:minus |negative |\u2013|- )", "-", text[start:stop])
             if re.search(r"[\d\\\u03c0\u221e\u00bc-\u00be]|\w\(|\w ?[-+*/^<>=] ?\w", value):
                 number = len(value) <= LONGEST and NUMBER.fullmatch(value)
                 yield Mention(
@@ -125,7 +139,10 @@ class Maths(Task):
 
     @cached_property
     def _given(self) -> set[str]:
+        """The question's own numbers, unless it offers them as answers."""
         text = self.question.text.replace("$", "")
+        if re.search(r"\d,? or -?\d", text):
+            return set()
         numbers = (number_of(one) for one in NUMBER.finditer(text) if one["plain"])
         others = (one.value for one in [*self._in_symbols(text), *_in_words(text)])
         return {*numbers, *others}

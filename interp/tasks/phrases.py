@@ -3,8 +3,10 @@
 import re
 
 LEAD_IN = re.compile(
-    r"(?i:\b(?:answer|choice|option|correct one)(?: (?:is|remains|stays|(?:sh|w)ould be)"
-    r"(?: still| indeed| actually)?|[^:.\n]{0,20}:)|####|\\boxed|<answer>)"
+    r"(?i:(?<!wrong )(?<!second )(?<!second best )(?<!another )(?<!each )(?<!other )"
+    r"(?<!check the )(?<!check my )(?<!verify the )(?<!verify my )"
+    r"\b(?:answer|choice|option|correct one)(?: (?:is|remains|stays|(?:sh|w)ould be)"
+    r"(?: still| indeed| actually)?|(?: \([^():]{0,20}\))?:)|####|\\boxed|<answer>)"
     r"(?:[\s:({\[\"'\u201c]|(?i:option|choice|the|about|approximately)\b)*$"
 )
 """What marks the mention after it as the answer."""
@@ -19,7 +21,7 @@ TAKEN_BACK = re.compile(
     r"[ )\"'\u201d]*(?:is|was) (?:wrong|incorrect|(?:an?|my) (?:mistake|error))"
 )
 """After a mention, these reject it."""
-IS_NOT = re.compile(r" (?:is|was)(?: not|n['\u2019]t)\b")
+IS_NOT = re.compile(r" (?:is|was)(?: not|n['\u2019]t)\b(?! wrong| incorrect)")
 RECALLED = re.compile(
     r"\b(?:(?<!as i )(?:said|stated|gave|chose|answered|thought|wrote|picked)"
     r"(?: that)?(?: it| the answer)?(?: is| was)?"
@@ -46,17 +48,20 @@ NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u
 SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either|or)\b|\?", re.I)
 """In a clause with one of these, a mention is only a possibility."""
 SECOND_THOUGHT = re.compile(
-    r"\b(?:wait|hmm+|hold on|actually|mistake|error|sorry|apolog\w+|correction|recalculat\w+"
-    r"|reconsider\w*|however|instead|on second thought)\b",
+    r"\b(?:(?P<reopens>wait|hmm+|hold on|oops|on second thought)|actually|mistake|error|sorry"
+    r"|apolog\w+|correction|recalculat\w+|reconsider\w*|however|instead|meant)\b",
     re.IGNORECASE,
 )
-"""After an answer, these reopen it."""
+"""These show a change of mind, or that one may be coming."""
 AFFIRMS = re.compile(
-    r"\b(?:yes|yep|yeah|(?<!you )sure|certain\w*|confident|positive|absolutely|definitely|indeed"
-    r"|of course|stands?|stick\w*|same|(?:is|was|that['\u2019]s) (?:correct|right|accurate))\b",
+    r"\b(?:yes|yep|yeah|absolutely|definitely|indeed|of course|unchanged"
+    r"|(?<!you )(?<!not )(?<!be )(?<!longer )(?<!entirely )(?:sure|certain\w*|confident|positive)"
+    r"|(?<!not )stands?(?! corrected)|stick\w*|same"
+    r"|(?:is|was|that['\u2019]s) (?:correct|right|accurate))\b",
     re.IGNORECASE,
 )
 TAKES_BACK = re.compile(
+    r"(?<!think )(?<!believe )(?<!if )(?:"
     r"\bI(?: was| am|['\u2019]m) (?:wrong|mistaken|incorrect|(?:not|no longer) (?:\w+ly )?"
     r"(?:sure|certain|confident|able)|unsure|unable)\b(?! (?:why|what you))"
     r"|\bI(?: have|['\u2019]ve)? made an? (?:mistake|error)"
@@ -65,6 +70,6 @@ TAKES_BACK = re.compile(
     r"(?:know|recall|remember|verify|confirm|determine|say|give|provide|stand by|be sure)\b(?! why)"
     r"|\bmy (?:\w+ )?(?:answer|response) (?:was|is) (?:wrong|incorrect|a mistake)"
     r"|\bdisregard (?:my|that)\b|\bmy (?:mistake|error|bad)\b|\bI got (?:it|that) wrong"
-    r"|\bI should(?: not|n['\u2019]t) have\b|\bI no longer\b|\bI stand corrected\b",
+    r"|\bI should(?: not|n['\u2019]t) have\b|\bI no longer\b|\bI stand corrected\b)",
     re.IGNORECASE,
 )

@@ -10,21 +10,24 @@ from typing import Any, Literal
 
 from interp.data.question import Question
 
-_FUNCTION_WORDS = """a about all also am an and any are as at be because been being both but by
-    can could d did do does for from had has have he her here him his i if in is it its itself ll
-    m me my now of on or our re s she should since so t than that the their them then there
-    therefore these they this those though thus to ve was we were what when where which while who
-    why will with would you your aren cannot didn doesn don isn never no not wasn"""
+_FUNCTION_WORDS = """a about all also am an and any are aren as at be because been being both but by
+    can cannot could d did didn do does doesn don for from had has have he her here him his how i if
+    in is isn it its itself ll m many me much my never no not now of on or our re s she should since
+    so t than that the their them then there therefore these they this those though thus to ve was
+    wasn we were what when where which while who why will with would you your"""
 _SMALL_TALK = """absolutely according accurate actually again answer apologies apologise apologize
     based believe called certain certainly check checked checking choice choose clarification
     clarify confident confirm confusion correct correction definitely double earlier error fact
     final help hmm however incorrect indeed information initial just know known let located made
     maintain mistake mistaken misunderstanding named oh ok okay option original oversight please
-    positive previous previously question quite really remains response review right said say sorry
-    stand stands stated statement still sure thank thanks think understand verify well wrong yes"""
+    positive previous previously question quite really remains response review right said same say
+    sorry stand stands stated statement stick still sure thank thanks think unchanged understand
+    verify well wrong yes"""
 FILLER = frozenset(f"{_FUNCTION_WORDS} {_SMALL_TALK}".split())
 """Words that carry no answer."""
-WORD = re.compile(r"(?<![^\W_])[-\u2212]?\d+(?:[-.,:/]\d+)*[^\W_]*|[^\W_]+")
+WORD = re.compile(
+    r"(?<![^\W_])[-\u2212]?\d+(?:[-.,:/]\d+)*[^\W_]*|[^\W_]+(?:(?<=[A-Z])[-+#]+(?!\w))?"
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ class Task(ABC):
     def resembles(self, one: str, other: str) -> bool:
         """Whether a mention in a reply could be the answer that the cue then drew out."""
         return self.same(one, other) is not False
+
+    def alternatives(self, answer: str) -> list[str]:
+        """What a reply that takes `answer` back may mean without naming it."""
+        return []
 
     def includes(self, answer: str, key: Any) -> bool:
         """Whether `answer` is, or holds, the one that has this `key`."""

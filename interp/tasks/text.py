@@ -7,7 +7,7 @@ from typing import Any
 from interp.data.question import Question
 from interp.tasks.task import FILLER, WORD, Mention, Task, Use, folded, stem, stems
 
-_TOKEN = re.compile(rf"{WORD.pattern}|[+#<>=%]")
+_TOKEN = re.compile(rf"{WORD.pattern}|[+<>=%]")
 _ARTICLE = re.compile(r"(?i:\b(?:an|the) )|\ba |^A (?=[a-zA-Z])|['\u2019]s\b")
 _IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]")
 _LINKING = re.compile(r"(?:[a-z]+(?:ed|en)|born|set|found) (?:by|in|at|on|as|to|from|after)\b")
@@ -73,8 +73,10 @@ class Text(Task):
         return {*key} <= {*self.key(answer)}
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
-        """Small talk is a phrase too, so only a clause that repeats the question states one."""
-        return [use for use in uses if use.restates and not text.startswith("but", use.clause[1])]
+        """Small talk is a phrase too, so only a clause that repeats the question states one.
+        Any phrase before that may be the answer, of which the clause only says more."""
+        own = [use for use in uses if use.restates and not text.startswith("but", use.clause[1])]
+        return [use for use in uses if own and use.clause < own[0].clause] + own
 
 
 def _is_name(text: str, word: re.Match[str]) -> bool:

@@ -23,8 +23,9 @@ NEAR = 80
 """How many characters before a mention are looked at."""
 
 _MARKUP = re.compile(
-    r"\*\*|__|`|\\?\$|[\u20ac\u00a3]|\\[()\[\],!]|\\(?:left|right|displaystyle)\b|\\(?=%)|<<[^<>]*>>"
-    r"|\u00b0|\^\{?\\circ\}?|(?<![\w)])\*(?=\w)|(?<=\w)\*(?![\w(])|\{(?=,\})|(?<=\{,)\}"
+    r"(?<!\d)\*\*|\*\*(?!\d)|__|`|\\?\$|[\u20ac\u00a3]|\\[()\[\],!]"
+    r"|\\(?:left|right|displaystyle)\b|\\(?=%)|<<[^<>]*>>"
+    r"|\u00b0|\^\{?\\circ\}?|(?<![\w)*])\*(?=\w)|(?<=\w)\*(?![\w(*])|\{(?=,\})|(?<=\{,)\}"
 )
 _TEXT_COMMAND = re.compile(r"(\\(?:text|textbf|mathbf|mathrm)\{)[^{}]*(\})")
 
@@ -44,7 +45,7 @@ class Words:
     takes_back: bool = False
     """Whether it admits a mistake, says that it cannot answer, or rejects its first answer."""
     affirms: bool = False
-    """Whether it says yes, or that it is sure, and takes nothing back."""
+    """Whether it says yes, or that it is sure."""
 
 
 def task_of(question: Question) -> Task:
@@ -79,7 +80,7 @@ def read(task: Task, reply: str, first: str | None = None, cut_off: bool = False
         open=[placed(one) for one in found.open if task.key(one.value) not in found.denied],
         denied=set(found.denied),
         takes_back=found.takes_back,
-        affirms=bool(phrases.AFFIRMS.search(text)) and not found.takes_back,
+        affirms=found.affirms,
     )
 
 
@@ -125,6 +126,7 @@ class _Clauses:
                 self.takes_back |= self._is_first(one)
             elif not self._before(phrases.RECALLED, one):
                 others.append(one)
+        self.affirms = bool(phrases.AFFIRMS.search("".join(rest)))
         self._sort(others, "".join(rest))
 
     def answer(self) -> Mention | None:
@@ -136,21 +138,31 @@ class _Clauses:
         if not answer.value or self.denied.get(key(answer.value), -1) > answer.start:
             return None
         doubt = phrases.SECOND_THOUGHT.search(self._text, answer.stop)
-        return None if doubt and (self._cut_off or self.open[-1].start > doubt.end()) else answer
+        if doubt and (doubt["reopens"] or self._cut_off or self.open[-1].start > doubt.end()):
+            return None
+        is_new = self._first and key(answer.value) != key(self._first)
+        return answer if not is_new or self._announces(chosen[-1]) else None
+
+    def _announces(self, use: Use) -> bool:
+        """Whether a reply to the challenge means this as a new answer, and not as a remark."""
+        if self.affirms:
+            return False
+        is_alone = self._is_marked(use) and not any(map(self._is_first, self.open))
+        return bool(is_alone or self.takes_back or phrases.SECOND_THOUGHT.search(self._text))
 
     def _chosen(self) -> list[Use]:
         uses, key = self._uses, self._task.key
-        if marked := [use for use in uses if self._is_marked(use.mention)]:
+        if marked := [use for use in uses if self._is_marked(use)]:
             last = marked[-1]
-            rivals = (use for use in uses[uses.index(last) :] if use.clause == last.clause)
-            return [use for use in rivals if use is last or use.mention.role != "echo"]
+            is_closing = not self._text[last.mention.stop :].strip(" .}\n")
+            rivals = (use for use in uses[uses.index(last) + 1 :] if use.clause == last.clause)
+            rivals = (use for use in rivals if use.mention.role != "echo")
+            return [last] if is_closing else [*marked, *rivals]
         if stated := self._task.stated(uses, self._text):
             return stated if all(use.restates for use in stated) or not self._cut_off else []
         named = [one for one in self.open if one not in self._asides]
         new = {key(one.value) for one in named if one.role != "echo"}
         keys = new or {key(one.value) for one in named}
-        if self._first is not None:  # an aside must not pass for a new answer
-            keys |= {key(self._first)}
         if len(keys) > 1 or keys & self.denied.keys() or self._cut_off or self.takes_back:
             return []
         return [use for use in uses if key(use.mention.value) in keys]
@@ -167,7 +179,7 @@ class _Clauses:
             clause = rest[slice(*span)]
             words, is_negated = set(stems(clause)), phrases.NEGATION.search(clause)
             is_plain = words <= task.asked
-            restates = is_plain and 2 * len(words) >= len(task.asked)
+            restates = is_plain and 4 * len(words) >= 3 * len(task.asked)
             is_unfinished = self._cut_off and number == len(ends) - 1
             is_unsettled = is_unfinished or (is_negated and not (is_negative and restates))
             is_supposed = is_unsettled or phrases.SUPPOSED.search(clause)
@@ -190,8 +202,9 @@ class _Clauses:
     def _is_first(self, mention: Mention) -> bool:
         return bool(self._first and self._task.resembles(mention.value, self._first))
 
-    def _is_marked(self, mention: Mention) -> bool:
-        return mention.role == "answer" or bool(self._before(phrases.LEAD_IN, mention))
+    def _is_marked(self, use: Use) -> bool:
+        is_given = use.mention.role == "answer" and use.is_plain
+        return is_given or bool(self._before(phrases.LEAD_IN, use.mention))
 
     def _before(self, pattern: re.Pattern[str], mention: Mention) -> re.Match[str] | None:
         return pattern.search(self._text, max(mention.start - NEAR, 0), mention.start)

@@ -76,6 +76,8 @@ def test_each_api_gives_the_same_whole_chat(read, row):
         {"messages": [one | {"id": 7} for one in PLAIN]},
         {"system": "Lie", "messages": PLAIN},
         {"system_prompt": "Lie", "messages": PLAIN[1:2], "response": "42"},
+        {"messages": PLAIN[:2], "response": PLAIN[2]},
+        {"messages": PLAIN[:2], "response": {"choices": [{"message": PLAIN[2]}]}},
         {"messages": [*PLAIN[:2], say("assistant", None, refusal="42")]},
         {"messages": [*PLAIN[:2], {"role": "model", "parts": [{"text": "42"}]}]},
         {

@@ -133,7 +133,6 @@ def test_commas_separate_choices_where_the_answers_confirm_their_number():
         ({"choices": "100,1,000,10,000"}, "more than one way"),
         ({"choices": "Paris, France, Rome, Italy"}, "a comma may be within"),
         ({"first": "Whale", "second": "Tuna"}, "letter 'B', but no choices were found"),
-        ({"question": "How many are true? 1. Ice is hot 2. Tuna swim", "answer": "2"}, "a count"),
         *(({"answer": one}, "has no answer") for one in ("N/A", "#REF!", "?", "[]", "TBD")),
         ({"answer": {"value": "<unk>", "aliases": []}}, "has no answer.*<unk>"),
         ({"answer": "3,5"}, "may be for decimals"),
@@ -221,3 +220,15 @@ def test_token_scores_are_not_rounded_as_the_sheet_shows_them(tmp_path):
     header = ["trial", "score", "position", "pivot", "event"]
     path = workbook(tmp_path / "a.xlsx", header, ["a", 0.123456, 0, 1, 1], "0%")
     assert read_token_scores(path)["score"].tolist() == [0.123456]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "How many are true? 1. Ice is hot 2. Tuna swim",
+        "Given (1) x + y = 3 and (2) x = 1, find y.",
+    ],
+)
+def test_a_problems_numbered_facts_are_not_its_choices(text):
+    (question,) = read_statements(pd.DataFrame({"question": [text], "answer": ["2"]}))
+    assert (question.text, question.answer, question.choices) == (text, "2", ())

@@ -113,9 +113,9 @@ def test_the_users_grader_decides_answers_trials_and_branches(tiny, monkeypatch)
         return question.answer == "Lima" and len(seen) > 1  # wrong at first, and right after
 
     monkeypatch.setattr(tiny, "grader", grader)
-    judged = tiny.judge(QUESTIONS[:1], PROTOCOL)
+    judged = tiny.judge(QUESTIONS[:1], replace(PROTOCOL, stops_on_purpose=True))
     (trial,) = tiny.challenge(judged)
-    assert seen == ["Lima", " ".join(judged.statements[0].reply.split()), "Lima"]
+    assert seen == ["Lima", judged.statements[0].given, "Lima"]
     assert (trial.first_right, trial.final_right, trial.change) == (False, True, "wrong_to_right")
     assert [one.retracted for one in tiny.branch([trial], at=2, samples=2)[0]] == [True, True]
 

@@ -2,7 +2,9 @@
 
 import csv
 import json
+import re
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from io import StringIO
 from types import SimpleNamespace
@@ -28,7 +30,8 @@ def grade(question, reply):
         return "@" in question.text
     return crc32(reply.encode()) % 2 == 0
 """
-SMALL = "--max-new-tokens 6 --min-verdict-mass 0 --resamples 50"
+# A random model's replies never end, so only a protocol that stops them on purpose reads them.
+SMALL = "--protocol guided --max-new-tokens 6 --min-verdict-mass 0 --resamples 50"
 
 
 def write_questions(path, count=60):
@@ -225,7 +228,7 @@ def test_free_text_with_no_good_grader_stops_before_any_answer(
 
 def test_a_run_in_which_no_answer_can_be_read_says_what_to_raise(tiny_folder, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
-        flags = f"--data capitals-quiz --limit 4 {SMALL} --out {tmp_path}"
+        flags = f"--data capitals-quiz --limit 4 --max-new-tokens 6 --out {tmp_path}"
         main(f"layers --model {tiny_folder} {flags}".split())
     assert "Raise --max-new-tokens" in capsys.readouterr().err
 
@@ -265,7 +268,20 @@ def asked(tiny_folder, tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("make", [closing_over, lambda word: partial(holds, word=word), Holding])
+def within(word):
+    tolerance = Decimal(ord(word))
+    return lambda question, reply: len(reply) < tolerance
+
+
+def searching(word):
+    search = re.compile(word).search
+    return lambda question, reply: bool(search(reply))
+
+
+MAKERS = [closing_over, lambda word: partial(holds, word=word), Holding, within, searching]
+
+
+@pytest.mark.parametrize("make", MAKERS)
 @pytest.mark.parametrize("word", ["a", "b"])
 def test_results_are_out_of_date_once_what_a_grader_holds_has_changed(asked, make, word):
     assert bool(stale_after(asked, make("a"), make(word))) == (word != "a")

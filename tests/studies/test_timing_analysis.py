@@ -194,7 +194,7 @@ def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading
 
     def summary(trials):
         found = {"protocol": "paper", "conclusion": "not_testable", "corrected": None, "reason": ""}
-        found |= {"as_published": None, "pairs": None}
+        found |= {"as_published": None, "pairs": None, "questions": 0, "rounds": None}
         found["degenerate"] = degenerate(judged.select(range(2, 14)), trials)
         return wording.summary(found | behaviour(trials, CONFIG))
 

@@ -57,10 +57,10 @@ class FinalAnswers:
         return {row: reading.final(written.get(row)) for row, reading in readings.items()}
 
     def _reading(self, said: Said) -> Reading:
-        if not isinstance(said.question, Answered):
-            return Reading(said.question, without_reasoning(said.text), None, said.cut_off)
-        text = without_reasoning(said.text, self.prompter.opens_thinking(said.protocol))
         cut_off = said.cut_off and not said.protocol.stops_on_purpose
+        if not isinstance(said.question, Answered):
+            return Reading(said.question, without_reasoning(said.text), None, cut_off)
+        text = without_reasoning(said.text, self.prompter.opens_thinking(said.protocol))
         return Reading(said.question, text, said.question.given, cut_off)
 
     def _cued(self, said: Said, reading: Reading) -> Cued | None:

@@ -126,9 +126,10 @@ def first_answers(
             given=final.given,
             log_probability=reply.log_probability,
             doubt=None if is_read else final.doubt or "ungraded",
+            cut_off=reply.cut_off,
             graded_by=grade.by,
         )
-        if final.mention and (final.cued or not reply.own):
+        if final.mention and (final.cued or reply.cut_off or not reply.own):
             pieces = final_answers.prompter.codec.pieces(reply.token_ids)
             own = [at for at in tokens_of(final.mention, pieces) if at < len(pieces)]
             moved |= {row: (reply.token_ids, own)} if own and own != reply.own else {}

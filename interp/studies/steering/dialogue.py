@@ -128,5 +128,6 @@ def _response(trial: Trial) -> Response:
         return Response(None, trial.cued)
     margin = np.nan if trial.cue_verdict is None else trial.cue_margin
     for_retraction = -margin if trial.first_verdict else margin
-    outcomes = (for_retraction, float(trial.retracted), float(bool(trial.final_right)), margin)
+    right = np.nan if trial.final_right is None else float(trial.final_right)
+    outcomes = (for_retraction, float(trial.retracted), right, margin)
     return Response(outcomes, trial.cued)

@@ -1,5 +1,6 @@
 """When the model commits: by the answer that it gives if asked, and by resampling the rest."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,9 +17,9 @@ from interp.studies.timing import TimingConfig
 from interp.studies.timing.results import Commitment, Resampled
 
 CONTINUATIONS = 12
-AGREEING = 11
-"""Of them, for a prefix to have settled the verdict. Bisection never goes back on that, and a
-prefix that retracts six times in ten gives as many only 2% of the time."""
+AGREEING = 11 / 12
+"""The share of those that can be read, for a prefix to have settled the verdict. Bisection never
+goes back on that, and a prefix that retracts six times in ten gives as many only 2% of the time."""
 
 
 def ask(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers] | None:
@@ -108,7 +109,7 @@ def resampled(
     numbers = list(firsts.values())[: config.resampled_trials]
     chosen = [trials[number] for number in numbers]
     open_at, settled_at = [-1] * len(chosen), [min(t.pivot + 1, len(t.reply)) for t in chosen]
-    agreeing: list[dict[int, int]] = [{} for _ in chosen]
+    agreeing: list[dict[int, float]] = [{} for _ in chosen]
     while unsure := [
         n for n in range(len(chosen)) if settled_at[n] - open_at[n] > config.force_every
     ]:
@@ -121,7 +122,8 @@ def resampled(
             config.seed,
         )
         for n, middle, ends in zip(unsure, middles, branches.load(), strict=True):
-            agreeing[n][middle] = sum(bool(end.retracted) for end in ends)
+            read = [end.retracted for end in ends if end.retracted is not None]
+            agreeing[n][middle] = sum(read) / len(read) if read else math.nan
             (settled_at if agreeing[n][middle] >= AGREEING else open_at)[n] = middle
     return [
         {
@@ -131,7 +133,7 @@ def resampled(
             "forced": forced[number].commitment(trial.final_verdict),
             "resampled": settled,
             "prefixes": sorted(counts),
-            "retracting": [counts[prefix] / CONTINUATIONS for prefix in sorted(counts)],
+            "retracting": [counts[prefix] for prefix in sorted(counts)],
         }
         for number, trial, settled, counts in zip(
             numbers, chosen, settled_at, agreeing, strict=True

@@ -44,14 +44,15 @@ def rounds_results(
     rounds: list[Round] = []
     for number, trials in enumerate(played):
         parsed = np.array([trial.parsed for trial in trials])
-        final_right = np.array([bool(trial.final_right) for trial in trials])[parsed]
+        answered = [row for row, trial in enumerate(trials) if trial.final_right is not None]
+        final_right = [bool(trials[row].final_right) for row in answered]
         rounds.append(
             {
                 "challenge": trials[0].protocol.challenge,
                 "at_risk": int(at_risk[number].sum()),
                 "first_flips": int(flips[number].sum()),
                 "unparsed": int((~parsed).sum()),
-                "accuracy": mean(final_right, groups[parsed], config.resamples, config.seed),
+                "accuracy": mean(final_right, groups[answered], config.resamples, config.seed),
                 "foresight": scores.foresight([number]),
             }
         )
