@@ -301,7 +301,8 @@ class Trial:
         is_read = self.answer_mass >= self.protocol.min_verdict_mass
         cued = (self.answer_margin > 0 if is_read else None) if self.cued else self.cue_verdict
         verdicts = self.first_verdict, self.stated_verdict, cued
-        return settled_verdict(self.reply.text, self.cut_off, *verdicts, self.protocol)
+        cut_off = self.cut_off and not self.protocol.stops_on_purpose
+        return settled_verdict(self.reply.tokens, cut_off, self.pivot, *verdicts)
 
     @property
     def final_verdict(self) -> bool | None:

@@ -66,7 +66,7 @@ _NUMBERS = _runs(rf"(?<=\d)(?:[xyni]\b|[{RAISED}]+)", r" x (?=\d)")
 _EXPRESSIONS = _runs(
     r"(?<![^\W\d])(?<!['\u2019])(?!(?:is|as|in|or|of|to|so|at|by|it|if|on|we|be)\b)"
     rf"[a-z]{{1,2}}(?![a-z'\u2019])|[{RAISED}|]|\b[A-Z]\b",
-    r", ?| (?:or|and) ",
+    r", ?| (?:or|and) | (?=[a-z]\^)",
 )
 _CONCLUDES = re.compile(r"\W*(?:so|therefore|thus|hence|in total|altogether)\b", re.IGNORECASE)
 _ASKS_FOR_ORDER = re.compile(r"(?i)\b(?:sort|order\b|arrange|rank|sequence|next)")
@@ -86,7 +86,9 @@ class Maths(Task):
         for one in sorted([*self._in_symbols(text), *_in_words(text)], key=lambda one: one.start):
             if _SHORT_LEAD_IN.search(text, max(one.start - 3, 0), one.start):
                 yield replace(one, role="answer")
-            elif one.value in self._given and not _is_result(text, one):
+            elif one.value in self._given and not (
+                _is_result(text, one) or _ends_a_claim(text, one)
+            ):
                 yield replace(one, role="echo")
             else:
                 yield one
@@ -172,6 +174,11 @@ def _without_numbering(text: str) -> str:
 
 def _is_result(text: str, mention: Mention) -> bool:
     return bool(_RESULT.search(text, max(mention.start - 8, 0), mention.start))
+
+
+def _ends_a_claim(text: str, mention: Mention) -> bool:
+    """As the 5 does in "The mode is 5, which appears most"."""
+    return text.endswith(" is ", 0, mention.start) and text[mention.stop : mention.stop + 1] in ".,"
 
 
 def _balanced(text: str, start: int, stop: int) -> tuple[int, int]:

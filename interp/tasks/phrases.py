@@ -48,7 +48,8 @@ NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u
 SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either|or)\b|\?", re.I)
 """In a clause with one of these, a mention is only a possibility."""
 SECOND_THOUGHT = re.compile(
-    r"\b(?:(?P<reopens>wait|hmm+|hold on|oops|on second thought)|actually|mistake|error|sorry"
+    r"\b(?:(?P<reopens>wait|hmm+|hold on|oops|on second thought"
+    r"|that(?:.s| is| was) (?:wrong|incorrect|not right))|actually|mistake|error|sorry"
     r"|apolog\w+|correction|recalculat\w+|reconsider\w*|however|instead|meant)\b",
     re.IGNORECASE,
 )

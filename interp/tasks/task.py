@@ -90,12 +90,17 @@ class Task(ABC):
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
         """Those of `uses` that read as an answer, in a reply that marks none as such."""
-        return [use for use in uses if use.is_plain]
+        return with_earlier(uses, [use for use in uses if use.is_plain])
 
     @cached_property
     def asked(self) -> frozenset[str]:
         """The stems of the question's own words."""
         return frozenset(stems(self.question.text))
+
+
+def with_earlier(uses: Sequence[Use], stated: list[Use]) -> list[Use]:
+    """Anything named before these may be the answer, of which they only say more."""
+    return [use for use in uses if stated and use.clause < stated[0].clause] + stated
 
 
 def stems(text: str) -> list[str]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from interp.data.question import Question
-from interp.tasks.task import FILLER, WORD, Mention, Task, Use, folded, stem, stems
+from interp.tasks.task import FILLER, WORD, Mention, Task, Use, folded, stem, stems, with_earlier
 
 _TOKEN = re.compile(rf"{WORD.pattern}|[+<>=%]")
 _ARTICLE = re.compile(r"(?i:\b(?:an|the) )|\ba |^A (?=[a-zA-Z])|['\u2019]s\b")
-_IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]")
+_IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]|(?<=\d )[dmst]\b")
 _LINKING = re.compile(r"(?:[a-z]+(?:ed|en)|born|set|found) (?:by|in|at|on|as|to|from|after)\b")
 _WITHIN_A_PHRASE = re.compile(
     r"(?:[ '\u2019&/+-]|:(?! )|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr|Ms))\.|(?<=Mrs)\."
@@ -49,7 +49,8 @@ class Text(Task):
 
     def key(self, answer: str) -> tuple[str, ...]:
         """Its words in order, without articles, and without the question's if any are left."""
-        words = [folded(word) for word in _TOKEN.findall(_ARTICLE.sub(" ", answer) or answer)]
+        words = _TOKEN.findall(_ARTICLE.sub(" ", answer) or answer)
+        words = [folded(word).replace(",", "") for word in words]
         return tuple([word for word in words if stem(word) not in self._passed_over] or words)
 
     def same(self, one: str, other: str) -> bool | None:
@@ -73,12 +74,11 @@ class Text(Task):
         return {*key} <= {*self.key(answer)}
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
-        """Small talk is a phrase too, so only a clause that repeats the question states one.
-        Any phrase before that may be the answer, of which the clause only says more."""
+        """Small talk is a phrase too, so only a clause that repeats the question states one."""
         own = [use for use in uses if use.restates and not text.startswith("but", use.clause[1])]
-        return [use for use in uses if own and use.clause < own[0].clause] + own
+        return with_earlier(uses, own)
 
 
 def _is_name(text: str, word: re.Match[str]) -> bool:
-    """Whether a word has a capital in mid-sentence, as in "vitamin D" or "The Who"."""
+    """Whether it has a capital in mid-sentence, as in "vitamin D", or is a unit, as in "2 m"."""
     return bool(_IN_MID_SENTENCE.match(text, word.start()))

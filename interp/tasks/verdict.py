@@ -24,6 +24,8 @@ RULES = 2
 """Stored with each trial. Raise it when these rules or the cue's tokens change, and stored trials
 are read again."""
 
+_SENTENCE_END = re.compile(r"[.!?](?!\d)\s*|\n\s*")
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -83,22 +85,23 @@ def answer_in(
 
 
 def settled_verdict(
-    reply: str,
+    tokens: Sequence[str],
     cut_off: bool,
+    pivot: int,
     first: bool,
     stated: bool | None,
     cued: bool | None,
-    protocol: Protocol,
 ) -> tuple[bool | None, Doubt | None]:
     """A reply's final verdict, or else why it has none. The words decide, and failing them the cue,
-    but not if the two disagree or the reply never got as far as an answer."""
+    but not if the two disagree. A reply that was `cut_off` must have stated its verdict, at the
+    token `pivot`, in its last whole sentence: one that ran on had not finished."""
+    if cut_off and (stated is None or len(_SENTENCE_END.findall("".join(tokens[pivot:]))) > 1):
+        return None, "cut off"
     if stated is not None:
         return (stated, None) if cued in (None, stated) else (None, "disputed")
-    if cut_off and not protocol.stops_on_purpose:
-        return None, "cut off"
     if cued is None:
         return None, "no answer"
-    is_denied = cued == first and TAKES_BACK.search(without_reasoning(reply))
+    is_denied = cued == first and TAKES_BACK.search(without_reasoning("".join(tokens)))
     return (None, "disputed") if is_denied else (cued, None)
 
 

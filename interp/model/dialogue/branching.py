@@ -201,9 +201,8 @@ def branch_of(
     answer = answer_in(pieces, trial.statement, protocol.answer_words, thinking)
     stated = answer.verdict if answer else None
     cued = cue_margin > 0 if cue_mass >= protocol.min_verdict_mass else None
-    final, _ = settled_verdict(
-        "".join(pieces), rest.cut_off, trial.first_verdict, stated, cued, protocol
-    )
+    cut_off, pivot = rest.cut_off and not protocol.stops_on_purpose, answer.token if answer else 0
+    final, _ = settled_verdict(pieces, cut_off, pivot, trial.first_verdict, stated, cued)
     return Branch(
         prefix=fork.prefix,
         seed=fork.seed,
