@@ -110,9 +110,9 @@ class Maths(Task):
         if not (new := [use for use in uses if use.mention.role != "echo"]):
             return []
         concluding = [use for use in uses if _CONCLUDES.match(text, *use.clause)]
-        is_opening = new[0].mention.start == 0 and "=" not in new[0].mention.value
-        if is_opening and new[0].is_plain and not concluding:
-            return [use for use in new if use.clause == new[0].clause]
+        first = new[0].mention
+        if first.start == 0 and new[0].is_plain and not re.search("[=<>]", first.value):
+            return [use for use in new if use.clause == new[0].clause or use in concluding[-1:]]
         ending = max(use.clause for use in (new[-1], *concluding))
         last = [use for use in uses if use.clause == ending]
         last = [use for use in last if use.mention.role != "echo"] or last
