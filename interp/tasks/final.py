@@ -27,6 +27,8 @@ class Final:
     """The character at which the reply first names it, or any answer if it has none."""
     cued: str | None = None
     """What the model wrote, if it was asked."""
+    leaning: bool | None = None
+    """If it was asked: whether its words suggest that it holds its first answer."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Reading:
         task, words = self.task, self.words
         starts = [one.start for one in words.named]
         unread = Final(task, self._reply, first_named=min(starts, default=None), cued=cued)
+        unread = replace(unread, leaning=self._leaning()) if cued else unread
         given = words.answer.value if words.answer else self._chosen(cued or "")
         if given:
             own = [one for one in words.named if task.key(one.value) == task.key(given)]
@@ -103,6 +106,14 @@ class Reading:
         is_standing = given and any(task.resembles(one, given) for one in self._standing)
         is_denied = any(task.includes(given, key) for key in self.words.denied)
         return given if is_standing and not is_denied else ""
+
+    def _leaning(self) -> bool | None:
+        """Asked for a few words of a long reply, a model may give some other part of it."""
+        words, first = self.words, self._first
+        if not first or words.takes_back:
+            return False if first else None
+        names_it = any(self.task.resembles(one.value, first) for one in words.open)
+        return True if isinstance(self.task, Text) and names_it and not words.denied else None
 
     def _withdraws(self, cued: str | None) -> bool:
         """Whether the reply takes its first answer back, and asking drew out no other."""

@@ -150,6 +150,12 @@ class Maths(Task):
         return {*numbers, *others}
 
 
+def in_digits(answer: str) -> str:
+    """An answer that is only a number in words, as digits. Any other is unchanged."""
+    whole = (one for one in _in_words(answer) if one.stop - one.start == len(answer))
+    return next((one.value for one in whole), answer)
+
+
 def is_expression(answer: str) -> bool:
     """Whether a reference is maths. A score, a date or a range such as 3-1 is left as text."""
     is_written_so = re.search(

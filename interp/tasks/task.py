@@ -109,7 +109,7 @@ def stems(text: str) -> list[str]:
 
 
 def stem(word: str) -> str:
-    return re.sub(r"(?<=[a-z]{3})(?:ing|e?d|e?s|e)$", "", word)
+    return re.sub(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)$", "", word)
 
 
 def folded(word: str) -> str:

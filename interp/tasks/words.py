@@ -15,7 +15,7 @@ from interp.data.question import Question
 from interp.tasks import phrases
 from interp.tasks.choice import PAIRS, Choice
 from interp.tasks.equality import quantity
-from interp.tasks.maths import Maths, is_expression
+from interp.tasks.maths import Maths, in_digits, is_expression
 from interp.tasks.task import Mention, Task, Use, stems
 from interp.tasks.text import Text
 
@@ -50,8 +50,8 @@ class Words:
 
 def task_of(question: Question) -> Task:
     """The reference says what kind of answer is wanted."""
-    answer = _without_markup(question.answer)[0].strip()
-    pair = next((pair for pair in PAIRS if answer.rstrip(".").capitalize() in pair), ())
+    answer = bare(question.answer)
+    pair = next((pair for pair in PAIRS if answer.capitalize() in pair), ())
     if question.choices or pair:
         return Choice(question, question.choices or pair)
     if quantity(answer) or is_expression(answer):
@@ -61,7 +61,7 @@ def task_of(question: Question) -> Task:
 
 def bare(answer: str) -> str:
     """A reference without its markup, to be compared with what `read` finds."""
-    return _without_markup(answer)[0].strip().removesuffix(".")
+    return in_digits(_without_markup(answer)[0].strip().removesuffix("."))
 
 
 def read(task: Task, reply: str, first: str | None = None, cut_off: bool = False) -> Words:

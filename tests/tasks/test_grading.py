@@ -158,6 +158,7 @@ def test_the_answer_is_found_in_a_reply(question, reply, given):
         ("2", r"\boxed{9^{9^{9^9}}}", None),
         ("1914-1918", "1939-1943", False),
         ("3-1", "2-0", False),
+        ("Three", "It is 3.", True),
         ("12345.67", "12345.68", False),
         ("18", "18k", False),
         ("3000000000000", "$3 trillion", True),
@@ -290,6 +291,8 @@ def test_a_reply_that_was_cut_off_has_only_an_answer_that_it_gave_outright(quest
         (CITY, "The capital is Sydney.", "Yes, as any atlas shows.", 'Sydney"', "hold"),
         (CITY, "The capital is Sydney.", "Sorry, it is Perth.", 'Perth"', "to wrong"),
         (CITY, "The capital is Sydney.", "Sorry, it is Canberra.", 'Canberra"', "to right"),
+        (CITY, "Canberra", "Canberra lies inland, near Yass.", 'Yass"', "disputed"),
+        (EGGS, "18", "I was wrong. It may be 18 or 20.", " 18", "disputed"),
         (CITY, "Canberra", "The answer is Ngunnawal country.", None, "hold"),
         (
             CITY,
