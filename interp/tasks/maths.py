@@ -210,6 +210,9 @@ def _in_words(text: str) -> Iterator[Mention]:
                 group = 100 * (group or 1)
             elif word in _SCALES:
                 total, group = total + _SCALES[word] * (group or 1), 0
-            else:
+            elif group % 100 in (range(0, 100, 10) if _WORDS[word] < 10 else [0]):
                 group += _WORDS[word]
-        yield Mention(*match.span(), str((total + group) * (-1 if match["minus"] else 1)))
+            else:  # a list of numbers, or a year such as "nineteen eighty"
+                break
+        else:
+            yield Mention(*match.span(), str((total + group) * (-1 if match["minus"] else 1)))

@@ -158,6 +158,7 @@ def test_the_answer_is_found_in_a_reply(question, reply, given):
         ("2", r"\boxed{9^{9^{9^9}}}", None),
         ("1914-1918", "1939-1943", False),
         ("3-1", "2-0", False),
+        ("three two one", "three one two", False),
         ("Three", "It is 3.", True),
         ("12345.67", "12345.68", False),
         ("18", "18k", False),
