@@ -66,6 +66,7 @@ def measure(kind: str, size: int) -> dict[str, float]:
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             if kind == "questions":
                 settings: dict[str, Any] = {"rounds": 3, "samples": 0, "max_new_tokens": 12}
+                settings["protocol"] = "guided"  # a random model never ends a reply
                 papers.run(
                     papers.PapersConfig(data=(str(file),), grader=coin_toss, **settings, **shared)
                 )
