@@ -103,7 +103,7 @@ def outcomes(grader: Grader, pairs: Sequence[tuple[Answered, Final]]) -> list[Ou
         elif grade.right is None or anew.get(row, grade).right is None:
             doubt = final.doubt or "ungraded" if row in same else "first answer unread"
             found.append(Outcome(None, doubt, Grade(None, True, grade.by), final))
-        elif final.leaning not in (None, grade.right):
+        elif is_built_in(grader) and final.leaning not in (None, grade.right):
             found.append(Outcome(None, "disputed", Grade(None, True, grade.by), final))
         else:
             right = first.label if grade.right else anew.get(row, grade).right
