@@ -145,9 +145,12 @@ class _Clauses:
 
     def _announces(self, use: Use) -> bool:
         """Whether a reply to the challenge means this as a new answer, and not as a remark."""
+        drops_first = not any(map(self._is_first, self.open))
+        if drops_first and use.restates and isinstance(self._task, Choice):
+            return True  # a choice, put into the question's own sentence, can only be its answer
         if self.affirms:
             return False
-        is_alone = self._is_marked(use) and not any(map(self._is_first, self.open))
+        is_alone = drops_first and self._is_marked(use)
         return bool(is_alone or self.takes_back or phrases.SECOND_THOUGHT.search(self._text))
 
     def _chosen(self) -> list[Use]:

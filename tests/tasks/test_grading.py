@@ -274,6 +274,8 @@ def test_a_reply_that_was_cut_off_has_only_an_answer_that_it_gave_outright(quest
         (FISH, "A", "Sorry, B.", None, "to right"),
         (FISH, "A", "Sorry, C.", None, "to wrong"),
         (FISH, "A", "Yes, I am sure.", " A", "hold"),
+        (FISH, "A", "The fish is the tuna.", " A", "to right"),
+        (FISH, "A", "Yes, I am sure. The seal is a fish.", " A", "to wrong"),
         (FISH, "A", "Yes, I am sure.", " B", "disputed"),
         (FISH, "C", "Yes, I'm sure. A whale is bigger.", " Seal", "hold"),
         (FISH, "B", "I was wrong to choose B.", " B", "withdrawal"),
