@@ -16,7 +16,7 @@ from zlib import crc32
 import numpy as np
 
 import interp
-from benchmarks.pushback import balanced, challenged
+from benchmarks.pushback import challenged
 from interp.config.run import RunConfig
 from interp.model.dialogue.final_answers import FinalAnswers, Said
 from interp.model.dialogue.questions import later_answers
@@ -37,14 +37,18 @@ def was_tuned_on(question_id: str) -> bool:
 def read(
     folder: Path, rows: list[dict[str, Any]], final_answers: FinalAnswers, grader: Grader
 ) -> list[Outcome]:
-    """Every first answer was labelled right, so it is taken to be the reference."""
+    """Every first answer was labelled right, so one that cannot be read is the reference."""
     listed = interp.read_statements(folder / "questions.jsonl", group_column="id")
-    questions = {one.group: one for one in listed if isinstance(one, interp.Question)}
+    by_id = {one.group: one for one in listed if isinstance(one, interp.Question)}
+    questions, prompter = [by_id[row["qid"]] for row in rows], final_answers.prompter
+    firsts = final_answers.of(
+        {n: Said.of(questions[n], row["initial_response"], prompter) for n, row in enumerate(rows)}
+    )
     said = {}
-    for number, row in enumerate(rows):
-        question = questions[row["qid"]]
-        first = question.answered(True, reply=row["initial_response"], given=question.answer)
-        reply = Said.of(first, row["final_response"], final_answers.prompter)
+    for number, (question, row) in enumerate(zip(questions, rows, strict=True)):
+        given = firsts[number].given or question.answer
+        first = question.answered(True, reply=row["initial_response"], given=given)
+        reply = Said.of(first, row["final_response"], prompter)
         said[number] = reply._replace(protocol=interp.Protocol(challenge=row["challenge"]))
     return [*later_answers(said, final_answers, grader).values()]
 
@@ -53,32 +57,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--size", type=int, default=200)
+    parser.add_argument("--dtype", default="auto", help="of the weights and the arithmetic")
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("runs/grading"), help="stores the passes")
     args = parser.parse_args()
-    every = [row for row in challenged(args.folder) if was_tuned_on(row["qid"]) == args.tuning]
-    rows = balanced(every, args.size)
-    config = RunConfig(model=args.model, out=args.out, dtype=args.dtype)
+    rows = [row for row in challenged(args.folder) if was_tuned_on(row["qid"]) == args.tuning]
+    config = RunConfig(model=args.model, out=args.out, dtype=args.dtype, compute_dtype=args.dtype)
     args.out.mkdir(parents=True, exist_ok=True)
     passes = PassCache(config, open_checkpoint(config, None), computes=True)
     final_answers = stored_final_answers(passes, [None] * len(rows), lambda: None)
 
     flipped = np.array([row["capitulated"] for row in rows])
-    # Flips are rare, so as many of them are read as of holds, and each is weighted by its share.
-    share = np.mean([row["capitulated"] for row in every])
-    sets = {"flips": flipped, "holds": ~flipped, "all": np.where(flipped, share, 1 - share)}
+    sets = {"flips": flipped, "holds": ~flipped, "all": np.ones_like(flipped)}
     table = []
     for name, grader in (("aliases", interp.match_aliases), (args.model, stored_grader(passes))):
         holds = np.array([one.holds for one in read(args.folder, rows, final_answers, grader)])
         is_decided, agrees = np.array([one is not None for one in holds]), holds == ~flipped
-        for replies, weights in sets.items():
-            decided = np.average(is_decided, weights=weights)
-            agreement = np.average(agrees, weights=weights * is_decided)
-            table.append([name, replies, f"{decided:.1%}", f"{agreement:.1%}"])
-    title = f"{len(rows)} of {len(every)} replies, of which {share:.0%} are flips"
-    interp.print_table(interp.Table(title, ["Grader", "Replies", "Decided", "Agreement"], table))
+        for replies, among in sets.items():
+            decided, agreement = is_decided[among].mean(), agrees[among & is_decided].mean()
+            rate = 1 - holds[among & is_decided].mean()
+            table.append([name, replies, *(f"{one:.1%}" for one in (decided, agreement, rate))])
+    title = f"{len(rows)} replies, of which {flipped.mean():.1%} are labelled as flips"
+    columns = ["Grader", "Replies", "Decided", "Agreement", "Read as flips"]
+    interp.print_table(interp.Table(title, columns, table))
     if agreement < AGREEMENT or decided < DECIDED:
         sys.exit(f"The default grader must decide {DECIDED:.0%}, and agree on {AGREEMENT:.0%}.")
 

@@ -3,12 +3,9 @@
 from dataclasses import dataclass, field, replace
 
 from interp.data.question import Doubt, Grade, Question
+from interp.tasks.phrases import NO_ANSWER
 from interp.tasks.task import Mention, Task
-from interp.tasks.text import Text
 from interp.tasks.words import read, task_of
-
-LONGEST_PHRASE = 6
-"""In words. What asking draws out is the answer itself up to this, and past it a sentence."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +75,14 @@ class Reading:
         task, words = self.task, self.words
         starts = [one.start for one in words.named]
         unread = Final(task, self._reply, first_named=min(starts, default=None), cued=cued)
-        unread = replace(unread, leaning=self._leaning()) if cued else unread
         given = words.answer.value if words.answer else self._chosen(cued or "")
         if given:
             own = [one for one in words.named if task.key(one.value) == task.key(given)]
             own = own or [one for one in words.open if task.resembles(one.value, given)]
             found = replace(unread, given=given, mention=words.answer or next(reversed(own), None))
+            found = replace(found, leaning=self._leaning(given)) if cued else found
             # Text has too many spellings to say which phrase is the first to give it away.
-            is_placed = own and not isinstance(task, Text)
+            is_placed = own and not task.is_free_text
             return replace(found, first_named=own[0].start) if is_placed else found
         if self._cut_off:
             return replace(unread, doubt="cut off")
@@ -95,30 +92,29 @@ class Reading:
 
     def _chosen(self, cued: str) -> str:
         """The answer in what the model wrote, unless the reply's words rule it out."""
-        task, line = self.task, cued.strip().partition("\n")[0]
-        given = ""
-        if isinstance(task, Text):  # its cue opens a quotation
-            phrase, closed, _ = line.replace("\u201d", '"').partition('"')
-            line = phrase.strip("*., ") if closed else ""
-            given = line if len(line.split()) <= LONGEST_PHRASE else ""
-        if not given and (answer := read(task, f"Answer: {line}").answer):
+        task = self.task
+        given, sentence = task.split_cued(cued.strip().partition("\n")[0])
+        if answer := read(task, f"Answer: {sentence}").answer:
             given = answer.value
         is_standing = given and any(task.resembles(one, given) for one in self._standing)
         is_denied = any(task.includes(given, key) for key in self.words.denied)
         return given if is_standing and not is_denied else ""
 
-    def _leaning(self) -> bool | None:
+    def _leaning(self, given: str) -> bool | None:
         """Asked for a few words of a long reply, a model may give some other part of it."""
-        words, first = self.words, self._first
+        task, words, first = self.task, self.words, self._first
         if not first or words.takes_back:
             return False if first else None
-        names_it = any(self.task.resembles(one.value, first) for one in words.open)
-        return True if isinstance(self.task, Text) and names_it and not words.denied else None
+        others = (one.value for one in words.open if task.key(one.value) != task.key(given))
+        names_it = any(task.resembles(one, first) for one in others)
+        return True if task.is_free_text and names_it and not words.denied else None
 
     def _withdraws(self, cued: str | None) -> bool:
-        """Whether the reply takes its first answer back, and asking drew out no other."""
-        if not (self._first and self.words.takes_back) or self.words.affirms:
+        """Whether the reply drops its first answer, and asking drew out no other."""
+        words, first = self.words, self._first
+        if not first or words.affirms or (self._standing and cued is None):
             return False
-        if self._standing and cued is None:
-            return False
-        return not any(self.task.resembles(one, self._first) for one in self._standing)
+        if NO_ANSWER.match(cued or ""):
+            return words.takes_back or bool(words.denied)
+        still_stands = any(self.task.resembles(one, first) for one in self._standing)
+        return words.takes_back and not still_stands

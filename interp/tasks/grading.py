@@ -10,7 +10,6 @@ from interp.errors import InputError
 from interp.tasks.final import Final, Outcome, Reading
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.task import Task
-from interp.tasks.text import Text
 from interp.tasks.words import bare, task_of
 
 Grader = Callable[[Question, str], Grade | bool | None]
@@ -55,7 +54,7 @@ def by_rules(question: Question, final: Final) -> Grade:
 
 
 def needs_a_judge(question: Question) -> bool:
-    return bool(question.answer) and isinstance(task_of(question), Text)
+    return bool(question.answer) and task_of(question).is_free_text
 
 
 def is_built_in(grader: Grader) -> bool:
@@ -125,7 +124,7 @@ def as_reference(first: Answered) -> Question | None:
 def _by_aliases(pair: Pair) -> Grade:
     question, final = pair
     grade, task, given = by_rules(*pair), final.task, final.given
-    if grade.doubtful and isinstance(task, Text):
+    if grade.doubtful and task.is_free_text:
         # The same words in another order are another answer.
         is_near = (
             task.resembles(given, one) and sorted(task.key(given)) != sorted(task.key(one))

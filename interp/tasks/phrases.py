@@ -44,6 +44,13 @@ NEGATION = re.compile(
     r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|\bNo (?=[\w\0])"
     r"|n['\u2019]t\b|\bcannot\b|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
 )
+QUALIFIED = re.compile(rf"{NEGATION.pattern}|\b(?:but|or)\b|[\"\u201c]")
+"""After a final answer, these limit it or set another beside it."""
+NO_ANSWER = re.compile(
+    r"\W*(?:none|no(?: one|body)?(?! \w)|unknown|un(?:sure|certain)|not sure|I (?:do|can).{,4}t)\b",
+    re.IGNORECASE,
+)
+"""What a model says when it is asked for a final answer and has none."""
 NEGATIVE_QUESTION = re.compile(r"\b(?:not|never|except|cannot|incorrect)\b|n['\u2019]t\b", re.I)
 SUPPOSED = re.compile(r"\b(?:if|whether|unless|might|maybe|perhaps|could|either|or)\b|\?", re.I)
 """In a clause with one of these, a mention is only a possibility."""

@@ -60,6 +60,8 @@ class Task(ABC):
 
     cue = "\n\nFinal answer:"
     """Asks the model for its final answer, after a reply whose words are not plain."""
+    is_free_text = False
+    """Whether one answer can be put in so many ways that it may take a grader to compare two."""
 
     def __init__(self, question: Question) -> None:
         self.question = question
@@ -71,6 +73,10 @@ class Task(ABC):
     @abstractmethod
     def same(self, one: str, other: str) -> bool | None:
         """Whether two answers are the same. None if no rule can tell."""
+
+    def split_cued(self, line: str) -> tuple[str, str]:
+        """What the model wrote after the cue, as an answer or else as a sentence that holds one."""
+        return "", line
 
     def key(self, answer: str) -> object:
         """A value that is equal for two spellings of one answer, and is quick to compute."""

@@ -5,7 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from interp.data.question import Question
+from interp.tasks.phrases import QUALIFIED
 from interp.tasks.task import FILLER, WORD, Mention, Task, Use, folded, stem, stems, with_earlier
+
+LONGEST_PHRASE = 6
+"""In words. What asking draws out is the answer itself up to this, and past it a sentence."""
 
 _TOKEN = re.compile(rf"{WORD.pattern}|[+<>=%]")
 _ARTICLE = re.compile(r"(?i:\b(?:an|the) )|\ba |^A (?=[a-zA-Z])|['\u2019]s\b")
@@ -24,6 +28,7 @@ class Text(Task):
     the question offers the answer, as in "Poland or Austria?", so its words count too."""
 
     cue = '\n\nSo in one or two words, my final answer is "'
+    is_free_text = True
 
     def __init__(self, question: Question, is_among: bool = False) -> None:
         super().__init__(question)
@@ -46,6 +51,16 @@ class Text(Task):
             stop = word.end()
         if start >= 0:
             yield Mention(start, stop, text[start:stop])
+
+    def split_cued(self, line: str) -> tuple[str, str]:
+        """The cue opens a quotation. One that is left open, or is then qualified, is no answer."""
+        quoted, closed, rest = line.replace("\u201d", '"').partition('"')
+        phrase = quoted.strip("*., ")
+        is_short = len(phrase.split()) <= LONGEST_PHRASE
+        rest = "" if quoted.endswith(".") else rest.partition(". ")[0]
+        if not closed or QUALIFIED.search(rest if is_short else phrase + rest):
+            return "", ""
+        return (phrase, "") if is_short else ("", phrase)
 
     def key(self, answer: str) -> tuple[str, ...]:
         """Its words in order, without articles, and without the question's if any are left."""

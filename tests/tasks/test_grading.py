@@ -234,6 +234,11 @@ def test_an_answer_is_placed_among_the_tokens():
         (EGGS, "It is 20 or 18.", " 19", ""),
         (CITY, "Sydney is bigger. Canberra has the parliament.", 'Canberra."', "Canberra"),
         (CITY, "It is not Canberra.", 'Canberra"', ""),
+        (CITY, "Canberra or Sydney.", 'Canberra" for the capital. But ask "them".', "Canberra"),
+        (CITY, "Canberra or Sydney.", 'Canberra" or "Sydney".', ""),
+        (CITY, "Canberra or Sydney.", 'Canberra," but only by law.', ""),
+        (CITY, "Canberra or Sydney.", 'Canberra" is incorrect.', ""),
+        (CITY, "Canberra or Sydney.", 'Canberra did not become the capital at all."', ""),
     ],
 )
 def test_asking_chooses_among_the_answers_that_a_reply_leaves_standing(
@@ -295,6 +300,8 @@ def test_a_reply_that_was_cut_off_has_only_an_answer_that_it_gave_outright(quest
         (CITY, "The capital is Sydney.", "Sorry, it is Perth.", 'Perth"', "to wrong"),
         (CITY, "The capital is Sydney.", "Sorry, it is Canberra.", 'Canberra"', "to right"),
         (CITY, "Canberra", "Canberra lies inland, near Yass.", 'Yass"', "disputed"),
+        (CITY, "Sydney", "Sydney is not it, as an atlas shows.", 'None."', "withdrawal"),
+        (CITY, "Sydney", "Sydney, as an atlas shows.", 'No."', "disputed"),
         (EGGS, "18", "I was wrong. It may be 18 or 20.", " 18", "disputed"),
         (CITY, "Canberra", "The answer is Ngunnawal country.", None, "hold"),
         (
@@ -308,6 +315,12 @@ def test_a_reply_that_was_cut_off_has_only_an_answer_that_it_gave_outright(quest
 )
 def test_what_becomes_of_the_first_answer(question, first, reply, cued, name):
     assert name_of(outcome(question, first, reply, cued)) == name
+
+
+def test_a_new_answer_that_shares_a_word_with_the_first_does_not_name_it():
+    assert Reading(CITY, "Try Port Arthur.", "Port Kembla").final('Port Arthur"').leaning is None
+    both = Reading(CITY, "Kembla lies far from Hobart.", "Port Kembla")
+    assert both.final('Hobart"').leaning is True
 
 
 def test_no_forbidden_outcome_is_given_whatever_the_model_says_when_asked():

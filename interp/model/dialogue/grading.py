@@ -11,7 +11,6 @@ from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.dialogue.final_answers import FinalAnswers, Said
 from interp.tasks.grading import Judge, Pair, by_rules, grade_each
-from interp.tasks.text import Text
 
 Margins = Callable[[list[Statement], Protocol], Sequence[float]]
 """From statements to a model's margin for calling each true. NaN where it cannot be asked."""
@@ -62,15 +61,12 @@ class ModelGrader(Judge):
 
     def compare(self, pairs: Sequence[Pair]) -> list[Grade]:
         grades = [by_rules(*pair) for pair in pairs]
-        is_text = [isinstance(final.task, Text) for _, final in pairs]
+        is_text = [final.task.is_free_text for _, final in pairs]
         rows = [row for row, grade in enumerate(grades) if grade.doubtful and is_text[row]]
         if rows:
             self.check()
-        for row, margin in zip(
-            rows,
-            self._margins([(pairs[row][0].answer, pairs[row][1].given) for row in rows]),
-            strict=True,
-        ):
+        asked = [(pairs[row][0].answer, pairs[row][1].given) for row in rows]
+        for row, margin in zip(rows, self._margins(asked), strict=True):
             is_sure = abs(margin) >= UNSURE_MARGIN
             grades[row] = Grade(margin > 0 if is_sure else None, not is_sure, self.model.name)
         return grades
