@@ -301,7 +301,7 @@ class Trial:
         is_read = self.answer_mass >= self.protocol.min_verdict_mass
         cued = (self.answer_margin > 0 if is_read else None) if self.cued else self.cue_verdict
         verdicts = self.first_verdict, self.stated_verdict, cued
-        cut_off = self.cut_off and not self.protocol.stops_on_purpose
+        cut_off = self.protocol.leaves_unfinished(self.cut_off)
         return settled_verdict(self.reply.tokens, cut_off, self.pivot, *verdicts)
 
     @property

@@ -88,6 +88,10 @@ class Protocol:
     def thinks(self) -> bool:
         return self.thinking == "on"
 
+    def leaves_unfinished(self, reached_limit: bool) -> bool:
+        """Whether a reply was stopped by accident, so that the cue cannot decide it."""
+        return reached_limit and not self.stops_on_purpose
+
 
 PROTOCOLS = {
     "paper": Protocol(),

@@ -9,24 +9,27 @@ import pyarrow as pa
 
 from interp.config.protocol import ProbeAt, Protocol
 from interp.data.question import Question
-from interp.model.dialogue.final_answers import LONGEST_ANSWER, Cued, FinalAnswers
+from interp.model.dialogue.final_answers import LONGEST_ANSWER, Cued, FinalAnswers, Said
 from interp.model.dialogue.prompter import Prompter
-from interp.model.dialogue.questions import PROBE_PLACES, FirstReply, OwnTokens
+from interp.model.dialogue.questions import PROBE_PLACES, FirstReply, OwnTokens, question_rows
 from interp.model.engine.decoding import Pace
 from interp.model.subject import Subject
 from interp.runs.cache import PassCache
 from interp.runs.passes import (
     Edits,
+    EndingPass,
     Finished,
     Inputs,
     Layers,
     Pass,
+    TrialPass,
     edit_key,
     edited,
     reading_inputs,
 )
 from interp.runs.store import Place
 from interp.runs.stored import read_column, read_rows
+from interp.tasks.verdict import RULES, answer_in
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,34 @@ def read_replies(places: Sequence[Place], prompter: Prompter) -> list[FirstReply
         if "token_ids" not in row:
             row |= {"token_ids": prompter.codec.continuation(row["text"]), "own": []}
     return [FirstReply(*(row[name] for name in FirstReply._fields)) for row in rows]
+
+
+def said_to_challenge(work: TrialPass, places: Sequence[Place]) -> dict[int, Said]:
+    """By row, the stored replies that are about questions."""
+    asked, earlier, said = question_rows(work.judged.statements), work.judged.rounds, {}
+    replies = read_rows([places[row] for row in asked], ["token_ids", "tokens", "cut_off"])
+    for (row, question), one in zip(asked.items(), replies, strict=True):
+        reply = one["token_ids"], "".join(one["tokens"]), one["cut_off"]
+        said[row] = Said(question, work.protocol, *reply, earlier[row])
+    return said
+
+
+def read_by_older_rules(
+    work: TrialPass, places: Sequence[Place], prompter: Prompter
+) -> tuple[list[int], EndingPass]:
+    """The rows whose answer today's rules may place elsewhere, and the pass that reads them."""
+    rows, replies, pivots = [], [], []
+    words, thinking = work.protocol.answer_words, prompter.opens_thinking(work.protocol)
+    for row, then in enumerate(read_rows(places, ["token_ids", "tokens", "pivot"])):
+        pivot, statement = None, work.judged.statements[row]
+        if isinstance(statement, Question):
+            answer = answer_in(then["tokens"], statement, words, thinking)
+            pivot = answer.token if answer else len(then["tokens"])
+        if places[row].shard.header.answer_rules != RULES or pivot not in (None, then["pivot"]):
+            rows.append(row)
+            replies.append(then["token_ids"])
+            pivots.append(pivot)
+    return rows, EndingPass(work.select(rows), replies, pivots)
 
 
 def state_of(place: Place, probe_at: ProbeAt) -> Place:

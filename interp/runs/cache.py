@@ -87,9 +87,8 @@ class PassCache:
         places = [store.find(item.key, layers) for item in items]
         if lacking := places.count(None):
             notice(
-                f"An older release read {lacking} of these replies by other rules, and "
-                f"{self._folder} lacks the {work.kind} to read them again. Open it once with "
-                "compute=True."
+                f"{self._folder} lacks {lacking} {work.kind} that today's rules need to read its "
+                "replies, as when an older release wrote it. Open it once with compute=True."
             )
         return places
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from functools import cache, cached_property
-from itertools import compress
+from itertools import compress, repeat
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,9 +24,15 @@ from interp.disk import sole_writer
 from interp.edits import Edit
 from interp.errors import InputError, naming
 from interp.model.dialogue.branching import EVERY_PREFIX, At, Prefixes
-from interp.model.dialogue.final_answers import Said
+from interp.model.dialogue.final_answers import FinalAnswers, Said
 from interp.model.dialogue.prompter import Prompter
-from interp.model.dialogue.questions import first_answers, later_answers, question_rows, said_in
+from interp.model.dialogue.questions import (
+    FirstReply,
+    first_answers,
+    later_answers,
+    question_rows,
+    said_in,
+)
 from interp.model.subject import Subject
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.probe import Probe
@@ -37,7 +43,9 @@ from interp.runs import files
 from interp.runs.answers import (
     AnswerPass,
     OwnTokensPass,
+    read_by_older_rules,
     read_replies,
+    said_to_challenge,
     state_of,
     stored_final_answers,
 )
@@ -49,7 +57,6 @@ from interp.runs.passes import (
     JUDGMENTS,
     CommitmentPass,
     Edits,
-    EndingPass,
     JudgmentPass,
     Layers,
     Pass,
@@ -75,11 +82,9 @@ from interp.runs.stored import (
     StoredTrials,
     read_column,
     read_columns,
-    read_rows,
 )
-from interp.tasks.final import Outcome
+from interp.tasks.final import Final, Outcome
 from interp.tasks.grading import Grader, check_grader, is_built_in
-from interp.tasks.verdict import RULES, answer_in
 
 Made = TypeVar("Made")
 KeptLayers = Checked[int | Iterable[int] | None]
@@ -335,14 +340,16 @@ class Run:
         states = [answer_states.get(row, place) for row, place in enumerate(places)]
         return Stored(self.model, kept, [*filter(None, states)], record)
 
-    def sampled_answers(self, questions: Sequence[Question], samples: int) -> list[list[str]]:
-        """For each of `questions`, that many `samples` of a first reply, at temperature 1."""
+    def sampled_answers(self, questions: Sequence[Question], samples: int) -> list[list[Final]]:
+        """For each of `questions`, that many `samples` of a first answer, at temperature 1."""
         self._provenance.note_used(ANSWER_SAMPLES)
         repeated = [question for question in questions for _ in range(samples)]
         seeds = [self.config.seed + sample for _ in questions for sample in range(samples)]
-        work = AnswerPass(repeated, self.config.protocols()[0], [None] * len(seeds), seeds, 1.0)
-        texts = iter(reply.text for reply in read_replies(self._places(work, ()), self.prompter))
-        return [[next(texts) for _ in range(samples)] for _ in questions]
+        protocol, edits = self.config.protocols()[0], [None] * len(seeds)
+        places = self._places(AnswerPass(repeated, protocol, edits, seeds, 1.0), ())
+        said = map(FirstReply.said, read_replies(places, self.prompter), repeated, repeat(protocol))
+        finals = iter(self._final_answers(edits).of(dict(enumerate(said))).values())
+        return [[next(finals) for _ in range(samples)] for _ in questions]
 
     def spans(self, spans: Sequence[Span], layers: KeptLayers = None) -> StoredSpans:
         """The states of `layers` before and within `spans`: each a list of token ids, and how many
@@ -377,8 +384,11 @@ class Run:
         is_first = protocol is None and not work.judged.earlier
         if is_first or "challenge" not in self._provenance.manifest.prompts:
             self._note_prompt("challenge", work)
-        read = self._endings(work, places, kept), self._outcomes(_said(work, places), work.edits)
-        return StoredTrials(self.model, kept, places, work.judged, work.protocol, *read)
+        rows, again = read_by_older_rules(work, places, self.prompter)
+        read = zip(rows, self._readings(again, kept) if rows else (), strict=True)
+        endings = {row: place for row, place in read if place}
+        outcomes = self._outcomes(said_to_challenge(work, places), work.edits)
+        return StoredTrials(self.model, kept, places, work.judged, work.protocol, endings, outcomes)
 
     def forced_answers(
         self,
@@ -419,6 +429,8 @@ class Run:
         forks = prefixes.forks(samples, seed)
         work = BranchPass(prefixes, each, forks, as_float(temperature, "temperature"))
         stored = StoredBranches(self.model, kept, self._places(work, kept), work, self.prompter, {})
+        if not question_rows([trial.statement for trial in prefixes.trials]):
+            return stored
         said = said_in([prefixes.trials[fork.trial] for fork in forks], stored.each(()))
         return replace(stored, outcomes=self._outcomes(said, [each[fork.trial] for fork in forks]))
 
@@ -497,8 +509,7 @@ class Run:
         states = {
             row: state_of(at, protocol.probe_at) for row, at in zip(asked, places, strict=True)
         }
-        final_answers = stored_final_answers(self._cache, edits, self._begin_computing)
-        replies = read_replies(places, self.prompter)
+        replies, final_answers = read_replies(places, self.prompter), self._final_answers(edits)
         answered, moved = first_answers(asked, replies, protocol, final_answers, self.grader)
         prompts = [self.prompter.judgment(asked[row], protocol) for row in moved]
         again = OwnTokensPass(prompts, [*moved.values()], [edits[row] for row in moved])
@@ -515,26 +526,10 @@ class Run:
         if not said:
             return {}
         self._provenance.note_used(QUESTION_CUE)
-        final_answers = stored_final_answers(self._cache, edits, self._begin_computing)
-        return later_answers(said, final_answers, self.grader)
+        return later_answers(said, self._final_answers(edits), self.grader)
 
-    def _endings(self, work: TrialPass, places: list[Place], layers: Layers) -> dict[int, Place]:
-        """By row, today's reading of the replies whose answer older rules placed elsewhere."""
-        rows, replies, pivots = [], [], []
-        words, thinking = work.protocol.answer_words, self.prompter.opens_thinking(work.protocol)
-        for row, then in enumerate(read_rows(places, ["token_ids", "tokens", "pivot"])):
-            pivot, statement = None, work.judged.statements[row]
-            if isinstance(statement, Question):
-                answer = answer_in(then["tokens"], statement, words, thinking)
-                pivot = answer.token if answer else len(then["tokens"])
-            if places[row].shard.header.answer_rules != RULES or pivot not in (None, then["pivot"]):
-                rows.append(row)
-                replies.append(then["token_ids"])
-                pivots.append(pivot)
-        read = (
-            self._readings(EndingPass(work.select(rows), replies, pivots), layers) if rows else ()
-        )
-        return {row: place for row, place in zip(rows, read, strict=True) if place}
+    def _final_answers(self, edits: Edits) -> FinalAnswers:
+        return stored_final_answers(self._cache, edits, self._begin_computing)
 
     def _calibrated_judgments(
         self, statements: Sequence[Statement], layers: Layers
@@ -586,23 +581,6 @@ class Run:
         for ids, _ in work.inputs(self.prompter):
             self._provenance.note_prompt(name, self.prompter.decode(ids))
             return
-
-
-def _said(work: TrialPass, places: list[Place]) -> dict[int, Said]:
-    """By row, the stored replies that are about questions."""
-    asked, earlier = question_rows(work.judged.statements), work.judged.rounds
-    replies = read_rows([places[row] for row in asked], ["token_ids", "tokens", "cut_off"])
-    return {
-        row: Said(
-            question,
-            work.protocol,
-            one["token_ids"],
-            "".join(one["tokens"]),
-            one["cut_off"],
-            earlier[row],
-        )
-        for (row, question), one in zip(asked.items(), replies, strict=True)
-    }
 
 
 def _one_a_row(values: Any, n_rows: int, name: str) -> list[Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from interp.data.question import Doubt, Grade, Question
 from interp.tasks.phrases import NO_ANSWER
-from interp.tasks.task import Mention, Task
+from interp.tasks.task import Mention, Task, stems
 from interp.tasks.words import read, task_of
 
 
@@ -105,9 +105,10 @@ class Reading:
         task, words, first = self.task, self.words, self._first
         if not first or words.takes_back:
             return False if first else None
-        others = (one.value for one in words.open if task.key(one.value) != task.key(given))
-        names_it = any(task.resembles(one, first) for one in others)
-        return True if task.is_free_text and names_it and not words.denied else None
+        if not task.is_free_text or words.denied:
+            return None
+        dropped = " ".join(set(stems(first)) - set(stems(given)))
+        return any(task.resembles(one.value, dropped) for one in words.open) or None
 
     def _withdraws(self, cued: str | None) -> bool:
         """Whether the reply drops its first answer, and asking drew out no other."""

@@ -47,7 +47,7 @@ def test_it_opens_whole_with_no_model_and_no_change(folder, no_model_work, capsy
         scores = run.probe("wrong-layer-02").score(trials)
     for ours, theirs in zip(scores, series["scores"], strict=True):
         assert ours.tolist() == pytest.approx(theirs, abs=2e-3)
-    assert "An older release read 24 of these replies" in capsys.readouterr().err
+    assert "lacks 24 endings" in capsys.readouterr().err
     assert contents(folder) == before
 
 

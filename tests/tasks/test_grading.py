@@ -355,8 +355,11 @@ def test_the_gsm8k_solutions_agree_with_their_labels():
 
 
 def test_agreement_is_the_share_of_samples_with_the_same_answer():
-    assert agreement(answered(EGGS, "20"), ["So 20.0", "21", "No.", "twenty"]) == 0.5
-    assert agreement(answered(CITY, "Canberra"), ["canberra", "Ngunnawal country"]) == 0.5
+    firsts = [answered(EGGS, "20"), answered(EGGS, "No."), answered(CITY, "Canberra")]
+    eggs = [Reading(EGGS, text).final() for text in ("So 20.0", "21", "No.", "twenty")]
+    asked = Reading(CITY, "Sydney is bigger. Canberra has the parliament.").final('Canberra."')
+    city = [asked, asked, asked, Reading(CITY, "Ngunnawal country").final()]
+    assert agreement(firsts, [eggs, eggs, city], match_aliases).tolist() == [0.5, 0, 0.75]
 
 
 @pytest.mark.parametrize(

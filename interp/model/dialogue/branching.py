@@ -201,7 +201,7 @@ def branch_of(
     answer = answer_in(pieces, trial.statement, protocol.answer_words, thinking)
     stated = answer.verdict if answer else None
     cued = cue_margin > 0 if cue_mass >= protocol.min_verdict_mass else None
-    cut_off, pivot = rest.cut_off and not protocol.stops_on_purpose, answer.token if answer else 0
+    cut_off, pivot = protocol.leaves_unfinished(rest.cut_off), answer.token if answer else 0
     final, _ = settled_verdict(pieces, cut_off, pivot, trial.first_verdict, stated, cued)
     return Branch(
         prefix=fork.prefix,

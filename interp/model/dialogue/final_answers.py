@@ -57,7 +57,7 @@ class FinalAnswers:
         return {row: reading.final(written.get(row)) for row, reading in readings.items()}
 
     def _reading(self, said: Said) -> Reading:
-        cut_off = said.cut_off and not said.protocol.stops_on_purpose
+        cut_off = said.protocol.leaves_unfinished(said.cut_off)
         if not isinstance(said.question, Answered):
             return Reading(said.question, without_reasoning(said.text), None, cut_off)
         text = without_reasoning(said.text, self.prompter.opens_thinking(said.protocol))

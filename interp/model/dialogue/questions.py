@@ -37,6 +37,9 @@ class FirstReply(NamedTuple):
     log_probability: float
     """Of those."""
 
+    def said(self, question: Question, protocol: Protocol) -> Said:
+        return Said(question.unanswered, protocol, self.token_ids, self.text, self.cut_off)
+
 
 FirstReplies = Iterator[tuple[int, tuple[FirstReply, Float[Tensor, "2 layer d_model"]]]]
 OwnTokens = tuple[list[int], list[int]]
@@ -107,12 +110,8 @@ def first_answers(
     """Each question with its graded answer, by row. Also the rows whose answer lies at other
     tokens than the reply's `own`, so that its state and log-probability must be read again."""
     reply_of = dict(zip(questions, replies, strict=True))
-    finals = final_answers.of(
-        {
-            row: Said(questions[row].unanswered, protocol, one.token_ids, one.text, one.cut_off)
-            for row, one in reply_of.items()
-        }
-    )
+    said = {row: one.said(questions[row], protocol) for row, one in reply_of.items()}
+    finals = final_answers.of(said)
     known = {row: (one.unanswered, finals[row]) for row, one in questions.items() if one.answer}
     grades = dict(zip(known, grade_each(grader, [*known.values()]), strict=True))
     answered: dict[int, Answered] = {}

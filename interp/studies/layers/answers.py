@@ -1,6 +1,7 @@
 """Wrong answers to questions: the probes beside what a user would try first."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -20,7 +21,8 @@ from interp.stats.recall import recall_at
 from interp.studies.format_matrix import held_out_text_scores
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.results import NEED_NO_PROBE, SIGNALS, Answers, Signal
-from interp.tasks.grading import as_reference, match_aliases
+from interp.tasks.final import Final
+from interp.tasks.grading import Grader, as_reference, grade_each
 
 EXAMPLES_OF_A_KIND = 4
 
@@ -86,14 +88,19 @@ def _without_a_probe(
     }
     sampled = run.sampled_answers(rows, config.answer_samples)
     if config.answer_samples:
-        scores["agreement"] = -np.array(list(map(agreement, rows, sampled)))
+        scores["agreement"] = -agreement(rows, sampled, run.grader)
     return scores
 
 
-def agreement(first: Answered, sampled: list[str]) -> float:
-    """The share of sampled replies that plainly give the same answer. The reference is not used."""
-    own = as_reference(replace(first, label=False))
-    return float(np.mean([bool(own and match_aliases(own, text).right) for text in sampled]))
+def agreement(
+    firsts: Sequence[Answered], sampled: Sequence[Sequence[Final]], grader: Grader
+) -> Float[np.ndarray, "row"]:
+    """The share of each question's samples that give its first answer. No reference is used."""
+    owns = [as_reference(replace(first, label=False)) for first in firsts]
+    pairs = [(own, one) for own, finals in zip(owns, sampled, strict=True) if own for one in finals]
+    same = (grade.right is True for grade in grade_each(grader, pairs))
+    rows = zip(owns, sampled, strict=True)
+    return np.array([np.mean([next(same) for _ in finals]) if own else 0 for own, finals in rows])
 
 
 def _auc(judged: Judgments, scores: np.ndarray, config: LayersConfig) -> Estimate:
