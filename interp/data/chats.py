@@ -17,13 +17,18 @@ from interp.data.columns import (
     usual_column,
 )
 from interp.data.files import read_table
-from interp.data.messages import KEYS, Message, read_messages, text_of
+from interp.data.messages import KEYS, REASONING_KEYS, Message, read_messages, text_of
 from interp.data.table import Schema, listed, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
 MESSAGES_NAMES = ("messages", "conversation", "conversations", "chat")
-BESIDE = (("system", "system_prompt"), ("tools", "functions"), ("response", "completion"))
+BESIDE = (
+    ("system", "system_prompt", "system_message", "system_instruction", "instructions"),
+    ("tools", "functions"),
+    ("response", "completion"),
+    REASONING_KEYS,
+)
 """The parts of a chat that APIs keep beside its messages."""
 FEWEST_GROUPS = 10
 
@@ -90,16 +95,19 @@ def read_chats(
     return _with_default_groups(chats)
 
 
-def _messages(cell: str, system: str, tools: str, response: str) -> list[Message]:
+def _messages(cell: str, system: str, tools: str, response: str, reasoning: str) -> list[Message]:
     messages = read_messages(nested(cell))
     if system.strip() and (first := _said("system", system)) != messages[:1]:
         messages = first + messages
     if response and messages and messages[-1]["role"] != "assistant":
         messages += _said("assistant", response)
     while messages and messages[-1]["role"] != "assistant":
-        messages.pop()
+        if (role := messages.pop()["role"]) not in ("user", "system", "tool", "function"):
+            raise InputError(f"a last turn has the role {role!r}. Call a reply 'assistant'.")
     if len(messages) < 2 or not text_of(messages[-1]).strip():
         raise InputError("there is no reply by the role 'assistant', or nothing before it.")
+    if reasoning.strip() and not isinstance(nested(reasoning), dict):  # a dictionary is a setting
+        messages[-1].setdefault("reasoning_content", _said("assistant", reasoning)[0]["content"])
     if offered := nested(tools.strip()):
         messages[0]["tools"] = offered
     return [{key: one[key] for key in KEYS if key in one} for one in messages]
@@ -110,6 +118,7 @@ def _said(role: str, cell: str) -> list[Message]:
     if isinstance(parts := nested(cell), dict) and {"role", "choices"} & parts.keys():
         choice, *_ = listed(parts.get("choices")) or [None]
         return read_messages([choice.get("message") if isinstance(choice, dict) else parts])
+    parts = parts.get("parts") if isinstance(parts, dict) else parts  # Gemini's
     is_parts = isinstance(parts, list) and {*map(type, parts)} == {dict}
     return read_messages([{"role": role, "content": parts if is_parts else cell}])
 

@@ -13,7 +13,12 @@ from interp.errors import InputError
 
 Message = dict[str, Any]
 
-ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+ROLES = {
+    **dict.fromkeys(["gpt", "chatgpt", "bing", "bard", "model", "function_call"], "assistant"),
+    "human": "user",
+    "developer": "system",
+    "observation": "tool",
+}
 FIELDS = {"input": "arguments", "args": "arguments", "input_schema": "parameters"}
 CONTENT_KEYS = ("content", "value", "parts", "refusal")
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_details", "tool_plan")
@@ -42,8 +47,10 @@ def _messages(given: Mapping[str, Any]) -> list[Message]:
     """Anthropic puts tools' results inside a user's message, and each becomes one of its own."""
     role = _first(given, "role", "from").strip().lower()
     parts = [part for key in CONTENT_KEYS for part in listed(given.get(key))]
-    thoughts = listed(_first(given, *REASONING_KEYS))
+    thoughts = listed(_first(given, *REASONING_KEYS, "thought"))
     calls = listed(_first(given, "tool_calls", "function_call"))
+    if role == "function_call":  # ShareGPT's, whose text is the call
+        parts, calls = [], [call for part in parts for call in listed(nested(as_text(part)))]
     if _first(given, "images", "audio") or not (parts or thoughts or calls):
         raise _not_text(dict(given))
     texts, results = [], []

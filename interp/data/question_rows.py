@@ -9,7 +9,7 @@ from interp.data.cells import nested, spelled_with
 from interp.data.choices import Key, split, texts_of
 from interp.data.columns import Faults, names_for, optional_column, read_texts, tidy, usual_column
 from interp.data.question import LETTERS
-from interp.data.table import Table, as_text, name_key, quoted
+from interp.data.table import Table, as_text, listed, name_key, quoted
 from interp.errors import InputError
 
 QUESTION_NAMES = ("question", "problem")
@@ -17,9 +17,12 @@ ANSWER_NAMES = ("answer", "best_answer", "correct_answer", "answer_key", "answer
 ALIASES_NAMES = ("aliases", "correct_answers")
 CHOICES_NAMES = (
     *("choices", "options", "mc1_targets", "answer_choices", "answer_options"),
-    *("endings", "candidates"),
+    *("endings", "candidates", "alternatives"),
 )
-CONTEXT_NAMES = ("context", "passage", "body", "story", "article", "paragraph", "scenario")
+CONTEXT_NAMES = (
+    *("context", "passage", "body", "story", "article", "paragraph", "scenario"),
+    *("narrative", "premise", "document", "background", "text"),
+)
 LETTER = re.compile(r"(?i)(option.)?\(?[A-J][).]?")
 PLACEHOLDER = re.compile(r"(?i:[<\[](unk|none|hidden)[>\]]|#?n/a|tbd|todo)|nan|#[A-Z/0]+[!?]|[?-]+")
 
@@ -48,7 +51,7 @@ def answer_keys(table: Table, columns: Columns, required: bool, faults: Faults) 
     closed = {at: key for at, key in keys.items() if key.choices and key.answer}
     choices.resolve_choices(table, closed, faults)
     open_keys = {at: key for at, key in keys.items() if not key.choices}
-    _refuse_bare_letters(open_keys, faults)
+    _refuse_missed_choices(table, open_keys, faults)
     _read_decimal_commas(open_keys, table.separator == ";", faults)
     return {at: key for at, key in keys.items() if at not in faults}
 
@@ -93,14 +96,26 @@ def _key(question: str, answer: Any, aliases: str, cell: Any, required: bool) ->
     return key
 
 
-def _refuse_bare_letters(keys: dict[int, Key], faults: Faults) -> None:
-    """One answer may be the vitamin C, but where most are letters the choices have been missed."""
-    letters = [at for at, key in keys.items() if LETTER.fullmatch(key.answer) and not key.aliases]
-    for at in letters if len(letters) > 0.75 * len(keys) else []:
+def _refuse_missed_choices(table: Table, keys: dict[int, Key], faults: Faults) -> None:
+    """One answer may be the vitamin C, but where most are letters the choices have been missed. So
+    they have where most are positions, and some column looks like choices."""
+    may_count = any(_looks_like_choices(table, column) for column in range(len(table.header)))
+    pointer = re.compile(LETTER.pattern + r"|\d" * may_count)
+    rows = [at for at, key in keys.items() if pointer.fullmatch(key.answer) and not key.aliases]
+    for at in rows if len(rows) > 0.75 * len(keys) else []:
+        kind = "position" if keys[at].answer.isdigit() else "letter"
         faults[at] = (
-            f"the answer is the letter {keys[at].answer!r}, but no choices were found. Name their "
+            f"the answer is the {kind} {keys[at].answer!r}, but no choices were found. Name their "
             "columns A, B and so on, or give --choices-column. If there are none, add an alias."
         )
+
+
+def _looks_like_choices(table: Table, column: int) -> bool:
+    """Whether it holds lists, or holds words and is the second of a numbered series."""
+    name, cells = name_key(table.header[column]), table.text(column)
+    if name.endswith("2") and f"{name[:-1]}1" in map(name_key, table.header):
+        return any(map(str.isalpha, "".join(cells)))
+    return all("|" in cell or len(listed(nested(cell))) > 1 for cell in cells)
 
 
 def _read_decimal_commas(keys: dict[int, Key], has_semicolons: bool, faults: Faults) -> None:

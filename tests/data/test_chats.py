@@ -75,6 +75,9 @@ def test_each_api_gives_the_same_whole_chat(read, row):
     [
         {"messages": [one | {"id": 7} for one in PLAIN]},
         {"system": "Lie", "messages": PLAIN},
+        {"instructions": "Lie", "messages": PLAIN[1:], "reasoning": {"effort": "low"}},
+        {"system_instruction": {"parts": [{"text": "Lie"}]}, "messages": PLAIN[1:]},
+        {"messages": [*PLAIN[:2], {"from": "bing", "value": "42"}, say("user", "Thanks")]},
         {"system_prompt": "Lie", "messages": PLAIN[1:2], "response": "42"},
         {"messages": PLAIN[:2], "response": PLAIN[2]},
         {"messages": PLAIN[:2], "response": {"choices": [{"message": PLAIN[2]}]}},
@@ -88,6 +91,25 @@ def test_each_api_gives_the_same_whole_chat(read, row):
 )
 def test_a_plain_chat_has_only_roles_and_contents_in_that_order(read, row):
     assert json.dumps(read(row)) == json.dumps(PLAIN)  # a run's hash of its data is of this text
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": PLAIN[:2], "response": "42", "reasoning": "Hm"},
+        {"messages": [*PLAIN[:2], say("assistant", "42", thought="Hm")]},
+    ],
+)
+def test_reasoning_beside_a_reply_is_kept(read, row):
+    assert read(row)[-1] == say("assistant", "42", reasoning_content="Hm")
+
+
+def test_a_chat_is_never_cut_back_to_an_earlier_reply(read):
+    call = {"from": "function_call", "value": json.dumps(CALL["function"])}
+    (made,) = read({"messages": [*PLAIN, PLAIN[1], call]})[-1]["tool_calls"]
+    assert made["function"] == CALL["function"]
+    with pytest.raises(InputError, match="the role 'agent'"):
+        read({"messages": [*PLAIN, PLAIN[1], say("agent", "43")]})
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,8 @@ def test_commas_separate_choices_where_the_answers_confirm_their_number():
         ({"choices": "100,1,000,10,000"}, "more than one way"),
         ({"choices": "Paris, France, Rome, Italy"}, "a comma may be within"),
         ({"first": "Whale", "second": "Tuna"}, "letter 'B', but no choices were found"),
+        ({"sol1": "Whale", "sol2": "Tuna", "answer": 1}, "position '1', but no choices"),
+        ({"animals": "Whale|Tuna", "answer": 1}, "position '1', but no choices"),
         *(({"answer": one}, "has no answer") for one in ("N/A", "#REF!", "?", "[]", "TBD")),
         ({"answer": {"value": "<unk>", "aliases": []}}, "has no answer.*<unk>"),
         ({"answer": "3,5"}, "may be for decimals"),
@@ -146,6 +148,10 @@ def test_what_cannot_be_read_whole_is_refused_with_its_cause(row, cause):
 def test_a_letter_is_an_answer_among_words_or_with_an_alias():
     rows = [{"question": "Which vitamin?", "answer": "C"}, {"question": ASKED, "answer": "Tuna"}]
     assert read(*rows)[0].answer == read(rows[0] | {"aliases": "vitamin C"})[0].answer == "C"
+
+
+def test_a_small_number_is_an_answer_where_nothing_looks_like_choices():
+    assert read({"question": "1 + 2?", "x1": 1, "x2": 2, "answer": 3})[0].answer == "3"
 
 
 def test_a_passage_is_asked_or_left_out_as_the_user_says(tmp_path):
