@@ -1,6 +1,6 @@
 """Each lens's True-against-False margins, summed up by layer and by token."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress, islice
 
 import numpy as np
@@ -160,11 +160,12 @@ def _divide(
 
 
 def _pivot_margins(
-    run: Run, lenses: Mapping[str, LogitLens], trials: Iterator[Trial]
+    run: Run, lenses: Mapping[str, LogitLens], trials: Iterable[Trial]
 ) -> dict[str, np.ndarray]:
     """For each lens, "trial column layer", with NaN where a reply has no such token."""
     parts: dict[str, list[np.ndarray]] = {name: [] for name in lenses}
-    while batch := [_pivot_states(trial) for trial in islice(trials, TRIALS_A_BATCH)]:
+    each = map(_pivot_states, trials)
+    while batch := list(islice(each, TRIALS_A_BATCH)):
         present = np.stack([columns for columns, _ in batch])
         resid = torch.cat([states for _, states in batch])
         for name, lens in lenses.items():
