@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from inspect import getclosurevars, getsource, isbuiltin, isfunction, ismethod, ismodule
 from pathlib import Path
+from types import CodeType
 from typing import ClassVar
 from zlib import crc32
 
@@ -88,8 +89,9 @@ def _parts(value: object, depth: int) -> Iterator[str]:
         inner = [getattr(value, "__func__", value.__name__), value.__self__]
     elif isfunction(value):
         with suppress(ValueError):  # a variable that is not yet bound
-            inner = [dict(sorted(names.items())) for names in getclosurevars(value)[:2]]
-        code = value.__code__
+            inner = [dict(sorted(getclosurevars(value).nonlocals.items()))]
+        code, known = value.__code__, value.__globals__
+        inner += [{name: known[name] for name in sorted({*_names_in(code)} & known.keys())}]
         inner += [
             code.co_code,
             code.co_names,
@@ -105,6 +107,13 @@ def _parts(value: object, depth: int) -> Iterator[str]:
         yield getsource(value if isfunction(value) else type(value))
     for one in inner if depth else ():
         yield from _parts(one, depth - 1)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """Those that it uses, also within its comprehensions and inner functions."""
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
 
 
 def grader_passes(config: RunConfig, before: ModelId | None, computes: bool) -> PassCache:

@@ -278,7 +278,12 @@ def searching(word):
     return lambda question, reply: bool(search(reply))
 
 
+def with_a_global(word):
+    return eval("lambda question, reply: any(one == WORD for one in reply)", {"WORD": word})
+
+
 MAKERS = [closing_over, lambda word: partial(holds, word=word), Holding, within, searching]
+MAKERS.append(with_a_global)
 
 
 @pytest.mark.parametrize("make", MAKERS)
