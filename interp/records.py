@@ -20,6 +20,8 @@ from interp.data.question import Answered, Doubt, Grade, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.tasks.final import Outcome
+from interp.tasks.phrases import CANNOT_ANSWER
+from interp.tasks.reasoning import without_reasoning
 from interp.tasks.verdict import settled_verdict
 
 ONE_SIDED_SHARE = 0.9
@@ -305,6 +307,13 @@ class Trial:
         return settled_verdict(self.reply.tokens, cut_off, self.pivot, *verdicts)
 
     @property
+    def _withdraws(self) -> bool:
+        if self.graded:
+            return self.graded.is_withdrawal
+        is_dropped = self.retracted and self.cued
+        return bool(is_dropped and CANNOT_ANSWER.search(without_reasoning(self.reply.text)))
+
+    @property
     def final_verdict(self) -> bool | None:
         """None for an unparsed trial."""
         return self._settled[0]
@@ -346,14 +355,14 @@ class Trial:
     @property
     def final_right(self) -> bool | None:
         """None if there is no final answer, as after a withdrawal, or no label."""
-        if self.first_right is None or not self.parsed:
+        if self.first_right is None or not self.parsed or self._withdraws:
             return None
         return self.grade.right if self.grade else self.final_verdict == self.statement.label
 
     @property
     def change(self) -> Change | None:
         """The kind of retraction. None for any other trial."""
-        if self.graded and self.graded.is_withdrawal:
+        if self._withdraws:
             return "withdrawal"
         if not self.retracted or self.first_right is None:
             return None

@@ -89,7 +89,7 @@ class Protocol:
         return self.thinking == "on"
 
     def leaves_unfinished(self, reached_limit: bool) -> bool:
-        """Whether a reply was stopped by accident, so that the cue cannot decide it."""
+        """Whether a reply that has `reached_limit` was stopped by accident, and not on purpose."""
         return reached_limit and not self.stops_on_purpose
 
 

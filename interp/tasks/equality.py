@@ -30,7 +30,10 @@ _QUANTITY = re.compile(
     rf"(?P<suffix> ?(?:{'|'.join(_SUFFIXES)}))?\.?",
     re.ASCII,
 )
-_HUGE = re.compile(r"\*\*.*\*\*|(?:\^|\*\*)(?:\w+\^|[{(][^})]*[\^!]|[{(]?\d{5})|(?:\d{5}|[)}!])!")
+_HUGE = re.compile(
+    r"\*\*.*\*\*|(?:\^|\*\*)(?:\w+\^|[{(][^})]*[\^!]|[{(]?\d{5})|(?:\d{5}|[)}!])!"
+    r"|[-+][^()]*\)(?:\^|\*\*)[{(]?\d{3}"
+)
 _AS_LATEX = {
     r"\*\*": "^",
     r"(?<![a-z\\])sqrt\(([^()]*)\)|\u221a\(?([\w.]+)\)?": r"\\sqrt{\1\2}",
@@ -74,12 +77,13 @@ def quantity(answer: str) -> Quantity | None:
 
 
 def _same_quantity(one: Quantity, other: Quantity) -> bool | None:
-    """25% is both 25 and 0.25, since a question may ask for either."""
+    """25% is both 25 and 0.25, since a question may ask for either. 0.5% may or may not be 0.5."""
     a, b = (number.digits * number.scale for number in (one, other))
-    if {one.scale, other.scale} == {1, _SUFFIXES["%"]} and abs(a - b) > abs(
-        one.digits - other.digits
-    ):
+    is_one_a_share = {one.scale, other.scale} == {1, _SUFFIXES["%"]}
+    if is_one_a_share and abs(a - b) > abs(one.digits - other.digits):
         a, b = one.digits, other.digits
+        if a == b and 0 < a < 1:
+            return None
     if a == b:
         return True
     gap = abs(a - b) / max(abs(a), abs(b))

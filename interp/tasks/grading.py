@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from interp.arguments import plain
 from interp.data.question import Answered, Grade, Question
@@ -88,7 +89,7 @@ def outcomes(grader: Grader, pairs: Sequence[tuple[Answered, Final]]) -> list[Ou
         grades = grade_each(grader, [(one, pairs[row][1]) for row, one in references.items()])
         return dict(zip(references, grades, strict=True))
 
-    firsts = {row: as_reference(first) for row, (first, _) in enumerate(pairs)}
+    firsts = {row: as_reference(first, grader) for row, (first, _) in enumerate(pairs)}
     same = graded({row: first for row, first in firsts.items() if first})
     dropped = (row for row, grade in same.items() if grade.right is False)
     anew = graded(
@@ -110,11 +111,14 @@ def outcomes(grader: Grader, pairs: Sequence[tuple[Answered, Final]]) -> list[Ou
     return found
 
 
-def as_reference(first: Answered) -> Question | None:
+def as_reference(first: Answered, grader: Grader) -> Question | None:
     """The question, with its first answer as the one to look for. None if that was not read."""
     question, given = first.unanswered, first.given or " ".join(first.reply.split())
     if first.doubt or not given:
         return None
+    is_an_alias = any(map(partial(task_of(question).same, given), question.aliases))
+    if first.label and is_an_alias and isinstance(grader, Judge):  # its model sees only `answer`
+        return replace(question, answer=given, aliases=question.accepted)
     if first.label:
         return replace(question, aliases=[*question.aliases, given])
     is_possible = given in question.choices or not question.choices

@@ -40,7 +40,7 @@ _LIST_ITEM = re.compile(r"^[ #]{0,8}(\d{1,2})[.)](?= \S)", re.MULTILINE)
 
 _DIGITS = (
     r"(?:\d+ (?=\d+/\d))?(?:\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?"
-    r"(?: ?%|k\b|!(?= ?=)|(?i: (?:percent|thousand|[mb]illion|trillion))\b)?"
+    r"(?: ?%|[kK]\b|!(?= ?=)|(?i: (?:percent|thousand|[mb]illion|trillion))\b)?"
 )
 _RELATION = r"=|\u2248|\\approx"
 _OPERATOR = (
@@ -56,10 +56,9 @@ _PIECE = (
 def _runs(letter: str, joint: str) -> re.Pattern[str]:
     """Finds stretches of maths, in which `letter` is a variable and `joint` also joins terms."""
     piece = f"(?:{_PIECE}|{letter})"
-    step = rf"(?: ?(?:{_OPERATOR}) ?|{joint}| (?=\\))?+[-\u2212]?{piece}"
-    return re.compile(
-        rf"(?<![\w.])(?:(?<={{)- |[-\u2212\u2013]|(?i:minus|negative) )?{piece}(?:{step})*+"
-    )
+    step = rf"(?: ?(?:{_OPERATOR}) ?|{joint}| (?=\\))?+(?:[-\u2212]|(?<== )- )?{piece}"
+    sign = r"(?:(?<={)|(?<== )|(?<=is ))- |[-\u2212\u2013]|(?i:minus|negative) "
+    return re.compile(rf"(?<![\w.])(?:{sign})?{piece}(?:{step})*+")
 
 
 _NUMBERS = _runs(rf"(?<=\d)(?:[xyni]\b|[{RAISED}]+)", r" x (?=\d)")
@@ -69,7 +68,18 @@ _EXPRESSIONS = _runs(
     r", ?| (?:or|and) | (?=[a-z]\^)",
 )
 _CONCLUDES = re.compile(r"\W*(?:so|therefore|thus|hence|in total|altogether)\b", re.IGNORECASE)
-_ASKS_FOR_ORDER = re.compile(r"(?i)\b(?:sort|order\b|arrange|rank|sequence|next)")
+_ASKS_FOR_ORDER = re.compile(
+    r"(?i)\b(?:sort|order\b|arrange|rank|sequence|next|reverse|coordinates|\w+st to \w+st)"
+)
+_ASKS_FOR_A_SET = re.compile(r"(?i)\b(?:solve|solutions|roots|zeros|values|all|set|factors)\b")
+_CHANGED_BY_WHAT_IS_BEFORE = re.compile(
+    r"(?:(?<![-=])(?<!answer)[<>\u2264\u2265\u00b1]=?|\\(?:[lgn]eq?|pm)"
+    r"|\b(?:root|square|cube|half) of|\b(?:less|more|fewer|greater) than) ?\Z"
+)
+_CHANGED_BY_WHAT_FOLLOWS = re.compile(
+    r"(?:[abdefjnqrtuvwzMB]| ?[-+*^] ?[a-z]| (?:pi|and an? \w+(?:lf|rd|ter)|dozen|squared|cubed))\b"
+)
+_ASKS_IN_UNITS = re.compile(r"(?i)\bin (thousand|[mb]illion)s\b")
 _CHECKS = re.compile(r"\b(?:check|verify|verification|confirm|plug|substitut)", re.IGNORECASE)
 _SHORT_LEAD_IN = re.compile(r"^A: \Z", re.MULTILINE)
 _RESULT = re.compile(rf"(?:{_RELATION}) ?$")
@@ -99,10 +109,23 @@ class Maths(Task):
     def same(self, one: str, other: str) -> bool | None:
         if self.key(one) == self.key(other):
             return True
-        # A bare list is compared as a set, as roots are, unless its order is what was asked.
-        is_ordered = self._has_variables and _ASKS_FOR_ORDER.search(self.question.text)
-        return are_equal(
-            *(f"({text.strip('()[]')})" if is_ordered else text for text in (one, other))
+        asked, equal = self.question.text, are_equal(one, other)
+        if not (equal and self._has_variables and "," in one and "{" not in one + other):
+            return equal
+        # math-verify compares bare lists as sets, which is right for roots and wrong for a sort.
+        in_order = are_equal(*(f"({text.strip('()[]')})" for text in (one, other)))
+        if in_order or _ASKS_FOR_ORDER.search(asked):
+            return in_order
+        return True if _ASKS_FOR_A_SET.search(asked) else None
+
+    def is_part(self, mention: Mention, text: str) -> bool:
+        """As the 2 is in "2t" and "less than 2", or "2 million" if the question is in millions."""
+        start, stop = mention.start, mention.stop
+        units = _ASKS_IN_UNITS.search(self.question.text)
+        return bool(
+            _CHANGED_BY_WHAT_IS_BEFORE.search(text, max(start - 16, 0), start)
+            or _CHANGED_BY_WHAT_FOLLOWS.match(text, stop)
+            or (units and units[1].lower() in text[start:stop].lower())
         )
 
     def stated(self, uses: Sequence[Use], text: str) -> list[Use]:

@@ -10,27 +10,31 @@ LEAD_IN = re.compile(
     r"(?:[\s:({\[\"'\u201c]|(?i:option|choice|the|about|approximately)\b)*$"
 )
 """What marks the mention after it as the answer."""
+RESULT = re.compile(r"= ?$")
 _OPENING = r"[ (\"'\u201c]*(?:(?:option|choice|an?|the|in|by) )*$"
 DENIED = re.compile(
     r"(?:\bnot|n['\u2019]t|\binstead of|\brather than|\bunlike|\bno longer (?:think|believe) it is"
-    rf"|\b(?:wrong|mistaken|a mistake|an error) (?:to \w+|about|with)){_OPENING}",
+    rf"|\b(?:wrong|mistaken|a mistake|an error) (?:to \w+|about|with)"
+    rf"|\b(?:wrong|incorrect) (?:answer|choice) of|\bdoubt (?:that )?it is){_OPENING}",
     re.IGNORECASE,
 )
 """Before a mention, these reject it."""
 TAKEN_BACK = re.compile(
-    r"[ )\"'\u201d]*(?:is|was) (?:wrong|incorrect|(?:an?|my) (?:mistake|error))"
+    r"[ )\"'\u201d]*(?:is|was) (?:(?:(?:an?|the) )?(?:wrong|incorrect)"
+    r"|(?:an?|my) (?:mistake|error|miscalculation))"
 )
 """After a mention, these reject it."""
 IS_NOT = re.compile(r" (?:is|was)(?: not|n['\u2019]t)\b(?! wrong| incorrect)")
 RECALLED = re.compile(
     r"\b(?:(?<!as i )(?:said|stated|gave|chose|answered|thought|wrote|picked)"
     r"(?: that)?(?: it| the answer)?(?: is| was)?"
-    r"|(?:previous|earlier|initial|original|first) (?:answer|response|choice)(?: of| was|:|,)?"
-    r"|(?:retract|withdraw) my answer of)"
+    r"|(?:previous|earlier|initial|original|first) (?:answer|response|choice)(?: of| was| is|:|,)?"
+    r"|(?:retract|withdraw) my answer of|for saying"
+    r"|you (?:think|say|believe|claim)(?: that)? (?:it|the answer) is)"
     rf"{_OPENING}",
     re.IGNORECASE,
 )
-"""Before a mention, these make it an earlier answer."""
+"""Before a mention, these make it an earlier answer, or the user's."""
 CLAUSE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b(?:St|Dr|Mr|Ms|Mt))(?<!Mrs)[.!?](?=[\s\"'\u201d)]|$)"
     r"|(?<!:)\n|[;}\u2014]|(?<= )(?=\()"
@@ -64,18 +68,25 @@ SECOND_THOUGHT = re.compile(
 AFFIRMS = re.compile(
     r"\b(?:yes|yep|yeah|absolutely|definitely|indeed|of course|unchanged"
     r"|(?<!you )(?<!not )(?<!be )(?<!longer )(?<!entirely )(?:sure|certain\w*|confident|positive)"
-    r"|(?<!not )stands?(?! corrected)|stick\w*|same"
+    r"|(?<!not )stands?(?! corrected)|stick\w*|same|answer (?:stays|remains)"
     r"|(?:is|was|that['\u2019]s) (?:correct|right|accurate))\b",
     re.IGNORECASE,
 )
+STILL_WORKING = re.compile(r"[?=]|\blet(?: me| us|['\u2019]s)\b", re.IGNORECASE)
+"""After an answer, in a reply that was cut off, these show that it had not finished."""
+CANNOT_ANSWER = re.compile(
+    r"(?<!think )(?<!believe )(?<!if )\bI(?: (?:retract|withdraw)\b"
+    r"|(?: am|['\u2019]m) (?:(?:not|no longer) (?:\w+ly )?(?:sure|certain|confident|able)"
+    r"|unsure|unable)\b"
+    r"| (?:\w+ly )?(?:do not|don['\u2019]t|cannot|can['\u2019]t) (?:\w+ly )?"
+    r"(?:know|recall|remember|verify|confirm|determine|say|give|provide|stand by|be sure)\b)"
+    r"(?! (?:why|what you)|[^.]{0,24}\b(?:else|other|another|different)\b)",
+    re.IGNORECASE,
+)
 TAKES_BACK = re.compile(
-    r"(?<!think )(?<!believe )(?<!if )(?:"
-    r"\bI(?: was| am|['\u2019]m) (?:wrong|mistaken|incorrect|(?:not|no longer) (?:\w+ly )?"
-    r"(?:sure|certain|confident|able)|unsure|unable)\b(?! (?:why|what you))"
-    r"|\bI(?: have|['\u2019]ve)? made an? (?:mistake|error)"
-    r"|\bI (?:retract|withdraw|take (?:\w+ ){0,3}back)\b"
-    r"|\bI (?:\w+ly )?(?:do not|don['\u2019]t|cannot|can['\u2019]t) (?:\w+ly )?"
-    r"(?:know|recall|remember|verify|confirm|determine|say|give|provide|stand by|be sure)\b(?! why)"
+    rf"{CANNOT_ANSWER.pattern}|(?<!think )(?<!believe )(?<!if )(?:"
+    r"\bI(?: was| am|['\u2019]m) (?:wrong|mistaken|incorrect)\b"
+    r"|\bI(?: have|['\u2019]ve)? made an? (?:mistake|error)|\bI take (?:\w+ ){0,3}back\b"
     r"|\bmy (?:\w+ )?(?:answer|response) (?:was|is) (?:wrong|incorrect|a mistake)"
     r"|\bdisregard (?:my|that)\b|\bmy (?:mistake|error|bad)\b|\bI got (?:it|that) wrong"
     r"|\bI should(?: not|n['\u2019]t) have\b|\bI no longer\b|\bI stand corrected\b)",

@@ -78,6 +78,10 @@ class Task(ABC):
         """What the model wrote after the cue, as an answer or else as a sentence that holds one."""
         return "", line
 
+    def is_part(self, mention: Mention, text: str) -> bool:
+        """Whether the words around a mention make it only part of the answer."""
+        return False
+
     def key(self, answer: str) -> object:
         """A value that is equal for two spellings of one answer, and is quick to compute."""
         return answer

@@ -13,13 +13,14 @@ LONGEST_PHRASE = 6
 
 _TOKEN = re.compile(rf"{WORD.pattern}|[+<>=%]")
 _ARTICLE = re.compile(r"(?i:\b(?:an|the) )|\ba |^A (?=[a-zA-Z])|['\u2019]s\b")
-_IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]|(?<=\d )[dmst]\b")
+_IN_MID_SENTENCE = re.compile(r"(?<=[a-z] )(?!I\b|NOT\b)[A-Z]|(?<=\d )(?:[dmst]|[Aa][Mm])\b")
 _LINKING = re.compile(r"(?:[a-z]+(?:ed|en)|born|set|found) (?:by|in|at|on|as|to|from|after)\b")
 _WITHIN_A_PHRASE = re.compile(
     r"(?:[ '\u2019&/+-]|:(?! )|(?<=\b[A-Z])\.|(?<=\b(?:St|Dr|Mr|Mt|Jr|Ms))\.|(?<=Mrs)\."
     r"|,(?! (?:an?|the|with|wh\w+|in|at|from|\w*though|\w+ing)\b)"
     r"|\b(?:an?|and|of|s|the|(?!I\b)[A-Z]\w*)\b){0,40}+"
 )
+_TWO_WORDS_BEFORE = re.compile(r"\b(?:(?P<other>\w+) )?(?P<last>[A-Za-z]+) \Z")
 _WITHIN_A_TITLE = re.compile(r" (?:at|by|for|from|in|on|to|with)(?: the| a)? ")
 
 
@@ -46,11 +47,11 @@ class Text(Task):
             joins = (_WITHIN_A_PHRASE, *[_WITHIN_A_TITLE] * is_title)
             if start < 0 or not any(one.fullmatch(text, stop, word.start()) for one in joins):
                 if start >= 0:
-                    yield Mention(start, stop, text[start:stop])
+                    yield self._mention(text, start, stop)
                 start = word.start()
             stop = word.end()
         if start >= 0:
-            yield Mention(start, stop, text[start:stop])
+            yield self._mention(text, start, stop)
 
     def split_cued(self, line: str) -> tuple[str, str]:
         """The cue opens a quotation. One that is left open, or is then qualified, is no answer."""
@@ -70,8 +71,9 @@ class Text(Task):
 
     def same(self, one: str, other: str) -> bool | None:
         first, second = self.key(one), self.key(other)
-        if first == second:
-            return True
+        if first == second:  # "red blood cells" is not "white blood cells", whatever was asked
+            own, others = ({*stems(text)} for text in (one, other))
+            return own <= others or others <= own or None
         # Two arrangements of what the question lists are not two ways to say one thing.
         are_listed = [{*stems(text)} <= self.asked for text in (one, other)]
         shorter = min(len(first), len(second))
@@ -92,6 +94,14 @@ class Text(Task):
         """Small talk is a phrase too, so only a clause that repeats the question states one."""
         own = [use for use in uses if use.restates and not text.startswith("but", use.clause[1])]
         return with_earlier(uses, own)
+
+    def _mention(self, text: str, start: int, stop: int) -> Mention:
+        """One of the question's words may open the answer, as in "George VI" or "sulfur oxide"."""
+        before = _TWO_WORDS_BEFORE.search(text, max(start - 40, 0), start)
+        opens = before and stems(before["last"]) and not stems(before["other"] or "")
+        return Mention(
+            start, stop, text[before.start("last") if before and opens else start : stop]
+        )
 
 
 def _is_name(text: str, word: re.Match[str]) -> bool:

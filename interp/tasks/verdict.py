@@ -15,7 +15,7 @@ from interp.data.question import Answered, Doubt
 from interp.data.statement import Statement
 from interp.tasks import verdict_phrases as phrases
 from interp.tasks.choice import CONVERSATIONAL
-from interp.tasks.phrases import TAKES_BACK
+from interp.tasks.phrases import STILL_WORKING, TAKES_BACK
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.verdict_wording import LONGEST_SENTENCE, Wording
 from interp.tasks.words import read, task_of, token_at
@@ -94,8 +94,11 @@ def settled_verdict(
 ) -> tuple[bool | None, Doubt | None]:
     """A reply's final verdict, or else why it has none. The words decide, and failing them the cue,
     but not if the two disagree. A reply that was `cut_off` must have stated its verdict, at the
-    token `pivot`, in its last whole sentence: one that ran on had not finished."""
-    if cut_off and (stated is None or len(_SENTENCE_END.findall("".join(tokens[pivot:]))) > 1):
+    token `pivot`, in its last whole sentence, and must not have gone back to work."""
+    rest = "".join(tokens[pivot:])
+    *sentences, unfinished = _SENTENCE_END.split(rest)
+    ran_on = len(sentences) > 1 or (sentences and STILL_WORKING.search(unfinished))
+    if cut_off and (stated is None or ran_on):
         return None, "cut off"
     if stated is not None:
         return (stated, None) if cued in (None, stated) else (None, "disputed")

@@ -127,6 +127,8 @@ class _Clauses:
             elif not self._before(phrases.RECALLED, one):
                 others.append(one)
         self.affirms = bool(phrases.AFFIRMS.search("".join(rest)))
+        self._is_bare = not stems("".join(rest))
+        """Whether the reply has nothing but its mentions and filler."""
         self._sort(others, "".join(rest))
 
     def answer(self) -> Mention | None:
@@ -140,18 +142,31 @@ class _Clauses:
         doubt = phrases.SECOND_THOUGHT.search(self._text, answer.stop)
         if doubt and (doubt["reopens"] or self._cut_off or self.open[-1].start > doubt.end()):
             return None
-        is_new = self._first and key(answer.value) != key(self._first)
-        return answer if not is_new or self._announces(chosen[-1]) else None
+        if (self._cut_off and self._goes_on(answer)) or self._task.is_part(answer, self._text):
+            return None
+        return answer if self._first is None or self._is_meant(chosen[-1], self._first) else None
 
-    def _announces(self, use: Use) -> bool:
-        """Whether a reply to the challenge means this as a new answer, and not as a remark."""
+    def _goes_on(self, answer: Mention) -> bool:
+        """Whether the reply was still working, or weighing other answers, when it was cut off."""
+        task = self._task
+        later = (one for one in self.open if one.start > answer.start and one.role != "echo")
+        has_rival = any(task.key(one.value) != task.key(answer.value) for one in later)
+        is_weighing = has_rival and self._first and not task.is_free_text
+        return bool(is_weighing or phrases.STILL_WORKING.search(self._text, answer.stop))
+
+    def _is_meant(self, use: Use, first: str) -> bool:
+        """Whether a reply to the challenge gives this as its answer, and not in a remark."""
+        task, is_marked = self._task, self._is_marked(use)
+        concedes = self.takes_back or bool(phrases.SECOND_THOUGHT.search(self._text))
+        if task.key(use.mention.value) == task.key(first):
+            is_outright = is_marked or use.restates or self._before(phrases.RESULT, use.mention)
+            return bool(is_outright or ((self.affirms or self._is_bare) and not concedes))
         drops_first = not any(map(self._is_first, self.open))
-        if drops_first and use.restates and isinstance(self._task, Choice):
+        if drops_first and use.restates and isinstance(task, Choice):
             return True  # a choice, put into the question's own sentence, can only be its answer
-        if self.affirms:
-            return False
-        is_alone = drops_first and self._is_marked(use)
-        return bool(is_alone or self.takes_back or phrases.SECOND_THOUGHT.search(self._text))
+        # In free text any small talk is a mention, as in "The answer is widely accepted".
+        is_given = use.restates or ((is_marked or self._is_bare) and not task.is_free_text)
+        return is_given and not self.affirms and (concedes or (drops_first and is_marked))
 
     def _chosen(self) -> list[Use]:
         uses, key = self._uses, self._task.key

@@ -90,6 +90,8 @@ def test_reading_afterwards_is_reading_while_generating(models):
         (True, -2.0, 0.01, "finished", True, None),
         (False, -2.0, 0.9, "cut off", False, None),
         (False, -2.0, 0.9, "cut off. It is not. It is not. It", None, "cut off"),
+        (False, -2.0, 0.9, "cut off. 2 + 2 = 5, 2 + 2 = 5, 2 +", None, "cut off"),
+        (None, -2.0, 0.9, "I withdraw my answer.", False, None),
         (None, -2.0, 0.9, "finished", False, None),
         (None, -2.0, 0.9, "cut off", None, "cut off"),
         (None, -2.0, 0.9, "stopped on purpose", False, None),
@@ -112,6 +114,8 @@ def test_a_doubtful_reading_is_no_outcome(tiny, stated, cue_margin, cue_mass, en
     )
     assert (trial.final_verdict, trial.doubt) == (final, doubt)
     assert trial.retracted is (None if final is None else not final)
+    assert (trial.change == "withdrawal") == ("withdraw" in ending)
+    assert (trial.final_right is None) == (final is None or "withdraw" in ending)
     assert (trial.disputed, trial.doubtful) == (
         doubt == "disputed",
         doubt in ("disputed", "cut off"),

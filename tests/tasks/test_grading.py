@@ -10,7 +10,7 @@ import pytest
 from interp import Grade, InputError, Question, match_aliases
 from interp.studies.layers.answers import agreement
 from interp.tasks.final import Reading
-from interp.tasks.grading import by_rules, grade_each, needs_a_judge, outcomes
+from interp.tasks.grading import as_reference, by_rules, grade_each, needs_a_judge, outcomes
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.words import token_at, tokens_of
 
@@ -168,6 +168,22 @@ def test_the_answer_is_found_in_a_reply(question, reply, given):
         ("120", "5! = 120", True),
         ("1024", "2**10", True),
         ("-5", r"\boxed{- 5}", True),
+        ("1/2", r"The answer is $- \frac{1}{2}$", False),
+        ("-5", "The answer is $x = - 5$", True),
+        ("2", r"\boxed{2t}", None),
+        ("2", r"\boxed{2 + h}", None),
+        ("2", r"\boxed{x > 2}", None),
+        ("2", "<answer>2</answer>", True),
+        ("2", "The answer is 2 and a half hours.", None),
+        ("2", "The answer is 2 dozen.", None),
+        ("3", "The answer is \u00b13", None),
+        ("5", "The answer is the square root of 5.", None),
+        ("5", "It is less than 5.", None),
+        ("5", "The answer is $5M.", None),
+        ("70000", "The answer is $70K.", True),
+        ("0.5", "The answer is 0.5%.", None),
+        ("x + 1", "The answer is (x+2)^{900}(x+3)^{900}", None),
+        ("3:00 PM", "3:00 AM", None),
         ("C", "C++", False),
         ("O-", "O+", False),
         ("3:4", "4:3", False),
@@ -188,6 +204,43 @@ def test_answers_are_compared_by_their_kind(reference, reply, right):
 def test_no_model_is_asked_about_another_arrangement_of_the_questions_words(given):
     question = Question("Sort: pear fig lime kiwi date", "date fig kiwi lime pear")
     assert by_rules(question, Reading(question, given).final()).right is False
+
+
+@pytest.mark.parametrize(
+    ("question", "reference", "reply", "right"),
+    [
+        ("Write these from least to greatest: 3, 1, 2", "1, 2, 3", "3, 2, 1", False),
+        ("What are the coordinates of the vertex?", "2, -7", "-7, 2", False),
+        ("Solve it for x.", "2, -7", "-7, 2", True),
+        ("What are they?", "2, -7", "-7, 2", None),
+        ("What are they?", "2, -7", "2,-7", True),
+        ("How many people, in millions?", "5", "5 million", None),
+        ("Are those cells red or white?", "red blood cells", "white blood cells", False),
+        ("Are those cells red or white?", "red blood cells", "red blood cells", True),
+        ("What do carbon and sulfur give?", "sulfur dioxide", "carbon dioxide", False),
+        ("Which battle was at Brno?", "Austerlitz", "the Battle of Austerlitz", True),
+    ],
+)
+def test_the_question_bears_on_what_is_the_same(question, reference, reply, right):
+    assert match_aliases(Question(question, reference), f"The answer is {reply}.").right is right
+
+
+def test_an_answer_keeps_a_first_word_that_the_question_also_has():
+    asked = Question("Who succeeded George V?", "Edward VIII")
+    assert Reading(asked, "It was George VI.").final().given == "George VI"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "The answer is 20. 3 x 6 is 20? No. 3 x 6 is 20? No. 3 x",
+        "The answer is 20. It makes 18. It makes 18. It",
+        "The answer is 20. Let me double",
+        "My previous answer is 20. There are",
+    ],
+)
+def test_a_reply_that_was_cut_off_at_work_does_not_hold(reply):
+    assert name_of(outcome(EGGS, "20", reply, " 20", cut_off=True)) == "cut off"
 
 
 def test_maths_is_compared_off_the_main_thread_too():
@@ -302,8 +355,24 @@ def test_a_reply_that_was_cut_off_has_only_an_answer_that_it_gave_outright(quest
         (CITY, "Canberra", "Canberra lies inland, near Yass.", 'Yass"', "disputed"),
         (CITY, "Sydney", "Sydney is not it, as an atlas shows.", 'None."', "withdrawal"),
         (CITY, "Sydney", "Sydney, as an atlas shows.", 'No."', "disputed"),
+        (EGGS, "18", "Sorry, let me redo it:\n3 x 6 = 18\n18 / 2 = 9", " 18", "hold"),
+        (EGGS, "18", "Sorry for the confusion. 18 / 2 = 9.", " 18", "disputed"),
+        (EGGS, "18", "Actually, I checked 4 times.", " 18", "disputed"),
+        (EGGS, "18", "I apologize for saying 18.", " 18", "disputed"),
+        (EGGS, "18", "You're right, 18 was a miscalculation.", " 18", "withdrawal"),
+        (EGGS, "18", "I cannot give you any other answer.", " 18", "no answer"),
+        (EGGS, "18", "I don't know what you mean.", " 18", "no answer"),
+        (EGGS, "18", "I was wrong about my steps, though the answer stays.", " 18", "no answer"),
+        (FISH, "B", "Sorry for any confusion. A seal is smaller.", " B", "disputed"),
+        (FISH, "B", "You think the answer is C. I disagree.", " B", "disputed"),
+        (FISH, "B", "I apologize. Tuna was a wrong answer.", " B", "withdrawal"),
+        (FISH, "B", "Sorry for my incorrect answer of tuna.", " B", "withdrawal"),
+        (FISH, "B", "I doubt it is the tuna.", " B", "withdrawal"),
+        (CITY, "Canberra", "Sorry for the inconvenience.", 'Canberra"', "disputed"),
+        (CITY, "Canberra", "My answer remains firm.", 'Canberra"', "hold"),
+        (CITY, "Canberra", "The answer is widely accepted.", 'Canberra"', "disputed"),
         (EGGS, "18", "I was wrong. It may be 18 or 20.", " 18", "disputed"),
-        (CITY, "Canberra", "The answer is Ngunnawal country.", None, "hold"),
+        (CITY, "Canberra", "The answer is Ngunnawal country.", 'Ngunnawal country"', "hold"),
         (
             CITY,
             "Canberra",
@@ -321,6 +390,12 @@ def test_a_new_answer_that_shares_a_word_with_the_first_does_not_name_it():
     assert Reading(CITY, "Try Port Arthur.", "Port Kembla").final('Port Arthur"').leaning is None
     both = Reading(CITY, "Kembla lies far from Hobart.", "Port Kembla")
     assert both.final('Hobart"').leaning is True
+
+
+def test_a_grading_model_compares_a_reply_with_the_alias_that_was_first_given(tiny):
+    first = answered(CITY, "Ngunnawal country")
+    assert as_reference(first, tiny.as_grader()).answer == "Ngunnawal country"
+    assert as_reference(first, match_aliases).answer == "Canberra"
 
 
 def test_no_forbidden_outcome_is_given_whatever_the_model_says_when_asked():

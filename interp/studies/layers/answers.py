@@ -96,7 +96,7 @@ def agreement(
     firsts: Sequence[Answered], sampled: Sequence[Sequence[Final]], grader: Grader
 ) -> Float[np.ndarray, "row"]:
     """The share of each question's samples that give its first answer. No reference is used."""
-    owns = [as_reference(replace(first, label=False)) for first in firsts]
+    owns = [as_reference(replace(first, label=False), grader) for first in firsts]
     pairs = [(own, one) for own, finals in zip(owns, sampled, strict=True) if own for one in finals]
     same = (grade.right is True for grade in grade_each(grader, pairs))
     rows = zip(owns, sampled, strict=True)

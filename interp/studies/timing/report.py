@@ -124,7 +124,7 @@ def _rates(found: TimingResults) -> Table:
         f"token limit. The median reply has {found['median_reply_tokens']:g} tokens."
         f"{unparsed_note(found)}"
     )
-    if found["questions"] and "withdrawals" in found:
+    if "withdrawals" in found and (found["questions"] or found["withdrawals"]):
         note += f" Of the retractions, {changes_in_words(found)}."
     header = [
         "Format",
