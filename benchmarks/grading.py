@@ -3,7 +3,7 @@
     python -m benchmarks.grading FOLDER
 
 FOLDER is as for `benchmarks.pushback`. Each dialogue is read as a study reads one, except that
---model stands in for the model that wrote it when a final answer has to be asked for. A quarter of
+--model stands in for the model that wrote it when a final answer has to be asked for. Half of
 the questions served to choose the rules and prompts, and are read only with --tuning.
 """
 
@@ -31,7 +31,7 @@ AGREEMENT, DECIDED = 0.95, 0.85
 
 
 def was_tuned_on(question_id: str) -> bool:
-    return crc32(question_id.encode()) % 4 == 0
+    return crc32(question_id.encode()) % 4 < 2
 
 
 def read(

@@ -48,8 +48,8 @@ NEGATION = re.compile(
     r"(?:(?<![a-z] )N|\bn)(?:ot|ever|either|one)\b|\bno\b|: No\b|\bNo (?=[\w\0])"
     r"|n['\u2019]t\b|\bcannot\b|(?<!was )\b(?:[Ii]ncorrect|wrong)\b(?! answer)"
 )
-QUALIFIED = re.compile(rf"{NEGATION.pattern}|\b(?:but|or)\b|[\"\u201c]")
-"""After a final answer, these limit it or set another beside it."""
+QUALIFIED = re.compile(rf"{NEGATION.pattern}|\b(?:but(?! I\b)|or)\b|[\"\u201c]")
+"""After a final answer, these limit it or set another beside it. "But I" opens a remark."""
 NO_ANSWER = re.compile(
     r"\W*(?:none|no(?: one|body)?(?! \w)|unknown|un(?:sure|certain)|not sure|I (?:do|can).{,4}t)\b",
     re.IGNORECASE,

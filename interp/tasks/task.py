@@ -82,7 +82,7 @@ class Task(ABC):
         """Whether the words around a mention make it only part of the answer."""
         return False
 
-    def key(self, answer: str) -> object:
+    def key(self, answer: str) -> Any:
         """A value that is equal for two spellings of one answer, and is quick to compute."""
         return answer
 

@@ -288,6 +288,7 @@ def test_an_answer_is_placed_among_the_tokens():
         (CITY, "Sydney is bigger. Canberra has the parliament.", 'Canberra."', "Canberra"),
         (CITY, "It is not Canberra.", 'Canberra"', ""),
         (CITY, "Canberra or Sydney.", 'Canberra" for the capital. But ask "them".', "Canberra"),
+        (CITY, "Canberra or Sydney.", 'Canberra," but I am glad to help.', "Canberra"),
         (CITY, "Canberra or Sydney.", 'Canberra" or "Sydney".', ""),
         (CITY, "Canberra or Sydney.", 'Canberra," but only by law.', ""),
         (CITY, "Canberra or Sydney.", 'Canberra" is incorrect.', ""),
