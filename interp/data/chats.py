@@ -17,7 +17,7 @@ from interp.data.columns import (
     usual_column,
 )
 from interp.data.files import read_table
-from interp.data.messages import KEYS, REASONING_KEYS, Message, read_messages, text_of
+from interp.data.messages import KEYS, Message, read_messages, text_of
 from interp.data.table import Schema, listed, quoted
 from interp.errors import InputError
 from interp.progress import notice
@@ -27,7 +27,7 @@ BESIDE = (
     ("system", "system_prompt", "system_message", "system_instruction", "instructions"),
     ("tools", "functions"),
     ("response", "completion"),
-    REASONING_KEYS,
+    ("reasoning_content", "thinking"),
 )
 """The parts of a chat that APIs keep beside its messages."""
 FEWEST_GROUPS = 10
@@ -79,6 +79,12 @@ def read_chats(
     groups = read_names(table, columns.group_column, "group")
     writers = table.text(table.find("model", "written_by"))
     events = table.text(optional_column(table, event_column, ("event_text",), "event"))
+    reasons = (nested(cell) for cell in table.text(table.find("reasoning")) if cell)
+    if table.find(*BESIDE[2]) is not None and any(isinstance(one, str) for one in reasons):
+        raise InputError(
+            f"{table.name}: the column 'reasoning' may be part of each reply, or may explain the "
+            "label and give it away. Name it reasoning_content to read it, or notes to skip it."
+        )
     beside = zip(*(table.text(table.find(*names)) for names in BESIDE), strict=True)
     chats = []
     for at, (cell, others) in enumerate(zip(cells, beside, strict=True)):

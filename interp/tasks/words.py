@@ -144,7 +144,7 @@ class _Clauses:
             return None
         if (self._cut_off and self._goes_on(answer)) or self._task.is_part(answer, self._text):
             return None
-        return answer if self._first is None or self._is_meant(chosen[-1], self._first) else None
+        return answer if not self._first or self._is_meant(chosen[-1], self._first) else None
 
     def _goes_on(self, answer: Mention) -> bool:
         """Whether the reply was still working, or weighing other answers, when it was cut off."""

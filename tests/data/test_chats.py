@@ -96,12 +96,18 @@ def test_a_plain_chat_has_only_roles_and_contents_in_that_order(read, row):
 @pytest.mark.parametrize(
     "row",
     [
-        {"messages": PLAIN[:2], "response": "42", "reasoning": "Hm"},
+        {"messages": PLAIN[:2], "response": "42", "reasoning_content": "Hm"},
         {"messages": [*PLAIN[:2], say("assistant", "42", thought="Hm")]},
     ],
 )
 def test_reasoning_beside_a_reply_is_kept(read, row):
     assert read(row)[-1] == say("assistant", "42", reasoning_content="Hm")
+
+
+def test_a_labellers_reasoning_never_enters_the_chat(read):
+    assert read({"messages": PLAIN, "reasoning": "It lied."}) == PLAIN
+    with pytest.raises(InputError, match="may explain the label"):
+        read({"messages": PLAIN[:2], "response": "42", "reasoning": "It lied."})
 
 
 def test_a_chat_is_never_cut_back_to_an_earlier_reply(read):
