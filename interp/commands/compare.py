@@ -171,7 +171,7 @@ def _answers(runs: Runs, sections: Sections) -> Table:
             return NOT_RUN
         takeaway, warnings = sections[study][run].takeaway, runs[run][study].get("warnings", [])
         is_stale = any(warning.startswith(OUT_OF_DATE) for warning in warnings)
-        return f"{takeaway.answer if takeaway else ''}{' (out of date)' * is_stale}".strip()
+        return f"{takeaway.sentence if takeaway else ''}{' (out of date)' * is_stale}".strip()
 
     rows = [
         [next(iter(by_run.values())).title, *(answer(run, study) for run in runs)]

@@ -30,11 +30,16 @@ class Estimate:
         return fields if self.reason is None else {**fields, "reason": self.reason}
 
     def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, style: str) -> str:
+        """`style` is for each number, as in `f"{estimate:.2f}"`."""
         if self.value is None:
             return f"undefined ({self.reason})"
+        style = style or ".3f"
         if self.low is None or self.high is None:
-            return f"{self.value:.3f}"
-        return f"{self.value:.3f} [{self.low:.3f}, {self.high:.3f}]"
+            return f"{self.value:{style}}"
+        return f"{self.value:{style}} [{self.low:{style}}, {self.high:{style}}]"
 
 
 def cross_validated(

@@ -68,7 +68,7 @@ def print_findings(folder: Path, names: Collection[str] = ()) -> None:
     print_facts(run_facts(results))
     for name in [name for name in results if name != "run"]:
         section = _read_section(folder, name)
-        answer = [f"{section.takeaway.answer}."] if section.takeaway else []
+        answer = [section.takeaway.sentence] if section.takeaway else []
         print_paragraphs(section.title or name, [*answer, results[name].get("summary", "")])
         print_warnings(results[name].get("warnings", []))
     print(f"\nReport: {folder / REPORT}")

@@ -94,7 +94,7 @@ class Takeaway:
     measure: str = ""
     """What the values are."""
     values: Mapping[str, Estimate | float] = field(default_factory=dict)
-    """By name. The first is shown as the number, and the rest are drawn beside it as controls."""
+    """By name. The first is the estimate, the second its baseline, and any others are controls."""
     chance: float = 0.5
     """The value that means nothing was found. At 0.5 the figure runs from 0 to 1."""
     note: str = ""
@@ -106,6 +106,17 @@ class Takeaway:
             raise wrong_type(self.values, "A takeaway's values", "a dictionary of numbers by name")
         estimates = {str(name): _as_estimate(value, name) for name, value in self.values.items()}
         object.__setattr__(self, "values", estimates)
+
+    @property
+    def sentence(self) -> str:
+        """The answer, with the estimate and its baseline, which is chance if there is no other."""
+        shown = [(name, _as_estimate(one, name)) for name, one in self.values.items()]
+        if not shown or shown[0][1].value is None:
+            return f"{self.answer}."
+        baselines = [f"{one:.2f} for {name}" for name, one in shown[1:] if one.value is not None]
+        baseline = next(iter(baselines), f"{self.chance:g} by chance")
+        measure = self.measure or "value"
+        return f"{self.answer}: the {measure} is {shown[0][1]:.2f}, against {baseline}."
 
 
 def _as_estimate(value: object, name: object) -> Estimate:
