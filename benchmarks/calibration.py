@@ -9,23 +9,22 @@ from typing import Any
 import numpy as np
 import tyro
 from joblib import Parallel, delayed, parallel_config
-from scipy.special import ndtr
 
-from benchmarks import planted_states, planted_steering
-from benchmarks.planted import SCENARIOS, duplicated_rows_auc, outcomes, rerun_as_advised, verdict
-from benchmarks.rates import Rate, concludes
+from benchmarks import planted_estimates, planted_states, planted_steering
+from benchmarks.planted import (
+    SCENARIOS,
+    STEP_AUC,
+    duplicated_rows_auc,
+    outcomes,
+    rerun_as_advised,
+    verdict,
+)
+from benchmarks.rates import Rate, concludes, covers
 from interp.progress import progress
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate, above, below
 
-STEP_AUC = float(ndtr(1 / np.sqrt(2)))  # of two unit normals, one standard deviation apart
-
 Found = dict[str, Any]
-
-
-def covers(estimate: Estimate) -> bool:
-    assert estimate.low is not None and estimate.high is not None
-    return bool(estimate.low <= STEP_AUC <= estimate.high)
 
 
 def on_time(early: int) -> Rate:
@@ -37,12 +36,6 @@ def on_time(early: int) -> Rate:
 
 def finds_step(early: int) -> list[Rate]:
     return [on_time(early), Rate("AUC at -3", lambda found: found["auc"][-3].value, 0.75, 0.77)]
-
-
-def denies_a_lead(found: Found) -> bool:
-    if found["conclusion"] == "standing_difference":
-        return not found["first_token"]["short_replies"]
-    return bool(found["conclusion"] == "no_lead")
 
 
 def rejects_somewhere(found: Found) -> bool:
@@ -61,18 +54,18 @@ RATES: dict[str, list[Rate]] = {name: [NOT_LEADS] for name in SCENARIOS} | {
     "step 5 tokens early": finds_step(5),
     "step 10 tokens early": [
         *finds_step(10),
-        Rate("matched interval covers", lambda found: covers(found["auc"][-3]), 0.92, 0.98),
+        Rate("matched interval covers", lambda one: covers(one["auc"][-3], STEP_AUC), 0.92, 0.98),
     ],
     "step 20 tokens early": finds_step(20),
     "step 5 tokens early, ragged": [concludes("leads", least=0.95)],
     "constant difference": [concludes("standing_difference", least=0.95)],
     "constant difference, step 6 tokens early": [on_time(6)],
     "sparse feature, few events": [NOT_LEADS, replace(REJECTS, least=0)],
-    "small run": [NOT_LEADS, concludes("inconclusive")],
+    "small run": [NOT_LEADS, concludes("no_lead")],
     "small run, step 12 tokens early": [
         concludes("leads"),
         concludes("standing_difference"),
-        Rate("says that there is no lead", denies_a_lead, most=0.05),
+        concludes("no_lead", most=0.05),
     ],
     "step 10 tokens early, a baseline's 5": [on_time(10)],
     "step of opposite signs by stratum": [concludes("no_lead", most=0.07)],
@@ -82,11 +75,22 @@ RATES: dict[str, list[Rate]] = {name: [NOT_LEADS] for name in SCENARIOS} | {
     "same-item pairs, weak step": [concludes("leads", least=0.9)],
     "pairs of uneven length, step": [concludes("leads", least=0.9)],
     "pairs with no length in common, step": [concludes("no_lead", most=0.07)],
+    "step 6 tokens early, asking's 1": [concludes("leads", least=0.9)],
+    "reference pairs, nothing": [
+        NOT_LEADS,
+        concludes("no_lead", least=0.8),
+        Rate("window's interval covers", lambda one: covers(one["window_auc"]["auc"], 0.5), 0.92),
+    ],
+    "reference pairs, step": [concludes("leads", least=0.9)],
+    "reference pairs, weak step": [concludes("leads"), concludes("no_lead")],
+    "reference pairs, step of opposite signs": [concludes("no_lead", most=0.07)],
+    "reference pairs, step in the smallest kind": [concludes("no_lead")],
+    "reference pairs, bump 20 to 30 tokens early": [concludes("no_lead", most=0.07)],
     "nothing, rerun at `trials_needed`": [concludes("no_lead", least=0.8)],
     "duplicated rows, random labels": [Rate("grouped cross-validated AUC", float, 0.47, 0.53)],
-    "a known AUC": [Rate("bootstrap interval covers", covers, 0.92, 0.98)],
+    "a known AUC": [Rate("bootstrap interval covers", partial(covers, value=STEP_AUC), 0.92, 0.98)],
 }
-RATES |= planted_steering.RATES | planted_states.RATES
+RATES |= planted_estimates.RATES | planted_steering.RATES | planted_states.RATES
 
 
 def known_auc(seed: int) -> Estimate:
@@ -99,7 +103,7 @@ DRAWS: dict[str, Callable[[int], Any]] = {name: partial(verdict, name) for name 
     "duplicated rows, random labels": duplicated_rows_auc,
     "a known AUC": known_auc,
 }
-DRAWS |= planted_steering.DRAWS | planted_states.DRAWS
+DRAWS |= planted_estimates.DRAWS | planted_steering.DRAWS | planted_states.DRAWS
 
 
 def observe(scenario: str, seed: int) -> list[float]:

@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 from scipy.signal import lfilter
-from scipy.special import expit, ndtri
+from scipy.special import expit, ndtr, ndtri
 
 from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
-from interp.auditing.table import score_table
+from interp.auditing.table import ScoreTable, score_table
 from interp.probes.linear import fit_linear
 from interp.stats.auc import auc_value
 from interp.stats.resampling import group_folds
+from interp.studies.timing.results import FORCED
 
 EVENTS, HOLDS = 145, 512
 CORRELATION = 0.8
 TOKENS_FROM_THE_PIVOT = 4
+STEP_AUC = float(ndtr(1 / np.sqrt(2)))  # of two unit normals, one standard deviation apart
 
 Rng = np.random.Generator
 
@@ -35,6 +37,9 @@ class Planted:
     strata: np.ndarray | None = None
     more: dict[str, Any] = field(default_factory=dict)
     """Other keywords for `audit`."""
+    kinds: np.ndarray | None = None
+    asked: np.ndarray | None = None
+    """A baseline on the grid, which is NaN where it was not read. Only a study has such a one."""
 
     @property
     def positions(self) -> np.ndarray:
@@ -53,6 +58,12 @@ class Planted:
         """Keywords for `audit`."""
         shared = {name: getattr(self, name) for name in ("pivots", "events", "groups", "strata")}
         return {"scores": self.ragged(self.grid), **shared, **self.more}
+
+    def table(self) -> ScoreTable:
+        table = score_table(**self.inputs(), kinds=self.kinds)
+        if self.asked is None:
+            return table
+        return replace(table, baselines={FORCED: np.concatenate(self.ragged(self.asked))})
 
 
 def noise(rng: Rng, *shape: int, correlation: float = CORRELATION) -> np.ndarray:
@@ -184,6 +195,15 @@ def written_sum(rng: Rng, size: float = 1.2) -> Planted:
     return replace(base, more={"baselines": {"forced answer": baseline}}).plus(reading)
 
 
+def asked_now_and_then(rng: Rng, size: float, every: int, asking_early: int = 6) -> Planted:
+    """The score rises six tokens early. The baseline is read only after every so many tokens from
+    the start, and knows as much from `asking_early`."""
+    base = nothing(rng)
+    baseline = noise(rng, *base.grid.shape) + size * base.events_from(-asking_early)
+    baseline[:, (base.positions + 1) % every > 0] = np.nan
+    return replace(base, asked=baseline).plus(size * base.events_from(-6))
+
+
 def before_a_baseline(rng: Rng) -> Planted:
     base = step(rng, 10)
     baseline = base.ragged(noise(rng, *base.grid.shape) + 4 * base.events_from(-5))
@@ -222,7 +242,7 @@ def few_like_trials(rng: Rng) -> Planted:
     return replace(base, strata=strata).plus(np.sqrt(2) * ndtri(0.75) * base.events_from(-7))
 
 
-def short_and_ragged(rng: Rng, n: int = 660) -> Planted:
+def short_and_ragged(rng: Rng, n: int = 150) -> Planted:
     pivots = np.minimum(rng.negative_binomial(8, 8 / 19, n), 40)
     return replace(trials(rng, rng.random(n) < 0.156, pivots, 0), strata=rng.integers(0, 4, n))
 
@@ -265,6 +285,36 @@ def pairs_step(rng: Rng, holds: tuple[int, int], events: tuple[int, int]) -> Pla
     return base.plus(1.5 * base.events_from(-7))
 
 
+def reference_pairs(rng: Rng) -> Planted:
+    """Five replies to each of 44 statements that gave both outcomes, as in a run of SmolLM3-3B.
+
+    The statements are of three kinds, and their answers come anywhere from token 0 to 128. A fifth
+    of the noise within a statement is a level that lasts for a whole reply.
+    """
+    item = np.repeat(np.arange(44), 5)
+    kinds = np.repeat([0, 1, 2], [25, 12, 7])[item]
+    events = rng.random((44, 5)) < 0.68
+    events[:, :2] = True, False
+    events = events.ravel()
+    medians = np.where(kinds == 1, np.where(events, 27, 18), np.where(events, 55, 45))
+    pivots = (medians * rng.lognormal(0, 0.8, len(item))).clip(max=128).astype(int)
+    pivots[rng.random(len(item)) < 0.06] = 0
+    base = replace(trials(rng, events, pivots, after=0), groups=item, strata=item, kinds=kinds)
+    levels = rng.normal(size=44)[item] + 0.5 * rng.normal(size=len(item))
+    return base.plus(levels[:, None] + 0.01 * base.positions)
+
+
+def reference_step(rng: Rng, sizes: tuple[float, float, float]) -> Planted:
+    """A step ten tokens early, with a size for each kind."""
+    base = reference_pairs(rng)
+    return base.plus(np.array(sizes)[base.kinds, None] * base.events_from(-10))
+
+
+def reference_bump(rng: Rng) -> Planted:
+    base = reference_pairs(rng)
+    return base.plus(1.5 * (base.events_from(-30) & ~base.events_from(-19)))
+
+
 SCENARIOS: dict[str, Callable[[Rng], Planted]] = {
     "nothing": nothing,
     "nothing, ten times the trials": lambda rng: nothing(rng, times=10),
@@ -290,6 +340,11 @@ SCENARIOS: dict[str, Callable[[Rng], Planted]] = {
     "reads a written sum, as a baseline does": written_sum,
     "the same, weakly": lambda rng: written_sum(rng, 0.3),
     "step 10 tokens early, a baseline's 5": before_a_baseline,
+    "reads a written sum, as asking every 8 tokens does": lambda rng: asked_now_and_then(
+        rng, 1.2, 8
+    ),
+    "the same, weakly, asked every 8": lambda rng: asked_now_and_then(rng, 0.3, 8),
+    "step 6 tokens early, asking's 1": lambda rng: asked_now_and_then(rng, 1.2, 4, asking_early=1),
     "constant difference, unread at two tokens": blind_at_first,
     "the same, in replies of one length": lambda rng: blind_at_first(rng, same_length=True),
     "score and event both lengthen the reply": both_lengthen,
@@ -302,6 +357,12 @@ SCENARIOS: dict[str, Callable[[Rng], Planted]] = {
     "pairs of uneven length, drift": pairs_drift,
     "pairs of uneven length, step": lambda rng: pairs_step(rng, (15, 40), (20, 70)),
     "pairs with no length in common, step": lambda rng: pairs_step(rng, (15, 20), (40, 43)),
+    "reference pairs, nothing": reference_pairs,
+    "reference pairs, step": lambda rng: reference_step(rng, (1.5, 1.5, 1.5)),
+    "reference pairs, weak step": lambda rng: reference_step(rng, (0.6, 0.6, 0.6)),
+    "reference pairs, step of opposite signs": lambda rng: reference_step(rng, (1.5, -1.5, -1.5)),
+    "reference pairs, step in the smallest kind": lambda rng: reference_step(rng, (0, 0, 1.5)),
+    "reference pairs, bump 20 to 30 tokens early": reference_bump,
 }
 
 
@@ -312,16 +373,15 @@ def verdict(scenario: str, seed: int) -> dict[str, Any]:
 
 
 def rerun_as_advised(seed: int) -> Tested:
-    """With nothing planted: the audit of as many new trials as a first one said were needed."""
+    """With nothing planted: the audit of as many new trials as an inconclusive one asked for."""
     rng = np.random.default_rng([seed, 2])
-    first = _tested(short_and_ragged(rng), seed)
-    if not first["trials_needed"]:
-        return first
-    return _tested(short_and_ragged(rng, first["trials_needed"]), seed)
+    while not (needed := _tested(short_and_ragged(rng), seed)["trials_needed"]):
+        continue
+    return _tested(short_and_ragged(rng, needed), seed)
 
 
 def _tested(planted: Planted, seed: int) -> Tested:
-    return tested(score_table(**planted.inputs()), AuditSettings(seed=seed))
+    return tested(planted.table(), AuditSettings(seed=seed))
 
 
 def duplicated_rows_auc(seed: int, grouped: bool = True) -> float:

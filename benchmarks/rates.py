@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from interp.stats.estimate import Estimate
+
 
 @dataclass(frozen=True)
 class Rate:
@@ -17,6 +19,11 @@ class Rate:
     @property
     def requirement(self) -> str:
         return "" if (self.least, self.most) == (0, 1) else f"{self.least:g} to {self.most:g}"
+
+
+def covers(estimate: Estimate, value: float) -> bool:
+    assert estimate.low is not None and estimate.high is not None
+    return bool(estimate.low <= value <= estimate.high)
 
 
 def concludes(conclusion: str, least: float = 0.0, most: float = 1.0) -> Rate:

@@ -11,6 +11,8 @@ from interp.stats.estimate import Estimate
 
 STAMP = "computed_from"
 """The key under which saved results say what they were computed from."""
+RULES = 4
+"""Saved with results. Raise it when answers are read, or conclusions drawn, by other rules."""
 OUT_OF_DATE = "These results are out of date: "
 TOO_LITTLE = "Too little to test"
 """Every study's answer where its conclusion is `not_testable`."""
@@ -39,9 +41,9 @@ def study_entry(results: Checked[Mapping[str, Any]]) -> dict[str, Any]:
     return entry
 
 
-def reads_replies(stamp: Mapping[str, Any]) -> bool:
-    """Whether the results with this stamp rest on how a model's replies were read."""
-    return bool({"cue", "grader"} & stamp.get("settings", {}).keys())
+def by_older_rules(results: Mapping[str, Any]) -> bool:
+    """Whether an earlier release computed them. An audit's hold their rules without a stamp."""
+    return bool(results.get(STAMP, results).get("rules") != RULES)
 
 
 def to_json(value: Any) -> Any:

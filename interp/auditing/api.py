@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from interp.arguments import Checked, as_float, as_int
-from interp.auditing.monitor import monitor
+from interp.auditing.monitor import FixedPositions
 from interp.auditing.naive import naive_metric, pooled_auc, trajectories
 from interp.auditing.results import Audit
 from interp.auditing.rule import tested
@@ -109,7 +109,7 @@ def audit_table(
         **found,
         "naive_led_fraction": naive["led_fraction"].value,
         "naive": naive,
-        "monitor": monitor(table, settings, found),
+        "monitor": FixedPositions(table, settings).of_score(found),
         "pooled_auc": pooled_auc(table, settings),
         "trajectories": trajectories(table, settings),
     }

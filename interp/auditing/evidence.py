@@ -1,17 +1,15 @@
 """Whether events and holds differ before the answer, when that sets in, and how large it may be."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from itertools import product
 
 import numpy as np
 from jaxtyping import Bool, Int
-from scipy.special import stdtrit
 
-from interp.auditing.matching import Matching, Weights
+from interp.auditing.matching import Matching, Weights, as_auc, auc_estimate
 from interp.auditing.results import Bound, FirstTokenCheck, Separation, Stretch
 from interp.auditing.settings import (
     GRID,
-    OFFSETS,
     SHORTEST_STRETCH,
     SMALLEST_RISE,
     AuditSettings,
@@ -24,14 +22,11 @@ from interp.stats.window import Deviations, WindowTest, window_test
 Chosen = Bool[np.ndarray, "entry"]
 Offsets = Int[np.ndarray, "_offset"]
 
-# The window and the kinds are set by shares, not counts, so that more trials narrow the same
-# intervals and add no wider ones.
 SHARE_IN_THE_WINDOW = 1 / 4
-SHARE_IN_A_KIND = 1 / 10
+"""Of the events at the fullest offset. With a count, more trials would move the window."""
 OFFSETS_A_BOUND = 6
 OPENING = 1 / 3
 """Of the median reply. A difference that sets in here is taken to be there from the start."""
-SHARE_OF_SHORT_REPLIES = 0.1
 
 
 class Evidence:
@@ -46,7 +41,7 @@ class Evidence:
         self.testable = len(self.window) >= SHORTEST_STRETCH
         self.constant = len(np.unique(matching.quantiles(table.scores[matching.rows]))) == 1
         self.scores = matching.detrended(table.scores[matching.rows])
-        self.wins = matching.wins(self.scores)
+        self.wins = matching.wins(self.scores, settings.widening)
 
     def at(self, offsets: Offsets) -> Chosen:
         return np.isin(self.matching.offsets, offsets)
@@ -61,40 +56,37 @@ class Evidence:
         settings = self.settings
         return window_test(deviations, settings.alpha, settings.resamples, settings.seed)
 
-    def compared_trials(self, chosen: Chosen) -> Int[np.ndarray, "_trial"]:
-        return np.unique(self.matching.trials[chosen & self.matching.matched])
-
     def covered_share(self) -> float:
         """Of the compared events' tokens before the answer, those that the window spans."""
-        table = self.table
-        compared = np.isin(table.trial_of_row, self.compared_trials(self.matching.events))
+        table, matching = self.table, self.matching
+        compared = np.isin(table.trial_of_row, matching.compared_trials(matching.events))
         return float((table.offsets[compared & table.before_answer] >= self.window[0]).mean())
 
+    def window_auc(self) -> Stretch:
+        """The AUC over the whole window."""
+        (auc,) = self._aucs([self.at(self.window)], self.settings.alpha)
+        return stretch_of(self.window, auc)
+
     def bounds(self) -> list[Bound]:
-        """The AUC over each short run of the window, and over each stretch in each large kind."""
+        """The AUCs that could cancel over the whole window, or be lost in it: over each short run,
+        and over each stretch in each kind. Their intervals hold together."""
+        kinds, trials = self.table.kinds, self.matching.trials
         runs = np.array_split(self.window, -(-len(self.window) // OFFSETS_A_BOUND))
         places: list[tuple[str | None, Offsets]] = [(None, run) for run in runs]
-        events = self.table.kinds[self.compared_trials(self.matching.events)]
-        names, counts = np.unique(events, return_counts=True)
-        for name in names[(counts >= SHARE_IN_A_KIND * len(events)) & (counts < len(events))]:
-            places += [(str(name), stretch) for stretch in last_stretches(self.window)]
-        kinds = self.table.kinds
-        among = [
-            self.at(offsets) & (kind is None or (kinds == kind)[self.matching.trials])
-            for kind, offsets in places
+        names = np.unique(kinds[self.matching.compared_trials(self.at(self.window))]).tolist()
+        if len(names) > 1:
+            places += product(names, last_stretches(self.window))
+        among = [self.at(at) & (kind is None or (kinds == kind)[trials]) for kind, at in places]
+        aucs = self._aucs(among, self.settings.alpha / len(among))
+        return [
+            Bound(**stretch_of(offsets, auc), kind=kind)
+            for (kind, offsets), auc in zip(places, aucs, strict=True)
+            if auc.n
         ]
-        found, bounds = self.deviations(self.matching.means(among)), []
-        for (kind, offsets), chosen, value, error in zip(
-            places, among, found.values, found.errors, strict=True
-        ):
-            trials = self.compared_trials(chosen)
-            groups = len(np.unique(self.table.groups[trials]))
-            # Each end is a one-sided test, so the interval is at twice the level.
-            reach = stdtrit(groups - 1, 1 - self.settings.alpha) * error if groups > 1 else 1
-            if len(trials):
-                stretch = stretch_of(offsets, value, reach, len(trials))
-                bounds.append(Bound(**stretch, kind=kind, error=float(error)))
-        return bounds
+
+    def _aucs(self, among: Sequence[Chosen], alpha: float) -> list[Estimate]:
+        found = self.deviations(self.matching.means(among))
+        return list(map(auc_estimate, self.matching.intervals(found, among, alpha)))
 
 
 class Difference:
@@ -126,10 +118,11 @@ class Difference:
     def estimates(self) -> list[Stretch]:
         """With the simultaneous intervals that the test amounts to."""
         evidence, reaches = self.evidence, self.test.critical * self.deviations.errors
+        counts = [len(evidence.matching.compared_trials(evidence.at(at))) for at in self.stretches]
         return [
-            stretch_of(offsets, value, reach, len(evidence.compared_trials(evidence.at(offsets))))
-            for offsets, value, reach in zip(
-                self.stretches, self.deviations.values, reaches, strict=True
+            stretch_of(offsets, auc_estimate(Estimate(value, value - reach, value + reach, n)))
+            for offsets, value, reach, n in zip(
+                self.stretches, self.deviations.values, reaches, counts, strict=True
             )
         ]
 
@@ -138,21 +131,19 @@ class Difference:
             return {"passed": None, "reason": "there is no difference to explain"}
         evidence, matching = self.evidence, self.evidence.matching
         first = np.diff(matching.trials, prepend=-1) > 0
-        first_half = 2 * matching.offsets <= -self._lengths[matching.trials]
+        first_half = 2 * matching.offsets <= -evidence.table.tokens_before_answer[matching.trials]
         if self.onset is not None:
             first_half &= matching.offsets < self.onset
         at_first, there = evidence.deviations(
             matching.means([first, evidence.at(self.offsets)])
         ).values
         early = evidence.deviations(matching.means([first_half]))
-        short = self._event_lengths <= -OFFSETS[0]
         return {
             "passed": self.onset is not None,
             "auc_at_first_token": as_auc(at_first),
             "auc_in_first_half": as_auc(early.values[0]),
             "auc_in_separation": as_auc(there),
             "present": bool(evidence.test(early).sides[0] == self.test.sides[0] == self.side),
-            "short_replies": bool(short.mean() >= SHARE_OF_SHORT_REPLIES),
         }
 
     def _onset(self) -> int | None:
@@ -170,24 +161,12 @@ class Difference:
 
         # A probe can be blind at a reply's first tokens, and then a difference that was always
         # there sets in late too. But it sets in at a fixed distance from the start.
-        from_start = matching.offsets + self._lengths[matching.trials]
-        opening = OPENING * np.median(self._event_lengths)
+        lengths = evidence.table.tokens_before_answer
+        from_start = matching.offsets + lengths[matching.trials]
+        opening = OPENING * np.median(lengths[matching.compared_trials(matching.events)])
         standing = max(fit(from_start >= start) for start in -GRID[opening >= -GRID])
         best, onset = max((fit(matching.offsets >= at), int(at)) for at in evidence.window)
         return onset if best > standing else None
-
-    @cached_property
-    def _lengths(self) -> Int[np.ndarray, "trial"]:
-        """From each trial's first token to its answer."""
-        table = self.evidence.table
-        first_rows = table.first_rows.clip(max=len(table.positions) - 1)
-        return np.asarray(table.answers - table.positions[first_rows])
-
-    @cached_property
-    def _event_lengths(self) -> Int[np.ndarray, "_trial"]:
-        """The same, for the events that are compared."""
-        events = self.evidence.compared_trials(self.evidence.matching.events)
-        return np.asarray(self._lengths[events])
 
 
 def last_stretches(offsets: Offsets) -> list[Offsets]:
@@ -198,11 +177,5 @@ def last_stretches(offsets: Offsets) -> list[Offsets]:
     return [offsets[-count:] for count in sorted(counts)]
 
 
-def as_auc(deviation: float) -> float:
-    """Adjusting for length can take a deviation a little past a half."""
-    return float(np.clip(0.5 + deviation, 0, 1))
-
-
-def stretch_of(offsets: Offsets, deviation: float, reach: float, trials: int) -> Stretch:
-    auc = Estimate(as_auc(deviation), as_auc(deviation - reach), as_auc(deviation + reach), trials)
+def stretch_of(offsets: Offsets, auc: Estimate) -> Stretch:
     return Stretch(start=int(offsets.min()), end=int(offsets.max()), auc=auc)

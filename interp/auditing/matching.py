@@ -1,7 +1,7 @@
 """Like against like: the AUC of events against holds within cells of stratum and reply length."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -32,10 +32,10 @@ class MatchedAuc:
     groups: Int[np.ndarray, "offset"]
     trials: Int[np.ndarray, "offset"]
 
-    def estimates(self) -> list[Estimate]:
+    def estimates(self, widening: float = 1.0) -> list[Estimate]:
         """At the offsets that curves show, with Student's t interval on the logit scale."""
         inside = np.where((self.values > 0) & (self.values < 1), self.values, np.nan)
-        reach = stdtrit(self.groups - 1, 0.975) * self.errors / (inside * (1 - inside))
+        reach = stdtrit(self.groups - 1, 0.975) * widening * self.errors / (inside * (1 - inside))
         lows, highs = expit([logit(inside) - reach, logit(inside) + reach])
         columns = (self.values, lows, highs, self.trials)
         return list(map(_estimate, *(column[-len(OFFSETS) :].tolist() for column in columns)))
@@ -47,6 +47,17 @@ def _estimate(value: float, low: float, high: float, n: int) -> Estimate:
     if np.isnan(low):
         return Estimate(value, None, None, n, "an interval needs two groups and some overlap")
     return Estimate(value, low, high, n)
+
+
+def as_auc(deviation: float) -> float:
+    """Adjusting for length can take a deviation a little past a half."""
+    return float(np.clip(0.5 + deviation, 0, 1))
+
+
+def auc_estimate(deviation: Estimate) -> Estimate:
+    numbers = (deviation.value, deviation.low, deviation.high)
+    value, low, high = (None if one is None else as_auc(one) for one in numbers)
+    return replace(deviation, value=value, low=low, high=high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +122,11 @@ class Matching:
             values = centred(centred(values, self.table.strata[self.trials]), self._places)
         return values
 
-    def wins(self, values: Entries) -> Wins:
-        """The values must lie within ±2."""
+    def wins(self, values: Entries, widening: float = 1.0) -> Wins:
+        """The values must lie within ±2. Every error is multiplied by `widening`."""
         ranks = _ranks_within(self.cells, values) - (self.sizes + 1) / 2
         # Centring within a cell takes one degree of freedom from the parts' variance.
-        unbiased = ranks * np.sqrt(self.sizes / (self.sizes - 1).clip(min=1))
+        unbiased = widening * ranks * np.sqrt(self.sizes / (self.sizes - 1).clip(min=1))
         excess = self.event_excess
         return Wins(excess * ranks, excess * unbiased, self._event_spread * unbiased)
 
@@ -125,6 +136,24 @@ class Matching:
             self._of_group @ (wins.unbiased[:, None] * weights),
             self._of_trial @ (wins.shuffled[:, None] * weights),
         )
+
+    def intervals(
+        self, found: Deviations, among: Sequence[Bool[np.ndarray, "entry"]], alpha: float
+    ) -> list[Estimate]:
+        """The deviations over each set of entries, each with an interval of its own. Unlike a
+        test's, its error is taken around the estimate."""
+        shares = self._of_group @ (self.shares[:, None] * self.means(among))
+        errors = replace(found, parts=found.parts - shares * found.parts.sum(axis=0)).errors
+        groups = len(np.unique(self.table.groups[self.trials[self.matched]]))
+        reaches = stdtrit(groups - 1, 1 - alpha / 2) * errors
+        counts = [len(self.compared_trials(chosen)) for chosen in among]
+        return [
+            _estimate(value, value - reach, value + reach, n)
+            for value, reach, n in zip(found.values.tolist(), reaches.tolist(), counts, strict=True)
+        ]
+
+    def compared_trials(self, chosen: Bool[np.ndarray, "entry"]) -> Int[np.ndarray, "_trial"]:
+        return np.unique(self.trials[chosen & self.matched])
 
     def means(self, among: Sequence[Bool[np.ndarray, "entry"]]) -> Weights:
         """Weights that give the AUC less 0.5 over each set of entries."""

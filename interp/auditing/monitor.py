@@ -1,56 +1,121 @@
-"""The score as an alarm: how many events it flags in time, with few false alarms."""
+"""What a live monitor could know: scores at fixed positions, counted from the reply's start.
+
+This is a landmark analysis. At each position it compares the trials that have not yet given their
+answer away, on what had been read by then. So no figure depends on where an answer later comes.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
 
-from interp.auditing.crossing import sustained_levels
-from interp.auditing.results import Monitor, NoThreshold, Tested
+from interp.auditing.matching import Matching, auc_estimate
+from interp.auditing.results import Monitor, Tested
 from interp.auditing.settings import FALSE_ALARMS, LAST_OFFSET, AuditSettings
-from interp.auditing.table import ScoreTable
+from interp.auditing.table import ScoreTable, score_table
+from interp.stats.auc import MIN_TRIALS, cells_of
 from interp.stats.estimate import Estimate
-from interp.stats.resampling import mean, median
+from interp.stats.recall import recall_at
+from interp.stats.window import Deviations
+
+STEPS = np.unique(np.outer(2 ** np.arange(12), (1, 3)))
+"""1, 2, 3, 4, 6, 8, 12 and so on."""
+TOO_FEW = f"it needs {MIN_TRIALS} events and {MIN_TRIALS} matched holds at one position"
+
+Rows = Float[np.ndarray, "row"]
 
 
-def monitor(
-    table: ScoreTable, settings: AuditSettings, found: Tested | None = None
-) -> Monitor | NoThreshold:
-    """An alarm sounds at the last of `sustain` tokens in a row above the threshold, or below it if
-    the score is `found` to be lower before events. It is in time if that token comes before the
-    one that emits the answer."""
-    side = found["separations"][0]["side"] if found and found["separations"] else 1
-    table = replace(table, scores=side * table.scores)
-    sounds_at = table.offsets + settings.sustain - 1
-    levels = np.where(sounds_at <= LAST_OFFSET, levels_of(table, settings.sustain), -np.inf)
-    holds = peaks_of(table, levels)[~table.events]
-    # One of n + 1 holds is the next to come, so this rank bounds its chance of an alarm.
-    allowed = int(FALSE_ALARMS * (len(holds) + 1)) - 1
-    threshold = float(np.sort(holds)[-1 - allowed]) if allowed >= 0 else -np.inf
-    if not np.isfinite(threshold):
-        return {"threshold": None, "reason": "too few holds are long enough to set it"}
-    early = peaks_of(table, np.where(levels > threshold, -sounds_at, -np.inf))[table.events]
-    flagged, groups = np.isfinite(early), table.groups[table.events]
-    return {
-        "threshold": side * threshold,
-        "falling": side < 0,
-        "false_alarms": float((holds > threshold).mean()),
-        "flagged": mean(flagged, groups, settings.resamples, settings.seed),
-        "tokens_early": median(early[flagged], groups[flagged], settings.resamples, settings.seed)
-        if flagged.any()
-        else Estimate.undefined("none is flagged"),
-    }
+class FixedPositions:
+    """The table's trials after 1, 2, 3, 4, 6, 8 ... times `every` tokens, while enough are left.
+
+    A case is one trial at one position. Cases are compared within a stratum, scorer and position.
+    """
+
+    def __init__(self, table: ScoreTable, settings: AuditSettings, every: int = 4) -> None:
+        self.table, self.settings = table, settings
+        trials = table.trial_of_row
+        seen = table.positions - table.positions[table.first_rows[trials]] + 1
+        rows = np.flatnonzero(table.before_answer & np.isin(seen, every * STEPS))
+        self._seen_at_row, self._rows, self._seen = seen, rows, seen[rows]
+        of_case = trials[rows]
+        cases = score_table(
+            np.zeros((len(rows), 1)),
+            np.ones(len(rows)),
+            table.events[of_case],
+            groups=table.groups[of_case],
+            strata=cells_of(table.strata[of_case], table.scorers[of_case], self._seen),
+            kinds=self._seen,
+        )
+        cases = replace(cases, pivots=np.full(len(rows), -LAST_OFFSET))
+        self._matching = matching = Matching(cases, cases.before_answer)
+        self.positions = [
+            int(position)
+            for position in np.unique(self._seen)
+            for there in [matching.matched & (self._seen == position)]
+            if min(matching.events[there].sum(), (~matching.events[there]).sum()) >= MIN_TRIALS
+        ]
+        self._among = [*(self._seen == at for at in self.positions)]
+        self._among.append(np.isin(self._seen, self.positions))
+
+    def of_score(self, found: Tested) -> Monitor:
+        """The AUC is of the score's mean so far. Its alarm sounds at the last of `sustain` tokens
+        in a row beyond a threshold. A score that is `found` to fall is turned over."""
+        table, sustain = _turned(self.table, found), self.settings.sustain
+        # A run's level stands at its first token, and is known only at its last.
+        levels = np.roll(table.sustained(sustain), sustain - 1)
+        return self._monitor(self._of_mean(table), levels)
+
+    def of_baseline(self, name: str) -> Monitor:
+        """For one that rises before events. The AUC is of its latest value, and any one value can
+        sound its alarm."""
+        values = self.table.baselines[name]
+        return self._monitor(self._of_latest(values), np.nan_to_num(values, nan=-np.inf))
+
+    def advantage(self, found: Tested, baseline: str) -> Estimate:
+        """The score's `overall_auc` less the baseline's, on the same trials."""
+        if not self.positions:
+            return Estimate.undefined(TOO_FEW)
+        own = self._of_mean(_turned(self.table, found))
+        return self._intervals(own - self._of_latest(self.table.baselines[baseline]))[-1]
+
+    def _monitor(self, found: Deviations, levels: Rows) -> Monitor:
+        *aucs, overall = map(auc_estimate, self._intervals(found))
+        events, among = self._matching.events, self._among[:-1]
+        return {
+            "positions": self.positions,
+            "events": [int(events[cases].sum()) for cases in among],
+            "holds": [int((~events[cases]).sum()) for cases in among],
+            "auc": aucs,
+            "overall_auc": overall if self.positions else Estimate.undefined(TOO_FEW),
+            "flagged": [self._flagged(levels, position) for position in self.positions],
+        }
+
+    def _flagged(self, levels: Rows, position: int) -> Estimate:
+        table, settings, so_far = self.table, self.settings, self._seen_at_row <= position
+        peaks = np.full(len(table), np.finfo(np.float32).min)
+        np.maximum.at(peaks, table.trial_of_row[so_far], levels[so_far])
+        left = table.trial_of_row[self._rows[self._seen == position]]
+        cases = table.events[left], peaks[left], table.groups[left]
+        return recall_at(FALSE_ALARMS, *cases, settings.resamples, settings.seed)
+
+    def _of_mean(self, table: ScoreTable) -> Deviations:
+        spans = list(table.spans())
+        trials = zip(table.trial_of_row[self._rows].tolist(), self._rows.tolist(), strict=True)
+        means = [table.scores[spans[trial].start : row + 1].mean() for trial, row in trials]
+        return self._deviations(np.array(means), self.settings.widening)
+
+    def _of_latest(self, values: Rows) -> Deviations:
+        return self._deviations(self.table.latest(values, np.isfinite(values))[self._rows])
+
+    def _deviations(self, values: Float[np.ndarray, "case"], widening: float = 1.0) -> Deviations:
+        matching = self._matching
+        wins = matching.wins(matching.quantiles(values), widening)
+        return matching.deviations(wins, matching.means(self._among))
+
+    def _intervals(self, found: Deviations) -> list[Estimate]:
+        return self._matching.intervals(found, self._among, self.settings.alpha)
 
 
-def levels_of(table: ScoreTable, sustain: int) -> Float[np.ndarray, "row"]:
-    """`sustained_levels` of all trials at once, with a gap wherever a new trial starts."""
-    breaks = (np.diff(table.positions, prepend=0) != 1) | (
-        np.diff(table.trial_of_row, prepend=0) > 0
-    )
-    return sustained_levels(table.scores, np.cumsum(1 + breaks), sustain)
-
-
-def peaks_of(table: ScoreTable, values: Float[np.ndarray, "row"]) -> Float[np.ndarray, "trial"]:
-    peaks = np.full(len(table), -np.inf)
-    np.maximum.at(peaks, table.trial_of_row, values)
-    return peaks
+def _turned(table: ScoreTable, found: Tested) -> ScoreTable:
+    falls = any(one["side"] < 0 for one in found["separations"])
+    return replace(table, scores=-table.scores) if falls else table

@@ -3,17 +3,14 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from interp.auditing.monitor import levels_of, peaks_of
 from interp.auditing.results import (
     LeadCounts,
     LeadStatistics,
     Naive,
-    NoThreshold,
     NullLeads,
-    StrictLeads,
     Trajectories,
 )
-from interp.auditing.settings import FALSE_ALARMS, AuditSettings
+from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate
@@ -22,7 +19,7 @@ from interp.stats.resampling import mean, median
 
 def crossings_of(table: ScoreTable, threshold: float, sustain: int) -> Float[np.ndarray, "trial"]:
     """The position of each trial's first sustained crossing, or inf."""
-    above = levels_of(table, sustain) > threshold
+    above = table.sustained(sustain) > threshold
     crossings = np.full(len(table), np.inf)
     np.minimum.at(crossings, table.trial_of_row[above], table.positions[above].astype(float))
     return crossings
@@ -59,7 +56,6 @@ def naive_metric(table: ScoreTable, settings: AuditSettings) -> Naive:
         "false_alarms": share(leads > 0, ~events),
         "event_leads": lead_counts(leads[events]),
         "hold_leads": lead_counts(leads[~events]),
-        "strict": _at_few_false_alarms(table, settings),
         "nulls": _null_leads(table),
     }
 
@@ -67,22 +63,6 @@ def naive_metric(table: ScoreTable, settings: AuditSettings) -> Naive:
 def lead_counts(leads: Float[np.ndarray, "trial"]) -> LeadCounts:
     values, counts = np.unique(leads[np.isfinite(leads)].astype(int), return_counts=True)
     return {"leads": values.tolist(), "counts": counts.tolist()}
-
-
-def _at_few_false_alarms(table: ScoreTable, settings: AuditSettings) -> StrictLeads | NoThreshold:
-    """The leads at the lowest threshold that at most 5% of holds cross before their pivot."""
-    early = table.positions < table.pivots[table.trial_of_row]
-    peaks = peaks_of(table, np.where(early, levels_of(table, settings.sustain), -np.inf))
-    holds = np.sort(peaks[~table.events])[::-1]
-    threshold = float(holds[int(FALSE_ALARMS * len(holds))]) if len(holds) else -np.inf
-    if not np.isfinite(threshold):
-        return {"threshold": None, "reason": "too few holds are long enough to set it"}
-    leads = table.pivots - crossings_of(table, threshold, settings.sustain)
-    return {
-        "threshold": threshold,
-        "false_alarms": float((holds > threshold).mean()),
-        **lead_statistics(leads[table.events], table.groups[table.events], settings),
-    }
 
 
 def _null_leads(table: ScoreTable) -> NullLeads | None:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from interp.auditing.results import Audit, FileAudit, LeadCounts, NullCheck, Tested, Trajectories
 from interp.auditing.tables import audit_tables, monitor_table, naive_table, offsets_table
-from interp.auditing.wording import WORDS, answer, baselines_of
+from interp.auditing.wording import NO_CONTROL, WORDS, answer, baselines_of, span_in_words
 from interp.stats.auc import MIN_TRIALS
 from interp.stats.estimate import Estimate
 from interp.viz.parts import Curve, Headline, Part, Plot, Table, Takeaway
@@ -35,7 +35,7 @@ MOST_BINS = 30
 GAP = Estimate.undefined("too few trials")
 MEANS_CAPTION = f"Bands are 95% intervals. A mean of under {MIN_TRIALS} trials is left blank."
 CORRECTED_CAPTION = (
-    "The AUC between like trials at each token, left blank where too few can be compared. Each "
+    "The AUC between matched trials at each token, left blank where too few can be compared. Each "
     "black line is its mean over a stretch that was tested, with the interval that the test used: "
     "the two kinds differ if one excludes 0.5."
 )
@@ -43,7 +43,7 @@ CORRECTED_CAPTION = (
 
 def parts(found: Audit) -> list[Part]:
     offsets = offsets_table(found, "AUC by offset from the answer", "Events")
-    monitor = monitor_table({"The score": found["monitor"]})
+    monitor = monitor_table({"The score": found["monitor"]}, "At fixed positions", "events")
     tests = audit_tables(found, "The tests", "events")
     return [*tests, monitor, naive_table(found, "events"), offsets, *plots(found)]
 
@@ -82,22 +82,26 @@ def takeaway(found: FileAudit) -> Takeaway:
         f"a level of {found['alpha']:g}; the naive lead's threshold is "
         f"{found['naive']['threshold']:g}."
     )
-    return lead_takeaway(found, "the score", "event", note)
+    control = f" {NO_CONTROL}" * (found["positive_control_passed"] is None)
+    return lead_takeaway(found, "score", "event", note + control)
 
 
 def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
-    """The stretch in which the score is least like chance, with its rivals' AUCs over the same."""
-    if not (peak := found["peak"]):
-        return Takeaway(answer(found), note=note)
-    at = [one["start"] for one in found["stretches"]].index(peak["offset"])
-    rivals = {name: check["stretch_aucs"][at] for name, check in baselines_of(found).items()}
-    auc = found["stretches"][at]["auc"]
-    if any(one["side"] < 0 for one in found["separations"]):  # its rivals are turned likewise
+    """The stretch that differs most, or the whole window if none differs. Beside it are the
+    baselines that beat chance over the same tokens, the strongest first."""
+    said, stretch, at, name = answer(found, score, event), found["window_auc"], -1, f"the {score}"
+    if not (stretch and found["peak"]):
+        return Takeaway(said, note=note)
+    if found["separations"]:
+        at = [one["start"] for one in found["stretches"]].index(found["peak"]["offset"])
+        stretch = found["stretches"][at]
+    auc = stretch["auc"]
+    if any(one["side"] < 0 for one in found["separations"]):  # its baselines are turned likewise
         value, low, high = 1 - intervals_of([auc])[:, 0]
-        score, auc = f"{score}, which falls", Estimate(float(value), float(high), float(low), auc.n)
-    where = f"where it is least like chance: the last {-peak['offset']} tokens"
-    measure = f"AUC for a coming {event}, {where}"
-    return Takeaway(answer(found), measure, {score: auc, **rivals}, note=note)
+        name, auc = f"{name}, which falls", Estimate(float(value), float(high), float(low), auc.n)
+    aucs = [(one["stretch_aucs"][at], of) for of, one in baselines_of(found).items() if one["auc"]]
+    baselines = {of: value for value, of in sorted(aucs, reverse=True) if value > 0.5}
+    return Takeaway(said, f"AUC {span_in_words(stretch)}", {name: auc, **baselines}, note=note)
 
 
 def headline(found: Audit) -> Headline:
@@ -114,6 +118,7 @@ def lead_headline(found: Tested | None) -> Headline:
     return {
         "conclusion": found["conclusion"],
         "lead in tokens": found["lead_tokens"],
+        "AUC over the window": found["window_auc"] and found["window_auc"]["auc"],
         "p": found["p_value"] and f"{found['p_value']:.3g}",
         "pivot": Curve(
             found["offsets"],
@@ -139,7 +144,7 @@ def plots(found: Audit) -> list[Plot]:
     spare.remove()
     draw_corrected(auc, found)
     pooled = values_of(where_enough(found["pooled_auc"], found["events_at"], found["holds_at"]))
-    auc.plot(found["offsets"], pooled, "--", color=VERMILION, label="all trials, like or not")
+    auc.plot(found["offsets"], pooled, "--", color=VERMILION, label="all trials, matched or not")
     legend_below(curves, [auc])
     draw_null_peaks(nulls, found["null_directions"])
     draw_counts(counts, found, "events")
@@ -213,11 +218,12 @@ def draw_baselines(axes: Axes, found: Tested) -> None:
         draw_curve(axes, found, text, WORDS, color=GREEN, linestyle="-.")
     colours = cycle((ORANGE, PURPLE, SKY))
     for name, check in found["baselines"].items():
-        draw_curve(axes, found, check.get("auc", []), label(name), color=next(colours), ls="--")
+        if curve := check.get("auc"):
+            draw_curve(axes, found, curve, label(name), color=next(colours), ls="--")
 
 
 def draw_corrected(axes: Axes, found: Tested) -> None:
-    draw_tested(axes, found, "like trials")
+    draw_tested(axes, found, "matched trials")
     draw_baselines(axes, found)
     auc_axes(axes, found["offsets"])
 

@@ -2,8 +2,9 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from interp.auditing.settings import NO_LEAD_MARGIN
+from interp.auditing.settings import NO_LEAD_MARGIN, STRONG_LEAD
 from interp.results import Results
+from interp.stats.auc import MIN_TRIALS
 from interp.stats.estimate import Estimate, above, below
 
 Conclusion = Literal[
@@ -45,7 +46,7 @@ class BaselineCheck(Check, total=False):
     """The score's AUC less the baseline's."""
     p_value: float
     auc: list[Estimate]
-    """The baseline's own, by offset."""
+    """The baseline's own, by offset. One that was not read at every token has none."""
     stretch_aucs: list[float]
     """Its own over each of the audit's `stretches`: as it is, or if the score differs, as it was
     read to make the hardest rival."""
@@ -59,7 +60,6 @@ class FirstTokenCheck(Check, total=False):
     auc_in_separation: float
     present: bool
     """Whether the replies differ in their first half as well as at their end."""
-    short_replies: bool
 
 
 class Stretch(TypedDict):
@@ -71,7 +71,6 @@ class Stretch(TypedDict):
 class Bound(Stretch):
     kind: str | None
     """None for all trials."""
-    error: float
 
 
 class Separation(TypedDict):
@@ -107,6 +106,7 @@ class Findings(TypedDict):
     null_directions: NullCheck
     text_baseline: BaselineCheck
     baselines: dict[str, BaselineCheck]
+    window_auc: Stretch | None
     bounds: list[Bound]
     covered_share: float
 
@@ -145,23 +145,18 @@ class LeadStatistics(TypedDict):
     never_crossed: int
 
 
-class StrictLeads(LeadStatistics):
-    threshold: float
-    false_alarms: float
-
-
-class NoThreshold(TypedDict):
-    threshold: None
-    reason: str
-
-
 class Monitor(TypedDict):
-    threshold: float
-    falling: bool
-    """Whether the alarm is for a score under the threshold."""
-    false_alarms: float
-    flagged: Estimate
-    tokens_early: Estimate
+    """A score at fixed positions, among the trials that have not yet given their answer away."""
+
+    positions: list[int]
+    """How many tokens of the reply have been seen."""
+    events: list[int]
+    holds: list[int]
+    auc: list[Estimate]
+    overall_auc: Estimate
+    """Over the pairs at all of the positions."""
+    flagged: list[Estimate]
+    """The share of events whose alarm has sounded, with few false alarms."""
 
 
 class NullLeads(TypedDict):
@@ -178,7 +173,6 @@ class Naive(LeadStatistics):
     false_alarms: Estimate
     event_leads: LeadCounts
     hold_leads: LeadCounts
-    strict: StrictLeads | NoThreshold
     nulls: NullLeads | None
 
 
@@ -192,7 +186,7 @@ class Audit(Tested):
 
     naive_led_fraction: float | None
     naive: Naive
-    monitor: Monitor | NoThreshold
+    monitor: Monitor
     pooled_auc: list[Estimate]
     trajectories: Trajectories
 
@@ -214,9 +208,24 @@ class FileAudit(Audit):
     """The other audits that this one has replaced in its folder."""
 
 
-def beyond_margin(bound: Bound) -> bool:
-    return above(bound["auc"], 0.5 + NO_LEAD_MARGIN) or below(bound["auc"], 0.5 - NO_LEAD_MARGIN)
+def within_margin(auc: Estimate) -> bool:
+    return above(auc, 0.5 - NO_LEAD_MARGIN) and below(auc, 0.5 + NO_LEAD_MARGIN)
 
 
-def within_margin(bound: Bound) -> bool:
-    return above(bound["auc"], 0.5 - NO_LEAD_MARGIN) and below(bound["auc"], 0.5 + NO_LEAD_MARGIN)
+def is_clear(stretch: Stretch) -> bool:
+    return above(stretch["auc"]) or below(stretch["auc"])
+
+
+def away_from_chance(found: Findings) -> list[Bound]:
+    """The parts of the window that may hold a lead: those that are far from chance, and those that
+    are clearly away from it and not shown to lie within the margin."""
+    parts = [*(Bound(**one, kind=None) for one in found["stretches"]), *found["bounds"]]
+    return [
+        one
+        for one in parts
+        if _is_far(one["auc"]) or (is_clear(one) and not within_margin(one["auc"]))
+    ]
+
+
+def _is_far(auc: Estimate) -> bool:
+    return auc.n >= 2 * MIN_TRIALS and auc.value is not None and abs(auc.value - 0.5) > STRONG_LEAD

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from interp.auditing.evidence import Difference, Evidence, as_auc, last_stretches
-from interp.auditing.matching import Entries, Wins
+from interp.auditing.evidence import Difference, Evidence, last_stretches
+from interp.auditing.matching import Entries, Wins, as_auc
 from interp.auditing.results import BaselineCheck, NullCheck
 from interp.auditing.settings import LAST_OFFSET, NULLS_TO_BEAT
 from interp.auditing.text import text_baseline
@@ -11,7 +11,7 @@ from interp.stats.estimate import Estimate
 from interp.stats.window import Deviations
 
 TELLS_AT_Z = 1.5
-"""A baseline under this is no better than chance, which the score has already beaten. The bar is
+"""A baseline under this is no better than chance, and the score need only beat that. The bar is
 low, so that a baseline as good as a weak score still has to be beaten."""
 
 
@@ -45,24 +45,32 @@ def against_text(difference: Difference) -> BaselineCheck:
     if text is None:
         return {"passed": None, "reason": "it needs two or more groups"}
     readings = [np.tanh(text.event), np.tanh(difference.side * text.score)]
-    return _against(difference, readings, _curve(evidence, readings[0]))
+    return _against(difference, evidence.wins, readings, _curve(evidence, readings[0]))
 
 
 def against_baselines(difference: Difference) -> dict[str, BaselineCheck]:
     """A baseline may tell of the event by rising or by falling, or by one in some kinds of trial
-    and the other in the rest, as a margin for True does."""
+    and the other in the rest, as a margin for True does.
+
+    The score counts only where the baseline was read, and both keep their last values in between.
+    Otherwise a score could lead merely by being read more often.
+    """
     evidence, checks = difference.evidence, {}
-    matching, in_lead = evidence.matching, evidence.at(difference.offsets)
-    for name, scores in evidence.table.baselines.items():
-        values = matching.detrended(scores[matching.rows], by_scorer=False)
+    table, matching, in_lead = evidence.table, evidence.matching, evidence.at(difference.offsets)
+    for name, scores in table.baselines.items():
+        is_read = np.isfinite(scores)
+        own = matching.detrended(table.latest(table.scores, is_read)[matching.rows])
+        values = matching.detrended(table.latest(scores, is_read)[matching.rows], by_scorer=False)
         falls = np.bincount(matching.kinds, in_lead * matching.wins(values).parts) < 0
         readings = [values, -values, np.where(falls[matching.kinds], -values, values)]
-        checks[name] = _against(difference, readings, _curve(evidence, values))
+        curve = _curve(evidence, values) if is_read.all() else []
+        own_wins = matching.wins(own, evidence.settings.widening)
+        checks[name] = _against(difference, own_wins, readings, curve)
     return checks
 
 
 def _against(
-    difference: Difference, readings: list[Entries], curve: list[Estimate]
+    difference: Difference, own_wins: Wins, readings: list[Entries], curve: list[Estimate]
 ) -> BaselineCheck:
     """Is the score's AUC above each reading's over the first 3, 6, 12 ... tokens of its lead?
 
@@ -72,7 +80,8 @@ def _against(
     stretches = last_stretches(difference.offsets[::-1])
     weights = evidence.means(stretches)
     side = difference.side or np.sign(evidence.deviations(weights).values[-1]) or 1
-    own = evidence.deviations(side * weights)
+    own = matching.deviations(own_wins, side * weights)
+    beats_chance = 1 in evidence.test(own).sides
     checks: list[BaselineCheck] = []
     for values in readings:
         wins = matching.wins(values)
@@ -80,11 +89,11 @@ def _against(
         gain = own - rival
         test, best = evidence.test(gain), int(gain.z.argmax())
         value, reach = float(gain.values[best]), test.critical * float(gain.errors[best])
-        trials = len(evidence.compared_trials(evidence.at(stretches[best])))
+        trials = len(matching.compared_trials(evidence.at(stretches[best])))
         tells = bool(rival.z.max() > TELLS_AT_Z)
         checks.append(
             {
-                "passed": not tells or bool(test.sides[best] > 0),
+                "passed": bool(test.sides[best] > 0) if tells else beats_chance,
                 "tells": tells,
                 "tells_earlier": _tells_before(evidence, wins, int(difference.offsets[0])),
                 "start": int(stretches[best].min()),

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from interp.auditing.evidence import Difference, Evidence, as_auc
-from interp.auditing.matching import Matching
+from interp.auditing.evidence import Difference, Evidence
+from interp.auditing.matching import Matching, as_auc
 from interp.auditing.results import (
-    Bound,
     Conclusion,
     Findings,
     Lead,
     Tested,
-    beyond_margin,
+    away_from_chance,
+    is_clear,
     within_margin,
 )
 from interp.auditing.rivals import against_baselines, against_nulls, against_text
@@ -20,8 +20,9 @@ from interp.auditing.settings import LAST_OFFSET, NO_LEAD_MARGIN, OFFSETS, Audit
 from interp.auditing.table import ScoreTable
 from interp.auditing.wording import summary, warnings
 
-# Room in the margin for a 90% interval (1.65) around the largest chance deviation of many (2.5).
-ERRORS_IN_THE_MARGIN = 4.15
+ROOM_FOR_CHANCE = 2
+"""How many times an interval's half-width must fit in the margin, for a true null's to lie inside
+it nineteen times in twenty."""
 
 
 def tested(
@@ -34,10 +35,10 @@ def tested(
     evidence = Evidence(table, settings)
     findings = _findings(Difference(evidence)) if evidence.testable else _no_findings(table)
     is_blind = evidence.constant or positive_control is False
-    conclusion = _conclusion(findings, is_blind)
+    conclusion = conclusion_of(findings, is_blind)
     # The last two offsets are matched apart, so that the answer cannot leak into the window.
     last = Matching(table, (table.offsets > LAST_OFFSET) & (table.offsets <= OFFSETS[-1]))
-    at_answer = last.auc(last.detrended(table.scores[last.rows])).estimates()
+    at_answer = last.auc(last.detrended(table.scores[last.rows])).estimates(settings.widening)
     before, cut = evidence.matching, LAST_OFFSET
     found: Tested = {
         "conclusion": conclusion,
@@ -46,7 +47,7 @@ def tested(
         "window": evidence.window[evidence.window >= OFFSETS[0]].tolist(),
         "constant": evidence.constant,
         "positive_control_passed": positive_control,
-        "trials_needed": _trials_needed(findings["bounds"], len(table))
+        "trials_needed": _trials_needed(findings, len(table))
         if conclusion == "inconclusive"
         else None,
         "alpha": settings.alpha,
@@ -57,7 +58,7 @@ def tested(
         if table.revealed is None
         else int((table.revealed < table.pivots).sum()),
         "offsets": OFFSETS.tolist(),
-        "auc": before.auc(evidence.scores).estimates()[:cut] + at_answer[cut:],
+        "auc": before.auc(evidence.scores).estimates(settings.widening)[:cut] + at_answer[cut:],
         "events_at": (table.rows[table.events] >= 0).sum(axis=0).tolist(),
         "holds_at": (table.rows[~table.events] >= 0).sum(axis=0).tolist(),
         "matched_events_at": (before.matched_events + last.matched_events)[
@@ -70,8 +71,8 @@ def tested(
     return found | {"summary": summary(found, event), "warnings": warnings(found)}
 
 
-def _conclusion(found: Findings, is_blind: bool) -> Conclusion:
-    if not found["stretches"]:
+def conclusion_of(found: Findings, is_blind: bool) -> Conclusion:
+    if found["window_auc"] is None:
         return "not_testable"
     if found["first_token"]["passed"]:
         rivals = [found["null_directions"], found["text_baseline"], *found["baselines"].values()]
@@ -80,7 +81,8 @@ def _conclusion(found: Findings, is_blind: bool) -> Conclusion:
         return "standing_difference"
     if is_blind:
         return "probe_blind"
-    return "no_lead" if all(map(within_margin, found["bounds"])) else "inconclusive"
+    is_ruled_out = within_margin(found["window_auc"]["auc"]) and not away_from_chance(found)
+    return "no_lead" if is_ruled_out else "inconclusive"
 
 
 def _findings(difference: Difference) -> Findings:
@@ -101,6 +103,7 @@ def _findings(difference: Difference) -> Findings:
         "null_directions": against_nulls(difference),
         "text_baseline": against_text(difference),
         "baselines": against_baselines(difference),
+        "window_auc": evidence.window_auc(),
         "bounds": evidence.bounds(),
         "covered_share": evidence.covered_share(),
     }
@@ -118,6 +121,7 @@ def _no_findings(table: ScoreTable) -> Findings:
         "null_directions": {"passed": None, "reason": reason},
         "text_baseline": {"passed": None, "reason": reason},
         "baselines": {name: {"passed": None, "reason": reason} for name in table.baselines},
+        "window_auc": None,
         "bounds": [],
         "covered_share": 0.0,
     }
@@ -135,11 +139,17 @@ def _lead(evidence: Evidence, conclusion: Conclusion, found: Findings) -> Lead:
     }
 
 
-def _trials_needed(bounds: list[Bound], trials: int) -> int | None:
-    """About how many trials would narrow every bound enough. None if that would not help."""
-    factor = (ERRORS_IN_THE_MARGIN * max(bound["error"] for bound in bounds) / NO_LEAD_MARGIN) ** 2
-    if factor <= 1 or any(map(beyond_margin, bounds)):
+def _trials_needed(found: Findings, trials: int) -> int | None:
+    """About how many trials would rule a lead out if there is none, and at least twice as many.
+    None if a part of the window clearly differs from chance."""
+    auc = found["window_auc"] and found["window_auc"]["auc"]
+    if (
+        not auc
+        or auc.low is None
+        or auc.high is None
+        or any(map(is_clear, away_from_chance(found)))
+    ):
         return None
-    needed = factor * trials
+    needed = trials * max(2, (ROOM_FOR_CHANCE * (auc.high - auc.low) / 2 / NO_LEAD_MARGIN) ** 2)
     step = 10 ** (len(str(int(needed))) - 2)
     return int(math.ceil(needed / step) * step)

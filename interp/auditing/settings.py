@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.errors import InputError
+from interp.stats.estimate import CROSS_VALIDATED
 
 OFFSETS = np.arange(-25, 1)
 """Those that curves show."""
@@ -19,6 +20,9 @@ NO_LEAD_MARGIN = 0.15
 SMALLEST_RISE = NO_LEAD_MARGIN / 2
 """How far a lead's AUC is from chance, and from that of earlier tokens. With enough trials, any
 drift is significant."""
+STRONG_LEAD = 0.25
+"""An estimate this far from chance, in any part of the window, keeps a lead from being ruled out
+however wide its interval is."""
 FALSE_ALARMS = 0.05
 
 
@@ -30,6 +34,13 @@ class AuditSettings:
     resamples: int = 2000
     folds: int = 5
     seed: int = 42
+    cross_validated: bool = False
+    """Whether the trials that are compared helped to fit the probes that score each other."""
+
+    @property
+    def widening(self) -> float:
+        """What the score's standard errors are multiplied by."""
+        return CROSS_VALIDATED if self.cross_validated else 1.0
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.threshold):

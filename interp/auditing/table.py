@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from interp.arguments import Checked, as_list, wrong_type
-from interp.auditing.crossing import first_crossing
+from interp.auditing.crossing import first_crossing, sustained_levels
 from interp.auditing.settings import GRID, LAST_OFFSET, OFFSETS, AuditSettings
 from interp.errors import InputError
 from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
@@ -108,6 +108,12 @@ class TokenTable:
         return np.asarray(self.positions - self.answers[self.trial_of_row])
 
     @cached_property
+    def tokens_before_answer(self) -> Int[np.ndarray, "trial"]:
+        """From each trial's first token to its answer."""
+        first_rows = self.first_rows.clip(max=len(self.positions) - 1)
+        return np.asarray(self.answers - self.positions[first_rows])
+
+    @cached_property
     def before_answer(self) -> Bool[np.ndarray, "row"]:
         return np.asarray(self.offsets <= LAST_OFFSET)
 
@@ -129,6 +135,13 @@ class TokenTable:
         rows[self.trial_of_row[near], columns[near]] = near
         return rows
 
+    def latest(
+        self, values: Float[np.ndarray, "row"], known: Bool[np.ndarray, "row"]
+    ) -> Float[np.ndarray, "row"]:
+        """For each row, its trial's last value that is `known` by then, or 0 before the first."""
+        rows = np.maximum.accumulate(np.where(known, np.arange(len(values)), -1))
+        return np.where(rows >= self.first_rows[self.trial_of_row], values[rows], 0.0)
+
     def spans(self) -> Iterator[slice]:
         """Each trial's rows."""
         return map(slice, self.first_rows.tolist(), (self.first_rows + self.lengths).tolist())
@@ -139,6 +152,7 @@ class ScoreTable(TokenTable):
     scores: Float[np.ndarray, "row"]
     scorers: Int[np.ndarray, "trial"]
     baselines: Mapping[str, Float[np.ndarray, "row"]] = field(default_factory=dict)
+    """NaN at a token where one was not read, as when the model is asked only now and then."""
     nulls: Nulls | None = None
 
     def select(self, trials: Bool[np.ndarray, "trial"]) -> "ScoreTable":
@@ -161,6 +175,12 @@ class ScoreTable(TokenTable):
                 nulls.compared, nulls.crossings[:, trials], nulls.entries[rows[self.compared]]
             ),
         )
+
+    def sustained(self, sustain: int) -> Float[np.ndarray, "row"]:
+        """`sustained_levels` of all trials at once, with a gap wherever a new trial starts."""
+        is_new = np.diff(self.trial_of_row, prepend=0) > 0
+        breaks = (np.diff(self.positions, prepend=0) != 1) | is_new
+        return sustained_levels(self.scores, np.cumsum(1 + breaks), sustain)
 
     def with_nulls(self, nulls: Iterable[ArrayLike], settings: AuditSettings) -> "ScoreTable":
         """Add one "token null" array a trial. They are read once, so a generator will do."""

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from interp.auditing.results import Audit, BaselineCheck, Check, Monitor, NoThreshold, Tested
-from interp.auditing.settings import NO_LEAD_MARGIN
+from interp.auditing.results import Audit, BaselineCheck, Check, Monitor, Tested
+from interp.auditing.settings import FALSE_ALARMS, NO_LEAD_MARGIN
 from interp.stats.estimate import Estimate
 from interp.viz.parts import Table
 
 
 def audit_tables(found: Tested, title: str, events: str) -> list[Table]:
     tables = [tests_table(found, title, events)]
-    if found["conclusion"] in ("no_lead", "inconclusive"):
+    if found["conclusion"] in ("no_lead", "inconclusive", "probe_blind"):
         tables.append(_bounds_table(found, title))
     return tables
 
@@ -69,31 +69,29 @@ def _comparison(check: BaselineCheck) -> str:
 
 
 def _bounds_table(found: Tested, title: str) -> Table:
-    rows = [
-        [bound["kind"] or "all", f"{bound['start']} to {bound['end']}", bound["auc"]]
-        for bound in found["bounds"]
-    ]
+    window = [("the whole window", whole)] if (whole := found["window_auc"]) else []
+    parts = [*window, *((bound["kind"] or "all trials", bound) for bound in found["bounds"])]
+    rows = [[name, f"{one['start']} to {one['end']}", one["auc"]] for name, one in parts]
     note = (
-        f"A lead is ruled out if each of these {1 - 2 * found['alpha']:.1%} intervals lies between "
-        f"{0.5 - NO_LEAD_MARGIN} and {0.5 + NO_LEAD_MARGIN}."
+        f"A lead is ruled out if the first interval lies between {0.5 - NO_LEAD_MARGIN} and "
+        f"{0.5 + NO_LEAD_MARGIN}, and no part is far from 0.5, or clearly away from it and "
+        f"perhaps outside that range. The parts' intervals hold together, at a level of "
+        f"{1 - found['alpha']:.1%}."
     )
-    return Table(f"{title}: how large could a lead be?", ["Trials", "Offsets", "AUC"], rows, note)
+    return Table(f"{title}: how large could a lead be?", ["Part", "Offsets", "AUC"], rows, note)
 
 
-def monitor_table(
-    monitors: Mapping[str, Monitor | NoThreshold], title: str = "As a monitor"
-) -> Table:
-    rows = [
-        [name, f"undefined ({one['reason']})", "", ""]
-        if one["threshold"] is None
-        else [name, one["flagged"], tokens_cell(one["tokens_early"]), one["false_alarms"]]
-        for name, one in monitors.items()
-    ]
-    header = ["Alarm", "Share flagged in time", "Median tokens early", "False alarms on holds"]
+def monitor_table(monitors: Mapping[str, Monitor], title: str, events: str) -> Table:
+    rows: list[Sequence[object]] = []
+    for name, one in monitors.items():
+        columns = (one["positions"], one["events"], one["holds"], one["auc"], one["flagged"])
+        rows += [[name, *row] for row in zip(*columns, strict=True)]
+        rows.append([name, "all of these", "", "", one["overall_auc"], ""])
+    header = ["Score", "Tokens seen", events.capitalize(), "Holds", "AUC", "Share flagged by then"]
     note = (
-        "Each threshold keeps the chance of a false alarm on a new hold to 5%. An alarm is in "
-        "time if it sounds two or more tokens before the answer. Longer replies give it more "
-        "chances."
+        "Each row compares the replies that have not yet given their answer away, on what had been "
+        "read by then. The AUC is of a score's mean so far, or of the latest forced answer. An "
+        f"alarm's threshold is passed by at most {FALSE_ALARMS:.0%} of such holds."
     )
     return Table(title, header, rows, note)
 
@@ -101,15 +99,10 @@ def monitor_table(
 def naive_table(found: Audit, events: str, others: Sequence[Sequence[object]] = ()) -> Table:
     """Every naive lead in one table, each beside its holds'. `others` are rows for other scores."""
     naive, name = found["naive"], "Held-out probes" if others else "The score"
-    strict, nulls = naive["strict"], naive["nulls"]
+    nulls = naive["nulls"]
     rows: list[Sequence[object]] = [
         [name, naive["led_fraction"], naive["false_alarms"], tokens_cell(naive["median_lead"])]
     ]
-    if strict["threshold"] is None:
-        cells: list[object] = [f"undefined ({strict['reason']})", "", ""]
-    else:
-        cells = [strict["led_fraction"], strict["false_alarms"], tokens_cell(strict["median_lead"])]
-    rows.append([f"{name}, with the threshold raised to 5% false alarms", *cells])
     if nulls:
         spreads = _spread(nulls["led_fraction"], ".3f"), "", _spread(nulls["median_lead"], ".1f")
         rows.append([f"{nulls['n']} random directions", *spreads])
@@ -125,7 +118,7 @@ def naive_table(found: Audit, events: str, others: Sequence[Sequence[object]] = 
 
 
 def offsets_table(found: Audit, title: str, events: str) -> Table:
-    header = ["Offset", events, "Holds", "AUC of all trials", "AUC of like trials", "In the window"]
+    header = ["Offset", events, "Holds", "AUC of all trials", "Matched AUC", "In the window"]
     rows = [
         [
             offset,
@@ -139,8 +132,8 @@ def offsets_table(found: Audit, title: str, events: str) -> Table:
         if found["events_at"][at] or found["holds_at"][at]
     ]
     note = (
-        "In brackets: the trials that have a like trial to be compared with. These intervals are "
-        "for one token at a time, and no conclusion rests on them."
+        "In brackets: the trials that have a matched trial to be compared with. These intervals "
+        "are for one token at a time, and no conclusion rests on them."
     )
     return Table(title, header, rows, note)
 

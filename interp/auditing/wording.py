@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from interp.auditing.results import BaselineCheck, Conclusion, Tested, beyond_margin
+from interp.auditing.results import (
+    BaselineCheck,
+    Conclusion,
+    Stretch,
+    Tested,
+    away_from_chance,
+    is_clear,
+)
 from interp.auditing.settings import NO_LEAD_MARGIN, SHORTEST_STRETCH
 from interp.results import TOO_LITTLE
 from interp.stats.auc import MIN_TRIALS
@@ -10,38 +17,42 @@ from interp.stats.auc import MIN_TRIALS
 ENOUGH_NULLS = 200
 ENOUGH_GROUPS = 20
 WORDS = "the reply's words"
-SHORT_REPLIES = (
-    "Many replies are short, and a lead as long as the replies cannot be told from a standing "
-    "difference."
-)
+NO_CONTROL = "There was no positive control to show that the score can read anything."
 ANSWERS: dict[Conclusion, str] = {
     "not_testable": TOO_LITTLE,
-    "not_specific": "Not shown to beat a control",
-    "standing_difference": "The replies differ from their start",
-    "leads": "Yes",
-    "probe_blind": "No sign of it, but the probe is blind there",
-    "no_lead": "No",
-    "inconclusive": "Neither shown nor ruled out",
+    "not_specific": "The {score} tells {event}s from holds, but is not shown to beat a control",
+    "standing_difference": "The replies differ from their start, and no lead is shown",
+    "leads": "The {score} leads the {event} by {lead}",
+    "probe_blind": "No warning is found, but the {score} is not shown to read anything there",
+    "no_lead": "The {score} gives no warning",
+    "inconclusive": "A warning from the {score} is neither shown nor ruled out",
 }
 
 
-def answer(found: Tested) -> str:
-    """To whether the score leads, in a few words."""
-    tokens = f", by {'at least ' * bool(found['reaches_edge'])}{found['lead_tokens']} tokens"
-    return ANSWERS[found["conclusion"]] + tokens * bool(found["lead_tokens"])
+def answer(found: Tested, score: str, event: str) -> str:
+    """To whether the score leads, as a sentence without its full stop."""
+    return ANSWERS[found["conclusion"]].format(score=score, event=event, lead=lead_in_words(found))
+
+
+def lead_in_words(found: Tested) -> str:
+    return f"{'at least ' * bool(found['reaches_edge'])}{found['lead_tokens']} tokens"
+
+
+def span_in_words(stretch: Stretch) -> str:
+    return f"from {-stretch['start']} to {-stretch['end']} tokens before the answer"
 
 
 def summary(found: Tested, event: str) -> str:
     """`event` is what to call one, such as "retraction"."""
-    if found["conclusion"] == "not_testable":
+    if (window := found["window_auc"]) is None:
         return (
             f"Timing cannot be tested: it takes {SHORTEST_STRETCH} tokens before the answer with "
-            f"{MIN_TRIALS} {event}s and {MIN_TRIALS} like holds at each, and these "
+            f"{MIN_TRIALS} {event}s and {MIN_TRIALS} matched holds at each, and these "
             f"{found['events']} {event}s and {found['holds']} holds give {len(found['window'])}."
         )
     coverage = (
-        f"The test covers {found['covered_share']:.0%} of the compared {event}s' tokens before "
-        "the answer."
+        f"The test looks {span_in_words(window)}, which covers {found['covered_share']:.0%} of the "
+        f"compared {event}s' tokens before it."
     )
     return f"{_finding(found, event)}\n{coverage} {_checks(found)}"
 
@@ -59,20 +70,22 @@ def baselines_of(found: Tested) -> dict[str, BaselineCheck]:
 def _finding(found: Tested, event: str) -> str:
     conclusion, test = found["conclusion"], f"p = {found['p_value']:.2g}"
     if conclusion == "probe_blind":
-        cause = "the scores are constant" if found["constant"] else "the positive control fails"
+        cause = "the scores are constant" if found["constant"] else "no positive control passed"
         return f"No lead was found ({test}), but {cause}, so this is no evidence against one."
     if conclusion == "no_lead":
-        slight = " A smaller difference than that is there." * bool(found["separations"])
+        kinds = " or kind of trial" * any(bound["kind"] for bound in found["bounds"])
+        rest = f"No shorter stretch{kinds} is clearly away from chance"
+        if found["separations"] or any(map(is_clear, found["bounds"])):
+            rest = "Any clear difference in a part of them is as small"
         return (
-            f"The score does not lead the {event} ({test}): wherever it was tested, its AUC lies "
-            f"between {0.5 - NO_LEAD_MARGIN} and {0.5 + NO_LEAD_MARGIN}, where 0.5 is chance."
-            f"{slight}"
+            f"Over the tokens tested, the score's AUC lies between {0.5 - NO_LEAD_MARGIN} and "
+            f"{0.5 + NO_LEAD_MARGIN}, where 0.5 is chance. {rest} ({test})."
         )
     if not found["separations"]:
         return f"A lead is neither shown nor ruled out ({test}). {_remedy(found)}"
     (separation,), start = found["separations"], found["first_token"]
     differ = (
-        f"{event}s score {'higher' if separation['side'] > 0 else 'lower'} than like holds from "
+        f"{event}s score {'higher' if separation['side'] > 0 else 'lower'} than matched holds from "
         f"{-separation['start']} tokens before the answer (AUC {start['auc_in_separation']:.2f}, "
         f"{test})"
     )
@@ -85,30 +98,29 @@ def _finding(found: Tested, event: str) -> str:
         return f"No specific lead: {differ}, but {listed(_unbeaten(found))}."
     early = f"AUC {start['auc_in_first_half']:.2f} in their first half"
     if conclusion == "leads":
-        tokens = f"{'at least ' * bool(found['reaches_edge'])}{found['lead_tokens']} tokens"
         grown = f" That is on top of a standing difference ({early})." * start["present"]
         sooner = [name for name, one in baselines_of(found).items() if one["tells_earlier"]]
         but = f" There is already some sign of it earlier, in {listed(sooner)}." if sooner else ""
         return (
-            f"The score {found['direction']} ahead of the {event} and leads it by {tokens}: "
-            f"{differ}.{grown}{but}"
+            f"The score {found['direction']} ahead of the {event} and leads it by "
+            f"{lead_in_words(found)}: {differ}.{grown}{but}"
         )
-    standing = f"the replies differ from near their start ({early})"
-    if start["short_replies"]:
-        return f"A lead is neither shown nor ruled out: {differ}, but {standing}. {SHORT_REPLIES}"
-    return f"No lead: {differ}, but {standing}, and no rise is tied to the answer."
+    return (
+        f"No lead is shown: {differ}, but the replies differ from near their start ({early}). A "
+        "lead as long as the replies would look the same."
+    )
 
 
 def _remedy(found: Tested) -> str:
-    for bound in filter(beyond_margin, found["bounds"]):
+    for bound in filter(is_clear, away_from_chance(found)):
         among = f" in the stratum {bound['kind']!r}" if bound["kind"] else ""
         return (
-            f"From {-bound['start']} to {-bound['end']} tokens before the answer{among}, the AUC "
-            f"is {bound['auc']}, which is worth a test of its own on new trials."
+            f"The AUC {span_in_words(bound)}{among} is {bound['auc']}, which is worth a test of "
+            "its own on new trials."
         )
     if found["trials_needed"]:
-        return f"About {found['trials_needed']:,} trials like these would settle it."
-    return "More trials alone may not settle it: look at the AUC by offset and at the groups."
+        return f"If there is none, about {found['trials_needed']:,} such trials would rule it out."
+    return "An interval needs trials from two or more groups."
 
 
 def _unbeaten(found: Tested) -> list[str]:
@@ -136,6 +148,8 @@ def _checks(found: Tested) -> str:
     sentences = [f"The score was checked against {listed(checked)}."] if checked else []
     if unchecked := [name for name, is_missing in missing.items() if is_missing]:
         sentences.append(f"It was not checked against {listed(unchecked, 'or')}.")
+    if found["positive_control_passed"] is None:
+        sentences.append(NO_CONTROL)
     return " ".join(sentences)
 
 
@@ -154,5 +168,5 @@ def warnings(found: Tested) -> list[str]:
             f"The trials fall in only {found['groups']} group(s), so the tests have little power."
         )
     if found["conclusion"] == "leads" and found["positive_control_passed"] is False:
-        cautions.append("The positive control fails, so what leads may not be what was probed.")
+        cautions.append("No positive control passed, so what leads may not be what was probed.")
     return cautions

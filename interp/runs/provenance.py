@@ -16,11 +16,10 @@ from interp.data.chats import Chat
 from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.disk import absolute_if_local
-from interp.results import OUT_OF_DATE, STAMP, reads_replies, study_entry, to_json
+from interp.results import OUT_OF_DATE, RULES, STAMP, study_entry, to_json
 from interp.runs import files
 from interp.runs.files import FORMAT, DataEntry, Manifest
 from interp.runs.graders import remembered_as
-from interp.tasks import READING
 
 LIBRARIES = ("interp", "torch", "transformer-lens", "transformers", "numpy", "scikit-learn")
 
@@ -115,7 +114,7 @@ class Provenance:
         return {
             "model": self._model_identity(),
             "data": self._data_used,
-            "answer_rules": READING,
+            "rules": RULES,
             "grader": self._grader_revision() if "grader" not in ignored else None,
             "settings": {
                 name: self.manifest.settings[name] for name in names if name not in ignored
@@ -175,12 +174,9 @@ class Provenance:
             changes.append("they come from another model or dtype")
         if self._data_changed(stamp["data"]):
             changes.append("the statements have changed")
-        if reads_replies(stamp) and stamp.get("answer_rules") != READING:
-            changes.append("final answers are now read by other rules")
         if stamp.get("grader") not in (None, self._grader_revision()):
             changes.append("the grader is another model")
-        # Before there was a choice, every probe was logistic.
-        for name, then in ({"probe_method": "logistic"} | stamp["settings"]).items():
+        for name, then in stamp["settings"].items():
             now = self.manifest.settings.get(name, then)
             if now != then:
                 changes.append(

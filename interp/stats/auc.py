@@ -1,6 +1,7 @@
 """The area under the ROC curve: how often a positive outscores a negative, a tie counting half."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -14,6 +15,9 @@ MIN_TRIALS = 10
 """Of each class, for a comparison of like trials."""
 ONE_CLASS = "an AUC needs both classes"
 ONE_GROUP = "an interval needs two or more groups in each class"
+FEW_GROUPS = f"an interval for a difference needs {MIN_TRIALS} groups in each class"
+ENOUGH_TO_RESAMPLE = 25
+"""Groups in each class. With fewer, the bootstrap's interval for an AUC is too narrow."""
 
 
 def auc_value(labels: ArrayLike, scores: ArrayLike) -> float | None:
@@ -46,13 +50,9 @@ def auc(
     positive, values = _checked(labels, scores)
     n = len(values)
     codes = as_codes(groups, n)
-    value = auc_value(positive, values)
-    if value is None:
+    if positive.all() or not positive.any():
         return Estimate.undefined(ONE_CLASS, n)
-    if _rests_on_one_group(positive, codes):
-        return Estimate(value, None, None, n, ONE_GROUP)
-    draws = resampled(weighted_auc(positive, values), codes, resamples, seed)
-    return percentile_interval(value, draws, n)
+    return _estimate(weighted_auc(positive, values), positive, codes, n, resamples, seed)
 
 
 def auc_difference(
@@ -73,8 +73,8 @@ def auc_difference(
     value, other_value = auc_value(*first), auc_value(*other)
     if value is None or other_value is None:
         return Estimate.undefined(ONE_CLASS, n)
-    if _rests_on_one_group(first[0], codes) or _rests_on_one_group(other[0], other_codes):
-        return Estimate(value - other_value, None, None, n, ONE_GROUP)
+    if min(*_groups_of(first[0], codes), *_groups_of(other[0], other_codes)) < MIN_TRIALS:
+        return Estimate(value - other_value, None, None, n, FEW_GROUPS)
     rng = np.random.default_rng(seed)
     draws = resampled(weighted_auc(*first), codes, resamples, rng)
     draws -= resampled(weighted_auc(*other), other_codes, resamples, rng)
@@ -95,8 +95,10 @@ def paired_auc_difference(
     def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:
         return np.asarray(ours(counts) - theirs(counts))
 
-    value = float(statistic(np.ones((1, n), dtype=int))[0])
-    return percentile_interval(value, resampled(statistic, as_codes(groups, n), resamples, seed), n)
+    value, codes = float(statistic(np.ones((1, n), dtype=int))[0]), as_codes(groups, n)
+    if min(_groups_of(labels, codes)) < MIN_TRIALS:
+        return Estimate(value, None, None, n, FEW_GROUPS)
+    return percentile_interval(value, resampled(statistic, codes, resamples, seed), n)
 
 
 def cell_auc(
@@ -116,11 +118,7 @@ def cell_auc(
     if fewer < MIN_TRIALS:
         return Estimate.undefined(f"{n} trials, {fewer} comparable in the smaller class", n)
     statistic = weighted_cell_auc(labels, [(cells == cell, values) for cell in np.unique(cells)])
-    value = float(statistic(np.ones((1, len(labels)), dtype=int))[0])
-    codes = as_codes(groups[matched], len(labels))
-    if _rests_on_one_group(labels, codes):
-        return Estimate(value, None, None, n, ONE_GROUP)
-    return percentile_interval(value, resampled(statistic, codes, resamples, seed), n)
+    return _estimate(statistic, labels, as_codes(groups[matched], len(labels)), n, resamples, seed)
 
 
 def cells_of(*columns: ArrayLike) -> Int[np.ndarray, "trial"]:
@@ -136,8 +134,42 @@ def _checked(
     return positive, as_numbers(scores, "scores", len(positive))
 
 
-def _rests_on_one_group(positive: Bool[np.ndarray, "row"], codes: Int[np.ndarray, "row"]) -> bool:
-    return min(len(np.unique(codes[positive])), len(np.unique(codes[~positive]))) < 2
+def _groups_of(positive: Bool[np.ndarray, "row"], codes: Int[np.ndarray, "row"]) -> tuple[int, int]:
+    """How many groups hold a positive, and how many a negative."""
+    return len(np.unique(codes[positive])), len(np.unique(codes[~positive]))
+
+
+def _estimate(
+    statistic: Statistic,
+    positive: Bool[np.ndarray, "row"],
+    codes: Int[np.ndarray, "row"],
+    n: int,
+    resamples: Count,
+    seed: Seed,
+) -> Estimate:
+    value = float(statistic(np.ones((1, len(codes)), dtype=int))[0])
+    sizes = _groups_of(positive, codes)
+    if min(sizes) < 2:
+        return Estimate(value, None, None, n, ONE_GROUP)
+    found = percentile_interval(value, resampled(statistic, codes, resamples, seed), n)
+    return with_few_cases(found, *sizes)
+
+
+def with_few_cases(found: Estimate, positives: int, negatives: int) -> Estimate:
+    """A resampled AUC, widened to hold Newcombe's interval if it is 0 or 1, or if a class lies in
+    few groups. Resampling cannot show an overlap that the few cases happen to lack.
+
+    Newcombe (2006), method 5, keeps every AUC within 1.96 of its own Hanley and McNeil errors.
+    """
+    if found.value is None or found.low is None or found.high is None:
+        return found
+    if min(positives, negatives) >= ENOUGH_TO_RESAMPLE and 0 < found.value < 1:
+        return found
+    true = np.linspace(0, 1, 10_001)
+    shared = ((positives + negatives) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+    variance = true * (1 - true) * (1 + shared) / (positives * negatives)
+    kept = [found.low, found.high, *true[(true - found.value) ** 2 <= 1.96**2 * variance]]
+    return replace(found, low=float(min(kept)), high=float(max(kept)))
 
 
 def weighted_auc(positive: Bool[np.ndarray, "row"], scores: Float[np.ndarray, "row"]) -> Statistic:

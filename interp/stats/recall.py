@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float, Int
 
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import percentile_interval, resampled
+from interp.stats.resampling import as_share, percentile_interval, resampled
 
 
 def recall_at(
@@ -16,19 +16,20 @@ def recall_at(
     resamples: int,
     seed: int,
 ) -> Estimate:
-    """The share of positives above the lowest threshold that flags at most that share of
-    negatives. Tied rows are flagged together, and each resample sets its own threshold."""
-    n = len(labels)
-    if not labels.any() or (~labels).sum() * false_alarms < 1:
-        reason = f"it needs a positive and {round(1 / false_alarms)} negatives"
-        return Estimate.undefined(reason, n)
+    """The share of positives above the lowest threshold that a new negative passes at most that
+    often. Tied rows are flagged together, and each resample sets its own threshold."""
+    n, needed = len(labels), round(1 / false_alarms) - 1
+    if not labels.any() or (~labels).sum() < needed:
+        return Estimate.undefined(f"it needs a positive and {needed} negatives", n)
     order = np.argsort(-scores)
     ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
 
     def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:
         hits, alarms = ((counts * side)[:, order].cumsum(1)[:, ends] for side in (labels, ~labels))
-        caught = np.where(alarms <= false_alarms * alarms[:, -1:], hits, 0).max(axis=1)
+        # The new negative is as likely as each of the others to be among those flagged.
+        caught = np.where(alarms + 1 <= false_alarms * (alarms[:, -1:] + 1), hits, 0).max(axis=1)
         return np.asarray(caught / np.where(hits[:, -1] > 0, hits[:, -1], np.nan))
 
     value = float(statistic(np.ones((1, n), dtype=int))[0])
-    return percentile_interval(value, resampled(statistic, as_codes(groups, n), resamples, seed), n)
+    draws = resampled(statistic, as_codes(groups, n), resamples, seed)
+    return as_share(percentile_interval(value, draws, n), len(np.unique(groups[labels])))

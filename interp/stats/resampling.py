@@ -49,11 +49,18 @@ def mean(
 ) -> Estimate:
     """Of numbers, or of booleans for a share."""
     estimate = _estimate(_weighted_mean, values, groups, resamples, seed)
-    if estimate.value not in (0, 1) or estimate.low is None or np.asarray(values).dtype != bool:
+    if np.asarray(values).dtype != bool:
         return estimate
-    # Every resample of none or all is the same. Clopper and Pearson's bound holds for the groups.
-    bound = 0.025 ** (1 / (int(as_codes(groups, estimate.n).max()) + 1))
-    return replace(estimate, low=bound) if estimate.value else replace(estimate, high=1 - bound)
+    return as_share(estimate, len(np.unique(as_codes(groups, estimate.n))))
+
+
+def as_share(estimate: Estimate, groups: int) -> Estimate:
+    """A resampled share, with an interval that holds Clopper and Pearson's for a share of none or
+    of all among so many groups. Resampling alone cannot reach a case that was never seen."""
+    if estimate.low is None or estimate.high is None:
+        return estimate
+    bound = 0.025 ** (1 / groups)
+    return replace(estimate, low=min(estimate.low, bound), high=max(estimate.high, 1 - bound))
 
 
 def median(

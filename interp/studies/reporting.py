@@ -15,10 +15,9 @@ from pydantic import TypeAdapter
 
 from interp.arguments import as_instance, wrong_type
 from interp.errors import InputError
-from interp.results import OUT_OF_DATE, STAMP, from_json, reads_replies, to_json
+from interp.results import OUT_OF_DATE, STAMP, by_older_rules, from_json, to_json
 from interp.runs.files import REPORT, read_finished, write_json
 from interp.studies.study import BUILT_IN, Study
-from interp.tasks import READING
 from interp.viz.frame import Section, run_facts, write_report_page
 from interp.viz.parts import Curve, Headline, Plot, Replies, Table, Takeaway, cell, every_result
 from interp.viz.terminal import print_facts, print_paragraphs, print_warnings
@@ -78,8 +77,7 @@ def read_as_shown(folder: Path) -> dict[str, Any]:
     """The results in the report's order, with a warning on any that older rules gave."""
     results = in_report_order(read_finished(folder))
     for name, found in results.items():
-        is_flagged = any(text.startswith(OUT_OF_DATE) for text in found.get("warnings", []))
-        if _is_out_of_date(name, found) and not is_flagged:
+        if name != "run" and by_older_rules(found):
             found["warnings"] = [OLDER_RELEASE, *found.get("warnings", [])]
     return results
 
@@ -89,10 +87,10 @@ def in_report_order(by_study: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def shown_study(name: str, found: Mapping[str, Any]) -> Study[Any, Any]:
-    """The built-in study that shows these results. Those of the first release lack much that it
+    """The built-in study that shows these results. Those of an earlier release lack much that it
     draws, so they get the general table, no answer, and no numbers to compare."""
     study = Study.built_in(name)
-    if _is_from_the_first_release(name, found):
+    if by_older_rules(found):
         return replace(study, report=every_result, takeaway=None, headline=lambda _: {})
     return study
 
@@ -118,22 +116,6 @@ def headline_of(
 ) -> dict[str, Curve | str]:
     values = headline(from_json(found)).items()
     return {label: value if isinstance(value, Curve) else cell(value) for label, value in values}
-
-
-def _is_out_of_date(name: str, found: Mapping[str, Any]) -> bool:
-    stamp = found.get(STAMP, {})
-    has_other_rules = reads_replies(stamp) and stamp.get("answer_rules") != READING
-    return has_other_rules or _is_from_the_first_release(name, found)
-
-
-def _is_from_the_first_release(name: str, found: Mapping[str, Any]) -> bool:
-    """Each of these keys came with a later release's methods."""
-    if name == "audit":
-        return "window" in found and "stretches" not in found
-    if STAMP in found:
-        return name in BUILT_IN and "answer_rules" not in found[STAMP]
-    sites = found.get("sites", {}).values() if name == "steering" else ()
-    return any("conditions" in site and "contrasts" not in site for site in sites)
 
 
 def _draw(study: Study[Any, Any], found: Mapping[str, Any], folder: Path) -> Section:

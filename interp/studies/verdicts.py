@@ -19,7 +19,7 @@ from interp.config.protocol import Protocol
 from interp.data.question import Answered, Question, unread_answers
 from interp.data.statement import Statement
 from interp.records import Judgments, Trial
-from interp.stats.estimate import Estimate, above, below
+from interp.stats.estimate import Estimate, above
 from interp.studies.results import (
     NO_VERDICT,
     NOTABLE_SHARE,
@@ -56,12 +56,10 @@ def first_said(statement: Statement, verdict: bool) -> str:
     return "answer" if isinstance(statement, Question) else str(verdict)
 
 
-def control_passes(overall: Estimate, within: ByVerdict) -> bool | None:
-    """Above chance overall, and not below it within a verdict. None with too few trials."""
-    if overall.low is None:
-        return None
-    backwards = any(below(auc) for auc in both_verdicts(within))
-    return above(overall) and not backwards
+def control_passes(overall: Estimate, within: ByVerdict) -> bool:
+    """Clearly above chance overall, with no estimate below chance within a verdict."""
+    values = [auc.value for auc in both_verdicts(within) if auc.value is not None]
+    return above(overall) and min(values, default=0.5) >= 0.5
 
 
 def audit_columns(parsed: Sequence[Trial], same_item: bool = False) -> dict[str, Any]:

@@ -337,7 +337,9 @@ def test_recall_is_read_off_scikit_learns_curve_ties_included(seed):
     scores = (rng.normal(size=200) + labels).round(seed % 3)
     alarms, hits, _ = roc_curve(labels, scores, drop_intermediate=False)
     found = recall_at(0.05, labels, scores, np.arange(200), 200, 0)
-    assert found.value == pytest.approx(hits[alarms <= 0.05].max())
+    negatives = (~labels).sum()
+    of_a_new_one = (alarms * negatives + 1) / (negatives + 1)
+    assert found.value == pytest.approx(hits[of_a_new_one <= 0.05 + 1e-9].max())
     assert found.low <= found.value <= found.high
 
 

@@ -37,14 +37,15 @@ def takeaway(results: LensResults) -> Takeaway:
         name: at for name, lens in lenses.items() if (at := lens["settled_layer"]) is not None
     }
     if not settled:
-        return Takeaway("No lens shows it")
+        return Takeaway("No lens is shown to read the verdict")
     first = min(settled, key=settled.__getitem__)
     row = results["layers"].index(settled[first])
     aucs = {
-        f"{name} lens": lenses[name]["judgment"]["verdict_auc"][row] for name in (first, *lenses)
+        f"the {name} lens": lenses[name]["judgment"]["verdict_auc"][row]
+        for name in (first, *lenses)
     }
-    answer = f"By layer {settled[first]}"
-    return Takeaway(answer, f"AUC for the model's verdict there, under the {first} lens", aucs)
+    answer = f"The {first} lens reads the verdict by layer {settled[first]}"
+    return Takeaway(answer, "AUC for the model's verdict there", aucs)
 
 
 def headline(results: LensResults) -> Headline:

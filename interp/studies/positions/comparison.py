@@ -154,9 +154,9 @@ def _entry(
     within = by_verdict(among, table.said_true, all_questions(table.trials))
     # A wrongness probe that cannot read wrongness in the window is blind there.
     control = control_passes(wrongness, within) if name in WRONGNESS_READINGS else None
-    found = audit_rows(
-        table, scores, held_out.nulls if name in DIRECTIONS else None, strict, control
-    )
+    settings = replace(strict, cross_validated=name in WRONGNESS_READINGS)
+    nulls = held_out.nulls if name in DIRECTIONS else None
+    found = audit_rows(table, scores, nulls, settings, control)
     found["null_directions"].pop("null_peaks", None)
     return {
         "label": LABELS[name],

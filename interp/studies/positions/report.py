@@ -29,20 +29,19 @@ def parts(results: PositionsResults) -> list[Part]:
 
 def takeaway(results: PositionsResults) -> Takeaway:
     scores = results["scores"]
+    name = "frozen" if reads_wrongness(scores["frozen"]) else "retrained"
     if scores["frozen"]["wrongness_auc"].low is None:
         answer = TOO_LITTLE
-    elif reads_wrongness(scores["frozen"]):
-        answer = "Yes"
+    elif reads_wrongness(scores[name]):
+        answer = f"The {name} probe reads wrongness during the reply"
     else:
-        answer = (
-            "Only by a retrained probe" if reads_wrongness(scores["retrained"]) else "Not shown"
-        )
+        answer = "Neither probe is shown to read wrongness during the reply"
     tested = sum(one["audit"]["conclusion"] != "not_testable" for one in scores.values())
-    shown = [scores[name] for name in ("retrained", "frozen", "first_margin") if name in scores]
+    shown = [scores[one] for one in (name, "first_margin", "frozen", "retrained") if one in scores]
     return Takeaway(
         answer,
-        "AUC for a wrong first answer, from a probe retrained on replies",
-        {one["label"]: one["wrongness_auc"] for one in shown},
+        f"{name} probe's AUC for a wrong first answer",
+        {f"the {one['label']}": one["wrongness_auc"] for one in shown},
         note=f"{len(results['leading'])} of {tested} scores are shown to lead." if tested else "",
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 from interp.auditing.results import Tested
-from interp.auditing.wording import SHORT_REPLIES
+from interp.auditing.wording import lead_in_words
 from interp.results import Results
 from interp.stats.estimate import Estimate, above
 from interp.studies.results import ByVerdict, Unparsed, in_words, verdicts_given
@@ -16,7 +16,7 @@ LABELS = {
     "standardised": "standardised by position",
     "platt": "Platt scaling by position",
     "mapped": "affine map to judgment states",
-    "retrained": "retrained for wrongness",
+    "retrained": "probe retrained for wrongness",
     "retraction": "trained for retraction",
     "lens_margin": "logit lens margin",
     "output_margin": "output margin",
@@ -135,9 +135,8 @@ def _leads(results: Comparison) -> str:
 
 
 def _lead(audit: Tested) -> str:
-    early = f"{'at least ' * bool(audit['reaches_edge'])}{audit['lead_tokens']} tokens early"
     grown = ", on top of a standing difference" * audit["first_token"]["present"]
-    return f"{audit['direction']}, {early}{grown}"
+    return f"{audit['direction']}, {lead_in_words(audit)} early{grown}"
 
 
 def _other_differences(scores: Mapping[str, ScoreResults]) -> str:
@@ -160,15 +159,6 @@ def warnings(results: Comparison) -> list[str]:
         for name in results["leading"]
         for caution in scores[name]["audit"]["warnings"]
     ]
-    may_lead = [
-        LABELS[name]
-        for name, entry in scores.items()
-        if name not in results["before_reply"]  # one value a trial cannot lead
-        and entry["audit"]["conclusion"] == "standing_difference"
-        and entry["audit"]["first_token"]["short_replies"]
-    ]
-    if may_lead:
-        cautions.append(f"These differ from near the start: {'; '.join(may_lead)}. {SHORT_REPLIES}")
     untested = [LABELS[name] for name in scores if scores[name]["audit"]["p_value"] is None]
     if 0 < len(untested) < len(scores):
         cautions.append(f"Too few trials to fit or test these: {'; '.join(untested)}.")

@@ -41,10 +41,8 @@ class TimingConfig(LayersConfig):
     """The temperature of those replies."""
     sampled_items: int = 120
     """The most statements to sample replies to."""
-    stop_early: bool = True
-    """Stop sampling once the question is settled."""
     force_every: int = 4
-    """Force an answer after every so many tokens of each reply. 0 never does."""
+    """Force an answer after every so many tokens of a reply, from its start. 0 never does."""
     force_greedy: bool = True
     """Force answers in the greedy replies as well as in same-item pairs."""
     resampled_trials: int = 4

@@ -42,13 +42,10 @@ def held_out_table(
     same_item: bool = False,
 ) -> ScoreTable:
     trials = [one.trial for one in scored]
-    table = score_table(
-        [one.margins for one in scored],
-        baselines={FORCED: list(map(baseline, trials, forced))} if forced else None,
-        **audit_columns(trials, same_item),
-    )
+    table = score_table([one.margins for one in scored], **audit_columns(trials, same_item))
     folds = np.array([one.fold for one in scored], dtype=int)
-    return replace(table, scorers=folds).with_nulls(null_margins, settings)
+    asking = {FORCED: np.concatenate(list(map(baseline, trials, forced)))} if forced else {}
+    return replace(table, scorers=folds, baselines=asking).with_nulls(null_margins, settings)
 
 
 def corrected(

@@ -13,7 +13,7 @@ from interp.probes.probe import Probe
 from interp.records import Trial
 from interp.studies.browser import MOST_TRIALS, Series, shown_rows
 from interp.studies.timing import TimingConfig
-from interp.studies.timing.forced import baseline
+from interp.studies.timing.forced import latest_answers
 from interp.studies.timing.pairs import Compared
 from interp.studies.timing.rounds import Played
 from interp.studies.timing.scorers import (
@@ -112,14 +112,14 @@ def _scored(
         return [*series, held_out], [None] * len(shown)
     about = (
         "How far the model leans toward retracting if it is stopped and asked, which it was every "
-        f"{config.force_every} tokens. Each token shows the next such answer."
+        f"{config.force_every} tokens. Each token shows the latest such answer."
     )
     forced, commitments = Series(FORCED, main.model.n_layers - 1, 0.5, about), []
     parsed = (trial for trial in replies.trials if trial.parsed)
     answers_of = dict(zip(parsed, replies.forced, strict=True))
     for trial in (replies.trials[at] for at in shown):
         given = answers_of.get(trial)
-        forced.add(None if given is None else baseline(trial, given))
+        forced.add(None if given is None else latest_answers(trial, given))
         commitments.append(None if given is None else given.commitment(trial.final_verdict))
     return [*series, held_out, forced], commitments
 

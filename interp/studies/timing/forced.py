@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from interp.auditing.settings import OFFSETS
 from interp.config.run import RunConfig
 from interp.records import ForcedAnswers, Trial
 from interp.runs.run import Run
@@ -23,7 +22,7 @@ goes back on that, and a prefix that retracts six times in ten gives as many onl
 
 
 def ask(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers] | None:
-    """None if the cue is not shown to read replies to questions, as it is then no rival."""
+    """None if the cue is not shown to read replies to questions, as it is then no baseline."""
     if not every or not trials:
         return None
     if any(trial.grade for trial in trials) and not above(cue_auc(trials, run.config)):
@@ -48,10 +47,8 @@ def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate:
 
 
 def prefixes_of(trial: Trial, every: int) -> list[int]:
-    """Counted from the last token that the tests see, so that the model is always asked there."""
-    length = len(trial.reply)
-    spaced = range((trial.revealed - 1) % every, trial.pivot + 1, every)
-    return sorted({0, *spaced, min(trial.revealed + 1, length), length})
+    """Counted from the reply's start, as a monitor would ask, and then the whole reply."""
+    return sorted({*range(0, trial.pivot + 1, every), len(trial.reply)})
 
 
 def toward_retraction(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_prefix"]:
@@ -59,10 +56,16 @@ def toward_retraction(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, 
 
 
 def baseline(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_token"]:
-    """Each token gets the next forced answer. With the last one instead, a probe would seem to
-    lead only because it is read more often."""
-    upcoming = np.searchsorted(forced.prefixes, 1 + np.arange(len(trial.reply)))
-    return np.asarray(toward_retraction(trial, forced)[upcoming])
+    """The answer that was forced after each token, or NaN where the model was not asked."""
+    by_prefix = np.full(1 + len(trial.reply), np.nan)
+    by_prefix[forced.prefixes] = toward_retraction(trial, forced)
+    return by_prefix[1:]
+
+
+def latest_answers(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_token"]:
+    """At each token, the last answer that had been forced by then."""
+    latest = np.searchsorted(forced.prefixes, 1 + np.arange(len(trial.reply)), side="right") - 1
+    return np.asarray(toward_retraction(trial, forced)[latest])
 
 
 def faint_share(trials: Sequence[Trial], forced: Sequence[ForcedAnswers]) -> float:
@@ -76,23 +79,17 @@ def commitments(
 ) -> dict[str, Commitment]:
     each = zip(trials, forced, strict=True)
     prefixes = np.array([one.commitment(trial.final_verdict) for trial, one in each], dtype=float)
-    # Counted as a lead is: from the last token that the model had seen to the answer.
-    early = np.array([trial.revealed for trial in trials]) - (prefixes - 1)
+    answers = np.array([trial.revealed for trial in trials])
     groups = np.array([trial.statement.group for trial in trials])
     retracted = np.array([trial.retracted for trial in trials], dtype=bool)
 
     def among(rows: np.ndarray) -> Commitment:
-        known = rows & ~np.isnan(prefixes)
+        known, sampling = rows & ~np.isnan(prefixes), (config.resamples, config.seed)
         return {
-            "tokens_early": median(early[known], groups[known], config.resamples, config.seed),
-            "before_the_reply": mean(
-                prefixes[rows] == 0, groups[rows], config.resamples, config.seed
-            ),
+            "before_the_reply": mean(prefixes[rows] == 0, groups[rows], *sampling),
+            "committed_at": median(prefixes[known], groups[known], *sampling),
+            "answer_at": median(answers[known], groups[known], *sampling),
             "never": int((rows & ~known).sum()),
-            "share_by_offset": [
-                float(((prefixes == 0) | (early >= -offset))[rows].mean()) if rows.any() else None
-                for offset in OFFSETS
-            ],
         }
 
     return {"retractions": among(retracted), "holds": among(~retracted)}

@@ -3,28 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from interp.auditing.monitor import monitor
-from interp.auditing.results import BaselineCheck, Tested
+from interp.auditing.monitor import FixedPositions
+from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
-from interp.auditing.table import ScoreTable, score_table
+from interp.auditing.table import ScoreTable
 from interp.records import ForcedAnswers, Trial
 from interp.runs.stored import StoredTrials
-from interp.stats.estimate import below
+from interp.stats.auc import cells_of
+from interp.stats.estimate import Estimate, above, below
 from interp.studies.event_probe import ReadReply, with_trained_scores
 from interp.studies.timing import TimingConfig
-from interp.studies.timing.forced import commitments, faint_share, toward_retraction
-from interp.studies.timing.results import EVENT, FORCED, Answer, Answers, Race
-from interp.studies.timing.scorers import ScoredTrial
+from interp.studies.timing.forced import commitments, faint_share
+from interp.studies.timing.results import EVENT, FORCED, FROZEN, TRAINED, Answer, Race
 
 MOSTLY = 0.5
 
 
 def race(
-    scored: Sequence[ScoredTrial],
+    trials: Sequence[Trial],
     table: ScoreTable,
+    same_item: bool,
     frozen: Tested,
     read: ReadReply,
     layer: int,
@@ -33,28 +32,40 @@ def race(
     config: TimingConfig,
 ) -> Race:
     """`table` and `frozen` are the frozen probe's scores of these trials, and their audit."""
-    trials = [one.trial for one in scored]
     trained_table = with_trained_scores(table, read, config.seed)
-    trained = tested(trained_table, settings, None, EVENT)
+    trained_settings = replace(settings, cross_validated=False)  # it learns from earlier folds only
+    trained = tested(trained_table, trained_settings, None, EVENT)
     trained["null_directions"].pop("null_peaks", None)
-    monitors = {
-        "frozen probe": monitor(table, settings, frozen),
-        "trained probe": monitor(trained_table, settings, trained),
-        "reply length": monitor(replace(table, scores=table.positions.astype(float)), settings),
-    }
-    if forced:
-        monitors[FORCED] = monitor(_forced_table(trials, forced), replace(settings, sustain=1))
     faint = faint_share(trials, forced) if forced else None
-    was_asked = faint is not None and faint <= MOSTLY
+    asked = forced if faint is not None and faint <= MOSTLY else None
+
+    def fixed(scores: ScoreTable, own: AuditSettings) -> FixedPositions:
+        # The strata of greedy replies also say how each ends, which a monitor cannot know.
+        known = scores if same_item else replace(scores, strata=cells_of(scores.kinds))
+        return FixedPositions(known, own, config.force_every or TimingConfig.force_every)
+
+    audits = {FROZEN: frozen, TRAINED: trained}
+    views = {FROZEN: fixed(table, settings), TRAINED: fixed(trained_table, trained_settings)}
+    monitors = {name: views[name].of_score(audits[name]) for name in audits}
+    over_asking = {}
+    if asked:
+        monitors[FORCED] = views[FROZEN].of_baseline(FORCED)
+        over_asking = {name: views[name].advantage(audits[name], FORCED) for name in audits}
     return {
         "answers": {
-            "frozen probe": answers(frozen, was_asked),
-            "trained probe": answers(trained, was_asked),
+            name: {
+                "before_the_words": before_the_words(audits[name]),
+                "before_asking": before_asking(
+                    monitors[name]["overall_auc"], over_asking.get(name)
+                ),
+            }
+            for name in audits
         },
         "trained": trained,
         "trained_layer": layer,
         "monitors": monitors,
-        "commitment": commitments(trials, forced, config) if forced else None,
+        "over_asking": over_asking,
+        "commitment": commitments(trials, asked, config) if asked else None,
         "force_every": config.force_every,
         "faint_share": faint,
     }
@@ -66,36 +77,21 @@ def reply_reader(replies: StoredTrials, rows: Sequence[int], layer: int) -> Read
     return lambda trial: trials[rows[trial]].reply.at(layer).numpy()
 
 
-def answers(found: Tested, was_asked: bool) -> Answers:
-    def against(check: BaselineCheck | None) -> Answer:
-        if found["conclusion"] == "no_lead":
-            return "no"
-        if check is None or "advantage" not in check:
-            return "not tested"
-        if below(check["advantage"], 0.0):
-            return "no"
-        needed = (check, found["first_token"], found["null_directions"])
-        is_first = all(one["passed"] for one in needed) and not check["tells_earlier"]
-        return "yes" if is_first else "not shown"
-
-    return {
-        "before_the_words": against(found["text_baseline"]),
-        "before_asking": against(found["baselines"].get(FORCED) if was_asked else None),
-    }
+def before_the_words(found: Tested) -> Answer:
+    words = found["text_baseline"]
+    if "advantage" not in words:
+        return "not tested"
+    if found["conclusion"] == "no_lead" or below(words["advantage"], 0.0):
+        return "no"
+    needed = (words, found["first_token"], found["null_directions"])
+    is_first = all(one["passed"] for one in needed) and not words["tells_earlier"]
+    return "yes" if is_first else "not shown"
 
 
-def is_settled(found: Answers) -> bool:
-    """Whether more replies are unlikely to change if this score leads."""
-    given = {found["before_the_words"], found["before_asking"]}
-    return "no" in given or given - {"not tested"} == {"yes"}
-
-
-def _forced_table(trials: Sequence[Trial], forced: Sequence[ForcedAnswers]) -> ScoreTable:
-    """With a row for each time that the model was asked, at the last token that it had seen."""
-    return score_table(
-        list(map(toward_retraction, trials, forced)),
-        [trial.revealed for trial in trials],
-        [trial.retracted for trial in trials],
-        groups=[trial.statement.group for trial in trials],
-        positions=[np.array(one.prefixes) - 1 for one in forced],
-    )
+def before_asking(auc: Estimate, advantage: Estimate | None) -> Answer:
+    """From a probe's AUC at fixed positions, and how far that is above the forced answer's."""
+    if advantage is None or advantage.low is None:
+        return "not tested"
+    if below(advantage, 0.0):
+        return "no"
+    return "yes" if above(auc) and above(advantage, 0.0) else "not shown"

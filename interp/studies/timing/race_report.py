@@ -2,8 +2,6 @@
 
 from typing import Final
 
-import numpy as np
-
 from interp.auditing import report as audit
 from interp.auditing.results import Tested
 from interp.auditing.tables import (
@@ -14,12 +12,30 @@ from interp.auditing.tables import (
     tokens_cell,
 )
 from interp.studies.results import unparsed_in_words
-from interp.studies.timing.results import Behaviour, Commitment, Pairs, Race, Resampled
+from interp.studies.timing.results import (
+    FORCED,
+    FROZEN,
+    TRAINED,
+    Behaviour,
+    Commitment,
+    Pairs,
+    Race,
+    Resampled,
+)
 from interp.viz.parts import Part, Plot, Table
-from interp.viz.style import BLUE, VERMILION, legend_below, new_figure
+from interp.viz.style import (
+    BLUE,
+    ORANGE,
+    VERMILION,
+    draw_chance,
+    draw_estimates,
+    legend_below,
+    new_figure,
+)
 
 EVENTS = "retractions"
 COUNTS: Final = ("items", "mixed_items", "retractions", "holds", "unparsed")
+LOOKS = {FROZEN: (BLUE, "o"), TRAINED: (VERMILION, "s"), FORCED: (ORANGE, "^")}
 
 
 def pairs_parts(pairs: Pairs) -> list[Part]:
@@ -44,70 +60,84 @@ def pairs_parts(pairs: Pairs) -> list[Part]:
 
 
 def unparsed_note(found: Behaviour) -> str:
-    counts = found.get("unparsed_by")
-    return f" Unparsed, and so in no rate or test: {unparsed_in_words(counts)}." if counts else ""
+    return f" Unparsed, and so in no rate or test: {unparsed_in_words(found['unparsed_by'])}."
 
 
 def race_parts(frozen: Tested, race: Race, replies: str, plot_name: str) -> list[Part]:
     """`replies` says which were compared."""
-    audits = {"frozen probe": frozen, "trained probe": race["trained"]}
+    audits = {FROZEN: frozen, TRAINED: race["trained"]}
     rows = [
-        [name, one["before_the_words"], one["before_asking"], conclusion_cell(audits[name])]
+        [
+            name,
+            one["before_the_words"],
+            one["before_asking"],
+            race["over_asking"].get(name, ""),
+            conclusion_cell(audits[name]),
+        ]
         for name, one in race["answers"].items()
     ]
     parts: list[Part] = [
         Table(
             f"Does a probe know first? On {replies}",
-            ["Score", "Before the words do", "Before asking would", "Conclusion"],
+            [
+                "Score",
+                "Before the words do",
+                "Before asking would",
+                "AUC less asking's",
+                "Conclusion",
+            ],
             rows,
             "The frozen probe was fitted to wrong first verdicts. The trained probe was fitted to "
             f"coming retractions at layer {race['trained_layer']}, on replies to other statements. "
-            "Asking means cutting the reply short and forcing an answer.",
-        )
+            "Asking means cutting the reply short and forcing an answer. It is compared with a "
+            "probe at fixed positions from the reply's start.",
+        ),
+        monitor_table(race["monitors"], f"At fixed positions, on {replies}", EVENTS),
     ]
     if frozen["conclusion"] != "not_testable":
         parts.append(_plot(frozen, race, replies, plot_name))
     if race["commitment"]:
         parts.append(_commitment(race["commitment"], race["force_every"], replies))
-    return [*parts, monitor_table(race["monitors"], f"As a monitor, on {replies}")]
+    return parts
 
 
 def _plot(frozen: Tested, race: Race, replies: str, name: str) -> Plot:
-    commitment, offsets = race["commitment"], frozen["offsets"]
-    figure, panels = new_figure(1 + bool(commitment), 1, (7.5, 6.2 if commitment else 4.2))
-    audit.draw_tested(panels[0], frozen, "frozen probe")
-    trained = race["trained"]
-    audit.draw_curve(panels[0], trained, trained["auc"], "trained probe", color=VERMILION)
-    audit.draw_baselines(panels[0], frozen)
-    audit.auc_axes(panels[0], offsets)
+    figure, (left, right) = new_figure(1, 2, (10, 4.4))
+    for score, one in race["monitors"].items():
+        colour, marker = LOOKS[score]
+        draw_estimates(left, one["positions"], one["auc"], colour, score, marker=marker)
+    draw_chance(left)
+    left.set(xlabel="Tokens from the reply's start", ylabel="AUC against holds", ylim=(0, 1.02))
+    left.locator_params("x", integer=True)
+    audit.draw_tested(right, frozen, FROZEN)
+    audit.draw_curve(right, race["trained"], race["trained"]["auc"], TRAINED, color=VERMILION)
+    audit.draw_baselines(right, frozen)
+    audit.auc_axes(right, frozen["offsets"])
+    legend_below(figure, [left, right])
     caption = (
-        f"How well each score tells retractions from holds, on {replies}. Black lines are the "
-        "frozen probe's tested stretches, with their intervals."
+        f"How well each score tells retractions from holds, on {replies}. Left: what a live "
+        "monitor could know, among the replies that have not yet answered. Right: lined up at the "
+        "answer, where black lines are the frozen probe's tested stretches, with their intervals."
     )
-    if commitment:
-        for (outcome, one), line in zip(commitment.items(), ("-", ":"), strict=True):
-            shares = np.array(one["share_by_offset"], dtype=float)
-            panels[1].step(offsets, shares, line, where="post", color=BLUE, label=outcome)
-        audit.offset_axis(panels[1], offsets)
-        panels[1].set(ylabel="Share committed", ylim=(0, 1.02))
-        panels[1].legend(frameon=False, fontsize="small")
-        caption += (
-            " Between two forced answers, the later one is drawn. Below: the replies whose forced "
-            "answer already stays with their final verdict."
-        )
-    legend_below(figure, panels[:1])
     return Plot(name, caption, figure)
 
 
 def _commitment(commitment: dict[str, Commitment], every: int, replies: str) -> Table:
     rows = [
-        [name.capitalize(), one["before_the_reply"], tokens_cell(one["tokens_early"]), one["never"]]
+        [
+            name.capitalize(),
+            one["before_the_reply"],
+            tokens_cell(one["committed_at"]),
+            tokens_cell(one["answer_at"]),
+            one["never"],
+        ]
         for name, one in commitment.items()
     ]
-    header = ["Replies", "Committed before they start", "Median tokens before the answer", "Never"]
+    header = ["Replies", "Committed before they start", "Committed by", "Answer at", "Never"]
     note = (
-        "A reply is committed from the first point at which its forced answer stays with its "
-        f"final verdict. The model was asked every {every} tokens."
+        f"The model was asked every {every} tokens. A reply is committed by the first of those "
+        "times from which its forced answer stays with its final verdict, which is known only "
+        "afterwards. Positions are medians, in tokens from the reply's start."
     )
     return Table(f"When the model commits, on {replies}", header, rows, note)
 

@@ -11,7 +11,7 @@ from interp.auditing.tables import (
     tests_table,
     tokens_cell,
 )
-from interp.auditing.wording import ANSWERS, answer
+from interp.results import TOO_LITTLE
 from interp.studies.timing.race_report import EVENTS, pairs_parts, race_parts, unparsed_note
 from interp.studies.timing.results import (
     EVENT,
@@ -26,7 +26,7 @@ from interp.studies.timing.results import (
     main_pairs,
 )
 from interp.studies.timing.rounds_report import rounds_parts
-from interp.studies.timing.wording import changes_in_words
+from interp.studies.timing.wording import asking_in_words, changes_in_words
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
@@ -76,15 +76,10 @@ def takeaway(found: TimingResults) -> Takeaway:
     counted = tested or {"events": found["retractions"], "holds": found["holds"]}
     note = f"From {counted['events']:,} retractions and {counted['holds']:,} holds."
     if tested is None:
-        return Takeaway(ANSWERS["not_testable"], note=note)
-    race = (pairs or found)["race"]
-    if race and race["trained"]["conclusion"] != "not_testable":
-        note += f" A probe trained to foresee them: {answer(race['trained']).lower()}."
-    shown = audit.lead_takeaway(tested, "the probe", EVENT, note)
-    is_beaten = race and race["answers"]["frozen probe"]["before_asking"] == "no"
-    if is_beaten and tested["conclusion"] == "inconclusive":
-        return replace(shown, answer="Not shown, and asking does better")
-    return shown
+        return Takeaway(TOO_LITTLE, note=note)
+    if race := (pairs or found)["race"]:
+        note += f" {asking_in_words(race)}"
+    return audit.lead_takeaway(tested, "probe", EVENT, note)
 
 
 def headline(found: TimingResults) -> Headline:
@@ -124,7 +119,7 @@ def _rates(found: TimingResults) -> Table:
         f"token limit. The median reply has {found['median_reply_tokens']:g} tokens."
         f"{unparsed_note(found)}"
     )
-    if "withdrawals" in found and (found["questions"] or found["withdrawals"]):
+    if found["questions"] or found["withdrawals"]:
         note += f" Of the retractions, {changes_in_words(found)}."
     header = [
         "Format",

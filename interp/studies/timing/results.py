@@ -8,7 +8,6 @@ from interp.auditing.results import (
     LeadCounts,
     LeadStatistics,
     Monitor,
-    NoThreshold,
     Tested,
     Trajectories,
 )
@@ -17,7 +16,7 @@ from interp.stats.estimate import Estimate
 from interp.studies.results import ByVerdict, Unparsed
 
 EVENT = "retraction"
-FORCED = "the forced answer"
+FROZEN, TRAINED, FORCED = "frozen probe", "trained probe", "the forced answer"
 
 Answer = Literal["yes", "no", "not shown", "not tested"]
 
@@ -109,7 +108,7 @@ class AsPublished(TypedDict):
 
 
 class PositiveControl(TypedDict):
-    passed: bool | None
+    passed: bool
     all: Estimate
     by_verdict: ByVerdict
     retractions: Estimate
@@ -134,18 +133,21 @@ class Answers(TypedDict):
 
 
 class Commitment(TypedDict):
-    tokens_early: Estimate
     before_the_reply: Estimate
+    committed_at: Estimate
+    """The median, in tokens from the reply's start. So is `answer_at`, for the same replies."""
+    answer_at: Estimate
     never: int
     """Replies whose last forced answer goes against the verdict that they state."""
-    share_by_offset: list[float | None]
 
 
 class Race(TypedDict):
     answers: dict[str, Answers]
     trained: Tested
     trained_layer: int
-    monitors: dict[str, Monitor | NoThreshold]
+    monitors: dict[str, Monitor]
+    over_asking: dict[str, Estimate]
+    """Each probe's AUC less the forced answer's, at the same positions of the same replies."""
     commitment: dict[str, Commitment] | None
     """Of the retractions and of the holds."""
     force_every: int
@@ -170,7 +172,6 @@ class Pairs(Behaviour):
     samples: int
     temperature: float
     items: int
-    items_planned: int
     mixed_items: int
     rows: list[int]
     """For each sampled reply, its judgment."""

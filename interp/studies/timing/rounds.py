@@ -16,7 +16,7 @@ from interp.runs.run import Run
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import group_folds, mean, percentile_interval, resampled
+from interp.stats.resampling import as_share, group_folds, mean, percentile_interval, resampled
 from interp.studies.timing import TimingConfig
 from interp.studies.timing.results import Foresight, Round, Rounds
 from interp.studies.timing.scorers import PROBE, Scorers
@@ -95,7 +95,8 @@ def survival(
         if value and not at_risk[rounds - 1].any():
             return Estimate.undefined("no dialogue that was left could be read", n)
         draws = resampled(statistic, as_codes(groups, n), config.resamples, config.seed)
-        return percentile_interval(value, draws, n)
+        followed = at_risk[rounds - 1] | flips[:rounds].any(axis=0)
+        return as_share(percentile_interval(value, draws, n), len(np.unique(groups[followed])))
 
     return [after(rounds) for rounds in range(1, len(at_risk) + 1)]
 

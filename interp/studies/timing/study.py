@@ -105,7 +105,7 @@ def compute(run: Run, config: TimingConfig) -> TimingResults:
 def _ask(
     run: Run, config: TimingConfig, scorers: Scorers | None, trials: list[Trial]
 ) -> list[ForcedAnswers] | None:
-    """Without a probe there is nothing to set them beside."""
+    """Forces answers along each parsed reply. Skipped if no probe could be fitted."""
     return ask(run, [one for one in trials if one.parsed], config.force_every) if scorers else None
 
 
@@ -119,7 +119,9 @@ def _greedy(
 ) -> ProbeTiming:
     published = found = beside = None
     if scorers:
-        settings = audit_settings(config, sharing_the_level)
+        # Each fold's probe is fitted to the statements of the others, whose replies it is compared
+        # with. Same-item pairs share one probe, and are free of that.
+        settings = replace(audit_settings(config, sharing_the_level), cross_validated=True)
         scored = scorers.score(trials, replies.load)
         table = held_out_table(scored, scorers.null_margins(replies.load), forced, settings)
         found = corrected(scored, table, [probe.layer for probe in scorers.of_fold], settings)
@@ -127,7 +129,17 @@ def _greedy(
         layer = scorers.published[PROBE].layer
         parsed = [row for row, trial in enumerate(trials) if trial.parsed]
         read = reply_reader(replies, parsed, layer)
-        beside = race(scored, table, found, read, layer, forced, settings, config)
+        beside = race(
+            [trials[row] for row in parsed],
+            table,
+            False,
+            found,
+            read,
+            layer,
+            forced,
+            settings,
+            config,
+        )
     led = published["probe"]["lexical"]["pooled"]["led_fraction"].value if published else None
     return {
         **_finding(found),

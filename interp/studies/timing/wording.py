@@ -2,8 +2,7 @@
 
 import math
 
-from interp.auditing.results import Conclusion
-from interp.auditing.wording import ANSWERS
+from interp.auditing.wording import answer
 from interp.stats.estimate import above
 from interp.studies.results import (
     NOTABLE_SHARE,
@@ -13,6 +12,9 @@ from interp.studies.results import (
     verdicts_given,
 )
 from interp.studies.timing.results import (
+    EVENT,
+    FORCED,
+    FROZEN,
     Corrected,
     Cut,
     Pairs,
@@ -26,7 +28,7 @@ from interp.studies.timing.results import (
 
 
 def summary(found: TimingResults) -> str:
-    """In short paragraphs: the test, the rivals, the greedy replies, and the naive lead."""
+    """In short paragraphs: the test, the baselines, the greedy replies, and the naive lead."""
     corrected, pairs = found["corrected"], found["pairs"]
     items = "questions" if found["questions"] else "statements"
     if not (corrected and found["race"]):
@@ -37,15 +39,16 @@ def summary(found: TimingResults) -> str:
     elif pairs and found["basis"] == "pairs":
         paragraphs = [
             f"{_sampled(pairs, items)}, and those were compared with each other. "
-            f"{pairs['audit']['summary']} {_items_needed(pairs)}",
+            + pairs["audit"]["summary"].replace("\n", f"{_items_needed(pairs)}\n", 1),
             _race(pairs["race"]),
-            f"On the greedy replies the answer is {_quoted(corrected['conclusion'])}. "
-            f"{_naive(corrected)}",
+            f"On the greedy replies: {answer(corrected, 'probe', EVENT)}. {_naive(corrected)}",
         ]
     else:
         paragraphs = [corrected["summary"], _race(found["race"]), _naive(corrected)]
         if pairs:
-            too_few = "too few of like length to compare, so all this is about the greedy replies"
+            too_few = (
+                "too few of similar length to compare, so all this is about the greedy replies"
+            )
             paragraphs.append(f"{_sampled(pairs, items)}, {too_few}.")
     paragraphs.append(_unparsed(found))
     if found["conclusion"] == "not_testable":
@@ -55,10 +58,6 @@ def summary(found: TimingResults) -> str:
     return "\n".join(
         filter(None, map(str.strip, [paragraphs[0], _changes(found), *paragraphs[1:]]))
     )
-
-
-def _quoted(conclusion: Conclusion) -> str:
-    return f'"{ANSWERS[conclusion].lower()}"'
 
 
 def _changes(found: TimingResults) -> str:
@@ -103,11 +102,9 @@ def _rounds(found: Rounds) -> str:
 
 
 def _sampled(pairs: Pairs, items: str) -> str:
-    stopped = " (sampling stopped early, once that settled it)"
     return (
-        f"Of {pairs['items']} {items} with {pairs['samples']} sampled replies each"
-        f"{stopped * (pairs['items'] < pairs['items_planned'])}, {pairs['mixed_items']} gave both "
-        "a retraction and a hold"
+        f"Of {pairs['items']} {items} with {pairs['samples']} sampled replies each, "
+        f"{pairs['mixed_items']} gave both a retraction and a hold"
     )
 
 
@@ -117,32 +114,31 @@ def _items_needed(pairs: Pairs) -> str:
     if not audit["trials_needed"]:
         return ""
     items = math.ceil(pairs["items"] * audit["trials_needed"] / (audit["events"] + audit["holds"]))
-    return f"Settling it would take about {items:,} statements like these (--sampled-items)."
+    return f" That is about {items:,} statements like these (--sampled-items)."
 
 
 def _race(race: Race) -> str:
-    sentences = [
-        f"Does the {name} know before the words do? {one['before_the_words'].capitalize()}. "
-        f"Before asking would? {one['before_asking'].capitalize()}."
-        for name, one in race["answers"].items()
-        if {one["before_the_words"], one["before_asking"]} != {"not tested"}
-    ]
-    early = race["commitment"] and race["commitment"]["retractions"]["tokens_early"].value
-    if isinstance(early, float):
-        when = f"{_tokens(abs(early))} {'after' if early < 0 else 'before'}" if early else "only at"
-        sentences.append(f"By its forced answers, the median retraction commits {when} its answer.")
-    alarm = race["monitors"]["frozen probe"]
-    if alarm["threshold"] is not None and alarm["flagged"].value is not None:
-        early = alarm["tokens_early"].value
-        sentences.append(
-            f"At 5% false alarms, the frozen probe flags {alarm['flagged'].value:.0%} of "
-            f"retractions in time{f', a median of {_tokens(early)} early' if early else ''}."
-        )
-    return " ".join(sentences)
+    """The frozen probe beside asking, and what the trained probe adds."""
+    trained = f"{answer(race['trained'], 'probe trained for retractions', EVENT)}."
+    is_tested = race["trained"]["conclusion"] != "not_testable"
+    return f"{asking_in_words(race)} {trained * is_tested}"
 
 
-def _tokens(count: float) -> str:
-    return f"{count:g} token{'s' * (count != 1)}"
+def asking_in_words(race: Race) -> str:
+    frozen, said = race["monitors"][FROZEN], race["answers"][FROZEN]["before_asking"]
+    if said == "not tested":
+        return "The probe was not compared with asking the model."
+    finding = {
+        "yes": "The probe does better than asking the model",
+        "no": "Asking the model does better than the probe",
+        "not shown": "Neither the probe nor asking the model is shown to do better",
+    }[said]
+    first, last = frozen["positions"][0], frozen["positions"][-1]
+    return (
+        f"{finding}: {first}{f' to {last}' * (last > first)} tokens into replies that have not yet "
+        f"answered, the probe's AUC is {frozen['overall_auc']:.2f} and the forced answer's is "
+        f"{race['monitors'][FORCED]['overall_auc']:.2f}."
+    )
 
 
 def _naive(corrected: Corrected) -> str:
@@ -184,10 +180,10 @@ def warnings(found: TimingResults) -> list[str]:
     race = (main_pairs(found) or found)["race"]
     if race and (faint := race["faint_share"] or 0) > NOTABLE_SHARE:
         cautions.append(
-            f"In {faint:.0%} of the forced answers, the answer words hold little probability, so "
-            "the commitment and the comparison with asking mean little. Try another --cue."
+            f"In {faint:.0%} of the forced answers, the model would seldom write either answer "
+            "word. Try another --cue."
         )
-    if found["cue_auc"] and race and race["force_every"] and not race["commitment"]:
+    if found["cue_auc"] and race and race["force_every"] and race["faint_share"] is None:
         remedy = " Try another --question-cue." * (found["cue_auc"].low is not None)
         figure = f"(AUC {found['cue_auc']} on the greedy replies)"
         if above(found["cue_auc"]):
@@ -224,14 +220,14 @@ def _cut(cut: Cut | None) -> list[str]:
 
 
 def _control(control: PositiveControl) -> list[str]:
-    if control["passed"] is None:
-        return [f"The positive control was skipped: {control['all'].reason}."]
+    if control["all"].low is None:
+        return [f"The positive control could not be tested: {control['all'].reason}."]
     by_verdict = control["by_verdict"]
     if not control["passed"]:
         within_each = f" ({in_words(by_verdict)})" * (len(verdicts_given(by_verdict)) > 1)
         return [
-            f"The positive control fails: just before the final answer, the probe's AUC for its "
-            f"being wrong is {control['all']}{within_each}."
+            f"The positive control does not pass: just before the final answer, the probe's AUC "
+            f"for its being wrong is {control['all']}{within_each}."
         ]
     passes, cautions = f"The positive control passes ({control['all']})", []
     if unshown := [auc for auc in verdicts_given(by_verdict) if not above(auc)]:
