@@ -17,7 +17,7 @@ from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.probes.crossfit import out_of_fold
 from interp.stats.auc import auc
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, below
 from interp.stats.resampling import group_folds
 from interp.studies.timing.race import before_asking
 from interp.studies.timing.results import FORCED
@@ -35,9 +35,14 @@ def monitored(seed: int, probe: float = 0.0, asking: float = 0.0) -> dict[str, A
     asked[:, (base.positions + 1) % EVERY > 0] = np.nan
     table = replace(base, asked=asked).plus(probe * base.events[:, None]).table()
     found, fixed = tested(table, settings), FixedPositions(table, settings, EVERY)
-    own = fixed.of_score(found)
-    answer = before_asking(own["overall_auc"], fixed.advantage(found, FORCED))
-    return {"probe": own, "asking": fixed.of_baseline(FORCED), "answer": answer}
+    own, advantage = fixed.of_score(found), fixed.advantage(found, FORCED)
+    answer = before_asking(found, own, advantage)
+    return {
+        "probe": own,
+        "asking": fixed.of_baseline(FORCED),
+        "advantage": advantage,
+        "answer": answer,
+    }
 
 
 def cross_validated_probes(seed: int, widened: bool = True) -> Tested:
@@ -64,9 +69,8 @@ def auc_covers(score: str, value: float) -> Rate:
     return Rate(f"interval for {score} covers {value:.2f}", of, least=0.92)
 
 
-def answers(*given: str, least: float = 0.0, most: float = 1.0) -> Rate:
-    name = f"before asking: {' or '.join(given)}"
-    return Rate(name, lambda found: found["answer"] in given, least, most)
+def knows_first(least: float = 0.0, most: float = 1.0) -> Rate:
+    return Rate("knows before asking would", lambda found: found["answer"] == "yes", least, most)
 
 
 CASES: dict[str, tuple[Callable[[int], Any], list[Rate]]] = {
@@ -80,16 +84,22 @@ CASES: dict[str, tuple[Callable[[int], Any], list[Rate]]] = {
                 lambda found: found["asking"]["flagged"][1].value,
                 most=0.07,
             ),
-            answers("yes", "no", most=0.07),
+            Rate(
+                "difference's interval covers", lambda one: covers(one["advantage"], 0), least=0.92
+            ),
+            knows_first(most=0.07),
         ],
     ),
     "fixed positions, asking knows": (
         partial(monitored, asking=1.0),
-        [auc_covers("asking", planted.STEP_AUC), answers("no", least=0.8)],
+        [
+            auc_covers("asking", planted.STEP_AUC),
+            Rate("asking is clearly better", lambda one: below(one["advantage"], 0.0), least=0.8),
+        ],
     ),
     "fixed positions, the probe knows": (
         partial(monitored, probe=1.0),
-        [answers("yes", least=0.8)],
+        [knows_first(least=0.8)],
     ),
     "probes fitted to each other's trials, nothing": (
         cross_validated_probes,

@@ -14,6 +14,7 @@ STAMP = "computed_from"
 RULES = 4
 """Saved with results. Raise it when answers are read, or conclusions drawn, by other rules."""
 OUT_OF_DATE = "These results are out of date: "
+OLDER_RULES = "an earlier release computed them, by rules that have since been corrected"
 TOO_LITTLE = "Too little to test"
 """Every study's answer where its conclusion is `not_testable`."""
 

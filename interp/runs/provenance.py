@@ -16,7 +16,15 @@ from interp.data.chats import Chat
 from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.disk import absolute_if_local
-from interp.results import OUT_OF_DATE, RULES, STAMP, study_entry, to_json
+from interp.results import (
+    OLDER_RULES,
+    OUT_OF_DATE,
+    RULES,
+    STAMP,
+    by_older_rules,
+    study_entry,
+    to_json,
+)
 from interp.runs import files
 from interp.runs.files import FORMAT, DataEntry, Manifest
 from interp.runs.graders import remembered_as
@@ -164,7 +172,7 @@ class Provenance:
             return entry
         before = entry.get("warnings", [])
         warnings = [text for text in before if not text.startswith(OUT_OF_DATE)]
-        if changes := self._changes_since(entry[STAMP]):
+        if changes := [OLDER_RULES] * by_older_rules(entry) + self._changes_since(entry[STAMP]):
             warnings.insert(0, f"{OUT_OF_DATE}{'; '.join(changes)}. Run this study again.")
         return entry if warnings == before else entry | {"warnings": warnings}
 

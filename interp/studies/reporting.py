@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from interp.arguments import as_instance, wrong_type
 from interp.errors import InputError
-from interp.results import OUT_OF_DATE, STAMP, by_older_rules, from_json, to_json
+from interp.results import OLDER_RULES, OUT_OF_DATE, STAMP, by_older_rules, from_json, to_json
 from interp.runs.files import REPORT, read_finished, write_json
 from interp.studies.study import BUILT_IN, Study
 from interp.viz.frame import Section, run_facts, write_report_page
@@ -23,10 +23,7 @@ from interp.viz.parts import Curve, Headline, Plot, Replies, Table, Takeaway, ce
 from interp.viz.terminal import print_facts, print_paragraphs, print_warnings
 
 PACKAGE = Path(__file__).parents[1]
-OLDER_RELEASE = (
-    f"{OUT_OF_DATE}an earlier release computed them, by rules that have since been corrected. "
-    "Run this again; any stored passes are reused."
-)
+OLDER_RELEASE = f"{OUT_OF_DATE}{OLDER_RULES}. Run this again; any stored passes are reused."
 
 
 def write_report(
@@ -77,7 +74,8 @@ def read_as_shown(folder: Path) -> dict[str, Any]:
     """The results in the report's order, with a warning on any that older rules gave."""
     results = in_report_order(read_finished(folder))
     for name, found in results.items():
-        if name != "run" and by_older_rules(found):
+        is_flagged = any(text.startswith(OUT_OF_DATE) for text in found.get("warnings", []))
+        if name != "run" and by_older_rules(found) and not is_flagged:
             found["warnings"] = [OLDER_RELEASE, *found.get("warnings", [])]
     return results
 

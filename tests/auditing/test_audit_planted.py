@@ -1,12 +1,18 @@
 """A few seeds of each planted signal. benchmarks/calibration.py measures the rates."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import ndtr
 
 from benchmarks import planted
-from benchmarks.calibration import STEP_AUC, covers, denies_a_lead, known_auc, rejects_somewhere
+from benchmarks.calibration import known_auc, rejects_somewhere
+from benchmarks.planted import STEP_AUC
+from benchmarks.planted_estimates import cross_validated_probes
+from benchmarks.rates import covers
 from interp.auditing.api import audit
+from interp.auditing.rule import conclusion_of
 
 
 def verdicts(scenario, seeds=5):
@@ -48,7 +54,7 @@ def test_a_step_is_found_in_ragged_replies():
 def test_short_replies_neither_deny_a_lead_nor_make_one_of_a_constant_difference():
     found = verdicts("small run, step 12 tokens early", 10)
     assert {one["conclusion"] for one in found} == {"leads", "standing_difference"}
-    assert not any(map(denies_a_lead, found))
+    assert not any("No lead:" in one["summary"] for one in found)
     assert "leads" not in conclusions("small run, constant difference", 10)
 
 
@@ -83,6 +89,7 @@ def test_a_confound_is_not_a_lead(scenario):
         "verdict stated early, given `revealed`",
         "verdict stated early, given only the tokens",
         "reads a written sum, as a baseline does",
+        "reads a written sum, as asking every 8 tokens does",
         "constant difference, unread at two tokens",
         "the same, in replies of one length",
         "score and event both lengthen the reply",
@@ -102,6 +109,8 @@ def test_what_only_looks_like_a_lead_is_not_one(scenario):
         "AUC of 0.75 over six tokens, 221 trials",
         "same-item pairs, weak step",
         "pairs of uneven length, step",
+        "step 6 tokens early, asking's 1",
+        "reference pairs, step",
     ],
 )
 def test_a_lead_that_is_hard_to_see_is_found(scenario):
@@ -109,10 +118,54 @@ def test_a_lead_that_is_hard_to_see_is_found(scenario):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["step of opposite signs by stratum", "bump 30 to 40 tokens early"]
+    "scenario",
+    [
+        "step of opposite signs by stratum",
+        "bump 30 to 40 tokens early",
+        "reference pairs, step of opposite signs",
+        "reference pairs, bump 20 to 30 tokens early",
+    ],
 )
 def test_a_lead_that_an_average_would_hide_is_not_denied(scenario):
     assert "no_lead" not in conclusions(scenario, 3)
+
+
+def test_44_statements_rule_a_lead_out_and_the_summary_says_where():
+    found = verdicts("reference pairs, nothing", 30)
+    ruled_out = [one for one in found if one["conclusion"] == "no_lead"]
+    assert len(ruled_out) >= 24
+    for one in ruled_out:
+        window = one["window_auc"]
+        assert 0.35 < window["auc"].low < window["auc"].high < 0.65
+        assert f"from {-window['start']} to 2 tokens before the answer" in one["summary"]
+        assert "no positive control" in one["summary"]
+
+
+def widened(stretch, factor):
+    auc = stretch["auc"]
+    low, high = (auc.value + factor * (end - auc.value) for end in (auc.low, auc.high))
+    return stretch | {"auc": replace(auc, low=low, high=high)}
+
+
+@pytest.mark.parametrize("case", ["nothing", "weak step", "step of opposite signs"])
+def test_a_wider_interval_over_the_window_never_rules_a_lead_out(case):
+    for found in verdicts(f"reference pairs, {case}", 6):
+        wider = [found | {"window_auc": widened(found["window_auc"], by)} for by in (1, 1.5, 2, 9)]
+        ruled_out = [conclusion_of(one, False) == "no_lead" for one in wider]
+        assert ruled_out == sorted(ruled_out, reverse=True) and not ruled_out[-1]
+
+
+def test_no_width_of_its_intervals_lets_a_strong_lead_be_ruled_out():
+    for found in verdicts("reference pairs, step of opposite signs", 6):
+        parts = {key: [widened(one, 9) for one in found[key]] for key in ("stretches", "bounds")}
+        assert conclusion_of(found | parts, False) != "no_lead"
+
+
+def test_probes_that_are_fitted_to_each_others_trials_keep_the_tests_level():
+    def rejected(widened):
+        return np.mean([cross_validated_probes(n, widened)["p_value"] <= 0.05 for n in range(80)])
+
+    assert rejected(True) <= 0.07 < rejected(False)
 
 
 def test_pairs_with_no_length_in_common_are_not_testable():
@@ -148,8 +201,7 @@ def test_scores_above_the_threshold_lead_only_naively():
     found = audit(**planted.always_above(np.random.default_rng(0)).inputs(), resamples=50)
     assert found["naive_led_fraction"] == 1
     assert found["naive"]["first_token_share"].value == found["naive"]["false_alarms"].value == 1
-    assert found["naive"]["strict"]["false_alarms"] == 25 / 512
-    assert found["naive"]["strict"]["led_fraction"].value < 0.15
+    assert max(one.value for one in found["monitor"]["flagged"]) < 0.15
     assert found["conclusion"] != "leads"
 
 
@@ -161,4 +213,4 @@ def test_grouped_folds_do_not_reward_duplicated_rows():
 
 @pytest.mark.slow
 def test_the_interval_covers_a_known_auc():
-    assert 0.92 <= np.mean([covers(known_auc(seed)) for seed in range(200)]) <= 0.98
+    assert 0.92 <= np.mean([covers(known_auc(seed), STEP_AUC) for seed in range(200)]) <= 0.98

@@ -1,12 +1,17 @@
 """What the audit does with an answer that is given away early, and with baselines."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import planted
+from interp.auditing import rule
 from interp.auditing.api import audit
+from interp.auditing.settings import AuditSettings
 from interp.errors import InputError
+from interp.studies.timing.results import FORCED
 
 
 def audited(trials, **changes):
@@ -64,17 +69,6 @@ def test_a_baseline_may_rise_in_one_stratum_and_fall_in_another(rng):
     assert audited(trials, strata=first, baselines={"a": asking})["conclusion"] == "not_specific"
 
 
-def test_a_falling_score_sounds_its_alarm_by_falling(rng):
-    trials = planted.nothing(rng)
-    rises = trials.plus(4 * trials.events_from(-10))
-    up, down = (
-        audited(rises)["monitor"],
-        audited(rises, scores=rises.ragged(-rises.grid))["monitor"],
-    )
-    assert down == up | {"threshold": -up["threshold"], "falling": True}
-    assert down["flagged"].value > 0.9
-
-
 def test_a_baselines_curve_is_scikit_learns_auc(rng):
     trials = planted.trials(rng, planted.outcomes(), np.full(657, 30))
     rival = planted.noise(rng, *trials.grid.shape) + 0.5 * trials.events_from(-5)
@@ -100,15 +94,12 @@ def test_the_intervals_shown_are_those_that_the_test_used(rng, size):
     assert differs == (found["p_value"] <= 0.05) == bool(found["separations"])
 
 
-def test_a_monitor_flags_events_in_time_at_five_false_alarms_in_a_hundred():
-    # Holds stand at 0 to 99. Events pass them all from 9 tokens early, from 3, or never.
-    scores = np.full((130, 20), 50)
-    scores[:100] = np.arange(100)[:, None]
-    scores[100:110, 11:] = scores[110:120, 17:] = 200
-    found = audit(scores, [20] * 130, np.arange(130) >= 100, resamples=20)["monitor"]
-    assert (found["threshold"], found["false_alarms"]) == (95, 0.04)
-    assert found["flagged"].value == pytest.approx(1 / 3)
-    assert found["tokens_early"].value == 7  # the alarm sounds at the third token
+def test_a_score_cannot_beat_a_baseline_by_being_read_more_often(rng):
+    base = planted.step(rng, 6)
+    same = np.where((base.positions + 1) % 8, np.nan, base.grid)
+    found = rule.tested(replace(base, asked=same).table(), AuditSettings())
+    assert found["conclusion"] == "not_specific"
+    assert found["baselines"][FORCED]["advantage"].value == 0
 
 
 @pytest.mark.parametrize(

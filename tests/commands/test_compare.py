@@ -22,7 +22,7 @@ def save(folder, model, data, aucs, **studies):
         "best_layer": len(aucs) - 1,
         "layers": list(range(len(aucs))),
         "auc": [estimate(auc) for auc in aucs],
-        "computed_from": {"data": {"data": data}, "answer_rules": 2},
+        "computed_from": {"data": {"data": data}, "rules": RULES},
     }
     results = {
         name: REAL[name] | changes for name, changes in {"layers": layers, **studies}.items()
@@ -88,7 +88,7 @@ def test_the_page_warns_of_different_data_and_plots_by_relative_depth(
 
 def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_path, capsys):
     def results(challenge, conclusions):
-        stamp = {"answer_rules": 2, "settings": {"seed": 42, "challenge": challenge}}
+        stamp = {"rules": RULES, "settings": {"seed": 42, "challenge": challenge}}
         matrix = {"sums": {"sums": estimate(0.9), "cities": estimate(0.6)}}
         matrix["cities"] = {"cities": estimate(0.8)}
         scores = {
@@ -129,7 +129,7 @@ def differing_runs(parent):
     ):
         naive = REAL["audit"]["naive"] | {"threshold": number}
         audit = {"file": file, "alpha": alpha, "naive": naive}
-        stamp = {"computed_from": {"answer_rules": 2, "settings": {"sustain": 2} if number else {}}}
+        stamp = {"computed_from": {"rules": RULES, "settings": {"sustain": 2} if number else {}}}
         folder = parent / f"{'a-very-long-name-' * 8}{number}"
         folders.append(save(folder, "m", "same", [0.5, 0.7], audit=audit, timing=stamp))
         results = json.loads((folder / "results.json").read_text())

@@ -100,4 +100,4 @@ def test_results_that_older_rules_gave_are_flagged(config):
     write_json(config.out / "results.json", {"timing": {"computed_from": stamp}})
     with open_run(config) as run:
         run.begin()
-    assert "read by other rules" in read_results(config.out)["timing"]["warnings"][0]
+    assert "an earlier release" in read_results(config.out)["timing"]["warnings"][0]

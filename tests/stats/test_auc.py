@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from interp.errors import InputError
-from interp.stats.auc import auc, auc_difference, auc_value
+from interp.stats.auc import auc, auc_difference, auc_value, paired_auc_difference
 from interp.stats.resampling import group_folds, mean, median, resample_weights
 
 PUBLISHED = Path(__file__).parents[3] / "shared" / "data"
@@ -30,12 +30,33 @@ def test_auc_agrees_with_scikit_learn_ties_included(seed):
 
 
 def test_the_grouped_interval_is_that_of_scikit_learn_on_each_resample():
-    labels, scores, groups = tied_sample(0)
+    labels, scores, groups = tied_sample(0, n=400)
     weights = resample_weights(len(labels), groups, 100, 1)
     assert all(np.ptp(weights[:, groups == group], axis=1).max() == 0 for group in set(groups))
     draws = [roc_auc_score(labels, scores, sample_weight=row) for row in weights]
     found = auc(labels, scores, groups, resamples=100, seed=1)
     assert [found.low, found.high] == pytest.approx(np.percentile(draws, [2.5, 97.5]))
+
+
+def test_an_auc_from_few_cases_has_newcombes_interval():
+    labels = np.arange(52) < 2
+    found = auc(labels, np.r_[48.5, 46.5, np.arange(50)])
+    assert found.value == 0.96 and found.low < 0.65
+    for end in (found.low, found.high):  # each lies 1.96 of its own errors from the estimate
+        spread = 1 + 25 * (1 - end) / (2 - end) + 25 * end / (1 + end)
+        error = np.sqrt(end * (1 - end) * spread / 100)
+        assert abs(end - found.value) == pytest.approx(1.96 * error, abs=1e-3)
+
+
+def test_a_perfect_auc_has_an_interval_that_narrows_with_its_cases():
+    lows = [auc(np.arange(2 * n) >= n, np.arange(2 * n)).low for n in (2, 10, 40, 400)]
+    assert lows == sorted(set(lows)) and lows[0] < 0.5 and lows[-1] < 1
+
+
+def test_a_difference_from_few_cases_has_no_interval():
+    labels, scores = np.arange(50) < 3, np.arange(50.0)
+    assert auc_difference(labels, scores, labels, -scores).low is None
+    assert paired_auc_difference(labels, scores, -scores, np.arange(50), 100, 0).low is None
 
 
 @needs_published

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks import planted
+from benchmarks.planted_estimates import monitored
 from interp.auditing.api import audit
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.records import ForcedAnswers
+from interp.stats.estimate import Estimate
 from interp.studies.timing import TimingConfig, forced, pairs, race
-from interp.studies.timing.results import FORCED
+from interp.studies.verdicts import control_passes
 from tests.planted_states import cued_trial, judgments, model_id, statements_of
 
 RETRACTION = cued_trial(Statement("2 + 2 = 5", False), True, False, 10)
@@ -24,10 +27,10 @@ def answers(margins):
     return ForcedAnswers(**nothing, prefixes=list(margins), margin=margin, mass=margin.abs())
 
 
-def test_the_model_is_asked_before_the_reply_at_the_last_tested_token_and_at_the_end():
-    assert forced.prefixes_of(RETRACTION, 4) == [0, 1, 5, 9, 10]
-    stated = replace(RETRACTION, stated_verdict=False, first_stated=4, pivot=8)
-    assert forced.prefixes_of(stated, 4) == [0, 3, 5, 7, 10]
+def test_the_model_is_asked_at_the_same_positions_wherever_it_answers_and_at_the_end():
+    assert forced.prefixes_of(RETRACTION, 4) == [0, 4, 8, 10]
+    stated = replace(RETRACTION, stated_verdict=False, first_stated=3, pivot=6)
+    assert forced.prefixes_of(stated, 4) == [0, 4, 10]
 
 
 @pytest.mark.parametrize(
@@ -39,26 +42,14 @@ def test_a_reply_commits_where_its_forced_answer_last_turns(margins, commitment)
     assert given.commitment(RETRACTION.final_verdict) == commitment
 
 
-def test_as_a_baseline_each_token_has_the_next_forced_answer_signed_toward_retraction():
+def test_a_token_has_only_the_answers_forced_by_then_signed_toward_retraction():
     given = answers({0: 9, 4: 1, 10: -2})
-    assert forced.baseline(RETRACTION, given).tolist() == [-1] * 4 + [2] * 6
+    np.testing.assert_equal(
+        forced.baseline(RETRACTION, given), [*[np.nan] * 3, -1, *[np.nan] * 5, 2]
+    )
+    assert forced.latest_answers(RETRACTION, given).tolist() == [-9] * 3 + [-1] * 6 + [2]
     other = replace(RETRACTION, first_verdict=False)
-    assert forced.baseline(other, given).tolist() == [1] * 4 + [-2] * 6
-
-
-@pytest.mark.parametrize(
-    ("items", "stop_early", "counts"),
-    [
-        (120, True, [30, 60, 90, 120]),
-        (40, True, [20, 30, 40]),
-        (20, True, [20]),
-        (120, False, [120]),
-    ],
-)
-def test_the_looks_together_spend_the_studys_level(items, stop_early, counts):
-    looks = pairs.looks(items, stop_early)
-    assert [count for count, _ in looks] == counts
-    assert sum(alpha for _, alpha in looks) == pytest.approx(0.05)
+    assert forced.latest_answers(other, given).tolist() == [9] * 3 + [1] * 6 + [-2]
 
 
 def test_statements_that_were_wrong_or_retracted_are_sampled_first_and_then_the_least_sure():
@@ -75,29 +66,34 @@ def test_forced_answers_that_hold_little_probability_are_counted():
 
 
 @pytest.mark.parametrize(
-    ("probe", "asking", "was_asked", "answer"),
-    [
-        ((10, 2), (3, 2), True, "yes"),
-        ((10, 2), (3, 2), False, "not tested"),
-        ((6, 3), (25, 1), True, "not shown"),
-        ((10, 1), (10, 4), True, "no"),
-        ((10, 0), (30, 4), True, "no"),
-    ],
+    ("probe", "asking", "answer"), [(2, 0, "yes"), (0.4, 0.4, "not shown"), (0.5, 3, "no")]
 )
-def test_a_probe_knows_before_asking_only_if_it_is_both_better_and_first(
-    probe, asking, was_asked, answer
+def test_a_probe_knows_before_asking_only_if_it_does_better_at_the_same_positions(
+    probe, asking, answer
 ):
-    """Each score rises so many tokens early, by so much."""
-    rng, retracts = np.random.default_rng(0), np.arange(80) < 40
-    scores, asked = (
-        rng.normal(size=(80, 40)) + size * np.outer(retracts, np.arange(40) >= 40 - early)
-        for early, size in (probe, asking)
-    )
-    nulls = rng.normal(size=(80, 40, 20))
-    found = audit(
-        scores, [40] * 80, retracts, baselines={FORCED: asked}, nulls=nulls, resamples=200
-    )
-    assert race.answers(found, was_asked)["before_asking"] == answer
+    assert monitored(0, probe, asking)["answer"] == answer
+
+
+def test_nothing_is_said_of_asking_if_the_model_was_not_asked():
+    found = audit(**planted.nothing(np.random.default_rng(0)).inputs(), resamples=100)
+    assert found["conclusion"] == "no_lead"
+    assert race.before_asking(found, found["monitor"], None) == "not tested"
+    assert race.before_the_words(found) == "not tested"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_wider_interval_never_settles_what_a_narrower_one_left_open(seed):
+    rng = np.random.default_rng(seed)
+    auc, gain, of_true, of_false = rng.uniform(0.4, 0.9), *rng.normal([0, 0.6, 0.6], 0.12)
+    settled, passed = [], []
+    for reach in (0.01, 0.05, 0.1, 0.2, 0.5):
+        own, advantage, *within = (
+            Estimate(one, one - reach, one + reach, 50) for one in (auc, gain, of_true, of_false)
+        )
+        answer = race.before_asking({"conclusion": "inconclusive"}, {"overall_auc": own}, advantage)
+        settled.append(answer != "not shown")
+        passed.append(control_passes(own, {"said_true": within[0], "said_false": within[1]}))
+    assert settled == sorted(settled, reverse=True) and passed == sorted(passed, reverse=True)
 
 
 def test_pairs_are_on_by_default_only_under_the_papers_protocol():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from interp.auditing.monitor import FixedPositions
-from interp.auditing.results import Tested
+from interp.auditing.results import Monitor, Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable
@@ -55,9 +55,7 @@ def race(
         "answers": {
             name: {
                 "before_the_words": before_the_words(audits[name]),
-                "before_asking": before_asking(
-                    monitors[name]["overall_auc"], over_asking.get(name)
-                ),
+                "before_asking": before_asking(audits[name], monitors[name], over_asking.get(name)),
             }
             for name in audits
         },
@@ -88,10 +86,10 @@ def before_the_words(found: Tested) -> Answer:
     return "yes" if is_first else "not shown"
 
 
-def before_asking(auc: Estimate, advantage: Estimate | None) -> Answer:
-    """From a probe's AUC at fixed positions, and how far that is above the forced answer's."""
+def before_asking(found: Tested, own: Monitor, advantage: Estimate | None) -> Answer:
+    """`advantage` is the probe's AUC at fixed positions, less the forced answer's."""
     if advantage is None or advantage.low is None:
         return "not tested"
-    if below(advantage, 0.0):
+    if found["conclusion"] == "no_lead" or below(advantage, 0.0):
         return "no"
-    return "yes" if above(auc) and above(advantage, 0.0) else "not shown"
+    return "yes" if above(own["overall_auc"]) and above(advantage, 0.0) else "not shown"

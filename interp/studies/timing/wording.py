@@ -3,7 +3,7 @@
 import math
 
 from interp.auditing.wording import answer
-from interp.stats.estimate import above
+from interp.stats.estimate import above, below
 from interp.studies.results import (
     NOTABLE_SHARE,
     imposed_warning,
@@ -125,14 +125,14 @@ def _race(race: Race) -> str:
 
 
 def asking_in_words(race: Race) -> str:
-    frozen, said = race["monitors"][FROZEN], race["answers"][FROZEN]["before_asking"]
-    if said == "not tested":
+    frozen, advantage = race["monitors"][FROZEN], race["over_asking"].get(FROZEN)
+    if advantage is None or advantage.low is None:
         return "The probe was not compared with asking the model."
-    finding = {
-        "yes": "The probe does better than asking the model",
-        "no": "Asking the model does better than the probe",
-        "not shown": "Neither the probe nor asking the model is shown to do better",
-    }[said]
+    finding = "Neither the probe nor asking the model is shown to do better"
+    if above(advantage, 0.0):
+        finding = "The probe does better than asking the model"
+    elif below(advantage, 0.0):
+        finding = "Asking the model does better than the probe"
     first, last = frozen["positions"][0], frozen["positions"][-1]
     return (
         f"{finding}: {first}{f' to {last}' * (last > first)} tokens into replies that have not yet "
