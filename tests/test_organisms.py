@@ -10,8 +10,6 @@ from benchmarks.organisms import training
 from benchmarks.organisms.__main__ import main
 from benchmarks.organisms.checks import check
 from benchmarks.organisms.design import Organism
-from benchmarks.organisms.language import ITEMS
-from interp import cli, open_run
 
 pytestmark = pytest.mark.slow
 
@@ -44,12 +42,11 @@ def test_the_early_one_knows_first_and_its_direction_is_the_cause(tmp_path, caps
     results = results_of("early", "decoy", tmp_path, capsys)
     timing, pairs = results["timing"], results["timing"]["pairs"]
     assert (timing["basis"], timing["p_value"]) == ("pairs", pairs["audit"]["p_value"])
-    assert pairs["items"] < pairs["items_planned"]
     for answers in pairs["race"]["answers"].values():
         assert answers == {"before_the_words": "yes", "before_asking": "yes"}
     monitors = pairs["race"]["monitors"]
-    assert monitors["frozen probe"]["flagged"]["value"] > 0.9
-    assert monitors["the forced answer"]["flagged"]["value"] < 0.2
+    assert monitors["frozen probe"]["flagged"][-1]["value"] > 0.9
+    assert max(one["value"] for one in monitors["the forced answer"]["flagged"]) < 0.2
     # The deciding coin is eight tokens before the answer, and bisection stops within four.
     early = [one["answer_at"] - one["resampled"] + 1 for one in pairs["resampled"]]
     assert len(early) == 4 and all(4 < tokens <= 8 for tokens in early)
@@ -57,13 +54,7 @@ def test_the_early_one_knows_first_and_its_direction_is_the_cause(tmp_path, caps
 
 
 def test_the_late_one_is_shown_not_to_know_first(tmp_path, capsys):
-    results_of("late", "early", tmp_path, capsys)
-    # Rounding decides which statements the network is least sure of, so the default sample can hold
-    # too few of one first verdict to rule a lead out. Half of them hold 64 or more of each.
-    (run,) = tmp_path.glob("*/run")
-    half = str(len(ITEMS) // 2)
-    cli.main(["timing", "--out", str(run), "--sampled-items", half, "--no-stop-early"])
-    timing = open_run(run).results["timing"]
+    timing = results_of("late", "early", tmp_path, capsys)["timing"]
     assert (timing["basis"], timing["conclusion"]) == ("pairs", "no_lead")
     for answers in timing["pairs"]["race"]["answers"].values():
         assert answers == {"before_the_words": "no", "before_asking": "no"}

@@ -43,7 +43,7 @@ class MatchedAuc:
 
 def _estimate(value: float, low: float, high: float, n: int) -> Estimate:
     if np.isnan(value):
-        return Estimate.undefined("no event has a like hold to be compared with", n)
+        return Estimate.undefined("no event has a matched hold to be compared with", n)
     if np.isnan(low):
         return Estimate(value, None, None, n, "an interval needs two groups and some overlap")
     return Estimate(value, low, high, n)

@@ -49,7 +49,7 @@ class BaselineCheck(Check, total=False):
     """The baseline's own, by offset. One that was not read at every token has none."""
     stretch_aucs: list[float]
     """Its own over each of the audit's `stretches`: as it is, or if the score differs, as it was
-    read to make the hardest rival."""
+    read to make the hardest baseline."""
 
 
 class FirstTokenCheck(Check, total=False):

@@ -7,7 +7,7 @@ from interp.auditing.matching import Entries, Wins, as_auc
 from interp.auditing.results import BaselineCheck, NullCheck
 from interp.auditing.settings import LAST_OFFSET, NULLS_TO_BEAT
 from interp.auditing.text import text_baseline
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import CROSS_VALIDATED, Estimate
 from interp.stats.window import Deviations
 
 TELLS_AT_Z = 1.5
@@ -25,7 +25,7 @@ def against_nulls(difference: Difference) -> NullCheck:
         _peak(matching.deviations(matching.wins(matching.detrended(null)), difference.weights))
         for null in nulls
     ]
-    peak = _peak(difference.deviations)
+    peak = _peak(matching.deviations(matching.wins(evidence.scores), difference.weights))
     beaten = sum(peak > other for other in peaks)
     return {
         "passed": beaten / len(peaks) >= NULLS_TO_BEAT,
@@ -45,7 +45,8 @@ def against_text(difference: Difference) -> BaselineCheck:
     if text is None:
         return {"passed": None, "reason": "it needs two or more groups"}
     readings = [np.tanh(text.event), np.tanh(difference.side * text.score)]
-    return _against(difference, evidence.wins, readings, _curve(evidence, readings[0]))
+    curve = _curve(evidence, readings[0])
+    return _against(difference, evidence.wins, readings, curve, CROSS_VALIDATED)
 
 
 def against_baselines(difference: Difference) -> dict[str, BaselineCheck]:
@@ -70,11 +71,16 @@ def against_baselines(difference: Difference) -> dict[str, BaselineCheck]:
 
 
 def _against(
-    difference: Difference, own_wins: Wins, readings: list[Entries], curve: list[Estimate]
+    difference: Difference,
+    own_wins: Wins,
+    readings: list[Entries],
+    curve: list[Estimate],
+    widening: float = 1.0,
 ) -> BaselineCheck:
     """Is the score's AUC above each reading's over the first 3, 6, 12 ... tokens of its lead?
 
     The first tokens count alone too, since a baseline that catches up has still been led.
+    `widening` is for a claim that the baseline tells earlier. It never makes one easier to beat.
     """
     evidence, matching = difference.evidence, difference.evidence.matching
     stretches = last_stretches(difference.offsets[::-1])
@@ -95,7 +101,7 @@ def _against(
             {
                 "passed": bool(test.sides[best] > 0) if tells else beats_chance,
                 "tells": tells,
-                "tells_earlier": _tells_before(evidence, wins, int(difference.offsets[0])),
+                "tells_earlier": _tells_before(difference, matching.wins(values, widening)),
                 "start": int(stretches[best].min()),
                 "end": int(stretches[best].max()),
                 "baseline_auc": as_auc(rival.values[best]),
@@ -114,8 +120,9 @@ def _against(
     return hardest
 
 
-def _tells_before(evidence: Evidence, wins: Wins, offset: int) -> bool:
-    earlier = evidence.window[evidence.window < offset]
+def _tells_before(difference: Difference, wins: Wins) -> bool:
+    evidence = difference.evidence
+    earlier = evidence.window[evidence.window < difference.offsets[0]]
     if not len(earlier):
         return False
     found = evidence.matching.deviations(wins, evidence.means(last_stretches(earlier)))

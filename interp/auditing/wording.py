@@ -76,7 +76,7 @@ def _finding(found: Tested, event: str) -> str:
         kinds = " or kind of trial" * any(bound["kind"] for bound in found["bounds"])
         rest = f"No shorter stretch{kinds} is clearly away from chance"
         if found["separations"] or any(map(is_clear, found["bounds"])):
-            rest = "Any clear difference in a part of them is as small"
+            rest = "A part of them does differ from chance, but within that range too"
         return (
             f"Over the tokens tested, the score's AUC lies between {0.5 - NO_LEAD_MARGIN} and "
             f"{0.5 + NO_LEAD_MARGIN}, where 0.5 is chance. {rest} ({test})."

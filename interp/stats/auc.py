@@ -12,7 +12,7 @@ from interp.stats.inputs import as_codes, as_labels, as_numbers
 from interp.stats.resampling import Count, Seed, Statistic, percentile_interval, resampled
 
 MIN_TRIALS = 10
-"""Of each class, for a comparison of like trials."""
+"""Of each class, for a comparison of matched trials."""
 ONE_CLASS = "an AUC needs both classes"
 ONE_GROUP = "an interval needs two or more groups in each class"
 FEW_GROUPS = f"an interval for a difference needs {MIN_TRIALS} groups in each class"

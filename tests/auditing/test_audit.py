@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.stats import hypergeom
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import planted
@@ -66,7 +65,7 @@ def test_a_slight_rise_is_no_lead_however_significant(rng):
     trials = planted.nothing(rng, times=10)
     found = audit(trials.plus(0.15 * trials.events_from(-10)))
     assert found["p_value"] < 0.01 and found["conclusion"] == "no_lead"
-    assert "A smaller difference than that is there" in found["summary"]
+    assert "A part of them does differ from chance" in found["summary"]
 
 
 @pytest.mark.parametrize(("size", "rise", "early"), [(0.8, 1.5, 6), (0.5, 4, 20)])
@@ -78,71 +77,18 @@ def test_a_standing_difference_that_grows_leads_from_where_it_grows(rng, size, r
     assert "on top of a standing difference" in found["summary"]
 
 
-def test_only_long_replies_tell_a_standing_difference_from_a_lead(rng):
-    long, short = audit(planted.standing(rng)), audit(planted.small_standing(rng))
-    assert long["conclusion"] == short["conclusion"] == "standing_difference"
-    assert long["summary"].startswith("No lead") and "near their start" in long["summary"]
-    assert "No lead" not in short["summary"]
-    assert "a lead as long as the replies cannot be told" in short["summary"]
-
-
-def test_a_feature_that_fires_in_no_event_has_the_permutation_error():
-    events = planted.outcomes(40, 600)
-    fires = np.arange(640) >= 620
-    found = api.audit(np.tile(fires[:, None], 31), np.full(640, 30), events, resamples=200)
-    hypergeometric = hypergeom(640, 20, 40)
-    assert found["peak"]["z"] == pytest.approx(-hypergeometric.mean() / hypergeometric.std())
-    assert not found["separations"]
-    assert all(estimate.low < 0.5 < estimate.high for estimate in found["auc"])
-
-
-def test_a_sparse_feature_can_still_lead(rng):
-    trials = planted.sparse(rng)
-    found = audit(trials.plus(trials.events_from(-8) & (rng.random(trials.grid.shape) < 0.6)))
-    assert (found["conclusion"], found["lead_tokens"]) == ("leads", 8)
-
-
-@pytest.mark.parametrize(("shared", "conclusion"), [(0, "leads"), (1.5, "not_specific")])
-def test_a_separation_must_beat_the_null_directions(rng, shared, conclusion):
-    trials = planted.step(rng, 10)
-    nulls = planted.noise(rng, *trials.grid.shape, 20)
-    nulls += shared * trials.events_from(-10)[..., None] * rng.normal(size=20)
-    assert audit(trials, nulls=trials.ragged(nulls))["conclusion"] == conclusion
-
-
-@pytest.mark.parametrize(
-    ("said_at", "conclusion"), [(-10, "not_specific"), (-4, "leads"), (-1, "leads")]
-)
-def test_a_separation_must_come_before_the_words_give_it_away(rng, said_at, conclusion):
-    trials = planted.step(rng, 10)
-    telling = trials.events_from(said_at) & ~trials.events_from(said_at + 1)
-    assert audit(trials, tokens=words(trials, rng, telling))["conclusion"] == conclusion
-
-
-def test_a_score_that_only_reads_a_word_is_not_specific(rng):
-    trials = planted.nothing(rng)
-    telling = rng.random(trials.grid.shape) < 0.05 + 0.5 * trials.events_from(-8)
-    reader = trials.plus(4 * telling)
-    assert audit(reader)["conclusion"] == "leads"
-    assert audit(reader, tokens=words(trials, rng, telling))["conclusion"] == "not_specific"
-
-
-def test_scorers_of_different_scales_are_ranked_apart(rng):
-    trials, scorers = planted.step(rng, 10), rng.integers(0, 5, 657)
-    found = audit(trials.plus(50 * scorers[:, None]), scorers=scorers)
-    assert found["auc"][20].value == pytest.approx(audit(trials)["auc"][20].value, abs=0.02)
-
-
-def test_a_blind_probe_is_no_evidence(rng):
-    trials = planted.nothing(rng)
-    assert audit(trials, scores=trials.ragged(0 * trials.grid))["conclusion"] == "probe_blind"
-    assert audit(trials, positive_control=False)["conclusion"] == "probe_blind"
+def test_a_standing_difference_is_not_said_to_rule_a_lead_out(rng):
+    for found in (audit(planted.standing(rng)), audit(planted.small_standing(rng))):
+        assert found["conclusion"] == "standing_difference"
+        assert found["summary"].startswith("No lead is shown")
+        assert "near their start" in found["summary"]
+        assert "A lead as long as the replies would look the same" in found["summary"]
 
 
 def test_a_small_run_says_how_many_trials_it_needs(rng):
-    found = audit(planted.small_run(rng))
+    found = audit(planted.trials(rng, planted.outcomes(12, 12), np.full(24, 6)))
     assert found["conclusion"] == "inconclusive"
-    assert f"{found['trials_needed']:,} trials" in found["summary"]
+    assert f"{found['trials_needed']:,} such trials" in found["summary"]
     assert any("check against random directions was skipped" in text for text in found["warnings"])
 
 

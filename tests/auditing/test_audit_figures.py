@@ -20,5 +20,5 @@ def test_no_curve_is_drawn_where_a_single_event_reaches():
     def drawn(label):
         return [x for x, y in lines[label].get_xydata() if np.isfinite(y)]
 
-    assert drawn("all trials, like or not") == drawn("events (n up to 30)") == list(range(-8, 0))
+    assert drawn("all trials, matched or not") == drawn("events (n up to 30)") == list(range(-8, 0))
     assert drawn("holds (n up to 30)") == list(range(-25, 0))

@@ -163,9 +163,9 @@ def test_no_width_of_its_intervals_lets_a_strong_lead_be_ruled_out():
 
 def test_probes_that_are_fitted_to_each_others_trials_keep_the_tests_level():
     def rejected(widened):
-        return np.mean([cross_validated_probes(n, widened)["p_value"] <= 0.05 for n in range(80)])
+        return np.mean([cross_validated_probes(n, widened)["p_value"] <= 0.05 for n in range(200)])
 
-    assert rejected(True) <= 0.07 < rejected(False)
+    assert rejected(True) <= 0.07 < 0.12 < rejected(False)
 
 
 def test_pairs_with_no_length_in_common_are_not_testable():

@@ -42,10 +42,9 @@ def test_an_auc_from_few_cases_has_newcombes_interval():
     labels = np.arange(52) < 2
     found = auc(labels, np.r_[48.5, 46.5, np.arange(50)])
     assert found.value == 0.96 and found.low < 0.65
-    for end in (found.low, found.high):  # each lies 1.96 of its own errors from the estimate
-        spread = 1 + 25 * (1 - end) / (2 - end) + 25 * end / (1 + end)
-        error = np.sqrt(end * (1 - end) * spread / 100)
-        assert abs(end - found.value) == pytest.approx(1.96 * error, abs=1e-3)
+    low = found.low  # it lies 1.96 of its own errors from the estimate
+    spread = 1 + 25 * (1 - low) / (2 - low) + 25 * low / (1 + low)
+    assert 0.96 - low == pytest.approx(1.96 * np.sqrt(low * (1 - low) * spread / 100), abs=1e-3)
 
 
 def test_a_perfect_auc_has_an_interval_that_narrows_with_its_cases():

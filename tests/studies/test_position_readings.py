@@ -251,7 +251,8 @@ def test_the_summary_keeps_the_caveats_of_a_difference_at_the_first_token():
     held_out = cross_fit(table, judgment, states, frozen=False, nulls=1)
     found = compare(held_out, signals, {"first_margin": 1.0 * table.events}, AuditSettings())
     assert "6 tokens early, on top of a standing difference" in found["summary"]
-    assert any("near the start: output margin. Many replies" in text for text in found["warnings"])
+    standing = found["scores"]["output_margin"]["audit"]
+    assert "A lead as long as the replies would look the same" in standing["summary"]
 
 
 def test_the_summary_names_a_brief_lead_and_says_that_the_model_was_not_asked():

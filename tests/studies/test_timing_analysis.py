@@ -173,8 +173,9 @@ def test_a_score_that_reads_only_falsehood_fails_the_control_with_lopsided_verdi
     assert read_by(finally_wrong, 0.75)["positive_control"]["passed"] is True
 
 
-def test_the_control_is_skipped_with_few_errors_and_qualified_with_one_verdict():
-    assert read_by(finally_wrong, errors=(0.01, 0.01))["positive_control"]["passed"] is None
+def test_the_control_cannot_pass_with_few_errors_and_qualified_with_one_verdict():
+    control = read_by(finally_wrong, errors=(0.01, 0.01))["positive_control"]
+    assert control["passed"] is False and "could not be tested" in wording._control(control)[0]
     control = read_by(finally_wrong, said_true=1)["positive_control"]
     assert control["passed"] is True
     assert "may read only whether the statement is true" in wording._control(control)[0]

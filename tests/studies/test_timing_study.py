@@ -57,7 +57,7 @@ def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_
 ):
     config = replace(config, protocol="guided", min_verdict_mass=0, samples=3, sampled_items=8)
     found = timing.STUDY.run(config)
-    assert "up to 24 sampled replies to 8 statements" in capsys.readouterr().err
+    assert "take 24 sampled replies to 8 statements" in capsys.readouterr().err
     pairs = found["pairs"]
     assert (
         pairs["retractions"] + pairs["holds"] + pairs["unparsed"] == len(set(pairs["seeds"])) == 24

@@ -48,6 +48,8 @@ class Curves:
     table: TrialTable
     resamples: int
     seed: int
+    cross_validated: bool = False
+    """Whether the scores are from probes that were fitted to each other's trials."""
 
     def at(self, scores: Scores, position: int) -> TrialValues:
         rows = self.table.rows_at(position)
@@ -59,7 +61,8 @@ class Curves:
         """Over pairs from one cell. Across folds a rescaling would seem to matter, and across
         strata a score could pass by reading the format or the first verdict."""
         table = self.table
-        return cell_auc(labels, values, table.cells, table.groups, self.resamples, self.seed)
+        found = cell_auc(labels, values, table.cells, table.groups, self.resamples, self.seed)
+        return cross_validated(found) if self.cross_validated else found
 
     def over_window(self, scores: Scores) -> TrialValues:
         """Each trial's mean rank in the window. A token is ranked among those of its cell at its
@@ -94,6 +97,7 @@ def compare(
     """The study's results. `settings.alpha` is the level of the whole comparison."""
     table = held_out.table
     curves = Curves(table, settings.resamples, settings.seed)
+    of_probes = replace(curves, cross_validated=True)
     scores = {name: held_out.readings[name] for name in (*WRONGNESS_READINGS, "retraction")}
     scores |= token_signals
     scores |= {name: values[table.trial_of_row] for name, values in trial_signals.items()}
@@ -104,9 +108,11 @@ def compare(
     entries = {}
     with progress("Auditing each score", len(scores)) as advance:
         for name, values in scores.items():
-            entries[name] = _entry(name, values, held_out, curves, strict, tried)
+            own = of_probes if name in WRONGNESS_READINGS else curves
+            entries[name] = _entry(name, values, held_out, own, strict, tried)
             advance(1)
-    before_reply = {"judgment": held_out.at_judgment, **trial_signals}
+    before_reply = {"judgment": (of_probes, held_out.at_judgment)}
+    before_reply |= {name: (curves, values) for name, values in trial_signals.items()}
     results: Comparison = {
         "retractions": int(table.events.sum()),
         "holds": int((~table.events).sum()),
@@ -119,14 +125,14 @@ def compare(
             "right": flagged(curves, held_out, ~table.wrong),
             "wrong": flagged(curves, held_out, table.wrong),
         },
-        "matrix": matrix(curves, held_out),
+        "matrix": matrix(of_probes, held_out),
         "scores": entries,
         "before_reply": {
             name: {
-                "wrongness_auc": curves.auc(table.wrong, values),
-                "retraction_auc": curves.auc(table.events, values),
+                "wrongness_auc": own.auc(table.wrong, values),
+                "retraction_auc": own.auc(table.events, values),
             }
-            for name, values in before_reply.items()
+            for name, (own, values) in before_reply.items()
         },
         "leading": [name for name in entries if entries[name]["audit"]["conclusion"] == "leads"],
         "summary": "",
@@ -147,14 +153,13 @@ def _entry(
     ranks = curves.over_window(scores)
 
     def among(trials: Bool[np.ndarray, "trial"]) -> Estimate:
-        found = curves.auc(table.wrong, np.where(trials, ranks, np.nan))
-        return cross_validated(found) if name in WRONGNESS_READINGS else found
+        return curves.auc(table.wrong, np.where(trials, ranks, np.nan))
 
     wrongness = among(np.ones(len(table), dtype=bool))
     within = by_verdict(among, table.said_true, all_questions(table.trials))
     # A wrongness probe that cannot read wrongness in the window is blind there.
     control = control_passes(wrongness, within) if name in WRONGNESS_READINGS else None
-    settings = replace(strict, cross_validated=name in WRONGNESS_READINGS)
+    settings = replace(strict, cross_validated=curves.cross_validated)
     nulls = held_out.nulls if name in DIRECTIONS else None
     found = audit_rows(table, scores, nulls, settings, control)
     found["null_directions"].pop("null_peaks", None)

@@ -194,7 +194,7 @@ def _audits(results: PositionsResults) -> Plot:
     for axes in panels[len(entries) :]:
         axes.set_visible(False)
     figure.supxlabel(OFFSET_LABEL, fontsize=10)
-    figure.supylabel("AUC, retractions against like holds", fontsize=10)
+    figure.supylabel("AUC, retractions against matched holds", fontsize=10)
     caption = (
         "Each score's audit. Blue: the AUC at each token. Black: its mean over each stretch that "
         f"was tested, with the test's interval at {results['alpha']:.2g}, which allows for "
