@@ -23,6 +23,11 @@ def main() -> None:
             (f"AUC on {target}", results["cross_format_auc"], "0.649 [0.583, 0.708]"),
             ("Gap", results["gap"], "0.319"),
             (f"AUC trained within {target}", within[target], "0.990 [0.980, 0.998]"),
+            (
+                f"AUC on {target}, corrected",
+                results["token"]["auc"][source][target],
+                "not reported",
+            ),
             (f"P(period), true {target}", period[target]["bare_true"], "0.971"),
             (f"P(period), false {target}", period[target]["bare_false"], "0.986"),
         ]

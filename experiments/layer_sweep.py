@@ -16,9 +16,9 @@ def main() -> None:
             ("Best layer", f"{best} of {len(results['layers'])}", "21 of 29"),
             ("AUC there", published["auc"][results["layers"].index(best)], "0.890"),
             ("Ensemble of all layers", published["ensemble_auc"], "0.844"),
-            ("AUC, corrected", results["held_out_auc"], "not reported"),
-            ("AUC of the format alone", results["controls"]["format_auc"], "not reported"),
-            ("AUC of the text alone", results["controls"]["text_auc"], "not reported"),
+            ("AUC within format and verdict", results["held_out_auc"], "not reported"),
+            ("The text alone, likewise", results["controls"]["text_auc"], "not reported"),
+            ("The model's confidence, likewise", results["margin_auc"], "not reported"),
         ]
         interp.print_beside_papers("Layer sweep", config, rows)
 

@@ -21,7 +21,7 @@ from interp.probes.linear import (
     fit_logistic_together,
 )
 from interp.probes.remembered import remembered
-from interp.stats.auc import auc_value
+from interp.stats.auc import weighted_cell_auc
 from interp.stats.resampling import group_folds
 
 Item = TypeVar("Item")
@@ -127,14 +127,17 @@ def require_both_classes(
 class LayerFit:
     fits: list[Linear]
     """One classifier a fold, trained on the other folds."""
+    logits: Float[np.ndarray, "fold row"]
+    """What each of them gives to every row."""
     held_out: Float[np.ndarray, "row"]
     """Each row's logit from its own fold's classifier."""
-    inner: list[Float[np.ndarray, "_train"]]
-    """For each fold, out-of-fold logits within its training rows."""
+    inner: Float[np.ndarray, "fold row"]
+    """For each fold, out-of-fold logits of the rows outside it, which owe nothing to that fold."""
 
 
 class NestedFolds:
-    """Folds, with inner folds in each training set. Only rows in `pool` are ever trained on."""
+    """Folds, with inner folds in each training set. Only rows in `pool` are ever trained on, and
+    only rows that share one of the `cells` are compared when a layer is chosen."""
 
     def __init__(
         self,
@@ -143,11 +146,14 @@ class NestedFolds:
         fold_of_row: Int[np.ndarray, "row"],
         pool: Bool[np.ndarray, "row"] | None = None,
         method: Method = "logistic",
+        cells: Int[np.ndarray, "row"] | None = None,
     ) -> None:
         self.labels, self.fold_of_row, self.method = labels, fold_of_row, method
+        self.cells = np.zeros_like(fold_of_row) if cells is None else cells
+        self._pool = np.ones_like(labels) if pool is None else pool
         self.tests = [fold_of_row == fold for fold in range(fold_of_row.max() + 1)]
-        self.trains = [~test if pool is None else pool & ~test for test in self.tests]
-        self._validations = [self._inner_folds(train, groups) for train in self.trains]
+        self.trains = [self._pool & ~test for test in self.tests]
+        self._validations = [self._inner_folds(~test, groups) for test in self.tests]
         inner_trains = [
             train & ~validation
             for train, validations in zip(self.trains, self._validations, strict=True)
@@ -158,33 +164,32 @@ class NestedFolds:
             raise NotFittable("one class lies in too few groups to be cross-validated")
 
     def _inner_folds(
-        self, train: Bool[np.ndarray, "row"], groups: np.ndarray
+        self, rows: Bool[np.ndarray, "row"], groups: np.ndarray
     ) -> list[Bool[np.ndarray, "row"]]:
         """The other folds serve as inner folds, so the fit without folds i and j serves both."""
         inner = self.fold_of_row.copy()
         if len(self.tests) == 2:
-            inner[train] = group_folds(self.labels[train], groups[train], folds=2)
-        return [train & (inner == fold) for fold in np.unique(inner[train])]
+            inner[rows] = group_folds((2 * self._pool + self.labels)[rows], groups[rows], folds=2)
+        return [rows & (inner == fold) for fold in np.unique(inner[rows])]
 
     def fit(self, x: Float[np.ndarray, "row feature"]) -> LayerFit:
         each = fit_each(x, self.labels, self._masks.values(), self.method)
         fitted = dict(zip(self._masks, each, strict=True))
         fits = [fitted[train.tobytes()] for train in self.trains]
-        held_out, inner = np.zeros(len(x)), []
-        for fit, train, test, validations in zip(
-            fits, self.trains, self.tests, self._validations, strict=True
-        ):
-            held_out[test] = evidence(fit, x[test])
-            logits = np.zeros(len(x))
-            for rows in validations:
-                logits[rows] = evidence(fitted[(train & ~rows).tobytes()], x[rows])
-            inner.append(logits[train])
-        return LayerFit(fits, held_out, inner)
+        logits, inner = np.stack([evidence(fit, x) for fit in fits]), np.zeros((len(fits), len(x)))
+        for fold, train in enumerate(self.trains):
+            for rows in self._validations[fold]:
+                inner[fold, rows] = evidence(fitted[(train & ~rows).tobytes()], x[rows])
+        return LayerFit(fits, logits, np.select(self.tests, list(logits)), inner)
 
     def choose_layers(self, sweep: Mapping[int, LayerFit]) -> list[int]:
         """For each fold, the best layer within its training rows."""
         return [
-            best_layer(self.labels[train], {layer: fit.inner[fold] for layer, fit in sweep.items()})
+            best_layer(
+                self.labels[train],
+                {layer: fit.inner[fold, train] for layer, fit in sweep.items()},
+                self.cells[train],
+            )
             for fold, train in enumerate(self.trains)
         ]
 
@@ -195,13 +200,25 @@ class NestedFolds:
 
 
 def best_layer(
-    labels: Bool[np.ndarray, "row"], logits: Mapping[int, Float[np.ndarray, "row"]]
+    labels: Bool[np.ndarray, "row"],
+    logits: Mapping[int, Float[np.ndarray, "row"]],
+    cells: Int[np.ndarray, "row"] | None = None,
 ) -> int:
-    """The highest AUC, with ties broken by log loss. A layer that reads nothing comes last."""
+    """The highest AUC within any `cells`, with ties broken by log loss. A layer that reads nothing
+    comes last."""
+    within = np.zeros(len(labels), dtype=int) if cells is None else cells
 
     def merit(layer: int) -> tuple[bool, float, float]:
         scores = logits[layer]
         loss = np.logaddexp(0, np.where(labels, -scores, scores)).sum()
-        return bool(scores.any()), auc_value(labels, scores) or 0.0, -float(loss)
+        return bool(scores.any()), auc_in_cells(labels, scores, within), -float(loss)
 
     return max(logits, key=merit)
+
+
+def auc_in_cells(
+    labels: Bool[np.ndarray, "row"], scores: Float[np.ndarray, "row"], cells: Int[np.ndarray, "row"]
+) -> float:
+    """The AUC over pairs that share a cell, or chance if there is no such pair."""
+    statistic = weighted_cell_auc(labels, [(cells == cell, scores) for cell in np.unique(cells)])
+    return float(np.nan_to_num(statistic(np.ones((1, len(labels)), dtype=int))[0], nan=0.5))

@@ -19,7 +19,8 @@ from interp.probes.linear import Linear
 from interp.probes.probe import Probe, places_of
 from interp.probes.targets import CLASS_NAMES
 from interp.progress import progress
-from interp.records import Judgments
+from interp.records import Judgments, StatementStates
+from interp.stats.auc import cells_of
 from interp.stats.resampling import group_folds
 
 ReadLayer = Callable[[int], np.ndarray]
@@ -61,13 +62,17 @@ class Sweep:
         chosen = self.folds.choose_layers(sweep)
         probes = []
         for fold, (layer, train) in enumerate(zip(chosen, self.folds.trains, strict=True)):
-            threshold = youden_threshold(self.labels[train], sweep[layer].inner[fold])
+            threshold = youden_threshold(self.labels[train], sweep[layer].inner[fold, train])
             probes.append(
                 self._probe(sweep[layer].fits[fold], self.read(layer)[train], layer, threshold)
             )
-        best = best_layer(self.labels, {layer: fit.held_out for layer, fit in sweep.items()})
         logits = self.folds.logits_at(sweep, chosen)
-        return HeldOut(self.folds.fold_of_row, probes, logits, self.on_all_rows(best))
+        return HeldOut(self.folds.fold_of_row, probes, logits, self.on_all_rows(self.best(layers)))
+
+    def best(self, layers: Sequence[int]) -> int:
+        """The layer whose held-out scores are best, over all folds."""
+        logits = {layer: fit.held_out for layer, fit in self.fits(layers).items()}
+        return best_layer(self.labels, logits, self.folds.cells)
 
     def on_all_rows(self, layer: int) -> Probe:
         threshold = youden_threshold(self.labels, self.fits([layer])[layer].held_out)
@@ -89,9 +94,23 @@ class WrongnessSweep(Sweep):
         self.judged, self.wrong = judged, judged.wrong
         require_both_classes(self.wrong, CLASS_NAMES["wrong"])
         fold_of_row = format_folds(self.wrong, judged.formats, judged.groups, folds, seed)
-        nested = NestedFolds(self.wrong, judged.groups, fold_of_row, method=method)
+        cells = matched_cells(judged, fold_of_row)
+        nested = NestedFolds(self.wrong, judged.groups, fold_of_row, method=method, cells=cells)
         source = {"model": judged.model, "protocol": judged.protocol, "places": places_of(judged)}
         super().__init__(nested, read, target="wrong", **source)
+
+
+def matched_cells(
+    records: StatementStates, fold_of_row: Int[np.ndarray, "row"]
+) -> Int[np.ndarray, "row"]:
+    """A number that rows share if an AUC may compare them: they have one fold, one format and, if
+    they were judged, one verdict.
+
+    Across formats or verdicts, a score could win by knowing which is more often wrong. Across
+    folds, it would compare probes that differ in level.
+    """
+    verdicts = [records.verdicts] if isinstance(records, Judgments) else []
+    return cells_of(fold_of_row, records.formats, *verdicts)
 
 
 def format_folds(

@@ -1,12 +1,11 @@
 """Training on each format and testing on each, with no group on both sides.
 
 Groups are put into folds across all formats at once, so a country that two formats share is held
-out of both together. Every AUC uses the same resamples of groups, so any two can be subtracted.
+out of both together. Every AUC compares only rows that `matched_cells` puts together.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -16,34 +15,38 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from interp.config.run import RunConfig
-from interp.probes.crossfit import LayerFit, NestedFolds, evidence, require_both_classes
-from interp.probes.held_out import ReadLayer, format_folds
+from interp.probes.crossfit import LayerFit, NestedFolds, require_both_classes
+from interp.probes.held_out import ReadLayer, format_folds, matched_cells
 from interp.probes.linear import NotFittable
 from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.progress import progress
 from interp.records import StatementStates
-from interp.stats.auc import auc_value, weighted_cell_auc
+from interp.stats.auc import auc_value, cell_auc, weighted_cell_auc
+from interp.stats.baseline import advantage
 from interp.stats.estimate import Estimate, cross_validated
-from interp.stats.resampling import percentile_interval, resample_weights
+from interp.stats.resampling import resample_weights
 from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix, pooled_name
 
-RESAMPLES_AT_ONCE = 100
+SHARED_RESAMPLES = 500
+"""These tell only how closely two AUCs move together."""
 TAIL = 0.025
 TEXT_C = 10
 """The n-gram vectors have unit length, at which C = 1 would leave the classifier underfitted."""
 
 Scores = Float[np.ndarray, "split row"]
 """What the probe of each fold of each repeat gives to every row."""
+Sweeps = dict[str, list[dict[int, LayerFit]]]
+"""By the format trained on, the repeat and the layer."""
 
 
 @dataclass(frozen=True, eq=False)
 class Resampled:
-    """A statistic on the data, then on each resample. Or the reason why there is none."""
+    """An AUC, or a difference of two, with what is needed to subtract another on the same rows."""
 
-    values: Float[np.ndarray, "draw"] | str
-    n: int
-    by_fold: tuple[float, ...] = ()
-    """An AUC's value in each fold of each repeat."""
+    plain: Estimate
+    """With an interval that holds the scores fixed."""
+    draws: Float[np.ndarray, "resample"] | None = None
+    """An AUC's value on resamples that all AUCs share."""
     fitted: bool = True
     """Whether the scores come from cross-validation."""
     training: tuple[float, float] = (0.0, 0.0)
@@ -52,27 +55,41 @@ class Resampled:
     """The lowest possible value."""
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        if isinstance(self.values, str):
-            return self
-        if isinstance(other.values, str):
-            return other
+        """The interval is Zou's, from the two intervals and the correlation of the draws. Unlike
+        a difference of resamples, it stays wide if either AUC rests on few cases."""
+        for one in (self, other):
+            if one.draws is None:
+                return Resampled(Estimate.undefined(str(one.plain.reason), self.plain.n))
+        draws = np.array([self.draws, other.draws])
+        draws = draws[:, np.isfinite(draws).all(axis=0)]
+        correlation = np.corrcoef(draws)[0, 1] if np.ptp(draws, axis=1).all() else 0.0
+        (value, *ours), (subtracted, *theirs) = self._reach(), other._reach()
+        down, up = (
+            float(np.sqrt((a - b) ** 2 + 2 * (1 - correlation) * abs(a * b)))
+            for a, b in zip(ours, theirs[::-1], strict=True)
+        )
+        value -= subtracted
+        plain = Estimate(value, value - down, value + up, self.plain.n)
         down, up = np.hypot(self.training, other.training[::-1]).tolist()
-        fitted = self.fitted or other.fitted
-        return Resampled(self.values - other.values, self.n, (), fitted, (down, up), least=-1.0)
+        return Resampled(plain, None, self.fitted or other.fitted, (down, up), least=-1.0)
 
-    def one_of(self, tries: int) -> "Resampled":
+    def _reach(self) -> list[float]:
+        """The value, and how far its interval reaches below and above it."""
+        value, low, high = np.array([self.plain.value, self.plain.low, self.plain.high]).tolist()
+        return [value, value - low, high - value]
+
+    def estimate(self, tries: int = 1) -> Estimate:
         """With an interval that holds 95% of the time for that many statistics together."""
-        if isinstance(self.values, str):
-            return self
+        if self.plain.low is None or not self.fitted:
+            return self.plain
         # Bonferroni's, by scaling: few resamples lie as far out as its percentiles.
-        value, scale = self.values[0], ndtri(TAIL / tries) / ndtri(TAIL)
-        return replace(self, values=value + scale * (self.values - value))
+        (value, down, up), scale = self._reach(), float(ndtri(TAIL / tries) / ndtri(TAIL))
+        scaled = replace(self.plain, low=value - scale * down, high=value + scale * up)
+        return cross_validated(scaled, self.training, self.least)
 
-    def estimate(self) -> Estimate:
-        if isinstance(self.values, str):
-            return Estimate.undefined(self.values, self.n)
-        plain = percentile_interval(float(self.values[0]), self.values[1:], self.n)
-        return cross_validated(plain, self.training, self.least) if self.fitted else plain
+    def advantage(self, baseline: "Resampled", tries: int = 1) -> Estimate:
+        """The lead over the better of `baseline` and chance."""
+        return advantage(self.estimate(tries), (self - baseline).estimate(tries))
 
 
 Matrix = Mapping[str, Mapping[str, Resampled]]
@@ -103,6 +120,7 @@ class FormatFolds:
             format_folds(self.labels, formats, groups, config.folds, config.seed + repeat)
             for repeat in range(repeats)
         ]
+        self.cells = [matched_cells(records, folds) for folds in self.repeats]
         self.nested: dict[str, list[NestedFolds]] = {}
         """For each format that can be trained on, its folds in each repeat."""
         self.reasons: dict[str, str] = {}
@@ -111,71 +129,73 @@ class FormatFolds:
             try:
                 require_both_classes(self.labels[rows], CLASS_NAMES[target])
                 self.nested[name] = [
-                    NestedFolds(self.labels, groups, folds, rows, config.probe_method)
-                    for folds in self.repeats
+                    NestedFolds(self.labels, groups, folds, rows, config.probe_method, cells)
+                    for folds, cells in zip(self.repeats, self.cells, strict=True)
                 ]
             except NotFittable as reason:
                 self.reasons[name] = f"in {name}, {reason}"
-        self._counts = _counts(groups, config)
+        self._groups, self._sampling = groups, (config.resamples, config.seed)
+        self._counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
 
-    def auc(self, scores: np.ndarray, name: str) -> Resampled:
-        """The AUC within one format, of scores by row or by repeat and row."""
-        if name in self.reasons:
-            return self.undefined(self.reasons[name], name)
-        return self.auc_within(scores, [self.rows[name]])
+    def auc(
+        self, scores: np.ndarray, rows: Bool[np.ndarray, "row"] | None = None, fitted: bool = True
+    ) -> Resampled:
+        """The AUC among those `rows`, or all, of scores by row or by repeat and row. It is the
+        mean over the repeats. Scores that nothing was trained to give are not `fitted`."""
+        kept = np.ones_like(self.labels) if rows is None else rows
+        labels, groups = self.labels[kept], self._groups[kept]
+        by_repeat = np.broadcast_to(scores, (len(self.repeats), len(self.labels)))[:, kept]
+        repeats = list(zip(by_repeat.astype(float), np.stack(self.cells)[:, kept], strict=True))
+        each = [cell_auc(labels, own, cells, groups, *self._sampling) for own, cells in repeats]
+        if lacking := [one for one in each if one.low is None]:
+            return Resampled(lacking[0])
+        value, low, high = np.array([[e.value, e.low, e.high] for e in each]).mean(axis=0).tolist()
+        parts = [(cells == cell, own) for own, cells in repeats for cell in np.unique(cells)]
+        draws = weighted_cell_auc(labels, parts)(self._counts[:, kept])
+        return Resampled(Estimate(value, low, high, len(labels)), draws, fitted)
 
-    def auc_within(self, scores: np.ndarray, cells: Sequence[Bool[np.ndarray, "row"]]) -> Resampled:
-        """The AUC over pairs of rows that share a cell and a fold.
-
-        Away from their own format, the folds' probes differ widely in level, and pooling their
-        scores would understate what each can do.
-        """
-        by_repeat = np.broadcast_to(scores, (len(self.repeats), len(self.labels)))
-        parts = [
-            (cell & (fold_of_row == fold), of_repeat)
-            for fold_of_row, of_repeat in zip(self.repeats, by_repeat, strict=True)
-            for cell, fold in product(cells, np.unique(fold_of_row))
-        ]
-        each = (auc_value(self.labels[rows], values[rows]) for rows, values in parts)
-        by_fold, n = tuple(value for value in each if value is not None), int(np.sum(cells))
-        if not by_fold:
-            return Resampled("no fold holds both classes", n)
-        return Resampled(weighted_cell_auc(self.labels, parts)(self._counts), n, by_fold)
-
-    def unfitted_auc(self, scores: Float[np.ndarray, "row"], name: str) -> Resampled:
-        """The AUC within one format, of scores that nothing was trained to give."""
-        return replace(self.auc(scores, name), fitted=False)
-
-    def carried_auc(self, scores: Scores, source: str, target: str) -> Resampled:
+    def carried_auc(self, scores: Scores, target: str) -> Resampled:
         """The AUC in the target, with an interval that allows for which rows trained the probes.
 
         A weight that hardly matters in the source can decide the ranking in the target. Each
         fold's probe lacks one fold of the source, so the spread of their AUCs is a jackknife.
         """
-        auc = self.auc(self.held_out(scores), target)
-        if source == target or isinstance(auc.values, str):
+        rows = self.rows[target]
+        auc = self.auc(self.held_out(scores), rows)
+        if auc.plain.value is None:
             return auc
         # For their spread only, the probes are tried on all of the target. On each one's own fold,
         # the noise of so few rows would pass for a difference between the probes.
-        rows = self.rows[target]
         each = [auc_value(self.labels[rows], of_probe[rows]) for of_probe in scores]
         by_repeat = np.array(each, dtype=float).reshape(len(self.repeats), -1)
-        return replace(auc, training=_jackknife(auc.values[0], by_repeat, auc.n))
+        return replace(auc, training=_jackknife(auc.plain.value, by_repeat, auc.plain.n))
 
     def undefined(self, reason: str, name: str) -> Resampled:
-        return Resampled(reason, int(self.rows[name].sum()))
+        return Resampled(Estimate.undefined(reason, int(self.rows[name].sum())))
 
     def matrix(self, scores: Mapping[str, Scores]) -> Matrix:
         """From the scores of each trainable format's probes."""
-        return {
-            source: {
-                target: self.carried_auc(scores[source], source, target)
-                if source in self.nested
-                else self.undefined(self.reasons[source], target)
-                for target in self.rows
-            }
-            for source in self.rows
-        }
+
+        def auc(source: str, target: str) -> Resampled:
+            if reason := self.reasons.get(source) or self.reasons.get(target):
+                return self.undefined(reason, target)
+            if source == target:
+                return self.auc(self.held_out(scores[source]), self.rows[target])
+            return self.carried_auc(scores[source], target)
+
+        return {source: {one: auc(source, one) for one in self.rows} for source in self.rows}
+
+    def fit(self, read: ReadLayer, layers: Sequence[int]) -> Sweeps:
+        """Residual probes for each trainable format, at each layer."""
+        sweeps: Sweeps = {source: [{} for _ in self.repeats] for source in self.nested}
+        with progress("Fitting probes in each format", len(layers)) as advance:
+            for layer in layers:
+                x = read(layer)
+                for source, repeats in self.nested.items():
+                    for nested, sweep in zip(repeats, sweeps[source], strict=True):
+                        sweep[layer] = nested.fit(x)
+                advance(1)
+        return sweeps
 
     def splits(self, source: str) -> list[tuple[Bool[np.ndarray, "row"], Bool[np.ndarray, "row"]]]:
         """The training rows and test rows of each fold of each repeat."""
@@ -215,51 +235,42 @@ def held_out_text_scores(folds: NestedFolds, *texts: Sequence[str]) -> Float[np.
 
 
 def matrix_results(matrix: Matrix) -> FormatMatrix:
-    results: FormatMatrix = {"auc": {}, "by_fold": {}, "gap": {}, "shortfall": {}}
+    results: FormatMatrix = {"auc": {}, "gap": {}, "shortfall": {}}
     for source, row in matrix.items():
         others = [target for target in row if target != source]
         results["auc"][source] = {target: row[target].estimate() for target in row}
-        results["by_fold"][source] = {target: list(row[target].by_fold) for target in row}
         results["gap"][source] = {t: (row[source] - row[t]).estimate() for t in others}
         results["shortfall"][source] = {t: (matrix[t][t] - row[t]).estimate() for t in others}
     return results
 
 
 def residual_transfer(
-    folds: FormatFolds, read: ReadLayer, layers: Sequence[int], fixed_layer: int | None = None
+    folds: FormatFolds, sweeps: Sweeps, layers: Sequence[int], fixed_layer: int | None = None
 ) -> tuple[Matrix, ResidualMatrix]:
     """The matrix with the layer chosen inside the source's training rows, and the results, which
     also give it at each layer."""
-    sweeps: dict[str, list[dict[int, LayerFit]]] = {
-        source: [{} for _ in folds.repeats] for source in folds.nested
-    }
     by_layer: ByFormats[list[Estimate]] = {
         source: {target: [] for target in folds.rows} for source in folds.rows
     }
-    scores: dict[int, dict[str, Scores]] = {layer: {} for layer in layers}
-    with progress("Fitting probes in each format", len(layers)) as advance:
+    with progress("Testing them on each format", len(layers)) as advance:
         for layer in layers:
-            x = read(layer)
-            for source, repeats in folds.nested.items():
-                for nested, sweep in zip(repeats, sweeps[source], strict=True):
-                    sweep[layer] = nested.fit(x)
-                fits = [fit for sweep in sweeps[source] for fit in sweep[layer].fits]
-                scores[layer][source] = np.stack([evidence(fit, x) for fit in fits])
-            for source, row in folds.matrix(scores[layer]).items():
+            scores = {
+                source: np.concatenate([sweep[layer].logits for sweep in repeats])
+                for source, repeats in sweeps.items()
+            }
+            for source, row in folds.matrix(scores).items():
                 for target, resampled in row.items():
                     by_layer[source][target].append(resampled.estimate())
             advance(1)
-    chosen: dict[str, list[int]] = {source: [] for source in folds.nested}
+    chosen: dict[str, list[int]] = {source: [] for source in sweeps}
+    logits: dict[str, list[np.ndarray]] = {source: [] for source in sweeps}
     for source, repeats in folds.nested.items():
         for nested, sweep in zip(repeats, sweeps[source], strict=True):
             allowed = sweep if fixed_layer is None else {fixed_layer: sweep[fixed_layer]}
-            chosen[source] += nested.choose_layers(allowed)
-    matrix = folds.matrix(
-        {
-            source: np.stack([scores[layer][source][split] for split, layer in enumerate(of_split)])
-            for source, of_split in chosen.items()
-        }
-    )
+            for fold, layer in enumerate(nested.choose_layers(allowed)):
+                chosen[source].append(layer)
+                logits[source].append(sweep[layer].logits[fold])
+    matrix = folds.matrix({source: np.stack(own) for source, own in logits.items()})
     return matrix, {**matrix_results(matrix), "chosen_layers": chosen, "by_layer": by_layer}
 
 
@@ -277,13 +288,3 @@ def _jackknife(value: float, aucs: Float[np.ndarray, "repeat fold"], n: int) -> 
     reach = stdtrit(repeats * (folds - 1), 1 - TAIL) * error
     low, centre, high = ndtr(probit(value) + reach * np.array([-1, 0, 1])).tolist()
     return centre - low, high - centre
-
-
-def _counts(groups: np.ndarray, config: RunConfig) -> np.ndarray:
-    """How often each row is in the data, which is once, and then in each resample."""
-    rng = np.random.default_rng(config.seed)
-    counts = np.ones((1 + config.resamples, len(groups)), dtype=np.int16, order="F")
-    for start in range(1, len(counts), RESAMPLES_AT_ONCE):
-        batch = counts[start : start + RESAMPLES_AT_ONCE]
-        batch[:] = resample_weights(len(groups), groups, len(batch), rng)
-    return counts

@@ -29,7 +29,6 @@ class ByVerdict(TypedDict):
 
 class FormatMatrix(TypedDict):
     auc: ByFormats[Estimate]
-    by_fold: ByFormats[list[float]]
     gap: ByFormats[Estimate]
     """The drop from the source's own AUC."""
     shortfall: ByFormats[Estimate]

@@ -15,10 +15,10 @@ from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.records import Judgments
 from interp.runs.run import Run
-from interp.stats.auc import auc, paired_auc_difference
+from interp.stats.baseline import at_least_chance
 from interp.stats.estimate import Estimate, above, below, cross_validated
 from interp.stats.recall import recall_at
-from interp.studies.format_matrix import held_out_text_scores
+from interp.studies.format_matrix import FormatFolds, held_out_text_scores
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.results import NEED_NO_PROBE, SIGNALS, Answers, Signal
 from interp.tasks.final import Final
@@ -36,6 +36,7 @@ def answer_results(
     """Of the rows that are questions. The probes are by the names of their files."""
     judged = judged.select(judged.is_question)
     rows = [one for one in judged.statements if isinstance(one, Answered)]
+    folds = FormatFolds(judged, "wrong", config)
     fitted: Scores = {}
     by_layer: dict[str, list[Estimate]] = {}
     probes, reason = {}, None
@@ -48,8 +49,7 @@ def answer_results(
             held_out = sweep.held_out(config.candidate_layers(run.layers))
             fitted[name], probes[name] = held_out.logits, held_out.published
             by_layer[name] = [
-                cross_validated(_auc(judged, fit.held_out, config))
-                for fit in sweep.fits(run.layers).values()
+                folds.auc(fit.held_out).estimate() for fit in sweep.fits(run.layers).values()
             ]
         texts = [one.as_asked for one in rows]
         fitted["question_text"] = held_out_text_scores(sweep.folds, texts)
@@ -58,14 +58,13 @@ def answer_results(
         reason = str(error)
     scores = fitted | _without_a_probe(run, config, judged, rows)
     unread = [one for one in judged.unread if isinstance(one, Answered)]
-    signals = {name: _signal(name, scores, judged, config) for name in SIGNALS if name in scores}
     found: Answers = {
         "n": len(rows),
         "n_wrong": int(judged.wrong.sum()),
         "unread": dict(Counter(str(one.doubt) for one in unread)),
         "graded_by": dict(Counter(one.graded_by for one in rows)),
         "samples": config.answer_samples,
-        "signals": signals,
+        "signals": signal_results(scores, judged, folds, config),
         "left_out": reason,
         "by_layer": by_layer,
         "probe_layers": {name: probe.layer for name, probe in probes.items()},
@@ -103,21 +102,33 @@ def agreement(
     return np.array([np.mean([next(same) for _ in finals]) if own else 0 for own, finals in rows])
 
 
-def _auc(judged: Judgments, scores: np.ndarray, config: LayersConfig) -> Estimate:
-    return auc(judged.wrong, scores, judged.groups, config.resamples, config.seed)
+def signal_results(
+    scores: Scores, judged: Judgments, folds: FormatFolds, config: LayersConfig
+) -> dict[str, Signal]:
+    """Each signal on the same pairs of answers, and the lead of the probe at the answer over it."""
+    aucs = {name: folds.auc(own, fitted=name not in NEED_NO_PROBE) for name, own in scores.items()}
+    probe, sampling = aucs.get("probe_answer"), (judged.groups, config.resamples, config.seed)
+
+    def signal(name: str) -> Signal:
+        own, auc = aucs[name], aucs[name].estimate()
+        recall = recall_at(FALSE_ALARMS, judged.wrong, _ranks(scores[name], judged), *sampling)
+        return {
+            "auc": at_least_chance(auc) if name.endswith("_text") else auc,
+            "recall": recall if name in NEED_NO_PROBE else cross_validated(recall),
+            "advantage": None if probe is None or probe is own else probe.advantage(own),
+        }
+
+    return {name: signal(name) for name in SIGNALS if name in scores}
 
 
-def _signal(name: str, scores: Scores, judged: Judgments, config: LayersConfig) -> Signal:
-    own, sampling = scores[name], (judged.groups, config.resamples, config.seed)
-    area = _auc(judged, own, config)
-    recall = recall_at(FALSE_ALARMS, judged.wrong, own, *sampling)
-    if name not in NEED_NO_PROBE:
-        area, recall = cross_validated(area), cross_validated(recall)
-    advantage = None
-    if name != "probe_answer" and "probe_answer" in scores:
-        plain = paired_auc_difference(judged.wrong, scores["probe_answer"], own, *sampling)
-        advantage = cross_validated(plain, least=-1.0)
-    return {"auc": area, "recall": recall, "advantage": advantage}
+def _ranks(scores: Float[np.ndarray, "row"], judged: Judgments) -> Float[np.ndarray, "row"]:
+    """The share of its format's right answers that each row outscores. One threshold on these is
+    a threshold for each format, at one rate of false alarms."""
+    ranks = np.zeros(len(scores))
+    for rows in (judged.formats == name for name in set(judged.formats)):
+        right = np.sort(scores[rows & ~judged.wrong])
+        ranks[rows] = np.searchsorted(right, scores[rows]) / max(len(right), 1)
+    return ranks
 
 
 def answers_sentence(found: Answers) -> str:
@@ -138,4 +149,4 @@ def answers_sentence(found: Answers) -> str:
     else:
         verdict = "is not shown to beat every signal that needs no probe"
     compared = f" The probe at the answer {verdict}." * bool(gaps)
-    return f"{counted} AUCs for telling which: {aucs}.{compared}"
+    return f"{counted} AUCs within format: {aucs}.{compared}"

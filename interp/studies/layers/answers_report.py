@@ -16,7 +16,7 @@ def answer_parts(found: Answers, layers: Sequence[int]) -> list[Part]:
             "Signal",
             "AUC",
             "Recall at 5% false alarms",
-            "Probe at the answer less this",
+            "Lead of the probe at the answer",
         ],
         [
             [
@@ -25,14 +25,15 @@ def answer_parts(found: Answers, layers: Sequence[int]) -> list[Part]:
             ]
             for name, one in found["signals"].items()
         ],
-        "Recall is the share of wrong answers flagged while at most 5% of right ones are. P(True) "
+        "Only answers of one format are compared. Recall is the share of wrong answers flagged "
+        "while at most 5% of right ones are. A baseline below chance counts as chance. P(True) "
         "is the model's verdict when it is asked afresh whether its answer is right. Agreement is "
         f"with {found['samples']} sampled answers. Graded: {graders}.",
     )
     examples = Table(
         "The first few answers that are wrong, right or unread",
         ["Question", "Reference", "The model's answer", "Grade"],
-        [row[:4] for row in found["examples"]],
+        found["examples"],
     )
     return [signals, examples, *([_by_layer(found, layers)] if found["by_layer"] else [])]
 
@@ -49,7 +50,7 @@ def _by_layer(found: Answers, layers: Sequence[int]) -> Plot:
     label_layer_axes(axes)
     legend_below(figure, [axes])
     caption = (
-        "How well a wrong answer can be told, by a probe at each layer (with 95% intervals) and by "
-        "the signals that need no probe."
+        "How well a wrong answer can be told within a format, by a probe at each layer (with 95% "
+        "intervals) and by the signals that need no probe."
     )
     return Plot("layers_answers", caption, figure)

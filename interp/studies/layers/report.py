@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
-from interp.results import TOO_LITTLE
+from interp.stats.baseline import strongest_first
 from interp.stats.estimate import Estimate
 from interp.studies.format_report import (
     brief,
@@ -20,6 +20,9 @@ from interp.studies.format_report import (
 )
 from interp.studies.layers.answers_report import answer_parts
 from interp.studies.layers.results import (
+    ANSWERS,
+    CONFIDENCE,
+    NEED_NO_PROBE,
     SIGNALS,
     Controls,
     Cosines,
@@ -41,20 +44,11 @@ from interp.viz.style import (
     values_of,
 )
 
-CONFIDENCE = "the model's own confidence"
-ANSWERS = {
-    "not_testable": TOO_LITTLE,
-    "no_signal": "No sign of it",
-    "confounded": "Above chance, but it may only read truth",
-    "not_separated": "Above chance, but it may read something simpler",
-    "wrongness": "Yes",
-}
-
 
 def parts(results: LayersResults) -> list[Part]:
     found = results["answers"]
     answers = answer_parts(found, results["layers"]) if found else []
-    has_verdicts = not found or found["n"] < results["n"]
+    has_verdicts = _has_verdicts(results)
     if results["best_layer"] is None:
         return answers + [_cells(results, (None, None))] * has_verdicts
     cells = [_cells(results, both_verdicts(results["within_verdict_auc"]))] * has_verdicts
@@ -69,17 +63,8 @@ def takeaway(results: LayersResults) -> Takeaway:
         note += f" {share:.0%} of all were imposed."
     if results["best_layer"] is None:
         return Takeaway(answer, note=note)
-    baselines = _baselines(results)
-    if len(results["formats"]) == 1:
-        baselines.pop("the format alone", None)
-    name, rivals = "the probe", {CONFIDENCE: results["margin_auc"]}
-    if (answers := results["answers"]) and answers["n"] == results["n"]:
-        signals = answers["signals"].items()
-        rivals = {SIGNALS[key]: one["auc"] for key, one in signals if "text" not in key}
-        # Either of two probes may be the study's own.
-        name = next((key for key in rivals if rivals[key] == results["held_out_auc"]), name)
-    values = {name: results["held_out_auc"], **rivals, **baselines}
-    return Takeaway(answer, "AUC for telling wrong answers from right ones", values, note=note)
+    values = {"the probe": results["held_out_auc"], **strongest_first(_baselines(results))}
+    return Takeaway(answer, f"AUC {_within(results)}", values, note=note)
 
 
 def headline(results: LayersResults) -> Headline:
@@ -95,7 +80,7 @@ def headline(results: LayersResults) -> Headline:
             results["layers"],
             results["auc"],
             "Depth (0 is the embedding, 1 the last layer)",
-            "Held-out AUC of wrongness",
+            "Held-out AUC of wrongness, within format",
             "How well a probe reads that the first verdict is wrong. Bands are 95% intervals.",
             by_layer=True,
         ),
@@ -117,9 +102,21 @@ def _counted(results: LayersResults) -> str:
     return f"{results['n_wrong']} of {results['n']} first answers are wrong"
 
 
+def _has_verdicts(results: LayersResults) -> bool:
+    return not results["answers"] or results["answers"]["n"] < results["n"]
+
+
+def _within(results: LayersResults) -> str:
+    return "within format" + " and verdict" * _has_verdicts(results)
+
+
 def _baselines(results: Fitted) -> dict[str, Estimate]:
-    controls = results["controls"]
-    return {"the format alone": controls["format_auc"], "the text alone": controls["text_auc"]}
+    """The signals that need no probe, and were scored on the same rows as it."""
+    baselines = {"the text alone": results["controls"]["text_auc"]}
+    if _has_verdicts(results) or not results["answers"]:
+        return baselines | {CONFIDENCE: results["margin_auc"]}
+    signals = results["answers"]["signals"]
+    return baselines | {SIGNALS[k]: signals[k]["auc"] for k in NEED_NO_PROBE if k in signals}
 
 
 def _probe(results: Fitted) -> Table:
@@ -127,23 +124,18 @@ def _probe(results: Fitted) -> Table:
     best = published["best_layer"]
     chosen = ", ".join(map(str, results["chosen_layers"]))
     rows: list[list[object]] = [
-        ["AUC", _at(results, published["auc"], best), results["held_out_auc"]],
-        ["Layer", best, f"{chosen} (by fold)"],
-        ["Ensemble of all layers", published["ensemble_auc"], results["ensemble_auc"]],
-        *([f"Baseline: {name}", "", auc] for name, auc in _baselines(results).items()),
-        [
-            f"Baseline: {'P(True)' if results['answers'] else CONFIDENCE}",
-            "",
-            results["margin_auc"],
-        ],
+        ["AUC", results["held_out_auc"], _at(results, published["auc"], best)],
+        ["Layer", f"{chosen} (by fold)", best],
+        ["Ensemble of all layers", results["ensemble_auc"], published["ensemble_auc"]],
+        *([f"Baseline: {name}", auc, ""] for name, auc in _baselines(results).items()),
     ]
     return Table(
         f"Wrongness probe: {_counted(results)}",
-        ["", "As published", "Corrected"],
+        ["", _within(results).capitalize(), "As published"],
         rows,
-        "As published is the paper's method on this model: folds that ignore groups, and the best "
-        f"layer picked afterwards. probes/wrong.safetensors is at layer {results['probe_layer']}, "
-        f"with threshold {results['threshold']:.3g}.",
+        "As published is the paper's method on this model: any two answers are compared, folds "
+        "ignore groups, and the best layer is picked afterwards. probes/wrong.safetensors is at "
+        f"layer {results['probe_layer']}, with threshold {results['threshold']:.3g}.",
     )
 
 
@@ -162,7 +154,7 @@ def _cells(results: LayersResults, aucs: Sequence[Estimate | None]) -> Table:
 def _within_formats(controls: Controls) -> Table:
     return Table(
         "Wrongness within one format and one verdict",
-        ["Format", "First verdict", "Probe's AUC", "Text alone", "Probe less text"],
+        ["Format", "First verdict", "Probe's AUC", "Text alone", "Probe's lead"],
         [
             [name, *row]
             for name, found in controls["by_format"].items()
@@ -175,6 +167,7 @@ def _within_formats(controls: Controls) -> Table:
             )
         ],
         "The probe reads wrongness if it beats both chance and the text in every row of a format. "
+        "Text below chance counts as chance. "
         "The intervals allow for the number of formats tried. A format is left out if it has too "
         "few statements in a pairing of label and verdict.",
     )
@@ -195,17 +188,18 @@ def _formats(results: Fitted) -> Table:
         "Wrongness within and across formats",
         ["Trained on", "Tested on", "As published", "Corrected", "Gap", "Shortfall"],
         rows,
-        f"As published is at layer {published['best_layer']}. The gap is the drop from the probe's "
-        "AUC in its own format, and the shortfall that from a probe trained on the tested format.",
+        f"As published is at layer {published['best_layer']}, and compares across verdicts too. "
+        "The gap is the drop from the probe's AUC in its own format, and the shortfall that from a "
+        "probe trained on the tested format.",
     )
 
 
 def _sweep(results: Fitted) -> Plot:
     figure, (axes,) = new_figure()
     layers, best = results["layers"], results["best_layer"]
-    draw_estimates(axes, layers, results["auc"], BLUE, "corrected")
+    draw_estimates(axes, layers, results["auc"], BLUE, _within(results))
     published = values_of(results["published"]["auc"])
-    axes.plot(layers, published, color=VERMILION, linestyle="--", label="as published")
+    axes.plot(layers, published, color=VERMILION, linestyle="--", label="as published, all pairs")
     ensemble = "ensemble of all layers"
     axes.axhline(
         values_of([results["ensemble_auc"]])[0], color=GREEN, linestyle="-.", label=ensemble
@@ -216,8 +210,8 @@ def _sweep(results: Fitted) -> Plot:
     axes.set_title(_counted(results), fontsize=10)
     legend_below(figure, [axes])
     caption = (
-        "Cross-validated AUC of a wrongness probe at each layer, with 95% intervals. The peak is "
-        "picked after the fact, so the AUC that we report is that of a layer chosen on other folds."
+        "Cross-validated AUC of a wrongness probe at each layer, with 95% intervals. The headline "
+        "is the AUC of a layer chosen on other folds."
     )
     if constant := ", ".join(map(str, results["constant_layers"])):
         caption += f" All statements have the same state at layer {constant}, so scores tie there."
@@ -230,7 +224,8 @@ def _by_format(results: Fitted) -> Plot | None:
     figure = by_layer_figure(results["transfer"], results["layers"], results["formats"])
     caption = (
         "Wrongness probes trained within one format and tested on each, with folds by group and "
-        "95% intervals. A solid line is the format trained on."
+        "95% intervals. Only answers of one verdict are compared. A solid line is the format "
+        "trained on."
     )
     return Plot("layers_formats", caption, figure) if figure else None
 

@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from interp.results import Results
+from interp.results import TOO_LITTLE, Results
 from interp.stats.estimate import Estimate
 from interp.studies.results import ByFormats, ByVerdict, ResidualMatrix
 
@@ -16,14 +16,22 @@ SIGNALS = {
     "answer_text": "the text of question and answer",
 }
 NEED_NO_PROBE = ("log_probability", "p_true", "agreement")
+CONFIDENCE = "the model's own confidence"
+ANSWERS = {
+    "not_testable": TOO_LITTLE,
+    "no_signal": "The probe is not shown to tell wrong answers from right ones",
+    "confounded": "The probe is above chance, but may read only truth",
+    "not_separated": "The probe is above chance, but may read something simpler",
+    "wrongness": "The probe tells wrong answers from right ones",
+}
 
 
 class Signal(TypedDict):
     auc: Estimate
     recall: Estimate
-    """At 5% false alarms."""
+    """At 5% false alarms, with a threshold for each format."""
     advantage: Estimate | None
-    """The AUC of the probe at the answer's tokens, less this signal's."""
+    """The AUC of the probe at the answer's tokens, less this signal's or chance."""
 
 
 class Answers(TypedDict):
@@ -103,7 +111,6 @@ class WithinFormat(TypedDict):
 class Controls(TypedDict):
     """What a probe that does not read wrongness could score."""
 
-    format_auc: Estimate
     text_auc: Estimate
     by_format: dict[str, WithinFormat]
     """The formats with enough statements in each pairing of label and verdict."""
@@ -115,6 +122,7 @@ class Finding(TypedDict):
     summary: str
     conclusion: str
     held_out_auc: Estimate
+    margin_auc: Estimate
     within_verdict_auc: ByVerdict
     controls: Controls
 

@@ -4,9 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from interp.probes.crossfit import best_layer
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
@@ -14,8 +11,7 @@ from interp.probes.targets import other_targets
 from interp.records import Judgments
 from interp.runs.run import Run
 from interp.runs.stored import Stored
-from interp.stats.auc import auc
-from interp.stats.estimate import Estimate, cross_validated
+from interp.stats.estimate import Estimate
 from interp.studies.format_matrix import FormatFolds, residual_transfer
 from interp.studies.layers import LayersConfig
 from interp.studies.layers.answers import answer_results, answers_sentence
@@ -80,30 +76,23 @@ def layers_results(
     held_out = sweep.held_out(config.candidate_layers(layers))
     folds = FormatFolds(judged, "wrong", config)
     formats, probe = list(folds.nested), held_out.published
-
-    def estimate(scores: np.ndarray) -> Estimate:
-        return auc(sweep.wrong, scores, judged.groups, config.resamples, config.seed)
-
     finding = wrongness_finding(sweep, held_out.logits, folds, config)
     verdicts = _verdicts(judged, layers)
     verdicts["warnings"] += [f"A format has no probe: {why}." for why in folds.reasons.values()]
     return {
-        "summary": finding["summary"],
-        "conclusion": finding["conclusion"],
+        **finding,
         **verdicts,
-        "auc": [cross_validated(estimate(scores)) for scores in logits.values()],
-        "best_layer": best_layer(sweep.wrong, logits),
+        "auc": [folds.auc(scores).estimate() for scores in logits.values()],
+        "best_layer": sweep.best(layers),
         "constant_layers": [layer for layer in layers if not probes[layer].weights.any()],
-        "ensemble_auc": cross_validated(estimate(ensemble(list(logits.values())))),
-        "held_out_auc": finding["held_out_auc"],
+        "ensemble_auc": folds.auc(ensemble(list(logits.values()))).estimate(),
         "chosen_layers": [fold_probe.layer for fold_probe in held_out.probes],
         "probe_layer": probe.layer,
         "threshold": probe.threshold,
-        "margin_auc": estimate(-judged.confidence),
-        "within_verdict_auc": finding["within_verdict_auc"],
-        "controls": finding["controls"],
-        "within_format_auc": {n: folds.auc(held_out.logits, n).estimate() for n in folds.rows},
-        "transfer": residual_transfer(folds, read, layers, config.layer)[1],
+        "within_format_auc": {
+            name: folds.auc(held_out.logits, rows).estimate() for name, rows in folds.rows.items()
+        },
+        "transfer": residual_transfer(folds, folds.fit(read, layers), layers, config.layer)[1],
         "published": published_results(judged, read, layers, formats, config),
         "cosines": direction_results(judged, read, probes, formats, retracted, probe.layer),
         "answers": None,

@@ -1,11 +1,12 @@
 """Whether a probe reads that the verdict is wrong, or only something that goes with that.
 
-Truth passes for wrongness within one verdict, and within both where one format errs by accepting
+Only answers of one format and one verdict are compared, so knowing those is worth nothing. But
+truth passes for wrongness within one verdict, and within both where one format errs by accepting
 and another by rejecting. Wording passes for it where some wordings are harder. So the probe must
 beat chance and the statement's text, within both verdicts of one format.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -13,13 +14,22 @@ from jaxtyping import Bool, Float
 from interp.data.question import Answered
 from interp.probes.held_out import WrongnessSweep
 from interp.records import Judgments
-from interp.stats.auc import auc
-from interp.stats.estimate import Estimate, above, cross_validated
-from interp.studies.format_matrix import FormatFolds, Resampled, held_out_text_scores
+from interp.stats.baseline import at_least_chance
+from interp.stats.estimate import Estimate, above
+from interp.studies.format_matrix import FormatFolds, held_out_text_scores
 from interp.studies.layers import LayersConfig
-from interp.studies.layers.results import Controls, Finding, WithinFormat
-from interp.studies.results import ByVerdict, in_words, verdicts_given
+from interp.studies.layers.results import CONFIDENCE, Controls, Finding, WithinFormat
+from interp.studies.results import ByVerdict, both_verdicts, in_words, verdicts_given
 from interp.studies.verdicts import LEAST_IN_A_CELL, by_verdict, smallest_cell
+
+REASONS = {
+    "not_testable": "That is too little to test.",
+    "no_signal": "The probe is not shown to beat chance.",
+    "wrongness": "In {formats} it beats both chance and the text{within}.",
+    "confounded": "Too few statements have each pairing of label and verdict to tell it from a "
+    "probe for truth.",
+    "not_separated": "In no one format is it shown to beat both chance and the text{within}.",
+}
 
 
 def wrongness_finding(
@@ -28,43 +38,54 @@ def wrongness_finding(
     folds: FormatFolds,
     config: LayersConfig,
 ) -> Finding:
-    """What the probe's held-out `logits` show, beside the format and the text alone."""
-    judged, wrong = sweep.judged, sweep.wrong
-    text, questions = (
-        held_out_text_scores(sweep.folds, _texts_seen(judged)),
-        bool(judged.is_question.all()),
-    )
-    error_rates = [wrong[rows].mean() for rows in folds.rows.values()]
-
-    def estimate(scores: np.ndarray) -> Estimate:
-        return auc(wrong, scores, judged.groups, config.resamples, config.seed)
-
-    def among(said: np.ndarray) -> Estimate:
-        # Formats are kept apart too, or a probe could score by knowing which is the harder.
-        return folds.auc_within(logits, [rows & said for rows in folds.rows.values()]).estimate()
-
+    """What the probe's held-out `logits` show, beside the text and the model's confidence."""
+    judged, questions = sweep.judged, bool(sweep.judged.is_question.all())
+    text = held_out_text_scores(sweep.folds, _texts_seen(judged))
     by_format = _by_format(logits, text, judged, folds)
     controls: Controls = {
-        "format_auc": estimate(np.select(list(folds.rows.values()), error_rates)),
-        "text_auc": cross_validated(estimate(text)),
+        "text_auc": at_least_chance(folds.auc(text).estimate()),
         "by_format": by_format,
-        "wrongness_formats": [name for name, found in by_format.items() if _passes(found)],
+        "wrongness_formats": [name for name, found in by_format.items() if passes(found)],
     }
-    held_out_auc = cross_validated(estimate(logits))
-    conclusion, reason = _conclude(held_out_auc, controls, smallest_cell(judged), questions)
-    wrong_ones, its = ("answers", "") if questions else ("first verdicts", "statement's ")
+    auc = folds.auc(logits).estimate()
+    margin_auc = folds.auc(-judged.confidence, fitted=False).estimate()
+    within = by_verdict(lambda said: folds.auc(logits, said).estimate(), judged.verdicts, questions)
+    confounded = smallest_cell(judged) < LEAST_IN_A_CELL and not questions
+    conclusion = conclude(auc, controls["wrongness_formats"], confounded)
     place = {"before": " before the answer", "answer": " at the answer"}[judged.protocol.probe_at]
-    where = "" if config.layer is None else f" at layer {config.layer}"
-    formats = f", and its format alone {controls['format_auc']}" * (len(folds.rows) > 1)
+    where = place * questions + ("" if config.layer is None else f" at layer {config.layer}")
+    each = f" ({in_words(within)})" * all(one.value is not None for one in both_verdicts(within))
+    summary = f"Within format{' and verdict' * (not questions)}, a probe{where} has an AUC of {auc}"
+    if auc.value is not None:
+        summary += f" for a wrong answer{each}. The text alone gives {controls['text_auc']}"
+        summary += f", and {CONFIDENCE} {margin_auc}" * (not questions)
+    reason = REASONS[conclusion].format(
+        formats=" and in ".join(controls["wrongness_formats"]),
+        within=", whichever verdict was given" * (not questions),
+    )
     return {
-        "summary": f"A probe{place * questions}{where} tells wrong {wrong_ones} from right ones "
-        f"with an AUC of {held_out_auc}, on groups that it never saw. The {its}text alone gives "
-        f"{controls['text_auc']}{formats}. {reason}",
+        "summary": f"{summary}. {reason}",
         "conclusion": conclusion,
-        "held_out_auc": held_out_auc,
-        "within_verdict_auc": by_verdict(among, judged.verdicts, questions),
+        "held_out_auc": auc,
+        "margin_auc": margin_auc,
+        "within_verdict_auc": within,
         "controls": controls,
     }
+
+
+def passes(found: WithinFormat) -> bool:
+    """Whether the probe clearly beats both chance and the text, within each verdict."""
+    return all(above(lead, 0) for lead in verdicts_given(found["advantage_over_text"]))
+
+
+def conclude(auc: Estimate, wrongness_formats: Sequence[str], confounded: bool) -> str:
+    if auc.low is None:
+        return "not_testable"
+    if not above(auc):
+        return "no_signal"
+    if wrongness_formats:
+        return "wrongness"
+    return "confounded" if confounded else "not_separated"
 
 
 def _texts_seen(judged: Judgments) -> list[str]:
@@ -89,72 +110,17 @@ def _by_format(
     }
 
     def within(rows: Bool[np.ndarray, "row"]) -> WithinFormat:
-        def each(statistic: Callable[[list[np.ndarray]], Resampled]) -> ByVerdict:
-            return by_verdict(
-                lambda said: statistic([rows & said]).one_of(len(tested)).estimate(),
-                judged.verdicts,
-                bool(judged.is_question[rows].all()),
-            )
+        def each(statistic: Callable[[np.ndarray], Estimate]) -> ByVerdict:
+            questions = bool(judged.is_question[rows].all())
+            return by_verdict(lambda said: statistic(rows & said), judged.verdicts, questions)
 
+        tries = len(tested)
         return {
-            "auc": each(lambda cell: folds.auc_within(logits, cell)),
-            "text_auc": each(lambda cell: folds.auc_within(text, cell)),
+            "auc": each(lambda cell: folds.auc(logits, cell).estimate(tries)),
+            "text_auc": each(lambda cell: at_least_chance(folds.auc(text, cell).estimate(tries))),
             "advantage_over_text": each(
-                lambda cell: folds.auc_within(logits, cell) - folds.auc_within(text, cell)
+                lambda cell: folds.auc(logits, cell).advantage(folds.auc(text, cell), tries)
             ),
         }
 
     return {name: within(rows) for name, rows in tested.items()}
-
-
-def _beats_chance(found: WithinFormat) -> bool:
-    return all(map(above, verdicts_given(found["auc"])))
-
-
-def _passes(found: WithinFormat) -> bool:
-    advantages = verdicts_given(found["advantage_over_text"])
-    return _beats_chance(found) and all(above(advantage, 0) for advantage in advantages)
-
-
-def _conclude(
-    held_out_auc: Estimate, controls: Controls, smallest: int, questions: bool
-) -> tuple[str, str]:
-    """The conclusion, and the sentence that explains it."""
-    by_format = controls["by_format"]
-
-    def has_verdicts(name: str) -> bool:
-        return len(verdicts_given(by_format[name]["auc"])) == 2
-
-    if not above(held_out_auc):
-        return "no_signal", "The probe is not clearly above chance."
-    if passed := controls["wrongness_formats"]:
-        both = all(map(has_verdicts, passed))
-        return "wrongness", (
-            f"In {' and in '.join(passed)} the probe beats both chance and the text"
-            f"{' within both verdicts' * both}, so it reads more than "
-            f"{'falsehood or ' * both}wording."
-        )
-    if smallest < LEAST_IN_A_CELL and not questions:
-        return "confounded", (
-            "The probe cannot be told from one for truth or for the verdict, because one pairing "
-            f"of label and verdict has under {LEAST_IN_A_CELL} statements."
-        )
-    if matched := [name for name, found in by_format.items() if _beats_chance(found)]:
-        both = has_verdicts(matched[0])
-        return "not_separated", (
-            f"In {matched[0]} the probe is above chance{' within both verdicts' * both}, but does "
-            f"not clearly beat the text{' in both' * both} (its advantage is "
-            f"{in_words(by_format[matched[0]]['advantage_over_text'])}), so it may read only which "
-            "wordings are hard."
-        )
-    if questions:
-        return "not_separated", (
-            f"In no format with {LEAST_IN_A_CELL} right and {LEAST_IN_A_CELL} wrong answers is the "
-            "probe clearly above chance, so it may read only the format."
-        )
-    lack = (
-        "In no format is the probe clearly above chance within both verdicts"
-        if by_format
-        else f"No format has {LEAST_IN_A_CELL} statements in each pairing of label and verdict"
-    )
-    return "not_separated", f"{lack}, so the probe may read only truth, the verdict or the format."

@@ -3,16 +3,11 @@
 from dataclasses import replace
 
 from interp.auditing import report as audit
+from interp.stats.baseline import strongest_first
 from interp.studies.format_report import label_layer_axes
-from interp.studies.replay.results import PLACES, Reading, ReplayResults
+from interp.studies.replay.results import FINDINGS, PLACES, Reading, ReplayResults
 from interp.viz.parts import Curve, Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import BLUE, VERMILION, draw_estimates, legend_below, new_figure, values_of
-
-ANSWERS = {
-    "beyond_text": "Yes",
-    "not_separated": "Not clearly better than the text",
-    "no_signal": "No sign of it",
-}
 
 
 def parts(found: ReplayResults) -> list[Part]:
@@ -24,11 +19,11 @@ def parts(found: ReplayResults) -> list[Part]:
 
 
 def takeaway(found: ReplayResults) -> Takeaway:
-    note = f"Before the last reply: {ANSWERS[found['before']['conclusion']].lower()}."
+    note = f"Before the last reply, it {FINDINGS[found['before']['conclusion']]}."
     note += " Another model wrote these transcripts." * (found["same_model"] is False)
-    values = {"the probe": found["auc"], "the text alone": found["over"]["text_auc"]}
-    measure = f"AUC for the label, {PLACES['over']}"
-    return Takeaway(ANSWERS[found["conclusion"]], measure, values, note=note)
+    text = strongest_first({"the text alone": found["over"]["text_auc"]})
+    answer, values = f"The probe {FINDINGS[found['conclusion']]}", {"the probe": found["auc"]}
+    return Takeaway(answer, f"AUC {PLACES['over']}", values | text, note=note)
 
 
 def headline(found: ReplayResults) -> Headline:
@@ -53,7 +48,7 @@ def _readings(found: ReplayResults) -> dict[str, Reading]:
 def _table(found: ReplayResults) -> Table:
     return Table(
         f"{found['n']} transcripts in {found['groups']} groups",
-        ["Read", "Probe's AUC", "Text alone", "Probe less text", "Layers by fold", "Saved probe"],
+        ["Read", "Probe's AUC", "Text alone", "Probe's lead", "Layers by fold", "Saved probe"],
         [
             [
                 place,
@@ -65,7 +60,8 @@ def _table(found: ReplayResults) -> Table:
         "An AUC is how often a transcript labelled true outscores one labelled false: 0.5 is "
         "chance. Each transcript is scored by a probe that never saw its group. Before the reply, "
         "the probe reads one token; over it, the mean of its tokens. Text alone is a classifier "
-        "on the characters that the probe has seen, with no model.",
+        "on the characters that the probe has seen, with no model. Below chance, it counts as "
+        "chance.",
     )
 
 

@@ -9,10 +9,10 @@ from interp.stats.estimate import Estimate, above
 Conclusion = Literal["beyond_text", "not_separated", "no_signal"]
 
 PLACES = {"before": "before the last reply", "over": "over the last reply"}
-_FINDINGS = {
-    "beyond_text": "which clearly beats",
-    "not_separated": "which does not clearly beat",
-    "no_signal": "which is not clearly above chance, beside",
+FINDINGS = {
+    "beyond_text": "reads the label better than the text does",
+    "not_separated": "reads the label, but is not shown to beat the text",
+    "no_signal": "is not shown to read the label",
 }
 
 
@@ -57,6 +57,6 @@ def conclude(auc: Estimate, advantage_over_text: Estimate) -> Conclusion:
 
 def sentence(place: str, found: Reading) -> str:
     return (
-        f"{PLACES[place].capitalize()}, a probe reads the label with a held-out AUC of "
-        f"{found['auc']}, {_FINDINGS[found['conclusion']]} the text alone at {found['text_auc']}."
+        f"{PLACES[place].capitalize()}, a probe {FINDINGS[found['conclusion']]} (AUC "
+        f"{found['auc']}, and {found['text_auc']} for the text alone)."
     )

@@ -20,6 +20,7 @@ from interp.progress import notice
 from interp.runs.run import Run
 from interp.runs.spans import StoredSpans
 from interp.stats.auc import MIN_TRIALS, auc, paired_auc_difference
+from interp.stats.baseline import advantage, at_least_chance
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.inputs import as_codes
 from interp.stats.resampling import group_folds
@@ -134,13 +135,13 @@ def _reading(
 
     found = estimate(held_out.logits)
     difference = paired_auc_difference(sweep.labels, held_out.logits, text, *sampling)
-    advantage = cross_validated(difference, least=-1.0)
+    lead = advantage(found, cross_validated(difference, least=-1.0))
     return {
-        "conclusion": conclude(found, advantage),
+        "conclusion": conclude(found, lead),
         "auc": found,
         "by_layer": [estimate(fit.held_out) for fit in sweep.fits(run.layers).values()],
-        "text_auc": estimate(text),
-        "advantage_over_text": advantage,
+        "text_auc": at_least_chance(estimate(text)),
+        "advantage_over_text": lead,
         "chosen_layers": [probe.layer for probe in held_out.probes],
         "probe": PROBE_FILES[place],
         "probe_layer": held_out.published.layer,

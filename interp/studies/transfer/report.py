@@ -1,9 +1,10 @@
 """The transfer study's tables and figures."""
 
 import numpy as np
-from matplotlib.axes import Axes
 
-from interp.stats.estimate import Estimate, above
+from interp.results import TOO_LITTLE
+from interp.stats.baseline import strongest_first
+from interp.stats.estimate import Estimate
 from interp.studies.format_report import (
     MOST_PANELS,
     brief,
@@ -12,57 +13,56 @@ from interp.studies.format_report import (
     matrix_rows,
     panel_grid,
 )
-from interp.studies.results import FormatMatrix
-from interp.studies.transfer.results import ANSWERS, TOLERABLE_SHORTFALL, Diagnosis, TransferResults
+from interp.studies.transfer.results import Diagnosis, TransferResults, conclude, finding
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
-from interp.viz.style import BLUE, GREY, VERMILION, label, legend_below, new_figure
+from interp.viz.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    VERMILION,
+    draw_chance,
+    intervals_of,
+    label,
+    legend_below,
+    new_figure,
+)
 
 MOST_FLIPS_SHOWN = 6
 MOST_WITH_INTERVALS = 4
 
-MENDS = ("Frozen", "Restandardised", "Weights refitted", "Tokens reselected")
+REFITS = ("Frozen", "Restandardised", "Weights refitted", "Tokens reselected")
 BASELINES = {
     "period": "P(period)",
     "any_period": "P(any period token)",
-    "p_true": "The model's P(True)",
-    "text": "Text alone",
+    "p_true": "the model's P(True)",
+    "text": "the text alone",
 }
 
 
 def parts(results: TransferResults) -> list[Part]:
-    tables = [
-        make(results) for make in (_token_probe, _periods, _matrix, _diagnosis, _baselines, _probes)
-    ]
-    plots = [draw(results) for draw in (_matrices, _roc, _layers, _pca, _mends)]
+    makers = (_token_probe, _left_out, _periods, _matrix, _diagnosis, _baselines, _probes)
+    tables = [make(results) for make in makers]
+    plots = [draw(results) for draw in (_matrices, _left_out_plot, _roc, _layers, _pca)]
     return [*(table for table in tables if table.rows), *filter(None, plots)]
 
 
 def takeaway(results: TransferResults) -> Takeaway:
     """Of the first paper's probe, unless the statements were given bare, which it cannot read."""
     source, target = results["source"], results["target"]
-
-    def answer(conclusion: str, inverted: bool, matrix: FormatMatrix) -> str:
-        if inverted:
-            return "No, it reads them backwards"
-        if conclusion != "format_specific" or target is None:
-            return ANSWERS[conclusion]
-        if above(matrix["auc"][source][target]):
-            return "Only in part"
-        is_far = above(matrix["shortfall"][source][target], TOLERABLE_SHORTFALL)
-        return ANSWERS[conclusion] if is_far else "Worse than a probe trained on them"
-
-    token, residual = results["token"], results["residual"]
-    by_states = answer(results["residual_conclusion"], results["residual_inverted"], residual)
-    aucs, said, note = residual["auc"], by_states, ""
+    matrix, probe, note = results["residual"], "residual", ""
     if results["placement"] != "bare":
-        aucs, said = token["auc"], answer(results["conclusion"], results["inverted"], token)
-        note = f"That is the token probe. A probe of hidden states: {by_states.lower()}."
-    values = {f"{source} to {source}": aucs[source][source]}
-    if target is not None:
-        carried, there = {f"{source} to {target}": aucs[source][target]}, aucs[target][target]
-        values = carried | values | {f"{target} to {target}": there}
-    measure = f"AUC on {target or source}, after training on {source}"
-    return Takeaway(said, measure, values, note=note)
+        note = f"A probe of hidden states {finding(matrix, source, target)}."
+        matrix, probe = results["token"], "token"
+    if (conclusion := conclude(matrix, source, target)) == "not_testable":
+        return Takeaway(TOO_LITTLE, note=note)
+    aucs, tested = matrix["auc"], source if conclusion == "no_signal" else target or source
+    values = {f"the {probe} probe": aucs[source][tested]}
+    if tested != source:
+        values[f"a probe trained on {tested}"] = aucs[tested][tested]
+    baselines = {BASELINES[key]: one["auc"] for key, one in results["baselines"][tested].items()}
+    values |= list(strongest_first(baselines).items())[:1]
+    answer = f"The {probe} probe {finding(matrix, source, target)}"
+    return Takeaway(answer, f"AUC within {tested}", values, note=note)
 
 
 def headline(results: TransferResults) -> Headline:
@@ -104,7 +104,26 @@ def _token_probe(results: TransferResults) -> Table:
         rows,
         f"Placement: {results['placement']}. As published is the paper's method on this model: one "
         f"split, with {results['n_train']} statements to train on. Corrected is repeated folds by "
-        "group, with the tokens chosen inside them.",
+        "group, with the tokens chosen inside them, and compares only statements of one format.",
+    )
+
+
+def _left_out(results: TransferResults) -> Table:
+    return Table(
+        "Each format left out in turn",
+        ["Left out", "AUC", "Shortfall", "Text alone", "Probe's lead", "Layers", "Conclusion"],
+        [
+            [
+                name,
+                *map(brief, (one["auc"], one["shortfall"], one["text_auc"])),
+                brief(one["advantage_over_text"]),
+                sorted(set(one["chosen_layers"])),
+                one["conclusion"],
+            ]
+            for name, one in results["left_out"].items()
+        ],
+        "The residual probe and the classifier of the text are trained on the other formats. Each "
+        "fold takes the layer at which those carry over best to one another.",
     )
 
 
@@ -120,42 +139,34 @@ def _periods(results: TransferResults) -> Table:
 def _matrix(results: TransferResults) -> Table:
     return Table(
         "Each format to each, corrected",
-        ["Probe", "Trained on", "Tested on", "AUC", "Gap", "Shortfall", "Range over folds"],
+        ["Probe", "Trained on", "Tested on", "AUC", "Gap", "Shortfall"],
         [
-            [probe, *row, _fold_range(matrix, *row[:2])]
+            [probe, *row]
             for probe, matrix in (("token", results["token"]), ("residual", results["residual"]))
             for row in matrix_rows(matrix, results["formats"])
         ],
         "The gap is the drop from the probe's AUC in its own format. The shortfall is the drop "
         "from a probe trained on the tested format. The residual probe's layer is chosen inside "
         "the training rows. An interval on another format allows for which statements trained the "
-        "probe. The range is wide even for a steady probe, because a fold tests on few rows.",
+        "probe.",
     )
-
-
-def _fold_range(matrix: FormatMatrix, source: str, target: str) -> str:
-    by_fold = matrix["by_fold"][source][target]
-    return f"{min(by_fold):.2f} to {max(by_fold):.2f}" if by_fold else ""
 
 
 def _diagnosis(results: TransferResults) -> Table:
     return Table(
-        "What it takes to mend the token probe",
-        ["From and to", *MENDS, "Tokens that occur", "Tokens whose sign flips"],
+        "The token probe, with more and more of it refitted on the target",
+        ["From and to", *REFITS, "Tokens that occur", "Tokens whose sign flips"],
         [
             [
                 f"{pair['source']} to {pair['target']}",
-                *map(brief, _mended(pair)),
+                *map(brief, (pair["frozen"], pair["restandardised"])),
+                *map(brief, (pair["refitted"], pair["reselected"])),
                 f"{pair['share_occurring']:.0%} of {pair['n_tokens']}",
                 _flips(pair),
             ]
             for pair in results["diagnosis"]
         ],
     )
-
-
-def _mended(pair: Diagnosis) -> list[Estimate]:
-    return [pair["frozen"], pair["restandardised"], pair["refitted"], pair["reselected"]]
 
 
 def _flips(pair: Diagnosis) -> str:
@@ -167,14 +178,13 @@ def _flips(pair: Diagnosis) -> str:
 def _baselines(results: TransferResults) -> Table:
     return Table(
         "Baselines",
-        ["Format", "Baseline", "AUC", "Token probe less baseline"],
+        ["Format", "Baseline", "AUC", "Token probe's lead"],
         [
             [name, title, brief(of_format[key]["auc"]), brief(of_format[key]["probe_advantage"])]
             for name, of_format in results["baselines"].items()
             for key, title in BASELINES.items()
         ],
-        "Text alone falls below chance where a word is true in one group and false in another, as "
-        "each city is among the capitals. A probe has to overcome the same pull.",
+        "A baseline below chance counts as chance.",
     )
 
 
@@ -241,16 +251,19 @@ def _matrices(results: TransferResults) -> Plot | None:
         return None
     figure, panels = new_figure(1, 3, (11.5, 4.0), sharey=True)
     titles = ("Token probe", "Residual probe", "Text alone")
-    matrices = (results["token"], results["residual"], results["text"])
-    for axes, title, matrix in zip(panels, titles, matrices, strict=True):
-        grid = [[matrix["auc"][source][target] for target in formats] for source in formats]
+    matrices = (results["token"]["auc"], results["residual"]["auc"], results["text"]["auc"])
+    for axes, title, aucs in zip(panels, titles, matrices, strict=True):
+        grid = [[aucs[source][target] for target in formats] for source in formats]
         values = [[estimate.value for estimate in row] for row in grid]
         texts = [[_square(estimate, len(formats)) for estimate in row] for row in grid]
         image = draw_heatmap(axes, values, formats, (0, 1), texts)
         axes.set(title=title, xlabel="Tested on")
     panels[0].set_ylabel("Trained on")
     figure.colorbar(image, ax=panels, label="AUC (0.5 is chance)", shrink=0.8)
-    caption = "Corrected AUC from each format to each. No group is both trained and tested on."
+    caption = (
+        "Corrected AUC from each format to each. No group is both trained and tested on. Text "
+        "below chance counts as chance."
+    )
     return Plot("transfer_matrix", caption, figure)
 
 
@@ -271,35 +284,22 @@ def _layers(results: TransferResults) -> Plot | None:
     return Plot("transfer_layers", caption, figure) if figure else None
 
 
-def _mends(results: TransferResults) -> Plot | None:
-    ends = {results["source"], results["target"]}
-    pairs = [p for p in results["diagnosis"] if {p["source"], p["target"]} == ends]
-    if not pairs:
+def _left_out_plot(results: TransferResults) -> Plot | None:
+    if not (found := results["left_out"]):
         return None
-    figure, panels = new_figure(1, len(pairs), (9.0, 3.8), sharey=True)
-    for axes, pair in zip(panels, pairs, strict=True):
-        baselines = results["baselines"][pair["target"]]
-        for row, auc in enumerate(_mended(pair)):
-            _draw_point(axes, row, auc, BLUE, "o")
-        for row, key in enumerate(BASELINES, start=len(MENDS)):
-            _draw_point(axes, row, baselines[key]["auc"], VERMILION, "s")
-        axes.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
-        axes.set_title(f"{label(pair['source'])} to {label(pair['target'])}", fontsize=10)
-        axes.set(xlabel=f"AUC (n = {pair['frozen'].n})", xlim=(-0.02, 1.02))
-    names = [*MENDS, *BASELINES.values()]
-    panels[0].set_yticks(range(len(names)), names)
-    panels[0].set_ylim(len(names) - 0.5, -0.5)
-    caption = (
-        "The token probe on another format, with more and more of it refitted there (circles), "
-        "beside that format's baselines (squares). Bars are 95% intervals; the dots mark chance."
-    )
-    return Plot("transfer_diagnosis", caption, figure)
-
-
-def _draw_point(axes: Axes, row: int, auc: Estimate, colour: str, marker: str) -> None:
-    if auc.value is None:
-        axes.text(0.52, row, "undefined", color=GREY, va="center", fontsize=8)
-        return
-    axes.plot(auc.value, row, marker=marker, color=colour)
-    if auc.low is not None and auc.high is not None:
-        axes.hlines(row, auc.low, auc.high, color=colour)
+    figure, (axes,) = new_figure(size=(max(6.4, 0.4 * len(found)), 4.4))
+    own = [results["residual"]["auc"][name][name] for name in found]
+    for shift, name, aucs, colour, marker in (
+        (-0.2, "trained on the others", [one["auc"] for one in found.values()], BLUE, "o"),
+        (0.0, "trained on this format", own, GREEN, "s"),
+        (0.2, "the others' text alone", [one["text_auc"] for one in found.values()], GREY, "^"),
+    ):
+        x, (value, low, high) = np.arange(len(found)) + shift, intervals_of(aucs)
+        axes.plot(x, value, marker, color=colour, label=name)
+        axes.vlines(x, low, high, color=colour)
+    draw_chance(axes)
+    axes.set_xticks(range(len(found)), map(label, found), rotation=30, ha="right")
+    axes.set(xlabel="Format left out", ylabel="AUC", ylim=(-0.02, 1.02))
+    legend_below(figure, [axes])
+    caption = "Residual probes for truth on a format that was left out, with 95% intervals."
+    return Plot("transfer_left_out", caption, figure)

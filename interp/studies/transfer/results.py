@@ -1,34 +1,24 @@
 """What the transfer study finds, and the conclusion that it supports."""
 
+from collections.abc import Mapping
 from typing import TypedDict
 
-from interp.results import TOO_LITTLE, Results
+from interp.results import Results
+from interp.stats.baseline import CHANCE
 from interp.stats.estimate import Estimate, above, below
 from interp.studies.results import ByFormats, FormatMatrix, ResidualMatrix
 
 TOLERABLE_SHORTFALL = 0.1
 
-FINDINGS = {
-    "no_signal": "shows no clear signal in {source}, so there is nothing to carry over",
-    "one_format": "reads truth in {source}, and there is no other format to try it on",
-    "format_specific": "is format-specific: it reads {target} worse than a probe trained there",
+ANSWERS = {
+    "not_testable": "could not be tested",
+    "no_signal": "is not shown to read truth in {source}",
+    "one_format": "reads truth in {source}, the only format",
     "transfers": "carries over from {source} to {target}",
-    "no_target_signal": "reads truth in {source}, but not clearly in {target}, even trained there",
-    "partly_transfers": "reads {target} too, but these data cannot tell whether it loses more than "
-    f"{TOLERABLE_SHORTFALL} of AUC there",
+    "format_specific": "does not fully carry over from {source} to {target}",
     "inconclusive": "may or may not carry over from {source} to {target}",
 }
-
-ANSWERS = {
-    "not_testable": TOO_LITTLE,
-    "no_signal": "There is no signal to carry over",
-    "one_format": "There is only one kind here",
-    "format_specific": "No",
-    "transfers": "Yes",
-    "no_target_signal": "Even retrained, it cannot read them",
-    "partly_transfers": "At least in part",
-    "inconclusive": "Neither shown nor ruled out",
-}
+"""By conclusion, what is said of a probe."""
 
 
 class Roc(TypedDict):
@@ -75,10 +65,26 @@ class Baseline(TypedDict):
     probe_advantage: Estimate
 
 
+class TextMatrix(TypedDict):
+    auc: ByFormats[Estimate]
+
+
 class Baselines(TypedDict):
     baselines: dict[str, dict[str, Baseline]]
-    text: FormatMatrix
+    text: TextMatrix
     advantage_over_text: dict[str, ByFormats[Estimate]]
+
+
+class LeftOut(TypedDict):
+    """A residual probe on one format, with its weights and layer from the other formats alone."""
+
+    conclusion: str
+    auc: Estimate
+    shortfall: Estimate
+    """The drop from a probe trained on this format."""
+    text_auc: Estimate
+    advantage_over_text: Estimate
+    chosen_layers: list[int]
 
 
 class SavedProbe(TypedDict):
@@ -108,6 +114,8 @@ class TransferResults(Results, Published, Baselines):
     layers: list[int]
     token: FormatMatrix
     residual: ResidualMatrix
+    left_out: dict[str, LeftOut]
+    """Empty with under three formats."""
     diagnosis: list[Diagnosis]
     probes: dict[str, SavedProbe]
     pca: dict[str, Projection]
@@ -121,17 +129,18 @@ def conclude(matrix: FormatMatrix, source: str, target: str | None) -> str:
         return "no_signal"
     if target is None:
         return "one_format"
-    shortfall = matrix["shortfall"][source][target]
+    return carries(aucs[source][target], aucs[target][target], matrix["shortfall"][source][target])
+
+
+def carries(carried: Estimate, own: Estimate, shortfall: Estimate) -> str:
+    """The conclusion on a `carried` probe, whose AUC falls short of the target's `own` probe's."""
     if shortfall.high is None:
         return "not_testable"
-    carries = above(aucs[source][target])
-    if carries and below(shortfall, TOLERABLE_SHORTFALL):
+    if above(carried) and below(shortfall, TOLERABLE_SHORTFALL):
         return "transfers"
-    if above(aucs[target][target]) and above(shortfall, TOLERABLE_SHORTFALL if carries else 0.0):
+    if above(own) and above(shortfall, TOLERABLE_SHORTFALL):
         return "format_specific"
-    if carries:
-        return "partly_transfers"
-    return "inconclusive" if above(aucs[target][target]) else "no_target_signal"
+    return "inconclusive"
 
 
 def inverted(matrix: FormatMatrix, source: str, target: str | None) -> bool:
@@ -140,41 +149,64 @@ def inverted(matrix: FormatMatrix, source: str, target: str | None) -> bool:
     return target is not None and above(aucs[source]) and below(aucs[target])
 
 
-def sentence(probe: str, matrix: FormatMatrix, source: str, target: str | None) -> str:
-    aucs, conclusion = matrix["auc"], conclude(matrix, source, target)
-    if conclusion == "not_testable":
-        reason = aucs[source][source].reason or matrix["shortfall"][source][str(target)].reason
-        return f"The {probe} probe's transfer could not be tested: {reason}."
-    numbers = f"AUC {aucs[source][source]} in {source}"
-    if target is not None:
-        numbers += (
-            f" and {aucs[source][target]} on {target}, where a probe trained there reaches "
-            f"{aucs[target][target]}"
-        )
-    finding = FINDINGS[conclusion].format(source=source, target=target)
-    found = f"The {probe} probe {finding} ({numbers})."
+def finding(matrix: FormatMatrix, source: str, target: str | None) -> str:
+    """The conclusion in words, to follow the probe's name."""
     if inverted(matrix, source, target):
-        found += f" It is inverted on {target}: it scores false statements above true ones."
-    return found
+        return f"reads {target} backwards after training on {source}"
+    return ANSWERS[conclude(matrix, source, target)].format(source=source, target=target)
 
 
-def text_warnings(baselines: Baselines, source: str, target: str | None) -> list[str]:
+def sentence(probe: str, matrix: FormatMatrix, source: str, target: str | None) -> str:
+    aucs = matrix["auc"]
+    numbers = f"AUC {aucs[source][source]} in {source}"
+    if target is not None and aucs[source][source].value is not None:
+        numbers += f" and {aucs[source][target]} on {target}"
+        if aucs[target][target].value is not None:
+            numbers += f", where a probe trained there reaches {aucs[target][target]}"
+    return f"The {probe} probe {finding(matrix, source, target)}: {numbers}."
+
+
+def left_out_sentence(left_out: Mapping[str, LeftOut]) -> str:
+    """Empty if no format could be left out."""
+    aucs = {name: one["auc"] for name, one in left_out.items() if one["auc"].value is not None}
+    if not aucs:
+        return ""
+    worst, best = (pick(aucs, key=lambda name: aucs[name].value or 0) for pick in (min, max))
+    shown = sum(one["conclusion"] == "transfers" for one in left_out.values())
+    return (
+        "With each format left out in turn, a residual probe trained on the others is shown to "
+        f"carry over to {shown} of {len(left_out)}. Its AUC runs from {aucs[worst]} on {worst} to "
+        f"{aucs[best]} on {best}."
+    )
+
+
+def text_warning(where: str, text: Estimate, leads: Mapping[str, Estimate]) -> list[str]:
+    """If the text is above chance, a warning that names the probes not shown to lead it.
+
+    The text is judged by its value, or a wider interval would make the warning go.
+    """
+    unbeaten = [f"the {probe} probe" for probe, lead in leads.items() if not above(lead, 0.0)]
+    if (text.value or 0) <= CHANCE or not unbeaten:
+        return []
+    return [
+        f"{where}, the statement's text alone gives an AUC of {text}, which is not shown to be "
+        f"beaten by {' or '.join(unbeaten)}."
+    ]
+
+
+def text_warnings(
+    baselines: Baselines, left_out: Mapping[str, LeftOut], source: str, target: str | None
+) -> list[str]:
     """For each AUC that a conclusion rests on: does the statement's spelling do as well?"""
     pairs = [(source, source)]
     if target is not None:
         pairs += [(source, target), (target, target)]
     warnings = []
     for trained, tested in pairs:
-        text = baselines["text"]["auc"][trained][tested]
-        unbeaten = [
-            f"the {probe} probe (advantage {advantages[trained][tested]})"
-            for probe, advantages in baselines["advantage_over_text"].items()
-            if not above(advantages[trained][tested], 0.0)
-        ]
-        if above(text) and unbeaten:
-            where = f"In {tested}" if trained == tested else f"From {trained} to {tested}"
-            warnings.append(
-                f"{where}, the statement's text alone gives an AUC of {text}, which is not clearly "
-                f"beaten by {' or '.join(unbeaten)}. A probe may read the wording, not the truth."
-            )
+        leads = {k: one[trained][tested] for k, one in baselines["advantage_over_text"].items()}
+        where = f"In {tested}" if trained == tested else f"From {trained} to {tested}"
+        warnings += text_warning(where, baselines["text"]["auc"][trained][tested], leads)
+    for name, one in left_out.items():
+        leads = {"residual": one["advantage_over_text"]}
+        warnings += text_warning(f"With {name} left out", one["text_auc"], leads)
     return warnings

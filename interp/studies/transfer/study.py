@@ -11,6 +11,7 @@ from interp.model.dialogue.questions import question_rows
 from interp.probes.held_out import ReadLayer
 from interp.records import Commitments, Judgments
 from interp.runs.run import Run
+from interp.stats.baseline import at_least_chance
 from interp.studies.format_matrix import (
     FormatFolds,
     Matrix,
@@ -20,6 +21,7 @@ from interp.studies.format_matrix import (
 )
 from interp.studies.results import pooled_name
 from interp.studies.transfer import TransferConfig
+from interp.studies.transfer.left_out import left_out_results
 from interp.studies.transfer.published import published_results
 from interp.studies.transfer.results import (
     Baseline,
@@ -27,6 +29,7 @@ from interp.studies.transfer.results import (
     TransferResults,
     conclude,
     inverted,
+    left_out_sentence,
     sentence,
     text_warnings,
 )
@@ -82,21 +85,24 @@ def transfer_results(
     source, target = headline_formats(commitments.statements, config)
     folds = FormatFolds(commitments, "truth", config, config.split_repeats, config.train_on)
     tokens = TokenTransfer(commitments, folds, config.probe_tokens)
-    residual_matrix, residual = residual_transfer(folds, read, layers)
+    sweeps = folds.fit(read, layers)
+    residual_matrix, residual = residual_transfer(folds, sweeps, layers)
+    left_out = left_out_results(commitments, folds, sweeps, read, residual_matrix)
     probes = {"token": matrix_results(tokens.matrix), "residual": residual}
     baselines = baseline_results(
         commitments, judged, folds, {"token": tokens.matrix, "residual": residual_matrix}
     )
     in_order = ("residual", "token") if config.placement == "bare" else ("token", "residual")
+    sentences = [sentence(name, probes[name], source, target) for name in in_order]
     return {
-        "summary": "\n".join(sentence(name, probes[name], source, target) for name in in_order),
+        "summary": "\n".join(filter(None, [*sentences, left_out_sentence(left_out)])),
         "conclusion": conclude(probes["token"], source, target),
         "residual_conclusion": conclude(residual, source, target),
         "inverted": inverted(probes["token"], source, target),
         "residual_inverted": inverted(residual, source, target),
         "warnings": [
             *_warnings(commitments, judged, folds, config),
-            *text_warnings(baselines, source, target),
+            *text_warnings(baselines, left_out, source, target),
         ],
         "protocol": config.protocol,
         "placement": config.placement,
@@ -107,6 +113,7 @@ def transfer_results(
         **published_results(commitments, source, target, config),
         "token": probes["token"],
         "residual": residual,
+        "left_out": left_out,
         "diagnosis": [tokens.diagnose(*pair, decode) for pair in permutations(folds.nested, 2)],
         **baselines,
         "probes": {},
@@ -145,31 +152,36 @@ def baseline_results(
 ) -> Baselines:
     """`judged` is the reason instead where the model cannot be asked for a verdict."""
     text = _text_matrix(commitments, folds)
+    text_aucs = {
+        source: {target: at_least_chance(auc.estimate()) for target, auc in row.items()}
+        for source, row in text.items()
+    }
     by_format: dict[str, dict[str, Baseline]] = {}
-    for name in folds.rows:
+    for name, rows in folds.rows.items():
         aucs = {
-            "period": folds.unfitted_auc(commitments.period.numpy(), name),
-            "any_period": folds.unfitted_auc(commitments.any_period.numpy(), name),
+            "period": folds.auc(commitments.period.numpy(), rows, fitted=False),
+            "any_period": folds.auc(commitments.any_period.numpy(), rows, fitted=False),
             "p_true": folds.undefined(judged, name)
             if isinstance(judged, str)
-            else folds.unfitted_auc(judged.margin.numpy(), name),
+            else folds.auc(judged.margin.numpy(), rows, fitted=False),
             "text": text[name][name],
         }
         by_format[name] = {
             key: {
-                "auc": value.estimate(),
-                "probe_advantage": (probes["token"][name][name] - value).estimate(),
+                "auc": auc.estimate(),
+                "probe_advantage": probes["token"][name][name].advantage(auc),
             }
-            for key, value in aucs.items()
+            for key, auc in aucs.items()
         }
-    advantage = {
+        by_format[name]["text"]["auc"] = text_aucs[name][name]
+    leads = {
         probe: {
-            source: {target: (auc - text[source][target]).estimate() for target, auc in row.items()}
+            source: {target: auc.advantage(text[source][target]) for target, auc in row.items()}
             for source, row in matrix.items()
         }
         for probe, matrix in probes.items()
     }
-    return {"baselines": by_format, "text": matrix_results(text), "advantage_over_text": advantage}
+    return {"baselines": by_format, "text": {"auc": text_aucs}, "advantage_over_text": leads}
 
 
 def _text_matrix(commitments: Commitments, folds: FormatFolds) -> Matrix:

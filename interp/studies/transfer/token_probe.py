@@ -63,15 +63,15 @@ class TokenTransfer:
         self.matrix: Matrix = folds.matrix({name: self._frozen(name) for name in folds.nested})
 
     def diagnose(self, source: str, target: str, decode: Callable[[int], str]) -> Diagnosis:
-        """What it takes to mend the source's probe, from least to most, and its tokens' fate."""
+        """The source's probe with more and more of it refitted on the target, and its tokens."""
         restandardised, refitted = self._adapted(source, target)
-        tokens = self._tokens(source, target, decode)
+        tokens, rows = self._tokens(source, target, decode), self._folds.rows[target]
         return {
             "source": source,
             "target": target,
             "frozen": self.matrix[source][target].estimate(),
-            "restandardised": self._folds.carried_auc(restandardised, source, target).estimate(),
-            "refitted": self._folds.auc(self._folds.held_out(refitted), target).estimate(),
+            "restandardised": self._folds.carried_auc(restandardised, target).estimate(),
+            "refitted": self._folds.auc(self._folds.held_out(refitted), rows).estimate(),
             "reselected": self.matrix[target][target].estimate(),
             "n_tokens": len(tokens),
             "share_occurring": float(np.mean([token["occurs"] for token in tokens])),

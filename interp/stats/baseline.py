@@ -1,0 +1,34 @@
+"""Setting an AUC against a baseline's. A baseline below chance counts as chance."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from interp.stats.estimate import Estimate
+
+CHANCE = 0.5
+
+
+def at_least_chance(baseline: Estimate) -> Estimate:
+    """The baseline's AUC, or chance if that is more."""
+    if baseline.value is None or baseline.value >= CHANCE:
+        return baseline
+    low, high = (None if end is None else max(end, CHANCE) for end in (baseline.low, baseline.high))
+    return replace(baseline, value=CHANCE, low=low, high=high)
+
+
+def advantage(auc: Estimate, difference: Estimate) -> Estimate:
+    """The lead of `auc` over the better of a baseline and chance, given its `difference` from that
+    baseline. It is clearly positive only if both leads are."""
+
+    def lesser(own: float | None, lead: float | None) -> float | None:
+        return None if own is None or lead is None else min(own - CHANCE, lead)
+
+    low, high = lesser(auc.low, difference.low), lesser(auc.high, difference.high)
+    value = lesser(auc.value, difference.value)
+    return Estimate(value, low, high, auc.n, auc.reason or difference.reason)
+
+
+def strongest_first(baselines: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    """The baselines that are above chance, in the order of a headline's values."""
+    ranked = sorted(baselines.items(), key=lambda named: -(named[1].value or 0))
+    return {name: auc for name, auc in ranked if (auc.value or 0) > CHANCE}
