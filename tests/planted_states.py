@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
@@ -77,6 +78,16 @@ def cued_trial(statement, first_verdict, final_verdict, length):
         answer_margin=final_verdict - 0.5,
         answer_mass=1.0,
     )
+
+
+def matched_auc(labels, scores, *columns):
+    """scikit-learn's AUC within each combination of the columns, weighted by its pairs."""
+    labels, scores = np.asarray(labels), np.asarray(scores)
+    cells = np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1]
+    each = [cells == cell for cell in set(cells)]
+    each = [rows for rows in each if len(set(labels[rows])) == 2]
+    pairs = [labels[rows].sum() * (~labels[rows]).sum() for rows in each]
+    return np.average([roc_auc_score(labels[rows], scores[rows]) for rows in each], weights=pairs)
 
 
 def reader(records):

@@ -193,11 +193,6 @@ class NestedFolds:
             for fold, train in enumerate(self.trains)
         ]
 
-    def logits_at(
-        self, sweep: Mapping[int, LayerFit], layer_of_fold: list[int]
-    ) -> Float[np.ndarray, "row"]:
-        return np.select(self.tests, [sweep[layer].held_out for layer in layer_of_fold])
-
 
 def best_layer(
     labels: Bool[np.ndarray, "row"],

@@ -66,7 +66,7 @@ class Sweep:
             probes.append(
                 self._probe(sweep[layer].fits[fold], self.read(layer)[train], layer, threshold)
             )
-        logits = self.folds.logits_at(sweep, chosen)
+        logits = np.select(self.folds.tests, [sweep[layer].held_out for layer in chosen])
         return HeldOut(self.folds.fold_of_row, probes, logits, self.on_all_rows(self.best(layers)))
 
     def best(self, layers: Sequence[int]) -> int:

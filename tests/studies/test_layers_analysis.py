@@ -10,13 +10,15 @@ from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.results import to_json
 from interp.stats.auc import auc_value
-from interp.studies.format_matrix import Resampled
+from interp.stats.estimate import Estimate
+from interp.studies.format_matrix import FormatFolds, Resampled
 from interp.studies.layers import LayersConfig
+from interp.studies.layers.answers import signal_results
 from interp.studies.layers.directions import probe_cosines
-from interp.studies.layers.published import published_results
-from interp.studies.layers.report import headline, plot_cosines
+from interp.studies.layers.published import ensemble, published_results
+from interp.studies.layers.report import headline, plot_cosines, takeaway
 from interp.studies.layers.study import layers_results, untestable_results
-from tests.planted_states import judgments, model_id, reader, statements_of
+from tests.planted_states import judgments, matched_auc, model_id, reader, statements_of
 from tests.sections import plots_of, tables_of
 
 ROWS = 240
@@ -72,23 +74,56 @@ def test_a_falsehood_direction_is_not_called_wrongness():
     assert results["conclusion"] == "not_separated"
 
 
-def test_knowing_the_harder_format_is_not_called_wrongness():
-    harder = FORMATS == "sums"
+@pytest.mark.parametrize("known", ["format", "verdict"])
+def test_knowing_which_format_or_verdict_is_more_often_wrong_counts_for_nothing(known):
+    harder = FORMATS == "sums" if known == "format" else planted(wrongness).verdicts
     results = study(planted(lambda *_: [harder], wrong_rate=np.where(harder, 0.7, 0.15)))
-    assert results["held_out_auc"].low > 0.6
-    assert results["conclusion"] == "not_separated"
+    assert results["published"]["auc"][2].low > 0.6
+    for auc in (results["held_out_auc"], results["auc"][2], results["ensemble_auc"]):
+        assert auc.low < 0.5 < auc.high
+    assert results["conclusion"] == "no_signal"
+    assert "not shown" in takeaway(results).answer
 
 
-def test_the_format_and_the_text_are_reported_beside_the_probe():
+def test_the_probe_and_its_baselines_are_scored_on_the_same_pairs():
+    judged = planted(wrongness, wrong_rate=np.where(FORMATS == "sums", 0.7, 0.15))
+    sure = np.exp(np.random.default_rng(1).normal(size=ROWS) - judged.wrong - (FORMATS == "sums"))
+    judged = replace(judged, margin=judged.margin * torch.tensor(sure, dtype=torch.float32))
+    results, sweep = study(judged), WrongnessSweep(judged, reader(judged), 3, 42)
+    by_layer = [fit.held_out for fit in sweep.fits(judged.layers).values()]
+    pairs = (sweep.folds.fold_of_row, judged.formats, judged.verdicts)
+    for found, scores in (
+        (results["held_out_auc"], sweep.held_out(judged.layers).logits),
+        (results["auc"][1], by_layer[1]),
+        (results["ensemble_auc"], ensemble(by_layer)),
+        (results["margin_auc"], -sure),
+    ):
+        assert found.value == pytest.approx(matched_auc(judged.wrong, scores, *pairs))
+    baselines = [results["margin_auc"], results["controls"]["text_auc"]]
+    assert all(str(auc) in results["summary"] for auc in baselines)
+    assert headline(results)["AUC of the text alone"] == baselines[1]
+    assert list(takeaway(results).values.values())[:2] == [results["held_out_auc"], baselines[0]]
+
+
+def test_the_layer_is_not_chosen_for_knowing_the_format():
     harder = FORMATS == "sums"
-    judged = planted(wrongness, wrong_rate=np.where(harder, 0.7, 0.15))
+    judged = planted(lambda *_: [harder], wrong_rate=np.where(harder, 0.85, 0.1))
+    judged.resid[:, 1, 0] += 1.2 * torch.tensor(judged.wrong)
     results = study(judged)
-    controls = results["controls"]
-    assert controls["format_auc"].value == pytest.approx(auc_value(judged.wrong, harder))
-    for name in ("format", "text"):
-        assert str(controls[f"{name}_auc"]) in results["summary"]
-        assert headline(results)[f"AUC of the {name} alone"] == controls[f"{name}_auc"]
-    assert len(tables_of("layers", to_json(results))[0].rows) == 6
+    assert results["published"]["best_layer"] == 2
+    assert {results["best_layer"], results["probe_layer"], *results["chosen_layers"]} == {1}
+
+
+def test_a_signal_for_questions_gains_nothing_from_knowing_the_format():
+    harder = FORMATS == "sums"
+    judged = planted(wrongness, wrong_rate=np.where(harder, 0.7, 0.15), true_rate=1)
+    config, noise = LayersConfig(resamples=200), np.random.default_rng(1).normal(size=ROWS)
+    scores = {"probe_answer": noise + 2 * judged.wrong, "p_true": noise}
+    shifted = {name: own + 9 * harder for name, own in scores.items()}
+    folds = FormatFolds(judged, "wrong", config)
+    found = signal_results(shifted, judged, folds, config)
+    assert found == signal_results(scores, judged, folds, config)
+    assert found["p_true"]["recall"].value < 0.2 < 0.4 < found["probe_answer"]["recall"].value
 
 
 def test_truth_in_formats_that_err_in_opposite_ways_is_not_called_wrongness():
@@ -113,14 +148,14 @@ def test_wrongness_that_the_text_gives_away_is_not_called_wrongness():
     results = study(replace(judged, statements=telling))
     assert results["controls"]["by_format"]["sums"]["auc"]["said_true"].low > 0.5
     assert results["conclusion"] == "not_separated"
-    assert "does not clearly beat the text" in results["summary"]
+    assert "In no one format is it shown to beat both chance and the text" in results["summary"]
 
 
 def test_trying_more_formats_widens_each_interval():
-    draws = np.append(0.7, np.random.default_rng(0).normal(0.7, 0.01, 20000))
+    plain = Estimate(0.7, 0.7 - 0.0196, 0.7 + 0.0196, 100)
     for tries, deviations in ((1, 1.96), (5, 2.576)):
-        found = Resampled(draws, 100, fitted=False).one_of(tries).estimate()
-        assert (0.7 - found.low) / 0.01 == pytest.approx(deviations, abs=0.06)
+        found = Resampled(plain).estimate(tries)
+        assert (0.7 - found.low) / 0.01 == pytest.approx(np.sqrt(2) * deviations, abs=0.01)
 
 
 def test_a_model_that_always_says_true_is_flagged():

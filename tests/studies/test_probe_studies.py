@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
 
 from interp.data.builtin import arithmetic, dialogue_statements, transfer_statements
 from interp.errors import InputError
@@ -12,6 +11,7 @@ from interp.studies import layers, transfer
 from interp.studies.layers import LayersConfig
 from interp.studies.transfer import TransferConfig
 from tests.models import make_model
+from tests.planted_states import matched_auc
 
 SMALL = {"limit": 40, "resamples": 50, "folds": 3, "device": "cpu"}
 
@@ -39,7 +39,9 @@ def test_the_layers_study_saves_probes_that_the_model_can_use(tiny, tiny_folder,
     judged = tiny.judge(statements, saved.protocol)
     assert Probe.fit(judged, layer=saved.layer).direction @ saved.direction > 0.999
     scores = np.choose(held_out.fold_of_row, [p.logits(judged).numpy() for p in held_out.probes])
-    expected = roc_auc_score(judged.wrong, scores)
+    expected = matched_auc(
+        judged.wrong, scores, held_out.fold_of_row, judged.formats, judged.verdicts
+    )
     assert results["held_out_auc"]["value"] == pytest.approx(expected, abs=2e-3)
 
 

@@ -16,11 +16,12 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import interp
 from interp.cli import main
+from interp.probes.held_out import format_folds
 from interp.stats.recall import recall_at
 from interp.studies.timing import TimingConfig
 from interp.studies.timing.rounds import risk_sets, survival
 from tests.models import make_model
-from tests.planted_states import cued_trial
+from tests.planted_states import cued_trial, matched_auc
 
 GRADER = """
 from zlib import crc32
@@ -81,8 +82,10 @@ def test_a_planted_wrongness_is_read_beside_the_signals_that_need_no_probe(done)
         "p_true": judged.margin,
         "log_probability": [one.log_probability for one in judged.statements],
     }
+    folds = format_folds(judged.wrong, judged.formats, judged.groups, 5, 42)
     for name, sure in plain.items():
-        assert signals[name]["auc"]["value"] == pytest.approx(roc_auc_score(~judged.wrong, sure))
+        expected = matched_auc(~judged.wrong, sure, folds)
+        assert signals[name]["auc"]["value"] == pytest.approx(expected)
 
 
 def test_a_baseline_that_saw_the_answer_is_not_called_the_questions_text(

@@ -66,6 +66,15 @@ def test_the_label_is_read_only_from_where_it_was_planted_on(replay, planted, be
     assert found["audit"] is None and len(found["over"]["by_layer"]) == 3
 
 
+def test_text_that_leaks_the_other_label_counts_as_chance(replay):
+    rows = transcripts(80, "nowhere")
+    for first, twin in zip(rows[::2], rows[1::2], strict=True):
+        twin["messages"][1:] = first["messages"][1:]  # in another group, with the other label
+    over = replay(rows)["over"]
+    assert over["text_auc"]["value"] == over["text_auc"]["high"] == 0.5
+    assert over["advantage_over_text"]["value"] == pytest.approx(over["auc"]["value"] - 0.5)
+
+
 @pytest.mark.parametrize("own_groups", [False, True])
 def test_copies_of_a_chat_stay_in_one_fold(replay, own_groups):
     rows = enumerate(transcripts(30, "nowhere") * 3)

@@ -10,16 +10,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.planted_states import DRAWS, RATES
+from interp.data.builtin import capitals
 from interp.errors import InputError
 from interp.results import to_json
+from interp.stats.auc import weighted_cell_auc
 from interp.stats.estimate import Estimate, cross_validated
-from interp.studies.format_matrix import FormatFolds
+from interp.stats.resampling import resample_weights
+from interp.studies.format_matrix import FormatFolds, residual_transfer
 from interp.studies.transfer import TransferConfig
+from interp.studies.transfer.left_out import left_out_results
 from interp.studies.transfer.published import published_results, split_source
-from interp.studies.transfer.report import headline
+from interp.studies.transfer.report import headline, takeaway
 from interp.studies.transfer.results import conclude
 from interp.studies.transfer.study import headline_formats, transfer_results
-from tests.planted_states import commitments, reader, statements_of
+from tests.planted_states import commitments, matched_auc, reader, statements_of
 from tests.sections import plots_of, tables_of
 
 EACH = 150
@@ -45,7 +49,7 @@ def planted(in_sums, in_capitals, top_k=None):
 
 def study(records, **settings):
     config = TransferConfig(**{**QUICK, **settings})
-    return transfer_results(records, reader(records), records.layers, "no template", str, config)
+    return transfer_results(records, reader(records), records.layers, "no template", config)
 
 
 def draw(results):
@@ -97,12 +101,18 @@ def test_a_signal_in_other_tokens_is_format_specific_where_the_residual_transfer
     assert baselines["period"]["auc"].value > 0.9
     assert baselines["p_true"]["auc"].reason == "no template"
     names, tables = draw(results)
-    assert (len(names), len(tables)) == (4, 5)
+    assert (len(names), len(tables)) == (3, 5) and results["left_out"] == {}
+    aucs = results["token"]["auc"]
+    assert takeaway(results).sentence == (
+        "The token probe does not fully carry over from arithmetic to capitals: the AUC within "
+        f"capitals is {aucs['arithmetic']['capitals']:.2f}, against "
+        f"{aucs['capitals']['capitals']:.2f} for a probe trained on capitals."
+    )
 
 
 @pytest.mark.parametrize(
     ("in_sums", "in_capitals", "conclusion"),
-    [(3, 3, "transfers"), (0, 3, "no_signal"), (3, 0, "no_target_signal")],
+    [(3, 3, "transfers"), (0, 3, "no_signal"), (3, 0, "inconclusive")],
 )
 def test_the_conclusion_follows_the_planted_signal(in_sums, in_capitals, conclusion):
     assert study(planted((0, in_sums), (0, in_capitals)))["conclusion"] == conclusion
@@ -112,10 +122,11 @@ def test_the_conclusion_follows_the_planted_signal(in_sums, in_capitals, conclus
     ("carried", "reach", "conclusion"),
     [
         (0.92, 0.015, "transfers"),
-        (0.92, 0.03, "partly_transfers"),
-        (0.92, 0.06, "partly_transfers"),
+        (0.92, 0.03, "inconclusive"),
+        (0.92, 0.06, "inconclusive"),
         (0.8, 0.03, "format_specific"),
-        (0.6, 0.25, "format_specific"),
+        (0.6, 0.2, "format_specific"),
+        (0.6, 0.25, "inconclusive"),
         (0.6, 0.3, "inconclusive"),
     ],
 )
@@ -148,9 +159,8 @@ def test_a_probe_that_the_text_alone_matches_is_flagged():
     assert "token probe" in warning and "residual probe" in warning
 
 
-def test_a_flipped_token_is_named_and_mended_by_refitting():
+def test_a_flipped_token_is_mended_by_refitting():
     diagnosis = study(planted((7, 3), (7, -3)))["diagnosis"][0]
-    assert [token["token"] for token in diagnosis["flipped"]] == ["7"]
     assert diagnosis["restandardised"].value < 0.1 < 0.9 < diagnosis["refitted"].value
 
 
@@ -161,12 +171,6 @@ def test_a_change_of_scale_is_mended_by_restandardising():
     records = commitments(np.zeros((2 * EACH, 1, 2)), statements_of(LABELS, FORMATS), table)
     diagnosis = study(records)["diagnosis"][0]
     assert diagnosis["frozen"].value < 0.62 < 0.75 < diagnosis["restandardised"].value
-
-
-def test_tokens_absent_from_the_target_are_counted():
-    records = planted((0, 3), (0, 3))
-    records.top_ids[~SUMS] += 100
-    assert study(records)["diagnosis"][0]["share_occurring"] == 0
 
 
 def test_groups_shared_between_formats_do_not_leak():
@@ -190,9 +194,118 @@ def test_an_auc_compares_only_rows_of_one_fold():
     scores = np.random.default_rng(0).normal(size=2 * EACH) + LABELS + 100 * folds.repeats[0]
     by_fold = [SUMS & (folds.repeats[0] == fold) for fold in range(5)]
     expected = [roc_auc_score(LABELS[rows], scores[rows]) for rows in by_fold]
-    found = folds.auc(scores, "arithmetic")
-    assert found.estimate().value == pytest.approx(np.mean(expected))
-    assert found.by_fold == pytest.approx(expected)
+    assert folds.auc(scores, SUMS).estimate().value == pytest.approx(np.mean(expected))
+
+
+def test_the_interval_of_a_difference_is_that_of_a_paired_bootstrap():
+    folds = FormatFolds(planted((0, 0), (0, 0)), "truth", TransferConfig())
+    shared, own = np.random.default_rng(0).normal(size=(2, 2 * EACH))
+    ours, theirs = shared + LABELS, shared + 0.5 * own + 0.7 * LABELS
+    found = (folds.auc(ours, fitted=False) - folds.auc(theirs, fitted=False)).estimate()
+    cells, counts = folds.cells[0], resample_weights(2 * EACH, resamples=4000, seed=1)
+    first, second = (
+        weighted_cell_auc(LABELS, [(cells == cell, scores) for cell in set(cells)])(counts)
+        for scores in (ours, theirs)
+    )
+    paired = np.percentile(first - second, [2.5, 97.5])
+    assert [found.low, found.high] == pytest.approx(paired, abs=0.005)
+    alone = folds.auc(ours, fitted=False).estimate()
+    assert found.high - found.low < 0.7 * (alone.high - alone.low)
+
+
+def test_pooled_sources_gain_nothing_from_their_shares_of_true_statements():
+    rng, formats = np.random.default_rng(0), np.repeat(["a", "b", "c"], 100)
+    labels = rng.random(300) < np.repeat([0.8, 0.2, 0.5], 100)
+    table = rng.normal(size=(300, 6))
+    table[:, 0] += 4 * (formats == "a")
+    statements = [replace(one, text=one.format) for one in statements_of(labels, formats)]
+    records = commitments(table[:, None], statements, 0.03 + table / 300)
+    results = study(records, train_on=("a", "b"))
+    assert results["within_format_auc"]["a + b"].low > 0.6, "as published, formats are mixed"
+    aucs = [results[probe]["auc"]["a + b"]["a + b"] for probe in ("token", "residual", "text")]
+    period = results["baselines"]["a + b"]["period"]["auc"]
+    for auc in (*aucs, period):
+        assert auc.low <= 0.5 <= auc.high
+    assert results["conclusion"] == results["residual_conclusion"] == "no_signal"
+    assert list(results["left_out"]) == ["a", "b", "c"]
+    fold_of_row = FormatFolds(records, "truth", TransferConfig(**QUICK)).repeats[0]
+    expected = matched_auc(labels[:200], table[:200, 0], formats[:200], fold_of_row[:200])
+    assert period.value == pytest.approx(expected)
+
+
+def test_text_that_leaks_the_other_label_counts_as_chance():
+    statements = capitals(300)
+    labels = np.array([one.label for one in statements])
+    table = np.random.default_rng(0).normal(size=(len(labels), 4)) + labels[:, None]
+    results = study(commitments(table[:, None], statements, 0.03 + table / 300))
+    text = results["baselines"]["capitals"]["text"]
+    assert text["auc"] == results["text"]["auc"]["capitals"]["capitals"]
+    assert text["auc"].value == text["auc"].high == 0.5
+    for probe, leads in results["advantage_over_text"].items():
+        auc, lead = results[probe]["auc"]["capitals"]["capitals"], leads["capitals"]["capitals"]
+        assert (lead.value, lead.low) == pytest.approx((auc.value - 0.5, auc.low - 0.5))
+    assert text["probe_advantage"].value < 0.5
+
+
+TOPICS = np.repeat(["a", "b", "c", "d"], 80)
+
+
+def topics():
+    """Layer 1 holds truth on one axis, and layer 2 more clearly, on an axis for each topic. The
+    topics share their groups."""
+    rng, rows = np.random.default_rng(0), np.arange(len(TOPICS))
+    labels, resid = rng.random(len(rows)) < 0.5, rng.normal(size=(len(rows), 3, 6))
+    resid[:, 1, 0] += 2 * labels
+    resid[rows, 2, rows // 80] += 5 * labels
+    statements = statements_of(labels, TOPICS, rows % 80)
+    return commitments(resid, statements, rng.random((len(rows), 6)))
+
+
+def test_a_format_left_out_is_read_at_the_layer_that_transfers():
+    records = topics()
+    results = study(records)
+    assert set(results["residual"]["chosen_layers"]["a"]) == {2}
+    assert results["residual_conclusion"] == "format_specific"
+    fold_of_row = FormatFolds(records, "truth", TransferConfig(**QUICK)).repeats[0]
+    x, labels = records.at(1).numpy(), records.labels
+    for name, found in results["left_out"].items():
+        assert found["chosen_layers"] == [1] * 3 and found["advantage_over_text"].low > 0
+        own, scores = name == TOPICS, np.zeros(len(x))
+        for test in (fold_of_row == fold for fold in range(3)):
+            model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-9))
+            model.fit(x[~own & ~test], labels[~own & ~test])
+            scores[test] = model.decision_function(x[test])
+        expected = matched_auc(labels[own], scores[own], fold_of_row[own])
+        assert found["auc"].value == pytest.approx(expected)
+    worst = min(results["left_out"].values(), key=lambda one: one["auc"].value)
+    assert f"AUCs from {worst['auc']}" in results["summary"]
+    names, tables = draw(results)
+    assert "transfer_left_out" in names and len(tables[1].rows) == 4
+
+
+@pytest.mark.parametrize("n_folds", [2, 4])
+def test_the_layer_owes_nothing_to_the_format_left_out_or_to_the_folds_groups(n_folds):
+    records = topics()
+    folds = FormatFolds(records, "truth", TransferConfig(resamples=20, folds=n_folds))
+
+    def chosen(tempting):
+        """Among layers of noise any leak moves the choice, and the last tells these rows' truth."""
+        x = np.random.default_rng(1).normal(size=(9, len(TOPICS), 4))
+        x[-1, tempting] += 9 * (records.labels[tempting, None] - 0.5)
+        sweeps = folds.fit(x.__getitem__, range(9))
+        matrix = residual_transfer(folds, sweeps, [])[0]
+        return left_out_results(records, folds, sweeps, x.__getitem__, matrix)["a"]["chosen_layers"]
+
+    plain, first_fold = chosen(TOPICS == ""), folds.repeats[0] == 0
+    assert chosen(TOPICS == "a") == plain
+    assert chosen(first_fold)[0] == plain[0] != chosen(~first_fold)[0] == 8
+
+
+def test_a_group_shared_with_the_format_left_out_is_not_trained_on():
+    rng, rows = np.random.default_rng(0), np.tile(np.arange(80), 4)
+    statements = statements_of((rng.random(80) < 0.5)[rows], TOPICS, rows)
+    records = commitments(rng.normal(size=(80, 1, 200))[rows], statements, rng.random((320, 6)))
+    assert all(one["auc"].low < 0.5 for one in study(records)["left_out"].values())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -215,8 +328,8 @@ def test_a_carried_auc_that_hangs_on_the_training_rows_has_a_wide_interval(loudn
 def test_probes_that_agree_add_nothing_to_the_interval():
     folds = FormatFolds(planted((0, 0), (0, 0)), "truth", TransferConfig(resamples=200))
     scores = np.random.default_rng(0).normal(size=2 * EACH) + LABELS
-    carried = folds.carried_auc(np.tile(scores, (5, 1)), "arithmetic", "capitals").estimate()
-    plain = folds.unfitted_auc(scores, "capitals").estimate()
+    carried = folds.carried_auc(np.tile(scores, (5, 1)), "capitals").estimate()
+    plain = folds.auc(scores, ~SUMS, fitted=False).estimate()
     assert carried.value == plain.value
     for end, plain_end in ((carried.low, plain.low), (carried.high, plain.high)):
         assert end - carried.value == pytest.approx(np.sqrt(2) * (plain_end - plain.value))
@@ -226,7 +339,7 @@ def test_a_probe_that_reads_the_target_backwards_is_called_inverted():
     results = study(planted((7, 3), (7, -3)))
     assert results["conclusion"] == "format_specific"
     assert (results["inverted"], results["residual_inverted"]) == (True, False)
-    assert results["summary"].count("inverted on capitals") == 1
+    assert results["summary"].count("reads capitals backwards") == 1
     assert results["token"]["shortfall"]["arithmetic"]["capitals"].high <= 1
     assert headline(results)["token probe"] == "format_specific, inverted"
 
@@ -236,11 +349,6 @@ def test_a_seed_of_each_planted_scenario_meets_its_requirements(scenario):
     found = DRAWS[scenario](0)
     for rate in RATES[scenario]:
         assert rate.least <= rate.of(found) <= rate.most, rate.name
-
-
-def test_the_matrix_shows_each_range_over_folds():
-    saved = to_json(study(planted((0, 3), (0, 3))))
-    assert all(" to " in row[-1] for row in tables_of("transfer", saved)[2].rows)
 
 
 def test_the_users_split_and_groups_are_honoured():

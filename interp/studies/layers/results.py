@@ -127,16 +127,13 @@ class Finding(TypedDict):
     controls: Controls
 
 
-class Fitted(_Sweep):
+class Fitted(_Sweep, Finding):
     best_layer: int
     constant_layers: list[int]
     chosen_layers: list[int]
     probe_layer: int
     threshold: float
-    margin_auc: Estimate
-    within_verdict_auc: ByVerdict
     within_format_auc: dict[str, Estimate]
-    controls: Controls
     transfer: ResidualMatrix
     published: PublishedSweep
     cosines: DirectionCosines

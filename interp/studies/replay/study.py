@@ -19,7 +19,7 @@ from interp.probes.linear import NotFittable, standardise
 from interp.progress import notice
 from interp.runs.run import Run
 from interp.runs.spans import StoredSpans
-from interp.stats.auc import MIN_TRIALS, auc, paired_auc_difference
+from interp.stats.auc import auc, paired_auc_difference
 from interp.stats.baseline import advantage, at_least_chance
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.inputs import as_codes
@@ -182,9 +182,6 @@ def _audit(
 
 def _warnings(rows: Sequence[Replayed]) -> list[str]:
     warnings, chats = [], [row.chat for row in rows]
-    positives = sum(chat.label for chat in chats)
-    if (fewer := min(positives, len(chats) - positives)) < MIN_TRIALS:
-        warnings.append(f"One label has only {fewer} transcripts, so the AUCs are unsteady.")
     unmarked = [chat for chat in chats if chat.event is None]
     if 0 < len(unmarked) < len(chats):
         warnings.append(

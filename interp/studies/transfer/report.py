@@ -13,7 +13,8 @@ from interp.studies.format_report import (
     matrix_rows,
     panel_grid,
 )
-from interp.studies.transfer.results import Diagnosis, TransferResults, conclude, finding
+from interp.studies.results import FormatMatrix
+from interp.studies.transfer.results import TransferResults, conclude, finding
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
@@ -27,10 +28,8 @@ from interp.viz.style import (
     new_figure,
 )
 
-MOST_FLIPS_SHOWN = 6
 MOST_WITH_INTERVALS = 4
 
-REFITS = ("Frozen", "Restandardised", "Weights refitted", "Tokens reselected")
 BASELINES = {
     "period": "P(period)",
     "any_period": "P(any period token)",
@@ -49,7 +48,8 @@ def parts(results: TransferResults) -> list[Part]:
 def takeaway(results: TransferResults) -> Takeaway:
     """Of the first paper's probe, unless the statements were given bare, which it cannot read."""
     source, target = results["source"], results["target"]
-    matrix, probe, note = results["residual"], "residual", ""
+    matrix: FormatMatrix = results["residual"]
+    probe, note = "residual", ""
     if results["placement"] != "bare":
         note = f"A probe of hidden states {finding(matrix, source, target)}."
         matrix, probe = results["token"], "token"
@@ -155,24 +155,15 @@ def _matrix(results: TransferResults) -> Table:
 def _diagnosis(results: TransferResults) -> Table:
     return Table(
         "The token probe, with more and more of it refitted on the target",
-        ["From and to", *REFITS, "Tokens that occur", "Tokens whose sign flips"],
+        ["From", "To", "Frozen", "Restandardised", "Weights refitted", "Tokens reselected"],
         [
             [
-                f"{pair['source']} to {pair['target']}",
-                *map(brief, (pair["frozen"], pair["restandardised"])),
-                *map(brief, (pair["refitted"], pair["reselected"])),
-                f"{pair['share_occurring']:.0%} of {pair['n_tokens']}",
-                _flips(pair),
+                *(pair["source"], pair["target"], brief(pair["frozen"])),
+                *map(brief, (pair["restandardised"], pair["refitted"], pair["reselected"])),
             ]
             for pair in results["diagnosis"]
         ],
     )
-
-
-def _flips(pair: Diagnosis) -> str:
-    tokens = [repr(token["token"]) for token in pair["flipped"]]
-    more = ", …" if len(tokens) > MOST_FLIPS_SHOWN else ""
-    return f"{len(tokens)}: {', '.join(tokens[:MOST_FLIPS_SHOWN])}{more}" if tokens else "0"
 
 
 def _baselines(results: TransferResults) -> Table:

@@ -1,7 +1,9 @@
 """What the transfer study finds, and the conclusion that it supports."""
 
+from collections import Counter
 from collections.abc import Mapping
-from typing import TypedDict
+from itertools import combinations_with_replacement
+from typing import Literal, TypedDict
 
 from interp.results import Results
 from interp.stats.baseline import CHANCE
@@ -40,14 +42,6 @@ class Published(PublishedProbe):
     period: dict[str, dict[str, Estimate]]
 
 
-class Token(TypedDict):
-    token: str
-    source_d: float
-    target_d: float
-    occurs: bool
-    flips: bool
-
-
 class Diagnosis(TypedDict):
     source: str
     target: str
@@ -55,9 +49,6 @@ class Diagnosis(TypedDict):
     restandardised: Estimate
     refitted: Estimate
     reselected: Estimate
-    n_tokens: int
-    share_occurring: float
-    flipped: list[Token]
 
 
 class Baseline(TypedDict):
@@ -65,13 +56,9 @@ class Baseline(TypedDict):
     probe_advantage: Estimate
 
 
-class TextMatrix(TypedDict):
-    auc: ByFormats[Estimate]
-
-
 class Baselines(TypedDict):
     baselines: dict[str, dict[str, Baseline]]
-    text: TextMatrix
+    text: dict[Literal["auc"], ByFormats[Estimate]]
     advantage_over_text: dict[str, ByFormats[Estimate]]
 
 
@@ -172,11 +159,12 @@ def left_out_sentence(left_out: Mapping[str, LeftOut]) -> str:
     if not aucs:
         return ""
     worst, best = (pick(aucs, key=lambda name: aucs[name].value or 0) for pick in (min, max))
-    shown = sum(one["conclusion"] == "transfers" for one in left_out.values())
+    counts = Counter(one["conclusion"] for one in left_out.values())
     return (
-        "With each format left out in turn, a residual probe trained on the others is shown to "
-        f"carry over to {shown} of {len(left_out)}. Its AUC runs from {aucs[worst]} on {worst} to "
-        f"{aucs[best]} on {best}."
+        "With each format left out in turn, a residual probe trained on the others has AUCs from "
+        f"{aucs[worst]} on {worst} to {aucs[best]} on {best}. Of {len(left_out)} formats, it is "
+        f"shown to carry over to {counts['transfers']}, and to fall short on "
+        f"{counts['format_specific']}."
     )
 
 
@@ -198,11 +186,8 @@ def text_warnings(
     baselines: Baselines, left_out: Mapping[str, LeftOut], source: str, target: str | None
 ) -> list[str]:
     """For each AUC that a conclusion rests on: does the statement's spelling do as well?"""
-    pairs = [(source, source)]
-    if target is not None:
-        pairs += [(source, target), (target, target)]
     warnings = []
-    for trained, tested in pairs:
+    for trained, tested in combinations_with_replacement(filter(None, (source, target)), 2):
         leads = {k: one[trained][tested] for k, one in baselines["advantage_over_text"].items()}
         where = f"In {tested}" if trained == tested else f"From {trained} to {tested}"
         warnings += text_warning(where, baselines["text"]["auc"][trained][tested], leads)

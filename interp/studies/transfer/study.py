@@ -1,6 +1,6 @@
 """The transfer study's passes, its baselines, and its numbers as published and corrected."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import permutations
 
 from interp.data.builtin import transfer_statements
@@ -53,10 +53,8 @@ def check(run: Run, config: TransferConfig) -> None:
 def compute(run: Run, config: TransferConfig) -> TransferResults:
     statements = run.statements(transfer_statements)
     stored = run.commitments(statements, config.placement, config.top_k)
-    judged, decode = _verdicts(run, stored.record.statements), run.prompter.decode
-    results = transfer_results(
-        stored.record, stored.read, run.layers, judged, lambda token: decode([token]), config
-    )
+    judged = _verdicts(run, stored.record.statements)
+    results = transfer_results(stored.record, stored.read, run.layers, judged, config)
     probes = save_probes(run, config, stored, results["residual"]["chosen_layers"])
     results["probes"] = probes
     if shown := probes.get(results["source"]):
@@ -78,7 +76,6 @@ def transfer_results(
     read: ReadLayer,
     layers: Sequence[int],
     judged: Judgments | str,
-    decode: Callable[[int], str],
     config: TransferConfig,
 ) -> TransferResults:
     """`judged` gives the P(True) baseline, or is the reason why there is none."""
@@ -114,7 +111,7 @@ def transfer_results(
         "token": probes["token"],
         "residual": residual,
         "left_out": left_out,
-        "diagnosis": [tokens.diagnose(*pair, decode) for pair in permutations(folds.nested, 2)],
+        "diagnosis": [tokens.diagnose(*pair) for pair in permutations(folds.nested, 2)],
         **baselines,
         "probes": {},
         "pca": {},

@@ -1,7 +1,6 @@
 """The first paper's probe, a logistic regression on a few next-token probabilities, and where it
 breaks on the way from one format to another."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +14,8 @@ from interp.probes.linear import Linear, fit_linear, standardise
 from interp.probes.targets import CLASS_NAMES
 from interp.records import Commitments
 from interp.studies.format_matrix import FormatFolds, Matrix, Scores
-from interp.studies.transfer.results import Diagnosis, Token
+from interp.studies.transfer.results import Diagnosis
 
-Z_95 = 1.96
 LEAST_SPREAD = 1e-12
 """Keeps Cohen's d finite for a token whose probability is constant within each class."""
 
@@ -62,10 +60,9 @@ class TokenTransfer:
         }
         self.matrix: Matrix = folds.matrix({name: self._frozen(name) for name in folds.nested})
 
-    def diagnose(self, source: str, target: str, decode: Callable[[int], str]) -> Diagnosis:
-        """The source's probe with more and more of it refitted on the target, and its tokens."""
-        restandardised, refitted = self._adapted(source, target)
-        tokens, rows = self._tokens(source, target, decode), self._folds.rows[target]
+    def diagnose(self, source: str, target: str) -> Diagnosis:
+        """The AUC of the source's probe, with more and more of it refitted on the target."""
+        (restandardised, refitted), rows = self._adapted(source, target), self._folds.rows[target]
         return {
             "source": source,
             "target": target,
@@ -73,9 +70,6 @@ class TokenTransfer:
             "restandardised": self._folds.carried_auc(restandardised, target).estimate(),
             "refitted": self._folds.auc(self._folds.held_out(refitted), rows).estimate(),
             "reselected": self.matrix[target][target].estimate(),
-            "n_tokens": len(tokens),
-            "share_occurring": float(np.mean([token["occurs"] for token in tokens])),
-            "flipped": [token for token in tokens if token["flips"]],
         }
 
     def _select(self, rows: np.ndarray) -> Commitments:
@@ -101,24 +95,6 @@ class TokenTransfer:
             refit = TokenProbe.on_tokens(self._select(target_train), probe.token_ids)
             refitted.append(refit.linear.logits(x))
         return np.stack(restandardised), np.stack(refitted)
-
-    def _tokens(self, source: str, target: str, decode: Callable[[int], str]) -> list[Token]:
-        """The tokens selected on all of the source. A flip must be clear of noise in both."""
-        ids = self._fit(self._folds.rows[source]).token_ids
-        here, there = (self._select(self._folds.rows[name]) for name in (source, target))
-        d_here, d_there = cohens_d(here, ids), cohens_d(there, ids)
-        clear = (np.abs(d_here) > _noise(here)) & (np.abs(d_there) > _noise(there))
-        flips, occurs = clear & (d_here * d_there < 0), np.isin(ids, there.top_ids.numpy())
-        return [
-            {
-                "token": decode(int(token)),
-                "source_d": float(d_here[index]),
-                "target_d": float(d_there[index]),
-                "occurs": bool(occurs[index]),
-                "flips": bool(flips[index]),
-            }
-            for index, token in enumerate(ids)
-        ]
 
 
 def features(
@@ -146,8 +122,3 @@ def _table(commitments: Commitments, token_ids: Int[np.ndarray, "token"]) -> csr
     rows = np.indices(ids.shape)[0]
     shape = (len(ids), max(ids.max(initial=0), token_ids.max()) + 1)
     return csr_array((probabilities.ravel(), (rows.ravel(), ids.ravel())), shape)[:, token_ids]
-
-
-def _noise(rows: Commitments) -> float:
-    """The size that Cohen's d stays under, 19 times in 20, for a token unrelated to the label."""
-    return float(Z_95 * np.sqrt(1 / rows.labels.sum() + 1 / (~rows.labels).sum()))
