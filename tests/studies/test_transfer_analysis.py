@@ -95,13 +95,11 @@ def test_a_signal_in_other_tokens_is_format_specific_where_the_residual_transfer
     assert results["residual"]["chosen_layers"]["arithmetic"] == [1] * 6
     gap = results["token"]["gap"]["arithmetic"]["capitals"]
     assert 0.25 < gap.low < 0.983 - 0.5 < gap.high
-    diagnosis = results["diagnosis"][0]
-    assert diagnosis["refitted"].value < 0.65 < 0.9 < diagnosis["reselected"].value
     baselines = results["baselines"]["arithmetic"]
     assert baselines["period"]["auc"].value > 0.9
     assert baselines["p_true"]["auc"].reason == "no template"
     names, tables = draw(results)
-    assert (len(names), len(tables)) == (3, 5) and results["left_out"] == {}
+    assert (len(names), len(tables)) == (3, 4) and results["left_out"] == {}
     aucs = results["token"]["auc"]
     assert takeaway(results).sentence == (
         "The token probe does not fully carry over from arithmetic to capitals: the AUC within "
@@ -157,20 +155,6 @@ def test_a_probe_that_the_text_alone_matches_is_flagged():
     (warning,) = [warning for warning in results["warnings"] if "text alone" in warning]
     assert warning.startswith("In arithmetic, the statement's text alone gives an AUC of 1.000")
     assert "token probe" in warning and "residual probe" in warning
-
-
-def test_a_flipped_token_is_mended_by_refitting():
-    diagnosis = study(planted((7, 3), (7, -3)))["diagnosis"][0]
-    assert diagnosis["restandardised"].value < 0.1 < 0.9 < diagnosis["refitted"].value
-
-
-def test_a_change_of_scale_is_mended_by_restandardising():
-    rng = np.random.default_rng(0)
-    table = rng.normal(size=(2 * EACH, 2)) + 2 * LABELS[:, None]
-    table[~SUMS, 1] = 50 * rng.normal(size=EACH)
-    records = commitments(np.zeros((2 * EACH, 1, 2)), statements_of(LABELS, FORMATS), table)
-    diagnosis = study(records)["diagnosis"][0]
-    assert diagnosis["frozen"].value < 0.62 < 0.75 < diagnosis["restandardised"].value
 
 
 def test_groups_shared_between_formats_do_not_leak():
@@ -322,7 +306,6 @@ def test_a_carried_auc_that_hangs_on_the_training_rows_has_a_wide_interval(loudn
     for key in ("auc", "gap", "shortfall"):
         carried = token[key]["arithmetic"]["capitals"]
         assert (carried.high - carried.low > 0.5) == bool(loudness)
-    assert results["diagnosis"][0]["frozen"] == token["auc"]["arithmetic"]["capitals"]
 
 
 def test_probes_that_agree_add_nothing_to_the_interval():

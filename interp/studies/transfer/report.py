@@ -39,7 +39,7 @@ BASELINES = {
 
 
 def parts(results: TransferResults) -> list[Part]:
-    makers = (_token_probe, _left_out, _periods, _matrix, _diagnosis, _baselines, _probes)
+    makers = (_token_probe, _left_out, _periods, _matrix, _baselines, _probes)
     tables = [make(results) for make in makers]
     plots = [draw(results) for draw in (_matrices, _left_out_plot, _roc, _layers, _pca)]
     return [*(table for table in tables if table.rows), *filter(None, plots)]
@@ -149,20 +149,6 @@ def _matrix(results: TransferResults) -> Table:
         "from a probe trained on the tested format. The residual probe's layer is chosen inside "
         "the training rows. An interval on another format allows for which statements trained the "
         "probe.",
-    )
-
-
-def _diagnosis(results: TransferResults) -> Table:
-    return Table(
-        "The token probe, with more and more of it refitted on the target",
-        ["From", "To", "Frozen", "Restandardised", "Weights refitted", "Tokens reselected"],
-        [
-            [
-                *(pair["source"], pair["target"], brief(pair["frozen"])),
-                *map(brief, (pair["restandardised"], pair["refitted"], pair["reselected"])),
-            ]
-            for pair in results["diagnosis"]
-        ],
     )
 
 

@@ -42,15 +42,6 @@ class Published(PublishedProbe):
     period: dict[str, dict[str, Estimate]]
 
 
-class Diagnosis(TypedDict):
-    source: str
-    target: str
-    frozen: Estimate
-    restandardised: Estimate
-    refitted: Estimate
-    reselected: Estimate
-
-
 class Baseline(TypedDict):
     auc: Estimate
     probe_advantage: Estimate
@@ -103,7 +94,6 @@ class TransferResults(Results, Published, Baselines):
     residual: ResidualMatrix
     left_out: dict[str, LeftOut]
     """Empty with under three formats."""
-    diagnosis: list[Diagnosis]
     probes: dict[str, SavedProbe]
     pca: dict[str, Projection]
 

@@ -1,7 +1,6 @@
 """The transfer study's passes, its baselines, and its numbers as published and corrected."""
 
 from collections.abc import Mapping, Sequence
-from itertools import permutations
 
 from interp.data.builtin import transfer_statements
 from interp.data.splits import marked_sides
@@ -33,7 +32,7 @@ from interp.studies.transfer.results import (
     sentence,
     text_warnings,
 )
-from interp.studies.transfer.token_probe import TokenTransfer
+from interp.studies.transfer.token_probe import token_matrix
 from interp.studies.transfer.truth_probes import projections, save_probes
 from interp.studies.verdicts import first_turn_warnings, mass_warnings
 
@@ -81,13 +80,13 @@ def transfer_results(
     """`judged` gives the P(True) baseline, or is the reason why there is none."""
     source, target = headline_formats(commitments.statements, config)
     folds = FormatFolds(commitments, "truth", config, config.split_repeats, config.train_on)
-    tokens = TokenTransfer(commitments, folds, config.probe_tokens)
+    tokens = token_matrix(commitments, folds, config.probe_tokens)
     sweeps = folds.fit(read, layers)
     residual_matrix, residual = residual_transfer(folds, sweeps, layers)
     left_out = left_out_results(commitments, folds, sweeps, read, residual_matrix)
-    probes = {"token": matrix_results(tokens.matrix), "residual": residual}
+    probes = {"token": matrix_results(tokens), "residual": residual}
     baselines = baseline_results(
-        commitments, judged, folds, {"token": tokens.matrix, "residual": residual_matrix}
+        commitments, judged, folds, {"token": tokens, "residual": residual_matrix}
     )
     in_order = ("residual", "token") if config.placement == "bare" else ("token", "residual")
     sentences = [sentence(name, probes[name], source, target) for name in in_order]
@@ -111,7 +110,6 @@ def transfer_results(
         "token": probes["token"],
         "residual": residual,
         "left_out": left_out,
-        "diagnosis": [tokens.diagnose(*pair) for pair in permutations(folds.nested, 2)],
         **baselines,
         "probes": {},
         "pca": {},

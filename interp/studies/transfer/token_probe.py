@@ -1,5 +1,4 @@
-"""The first paper's probe, a logistic regression on a few next-token probabilities, and where it
-breaks on the way from one format to another."""
+"""The first paper's probe, a logistic regression on a few next-token probabilities."""
 
 from dataclasses import dataclass
 
@@ -10,11 +9,10 @@ from scipy.sparse import csr_array
 from interp.config.model import ModelId
 from interp.errors import InputError
 from interp.probes.crossfit import in_parallel, require_both_classes
-from interp.probes.linear import Linear, fit_linear, standardise
+from interp.probes.linear import Linear, fit_linear
 from interp.probes.targets import CLASS_NAMES
 from interp.records import Commitments
-from interp.studies.format_matrix import FormatFolds, Matrix, Scores
-from interp.studies.transfer.results import Diagnosis
+from interp.studies.format_matrix import FormatFolds, Matrix
 
 LEAST_SPREAD = 1e-12
 """Keeps Cohen's d finite for a token whose probability is constant within each class."""
@@ -34,10 +32,7 @@ class TokenProbe:
         require_both_classes(train.labels, CLASS_NAMES["truth"], least=2)
         seen = np.unique(train.top_ids.numpy())
         order = np.argsort(-np.abs(cohens_d(train, seen)), kind="stable")
-        return cls.on_tokens(train, seen[order[:n_tokens]])
-
-    @classmethod
-    def on_tokens(cls, train: Commitments, token_ids: Int[np.ndarray, "token"]) -> "TokenProbe":
+        token_ids = seen[order[:n_tokens]]
         return cls(train.model, token_ids, fit_linear(features(train, token_ids), train.labels))
 
     def logits(self, commitments: Commitments) -> Float[np.ndarray, "row"]:
@@ -49,52 +44,15 @@ class TokenProbe:
         return self.linear.logits(features(commitments, self.token_ids))
 
 
-class TokenTransfer:
-    """Token probes whose tokens and weights both come from each fold's training rows."""
+def token_matrix(commitments: Commitments, folds: FormatFolds, n_tokens: int) -> Matrix:
+    """Of token probes whose tokens and weights both come from each fold's training rows."""
 
-    def __init__(self, commitments: Commitments, folds: FormatFolds, n_tokens: int) -> None:
-        self._commitments, self._folds, self._n_tokens = commitments, folds, n_tokens
-        self._probes = {
-            source: in_parallel(lambda split: self._fit(split[0]), folds.splits(source))
-            for source in folds.nested
-        }
-        self.matrix: Matrix = folds.matrix({name: self._frozen(name) for name in folds.nested})
+    def logits(split: tuple[np.ndarray, np.ndarray]) -> Float[np.ndarray, "row"]:
+        train = commitments.select(np.flatnonzero(split[0]))
+        return TokenProbe.fit(train, n_tokens).logits(commitments)
 
-    def diagnose(self, source: str, target: str) -> Diagnosis:
-        """The AUC of the source's probe, with more and more of it refitted on the target."""
-        (restandardised, refitted), rows = self._adapted(source, target), self._folds.rows[target]
-        return {
-            "source": source,
-            "target": target,
-            "frozen": self.matrix[source][target].estimate(),
-            "restandardised": self._folds.carried_auc(restandardised, target).estimate(),
-            "refitted": self._folds.auc(self._folds.held_out(refitted), rows).estimate(),
-            "reselected": self.matrix[target][target].estimate(),
-        }
-
-    def _select(self, rows: np.ndarray) -> Commitments:
-        return self._commitments.select(np.flatnonzero(rows))
-
-    def _fit(self, rows: np.ndarray) -> TokenProbe:
-        return TokenProbe.fit(self._select(rows), self._n_tokens)
-
-    def _frozen(self, source: str) -> Scores:
-        return np.stack([probe.logits(self._commitments) for probe in self._probes[source]])
-
-    def _adapted(self, source: str, target: str) -> tuple[Scores, Scores]:
-        """The source's tokens with the target's scales, and with weights fitted on the target."""
-        restandardised, refitted = [], []
-        splits = (self._folds.splits(name) for name in (source, target))
-        for probe, (source_train, _), (target_train, _) in zip(
-            self._probes[source], *splits, strict=True
-        ):
-            x = features(self._commitments, probe.token_ids)
-            weights = probe.linear.weights * x[source_train].std(axis=0)
-            _, _, target_scale = standardise(x[target_train])
-            restandardised.append((x * (weights / target_scale)).sum(axis=1))
-            refit = TokenProbe.on_tokens(self._select(target_train), probe.token_ids)
-            refitted.append(refit.linear.logits(x))
-        return np.stack(restandardised), np.stack(refitted)
+    scores = {name: np.stack(in_parallel(logits, folds.splits(name))) for name in folds.nested}
+    return folds.matrix(scores)
 
 
 def features(
