@@ -46,13 +46,11 @@ class Resampled:
     plain: Estimate
     """With an interval that holds the scores fixed."""
     draws: Float[np.ndarray, "resample"] | None = None
-    """An AUC's value on resamples that all AUCs share."""
+    """An AUC's value on resamples that all AUCs share. None for a difference."""
     fitted: bool = True
     """Whether the scores come from cross-validation."""
     training: tuple[float, float] = (0.0, 0.0)
     """How far down and up other training rows could move a carried AUC, at 95%."""
-    least: float = 0.0
-    """The lowest possible value."""
 
     def __sub__(self, other: "Resampled") -> "Resampled":
         """The interval is Zou's, from the two intervals and the correlation of the draws. Unlike
@@ -71,7 +69,7 @@ class Resampled:
         value -= subtracted
         plain = Estimate(value, value - down, value + up, self.plain.n)
         down, up = np.hypot(self.training, other.training[::-1]).tolist()
-        return Resampled(plain, None, self.fitted or other.fitted, (down, up), least=-1.0)
+        return Resampled(plain, None, self.fitted or other.fitted, (down, up))
 
     def _reach(self) -> list[float]:
         """The value, and how far its interval reaches below and above it."""
@@ -85,7 +83,7 @@ class Resampled:
         # Bonferroni's, by scaling: few resamples lie as far out as its percentiles.
         (value, down, up), scale = self._reach(), float(ndtri(TAIL / tries) / ndtri(TAIL))
         scaled = replace(self.plain, low=value - scale * down, high=value + scale * up)
-        return cross_validated(scaled, self.training, self.least)
+        return cross_validated(scaled, self.training, least=-1.0 if self.draws is None else 0.0)
 
     def advantage(self, baseline: "Resampled", tries: int = 1) -> Estimate:
         """The lead over the better of `baseline` and chance."""

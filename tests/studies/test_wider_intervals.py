@@ -33,10 +33,7 @@ CLAIMS = {
 
 def transfer_claims(auc, lead):
     matrix = {"auc": {s: {t: auc() for t in "ab"} for s in "ab"}, "shortfall": {"a": {"b": lead()}}}
-    said = transfer.finding(matrix, "a", "b")
-    assert ("backwards" in said) == transfer.inverted(matrix, "a", "b")
-    assert ("does not" in said) <= (transfer.conclude(matrix, "a", "b") == "format_specific")
-    inverted = {"inverted"} if "backwards" in said else set()
+    inverted = {"inverted"} if transfer.inverted(matrix, "a", "b") else set()
     return CLAIMS[transfer.conclude(matrix, "a", "b")] | inverted
 
 

@@ -13,8 +13,7 @@ from interp.studies.format_report import (
     matrix_rows,
     panel_grid,
 )
-from interp.studies.results import FormatMatrix
-from interp.studies.transfer.results import TransferResults, conclude, finding
+from interp.studies.transfer.results import TransferResults, finding
 from interp.viz.parts import Headline, Part, Plot, Table, Takeaway
 from interp.viz.style import (
     BLUE,
@@ -48,20 +47,21 @@ def parts(results: TransferResults) -> list[Part]:
 def takeaway(results: TransferResults) -> Takeaway:
     """Of the first paper's probe, unless the statements were given bare, which it cannot read."""
     source, target = results["source"], results["target"]
-    matrix: FormatMatrix = results["residual"]
-    probe, note = "residual", ""
+    probe, aucs, note = "residual", results["residual"]["auc"], ""
+    conclusion, inverted = results["residual_conclusion"], results["residual_inverted"]
     if results["placement"] != "bare":
-        note = f"A probe of hidden states {finding(matrix, source, target)}."
-        matrix, probe = results["token"], "token"
-    if (conclusion := conclude(matrix, source, target)) == "not_testable":
+        note = f"A probe of hidden states {finding(conclusion, inverted, source, target)}."
+        probe, aucs = "token", results["token"]["auc"]
+        conclusion, inverted = results["conclusion"], results["inverted"]
+    if conclusion == "not_testable":
         return Takeaway(TOO_LITTLE, note=note)
-    aucs, tested = matrix["auc"], source if conclusion == "no_signal" else target or source
+    tested = source if conclusion == "no_signal" else target or source
     values = {f"the {probe} probe": aucs[source][tested]}
     if tested != source:
         values[f"a probe trained on {tested}"] = aucs[tested][tested]
     baselines = {BASELINES[key]: one["auc"] for key, one in results["baselines"][tested].items()}
     values |= list(strongest_first(baselines).items())[:1]
-    answer = f"The {probe} probe {finding(matrix, source, target)}"
+    answer = f"The {probe} probe {finding(conclusion, inverted, source, target)}"
     return Takeaway(answer, f"AUC within {tested}", values, note=note)
 
 

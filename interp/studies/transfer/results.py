@@ -126,21 +126,21 @@ def inverted(matrix: FormatMatrix, source: str, target: str | None) -> bool:
     return target is not None and above(aucs[source]) and below(aucs[target])
 
 
-def finding(matrix: FormatMatrix, source: str, target: str | None) -> str:
+def finding(conclusion: str, is_inverted: bool, source: str, target: str | None) -> str:
     """The conclusion in words, to follow the probe's name."""
-    if inverted(matrix, source, target):
-        return f"reads {target} backwards after training on {source}"
-    return ANSWERS[conclude(matrix, source, target)].format(source=source, target=target)
+    words = "reads {target} backwards after training on {source}"
+    return (words if is_inverted else ANSWERS[conclusion]).format(source=source, target=target)
 
 
 def sentence(probe: str, matrix: FormatMatrix, source: str, target: str | None) -> str:
-    aucs = matrix["auc"]
+    aucs, pair = matrix["auc"], (source, target)
     numbers = f"AUC {aucs[source][source]} in {source}"
     if target is not None and aucs[source][source].value is not None:
         numbers += f" and {aucs[source][target]} on {target}"
         if aucs[target][target].value is not None:
             numbers += f", where a probe trained there reaches {aucs[target][target]}"
-    return f"The {probe} probe {finding(matrix, source, target)}: {numbers}."
+    said = finding(conclude(matrix, *pair), inverted(matrix, *pair), *pair)
+    return f"The {probe} probe {said}: {numbers}."
 
 
 def left_out_sentence(left_out: Mapping[str, LeftOut]) -> str:
