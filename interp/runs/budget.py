@@ -28,6 +28,7 @@ SECONDS_OF_PROMPTS_A_STEP = 20
 CPU_FLOPS = 1e11
 GPU_FLOPS = 2e13
 FEWEST_ROWS = 8  # decoding waits on memory, so a smaller batch would take no less time
+MOST_ROWS_ON_A_CPU = 80  # a larger batch gains little speed there, for much more memory
 MOST_ROWS_READ = 1024
 
 MOST_BYTES_A_SHARD = 2**27
@@ -85,7 +86,7 @@ class Budget:
         most = min(MOST_ROWS, len(items))
         if on_cpu:
             within_bound = max((HOST_BYTES - memory) // a_row, FEWEST_ROWS)
-            most = max(min(most, within_bound, (free - memory) // a_row), 1)
+            most = max(min(most, MOST_ROWS_ON_A_CPU, within_bound, (free - memory) // a_row), 1)
         is_journalled = on_cpu and rows < most
         rows = largest = min(max(rows, FEWEST_ROWS), most)
         if is_journalled:  # a row then loses at most its cue, and on average under half of that

@@ -15,7 +15,7 @@ from interp.errors import InputError
 from interp.model.engine import backlog
 from interp.model.loading.checkpoint import Checkpoint
 from interp.records import Judgments
-from interp.runs.budget import Budget
+from interp.runs.budget import MOST_ROWS_ON_A_CPU, Budget
 from interp.runs.passes import TrialPass
 from interp.runs.run import open_run
 from interp.runs.store import Store, states_path
@@ -50,6 +50,12 @@ def test_long_replies_of_qwen_fit_in_four_gigabytes_and_a_gpus_batch_stays_large
     assert on_gpu.journalled_rows is None
     assert qwen_budget(4000, on_cpu=True).journalled_rows == 8
     assert on_gpu.disk == pytest.approx((660 + on_gpu.rows) * 1001 * 208_000, rel=0.01)
+
+
+def test_many_short_replies_on_a_cpu_do_not_fill_memory_for_no_gain(qwen_budget, monkeypatch):
+    monkeypatch.setattr("interp.runs.budget.free_memory", lambda *_: 10**11)
+    monkeypatch.setattr("interp.runs.budget.CPU_FLOPS", 1e14)  # or a kill's cost would bound it
+    assert qwen_budget(8, on_cpu=True).rows == MOST_ROWS_ON_A_CPU
 
 
 def test_rows_are_refilled_across_shards(config, tmp_path, monkeypatch, passes):
