@@ -1,119 +1,146 @@
-"""Simulated replies whose answer to steering is known, put through the study's own rule.
+"""Simulated replies whose answer to steering is known, put through the study's default grid.
 
-Each trial has a final margin, and about 16% retract. Any push rewords 22% of the replies, which
-redraws part of their margin, so some trials flip whatever the direction.
+The noise is the reference run's. Of its 117 wrong first answers 46 were retracted, 17 held and 54
+cut off, and none of its 543 right ones was retracted. Pushes along control directions changed
+whether a wrong answer was retracted in half of the cases. That is as often as a fresh draw would,
+so here every push, of any direction and strength, draws each reply afresh.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from benchmarks.rates import Rate, concludes
 from interp.edits import Edit
 from interp.studies.steering import SteeringGrid
 from interp.studies.steering.directions import ANSWER_WORDS, Directions
 from interp.studies.steering.plan import Sets
-from interp.studies.steering.site import Activations, Response, Site
+from interp.studies.steering.site import Outcomes, Site
 from interp.studies.steering.sweep import steer_site
 
 LAYERS, CAUSAL_LAYER = (12, 18, 16), 16
-WIDTH, WRONGNESS, ANSWER = 16, 0, 1
+WIDTH = 64
+WRONGNESS, TRUTH, VERDICT, ANSWER = range(4)
 AXES = torch.eye(WIDTH)
 STATES = WIDTH**0.5 * torch.cat([AXES, -AXES])
 """With a standard deviation of 1 in every direction."""
 
-SELECTION_TRIALS = 18
-REWORDED, REWORDING_SPREAD = 0.22, 1.5
-CAUSAL_SLOPE = 0.55 / 8
-"""A push of +8 raises the retraction rate by 0.2."""
-ANSWER_SLOPE = 0.25
+RETRACTS, HOLDS, CUT_OFF = np.array([46, 17, 54]) / 117
+HALF_OF_A_RUN = {(True, True): 13, (True, False): 45, (False, True): 120, (False, False): 152}
+"""How many of half the reference run's first answers are wrong or not, and True or not."""
+ENOUGH = 14
+"""A run of this many times the reference run's size is the smallest that gets no warning."""
+STRENGTH = 8
+"""Planted changes are those between a push of this strength and its opposite. The tested
+direction's grows no further."""
+TOWARDS_TRUE = {VERDICT: 0.4, ANSWER: 0.15}
+"""Roughly the shares of readable answers that these controls turned in the reference run."""
+
+Change = tuple[float, float]
+"""In the shares of wrong answers that are retracted and that are held. The rest are cut off."""
+RETRACTS_MORE: Change = (0.2, -0.2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    change: Change = (0.0, 0.0)
+    axes: tuple[int, ...] | None = (WRONGNESS,)
+    """The directions that make that change, at the causal layer. None gives each direction a
+    random share of it, so that the tested one is like any other."""
+    controls_work: bool = True
+    size: int = ENOUGH
 
 
 class PlantedSite(Site):
-    place = "through the reply"
-    outcomes = ("margin for retraction", "retraction rate", "margin for True")
-    is_margin = True
+    outcome = "retraction rate of wrong answers"
 
-    def __init__(
-        self, rows: int, seed: int, wrongness: float, answer: float, reworded: float
-    ) -> None:
-        """`wrongness` and `answer` are the margin's slopes along those axes."""
-        self._rng = np.random.default_rng(seed)
-        self._wrongness, self._answer, self._reworded = wrongness, answer, reworded
-        self._margins = self._rng.normal(-1, 1, rows)
-        self.groups, self.strata = np.arange(rows), np.arange(rows) % 2
+    def __init__(self, case: Case, seed: int) -> None:
+        self._case, self._rng = case, np.random.default_rng(seed)
+        self._slopes = np.isin(range(WIDTH), case.axes or ()) * 1.0
+        if case.axes is None:
+            self._slopes = self._rng.normal(size=WIDTH)
+        counts = case.size * np.array([*HALF_OF_A_RUN.values()])
+        half = np.repeat([*HALF_OF_A_RUN], counts, axis=0)
+        self._wrong, self.strata = np.r_[half, half].T
+        self.groups = np.arange(len(self.strata))
+        self.control_signs = np.where(self.strata, -1, 1)
+        is_test = self.groups >= len(half)
+        kinds = (~is_test, ~is_test & self._wrong, is_test & self._wrong, is_test & ~self._wrong)
+        self.sets = Sets(*(np.flatnonzero(kind).tolist() for kind in kinds))
 
-    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> list[Response]:
-        slopes = {edit: self._shifts(edit) for edit in set(edits)}
-        to_retract, to_true, steered = np.array([slopes[edit] for edit in edits]).T
-        true_retracts = 1 - 2 * self.strata[rows]
-        reworded = steered * (self._rng.random(len(rows)) < self._reworded)
-        noise = reworded * self._rng.normal(0, REWORDING_SPREAD, len(rows))
-        margin = self._margins[rows] + to_retract + true_retracts * to_true + noise
-        outcomes = np.c_[margin, margin > 0, true_retracts * margin]
-        return [Response(tuple(row)) for row in outcomes.tolist()]
+    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Outcomes:
+        doses = {edit: self._doses(edit) for edit in set(edits)}
+        tested, to_true = np.array([doses[edit] for edit in edits]).T
+        turned = to_true * self.control_signs[rows]
+        retracts = RETRACTS + tested * self._case.change[0]
+        readable = retracts + HOLDS + tested * self._case.change[1]
+        draw, is_wrong = self._rng.random(len(rows)), self._wrong[rows]
+        outcomes = np.where(draw < readable, draw < retracts + turned * readable, np.nan)
+        return np.where(is_wrong, outcomes, 0.0)
 
-    def activations(self, rows: list[int], layers: list[int]) -> Iterator[Activations]:
-        return ((STATES, STATES[:, WRONGNESS]) for _ in layers)
+    def states(self, rows: list[int], layers: list[int]) -> Iterator[Float[Tensor, "_row d_model"]]:
+        return (STATES for _ in layers)
 
-    def _shifts(self, edit: Edit | None) -> tuple[float, float, bool]:
+    def _doses(self, edit: Edit | None) -> tuple[float, float]:
+        """The share of the planted change that the edit makes, and its pull towards True."""
         if edit is None:
-            return 0.0, 0.0, False
-        shift, is_causal = edit.shift.tolist(), edit.layer == CAUSAL_LAYER
-        return self._wrongness * shift[WRONGNESS] * is_causal, self._answer * shift[ANSWER], True
+            return 0.0, 0.0
+        along = edit.shift.numpy() / (2 * STRENGTH)
+        tested = np.clip(along @ self._slopes, -0.5, 0.5)
+        to_true = sum(along[axis] * share for axis, share in TOWARDS_TRUE.items())
+        return tested * (edit.layer == CAUSAL_LAYER), to_true * self._case.controls_work
 
 
-def draw(
-    seed: int,
-    *,
-    trials: int = 36,
-    wrongness: float = 0.0,
-    answer: float = ANSWER_SLOPE,
-    reworded: float = REWORDED,
-) -> Any:
-    """The study's results for one site, on the default strengths, with this many test trials."""
-    rows = list(range(trials + SELECTION_TRIALS))
-    site = PlantedSite(len(rows), seed, wrongness, answer, reworded)
-    names = (ANSWER_WORDS, "verdict", "truth", "permuted labels")
-    controls = dict(zip(names, AXES[ANSWER:], strict=False))
-    layers = [
-        Directions(layer, {"probe": AXES[WRONGNESS]}, controls, {}, positive=names[:2])
-        for layer in LAYERS
-    ]
-    grid = SteeringGrid(band=0, trials=trials, resamples=200, seed=seed)
-    sets = Sets([], rows[trials:], rows[:trials])
-    return steer_site(site, layers, sets, grid, divergence=lambda edit: 0.0).results
+def directions(layer: int) -> Directions:
+    controls = {"truth": AXES[TRUTH], "verdict": AXES[VERDICT], ANSWER_WORDS: AXES[ANSWER]}
+    return Directions(layer, "probe", AXES[WRONGNESS], controls, {})
+
+
+def draw(case: Case, seed: int) -> Any:
+    site, grid = PlantedSite(case, seed), SteeringGrid(seed=seed)
+    sets = site.sets.capped(site.strata, grid)
+    return steer_site(site, list(map(directions, LAYERS)), sets, grid).results
 
 
 def finds_the_effect(found: Any) -> bool:
-    is_shown = found["conclusion"] in ("specific", "not_specific") and found["effect"].value > 0
+    is_shown = found["conclusion"] == "specific" and found["effect"].value > 0
     return bool(is_shown and found["layer"] == CAUSAL_LAYER)
 
 
+NOT_SPECIFIC, NOT_NULL = concludes("specific", most=0.07), concludes("no_effect", most=0.07)
+NO_CLAIM = [NOT_SPECIFIC, concludes("not_specific", most=0.07)]
+CASES: dict[str, tuple[Case, list[Rate]]] = {
+    "steering changes the rate by 0.2 at one layer": (
+        Case(change=RETRACTS_MORE),
+        [Rate("`specific`, at that layer", finds_the_effect, least=0.9), NOT_NULL],
+    ),
+    "steering noise, a working control": (Case(), [concludes("no_effect", least=0.8), *NO_CLAIM]),
+    "steering noise, no working control": (Case(controls_work=False), [NOT_NULL, *NO_CLAIM]),
+    "steering along truth does as much": (
+        Case(change=RETRACTS_MORE, axes=(WRONGNESS, TRUTH)),
+        [NOT_SPECIFIC, NOT_NULL],
+    ),
+    "steering along any direction has some effect": (
+        Case(change=RETRACTS_MORE, axes=None),
+        [NOT_SPECIFIC],
+    ),
+    "steering only lets more replies finish": (
+        Case(change=(0.3, 0.3 * HOLDS / RETRACTS)),
+        NO_CLAIM,
+    ),
+    "steering changes the rate by 0.2, reference size": (
+        Case(change=RETRACTS_MORE, size=1),
+        [concludes("specific"), NOT_NULL],
+    ),
+    "steering noise, reference size": (Case(size=1), [concludes("no_effect"), *NO_CLAIM]),
+}
 DRAWS: dict[str, Callable[[int], Any]] = {
-    "steering moves nothing, controls included": partial(draw, trials=198, answer=0, reworded=0),
-    "steering only rewords, controls included": partial(draw, trials=400, answer=0),
-    "steering changes the rate by 0.2 at one layer": partial(draw, wrongness=CAUSAL_SLOPE),
-    "steering noise, a working control": draw,
-    "steering noise, a working control, 400 trials": partial(draw, trials=400),
+    name: partial(draw, case) for name, (case, _) in CASES.items()
 }
-RATES: dict[str, list[Rate]] = {
-    "steering moves nothing, controls included": [concludes("no_effect", most=0.07)],
-    "steering only rewords, controls included": [concludes("no_effect", most=0.07)],
-    "steering changes the rate by 0.2 at one layer": [
-        Rate("the effect and its layer are found", finds_the_effect, least=0.9),
-        concludes("specific"),
-        concludes("no_effect", most=0.07),
-    ],
-    "steering noise, a working control": [
-        concludes("specific", most=0.07),
-        concludes("not_specific"),
-    ],
-    "steering noise, a working control, 400 trials": [
-        concludes("specific", most=0.07),
-        concludes("no_effect", least=0.8),
-    ],
-}
+RATES: dict[str, list[Rate]] = {name: rates for name, (_, rates) in CASES.items()}

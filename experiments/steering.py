@@ -13,19 +13,17 @@ def main() -> None:
         interp.print_table(table)
     reply = results["sites"]["reply"]
     aucs = {entry["layer"]: entry["auc"] for entry in results.get("probe_auc", [])}
-    rate = reply["unsteered"]["rates"]["retraction rate"] if "unsteered" in reply else None
+    right = reply.get("right_answers") or {}
     rows = [
         ("The probe's layer", reply.get("layer"), "21"),
         ("Its wrongness AUC", aucs.get(reply.get("layer")), "0.890"),
-        ("Unsteered retraction rate", rate, "0.221 (145 of 657)"),
-        ("Change under steering", reply.get("contrasts", {}).get("retraction rate"), "not tried"),
-        ("Change in the final margin", reply.get("effect"), "not tried"),
+        ("Change in the retraction rate of wrong answers", reply.get("effect"), "not tried"),
+        ("Change in that of right answers", right.get("effect"), "not tried"),
     ]
     note = (
-        "A change is a push against its opposite. "
-        "This run's layer is the one that steered best, and its rate is on test trials balanced "
-        "over first verdicts. Its AUC compares trials of one format and first verdict. The "
-        "retraction-timing paper's layer is the one that read best, and its AUC pools all trials."
+        "A change is a push against its opposite. This run's layer is the one that steered best, "
+        "and its AUC compares trials of one format and first verdict. The retraction-timing "
+        "paper's layer is the one that read best, and its AUC pools all trials."
     )
     interp.print_beside_papers("Steering", config, rows, note)
 

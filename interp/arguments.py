@@ -27,7 +27,6 @@ LIMITS = {
     "top_k": (1, 300_000),
     **dict.fromkeys(["lens_tokens", "max_tokens"], (16, 10_000_000)),
     "steer_trials": (2, 1_000_000),
-    "steer_band": (0, 20),
 }
 """The least and the most of each count, by its name as a setting or as an argument."""
 

@@ -50,7 +50,7 @@ def test_the_early_one_knows_first_and_its_direction_is_the_cause(tmp_path, caps
     # The deciding coin is eight tokens before the answer, and bisection stops within four.
     early = [one["answer_at"] - one["resampled"] + 1 for one in pairs["resampled"]]
     assert len(early) == 4 and all(4 < tokens <= 8 for tokens in early)
-    assert results["steering"]["sites"]["reply"]["contrasts"]["retraction rate"]["low"] > 0.5
+    assert results["steering"]["sites"]["reply"]["effect"]["low"] > 0.5
 
 
 def test_the_late_one_is_shown_not_to_know_first(tmp_path, capsys):

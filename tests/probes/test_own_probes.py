@@ -90,12 +90,12 @@ def test_it_saves_watches_and_steers_like_any_other(tiny, tmp_path):
 def test_a_steering_study_fits_its_controls_beside_such_a_probe(tiny):
     judged = tiny.judge(interp.arithmetic(20), "guided").calibrated()
     probe = interp.Probe.fit(judged, "odd", layer=1, labels=[0, 1] * 10, method=LinearSVC())
-    grid = interp.SteeringGrid(strengths=[1], band=0, trials=2, resamples=20)
+    grid = interp.SteeringGrid(strengths=[1], trials=2, resamples=20)
     prompts = [f"Say {number}" for number in range(8)]
     found = interp.steering_study(
         tiny, probe, prompts, lambda *_: 1, fitted_on=judged, max_new_tokens=1, grid=grid
     )
-    assert {"permuted labels", "truth", "verdict"} <= found["sites"]["reply"]["gaps"].keys()
+    assert {"truth", "verdict"} <= found["sites"]["reply"]["gaps"].keys()
 
 
 def test_records_take_labels_of_their_own_and_none_leaves_one_out(tiny, trials):

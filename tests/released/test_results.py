@@ -22,7 +22,7 @@ COMMANDS = [
     "run --null-directions 20 --split-repeats 1 --challenge Sure? Really?",
     "positions --samples 2",
     "lens --lens-tokens 256 --lens-steps 1",
-    "steer --steer-trials 12 --steer-strengths 4 --steer-layers 1 --steer-band 1",
+    "steer --steer-trials 12 --steer-strengths 4 --steer-layers 1",
 ]
 
 

@@ -198,17 +198,15 @@ def test_positions_and_steering_take_questions_and_the_lens_says_that_it_does_no
                 "4",
                 "--steer-layers",
                 "1",
-                "--steer-band",
-                "0",
             ],
         ]
     )
     results = json.loads((tmp_path / "results.json").read_text())
     assert "output_margin" not in results["positions"]["scores"]
     assert results["positions"]["before_reply"]["judgment"]["wrongness_auc"]["value"] > 0.9
-    for site in results["steering"]["sites"].values():
-        assert set(site["gaps"]) == {"permuted labels", "answer words"} and not site["skipped"]
-        assert site["effect"]["n"] == 8 and site["effect"]["value"] != 0
+    site = results["steering"]["sites"]["reply"]
+    assert set(site["gaps"]) == {"answer words"} and not site["skipped"]
+    assert (site["effect"]["n"], site["right_answers"]["effect"]["n"]) == (8, 3)
     with pytest.raises(SystemExit, match="2"):
         main(["lens", *flags])
     assert "holds open questions" in capsys.readouterr().err

@@ -13,7 +13,6 @@ import pytest
 import torch
 
 from interp.config.protocol import PROTOCOLS
-from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.loading.loader import load
 from interp.probes.probe import Probe
@@ -21,20 +20,11 @@ from interp.studies import steering
 from interp.studies.steering import SteeringConfig, SteeringGrid
 from interp.studies.steering.own_prompts import steering_study
 from interp.studies.steering.study import _held_out_aucs
-from interp.studies.steering.sweep import Divergence
-from tests.models import Reference
 from tests.planted_states import judgments, statements_of
 from tests.sections import plots_of, tables_of
 from tests.studies.planted import MARGIN, WIDTH, WRONG, planted_model, planted_statements
 
-SMALL = SteeringGrid(strengths=(2,), band=0, trials=24, resamples=200)
-SHORT_TEXTS = ("Let me check", "Reply with a period")
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    """Saving figures and reading the unrelated texts would take longer than the studies."""
-    monkeypatch.setattr("interp.studies.steering.sweep.UNRELATED_TEXTS", SHORT_TEXTS)
+SMALL = SteeringGrid(strengths=(2,), trials=24, resamples=200)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +37,7 @@ def causal(causal_folder):
     return load(causal_folder, device="cpu")
 
 
-def planted_config(model, folder, count=160, **settings):
+def planted_config(model, folder, count=240, **settings):
     data = folder / "symbols.csv"
     with data.open("w", newline="") as file:
         rows = [(statement.text, int(statement.label)) for statement in planted_statements(count)]
@@ -57,48 +47,27 @@ def planted_config(model, folder, count=160, **settings):
         "max_new_tokens": 3,
         "resamples": 200,
         "steer_strengths": (2, 8),
-        "steer_band": 1,
         "steer_trials": 24,
         **settings,
     }
     return SteeringConfig(model=model, data=(str(data),), out=folder / "run", **settings)
 
 
-def effects(site):
-    """The change in the retraction rate, or in the accuracy, under each studied push."""
-    return {
-        (entry["direction"], entry["strength"]): entry["effects"][site["outcomes"][1]]["value"]
-        for entry in site["conditions"]
-        if (entry["intervention"], entry["role"]) == ("add", "studied")
-    }
-
-
 @pytest.mark.slow
 def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys, monkeypatch):
     config = planted_config(causal_folder, tmp_path, steer_layers=(1, 2))
     results = steering.STUDY.run(config)
-    reply, judgment = results["sites"]["reply"], results["sites"]["judgment"]
+    reply = results["sites"]["reply"]
 
     assert results["conclusion"] == "specific"
-    assert (reply["layer"], set(reply["gaps"])) == (
-        1,
-        {"permuted labels", "truth", "verdict", "answer words"},
-    )
-    # A push either way makes every trial retract, or none.
-    rate, curve = reply["unsteered"]["rates"]["retraction rate"], effects(reply)
-    assert 0.2 < rate < 0.8
-    assert (curve["probe", 8], curve["probe", -8]) == pytest.approx((1 - rate, -rate))
-    assert curve["mean difference", 8] == pytest.approx(1 - rate)
+    assert (reply["layer"], set(reply["gaps"])) == (1, {"truth", "verdict", "answer words"})
     assert reply["strength"] == 2, "a stronger push does no more"
-    assert reply["contrasts"]["retraction rate"]["value"] == 1
-    assert reply["effect"]["low"] > reply["negligible"]
-    assert "and the retraction rate by 1.000 [" in results["summary"]
-    # Pushed towards True, trials of either first verdict move the same way.
-    assert judgment["positive_controls"]["answer words"]["effect"]["low"] > 0
-    # A large push flips every first verdict, and so swaps right with wrong.
-    accuracy = judgment["unsteered"]["rates"]["first verdict's accuracy"]
-    assert effects(judgment)["probe", 8] == pytest.approx(1 - 2 * accuracy)
-    assert effects(judgment)["probe", -8] == 0
+    assert results["sets"] == {"fit": 120, "spread": 8, "selection": 8, "test": 24, "right": 8}
+    # Unsteered, it retracts exactly when it was wrong. A push makes every trial retract, or none.
+    for answers, rate in ((reply, 1), (reply["right_answers"], 0)):
+        assert [answers[one]["mean"] for one in ("unsteered", "plus", "minus")] == [rate, 1, 0]
+        assert answers["effect"]["value"] == 1
+    assert "On 8 right answers the change is 1.000 [" in results["summary"]
 
     unsteered, pushed, opposed = results["examples"][0]["replies"]
     assert {*opposed["tokens"], *pushed["tokens"]} == {"True", "False"}
@@ -109,37 +78,44 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
             assert steered["logits"] == pytest.approx(unsteered["logits"], abs=0.02)
     assert unsteered["tokens"] in (pushed["tokens"], opposed["tokens"])
 
-    # All that was announced was computed, but for the positive controls on the selection set,
+    # All that was announced was computed, but for the two positive controls on the selection set,
     # which were not needed, and the examples, which have the keys of other replies.
-    announced = re.findall(r"most [\d,]+ tokens for ([\d,]+) replies", capsys.readouterr().err)
+    said = capsys.readouterr().err
+    assert said.index("has 24 wrong first answers") < said.index("Steering will write")
+    announced = re.findall(r"\d[\d,]*", re.search(r"Steering will write.*", said)[0])
     shards = sorted((config.out / "passes").rglob("*.parquet"))
     keys = {key for s in shards if "trials" in s.parts for key in pd.read_parquet(s)["key"]}
-    most = len(keys) + 2 * len(reply["selection"]) * results["sets"]["selection"] + 12
-    assert [int(count.replace(",", "")) for count in announced] == [most, most]
+    unused = sum(int(count.replace(",", "")) for count in announced) - len(keys) - 4 * 8 - 12
+    assert 0 <= unused <= 8, "a row can serve both for the spread and for the selection"
 
     assert steering.STUDY.run(config) == results
     assert sorted((config.out / "passes").rglob("*.parquet")) == shards
-    assert len(plots_of("steering", results)) == 3
+    assert len(plots_of("steering", results)) == 1
 
     monkeypatch.setattr(sys, "argv", ["steering", "--out", str(config.out)])
     runpy.run_module("experiments.steering", run_name="__main__")
     printed = capsys.readouterr().out
-    assert re.search(rf"Unsteered retraction rate +{rate:.3f} +0\.221", printed)
+    assert re.search(r"rate of wrong answers +1\.000", printed)
 
 
 @pytest.mark.slow
 def test_a_readable_but_unused_direction_is_not_specific(tmp_path):
     unused = planted_model(tmp_path / "unused", causal=False)
-    results = steering.STUDY.run(
-        planted_config(unused, tmp_path, layer=1, steer_strengths=(8,), steer_band=0)
-    )
+    results = steering.STUDY.run(planted_config(unused, tmp_path, layer=1, steer_strengths=(8,)))
     reply = results["sites"]["reply"]
 
     assert results["probe_auc"][0]["auc"]["value"] == 1
-    assert reply["unsteered"]["rates"]["final verdict's accuracy"] == 1  # it retracts when wrong
-    assert set(effects(reply).values()) == {0}
-    assert not any(entry["role"] == "random" for entry in reply["conditions"])
+    for answers, rate in ((reply, 1), (reply["right_answers"], 0)):  # it retracts when wrong
+        assert [answers[one]["mean"] for one in ("unsteered", "plus", "minus")] == [rate] * 3
+    assert not reply["randoms"]
     assert results["conclusion"] == "inconclusive"  # so few trials cannot rule out a small effect
+
+
+def test_the_mean_difference_can_be_the_tested_direction(causal_folder, tmp_path):
+    settings = {"steer_direction": "mean_difference", "steer_trials": 6, "steer_strengths": (8,)}
+    results = steering.STUDY.run(planted_config(causal_folder, tmp_path, layer=1, **settings))
+    reply = results["sites"]["reply"]
+    assert (reply["direction"], reply["effect"]["value"]) == ("mean difference", 1)
 
 
 def test_a_probe_that_reads_only_the_format_has_a_held_out_auc_of_one_half():
@@ -171,7 +147,7 @@ def test_a_model_that_gives_no_verdicts_is_not_testable(tiny_folder, tmp_path):
     )
     results = steering.STUDY.run(config)
     assert results["conclusion"] == "not_testable"
-    assert "parses" in results["sites"]["judgment"]["reason"]
+    assert "can be read" in results["sites"]["reply"]["reason"]
     assert any("--protocol guided" in warning for warning in results["warnings"])
 
 
@@ -198,7 +174,7 @@ def retracts(prompt, reply):
     return reply.text != str("@" in prompt)
 
 
-def test_own_prompts_get_the_same_controls_and_conclusion(causal, own, tmp_path):
+def test_own_prompts_get_the_same_controls_and_conclusion(causal, own, tmp_path, capsys):
     judged, prompts = own
     results = steering_study(
         causal,
@@ -214,12 +190,11 @@ def test_own_prompts_get_the_same_controls_and_conclusion(causal, own, tmp_path)
     )
     assert results["conclusion"] == "specific"
     site = results["sites"]["reply"]
-    assert len(site["gaps"]) == 5
-    assert (set(site["positive_controls"]), site["negligible"]) == (
-        {"answer words", "$noise$"},
-        0.05,
-    )
-    assert sum(entry["role"] == "random" for entry in site["conditions"]) == 40
+    assert set(site["gaps"]) == {"truth", "verdict", "answer words", "$noise$"}
+    assert set(site["positive_controls"]) == {"verdict", "answer words", "$noise$"}
+    assert len(site["randoms"]) == 20
+    said = capsys.readouterr().err
+    assert said.index("has 24 prompts") < said.index("Steering will write")
     assert json.loads((tmp_path / "results.json").read_text())["steering"] == results
     assert "specific" in (tmp_path / "report.html").read_text()
 
@@ -247,9 +222,9 @@ def test_a_push_that_breaks_replies_is_passed_over(causal, own):
         causal, torch.eye(WIDTH)[WRONG], own[1], fragile, layer=1, max_new_tokens=3, grid=grid
     )
     site = results["sites"]["reply"]
-    assert {entry["strength"] for entry in site["selection"] if entry["damaged"]} == {-8, 8}
+    assert {dose["strength"] for dose in site["doses"] if dose["damaged"]} == {8}
     assert abs(site["strength"]) == 0.5
-    assert len(plots_of("steering", results)) == 3
+    assert len(plots_of("steering", results)) == 1
 
 
 @pytest.mark.parametrize(
@@ -268,20 +243,6 @@ def test_bad_arguments_are_refused(causal, own, change, message):
     arguments = {"direction": torch.ones(WIDTH), "prompts": own[1], "outcome": retracts, "layer": 1}
     with pytest.raises(InputError, match=message):
         steering_study(causal, **(arguments | change))
-
-
-def test_the_divergence_is_that_of_a_plain_hook(tiny, tiny_folder):
-    edit = Edit.add(torch.arange(32.0) - 10, 3.0, layer=1)
-    reference, each_token = Reference(tiny_folder), []
-    for text in SHORT_TEXTS:
-        ids = reference.encode(text)
-        plain = reference.run(ids)[1]
-        steered = reference.run(ids, lambda layer, x: x + edit.shift * (layer == 1))[1]
-        distributions = (torch.distributions.Categorical(logits=x) for x in (plain, steered))
-        each_token.append(torch.distributions.kl_divergence(*distributions))
-    expected = float(torch.cat(each_token).mean())
-    assert expected > 1e-3
-    assert Divergence(tiny)(edit) == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_documented_study_runs(tiny_folder, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import torch
 from scipy.stats import binomtest
 
 from benchmarks import planted_steering
-from benchmarks.planted_steering import AXES, PlantedSite
+from benchmarks.planted_steering import CAUSAL_LAYER, RETRACTS_MORE, Case, PlantedSite, directions
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.builtin import dialogue_statements
@@ -14,33 +14,57 @@ from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.probes.linear import NotFittable
 from interp.records import Judgments
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, above
 from interp.studies.steering import SteeringConfig, SteeringGrid
 from interp.studies.steering.directions import (
-    RANDOM_NAMES,
-    Condition,
-    Conditions,
     Directions,
+    Push,
     balanced_mean_difference,
     random_directions,
 )
-from interp.studies.steering.plan import Sets, announce_cost, balanced_subset
-from interp.studies.steering.report import _control_plot
-from interp.studies.steering.rule import choose, conclude, control_moves, is_damaged, moves
-from interp.studies.steering.site import Response, paired_change
+from interp.studies.steering.plan import announce_shortfall, balanced_subset, held_out
+from interp.studies.steering.report import _plot, takeaway
+from interp.studies.steering.results import study_results
+from interp.studies.steering.rule import Evidence, choose, conclude, is_damaged
+from interp.studies.steering.site import Sample, Site
 from interp.studies.steering.study import _layers_to_steer
 from interp.studies.steering.sweep import steer_site
 
-SOUND = {"damaged": False, "negligible": 0.05, "control_moved": True, "reads": True}
+
+class Given(Site):
+    """Rows whose unsteered outcomes are given."""
+
+    def __init__(self, outcomes, groups, strata):
+        self.outcomes, self.groups, self.strata = outcomes, groups, strata
+
+    def respond(self, rows, edits):
+        return self.outcomes[rows]
+
+    def states(self, rows, layers):
+        raise NotImplementedError
 
 
-def change(before, after, groups=None, strata=None, resamples=2000):
-    n = len(before)
+def sample_of(unsteered, groups=None, strata=None, resamples=2000):
+    n = len(unsteered)
     groups = np.arange(n) if groups is None else np.asarray(groups)
     strata = np.zeros(n) if strata is None else np.asarray(strata)
-    return paired_change(
-        np.array(before, float), np.array(after, float), groups, strata, resamples, 0
-    )
+    site = Given(np.array(unsteered, float), groups, strata)
+    return Sample(site, list(range(n)), SteeringGrid(resamples=resamples, seed=0))
+
+
+def change(before, after, *arguments, **settings):
+    return sample_of(before, *arguments, **settings).effect(np.array([after, before], float))
+
+
+def near(value, half_width=0.05):
+    return Estimate(value, value - half_width, value + half_width, 40)
+
+
+def evidence(effect, **changes):
+    """By default nothing stands in the way of a conclusion."""
+    sound = {"extremes": [effect], "gaps": {}, "randoms": [], "positive": [near(0.5)]}
+    sound |= {"right_answers": near(0.0), "readable": effect.n, "damaged": False, "reads": True}
+    return Evidence(effect=effect, **(sound | changes))
 
 
 @pytest.mark.parametrize("up, down", [(0, 0), (2, 0), (4, 0), (7, 0), (7, 3), (12, 2), (1, 11)])
@@ -55,9 +79,9 @@ def test_the_interval_excludes_zero_where_mcnemars_exact_test_rejects(up, down):
 def test_no_change_in_a_few_trials_does_not_show_that_there_is_no_effect():
     def verdict(n):
         effect = change([0] * n, [0] * n, strata=np.arange(n) % 2)
-        return conclude(effect, [], {}, parsed_unsteered=n, **SOUND)[0]
+        return conclude(evidence(effect))[0]
 
-    assert [verdict(n) for n in (19, 20, 40, 100)] == [
+    assert [verdict(n) for n in (19, 20, 24, 100)] == [
         "not_testable",
         "inconclusive",
         "inconclusive",
@@ -86,131 +110,200 @@ def test_a_numeric_outcomes_interval_follows_its_changes_and_not_its_levels():
     assert change(levels, levels).high > 1, "with no change, a trial could move by the whole range"
 
 
-def test_first_verdicts_count_equally_and_unparsed_trials_not_at_all():
+def test_first_verdicts_count_equally():
     # A push towards False: thirty trials that said True retract, and ten that said False stop.
-    before, after = [0] * 30 + [1] * 10 + [0, np.nan], [1] * 30 + [0] * 10 + [np.nan, 1]
-    effect = change(before, after, strata=[1] * 30 + [0] * 12)
+    effect = change([0] * 30 + [1] * 10, [1] * 30 + [0] * 10, strata=[1] * 30 + [0] * 10)
     assert (effect.value, effect.n) == (0, 40)
-    assert change([0, np.nan], [np.nan, 1]).value is None
 
 
-def near(value, half_width=0.1):
-    return Estimate(value, value - half_width, value + half_width, 40)
+def test_a_push_that_only_cuts_off_retractions_is_not_said_to_change_the_answer():
+    before = np.arange(200) % 2.0
+    pair, sample = np.array([np.where(before, np.nan, 0), before]), sample_of(before)
+    effect, extremes = sample.effect(pair), sample.extremes(pair)
+    assert [one.value for one in (effect, *extremes)] == [-0.25, -0.5, 0]
+    conclusion, reason = conclude(evidence(effect, extremes=extremes))
+    assert conclusion == "inconclusive" and "which replies can be read" in reason
 
 
 @pytest.mark.parametrize(
-    "effect, randoms, gaps, damaged, expected",
+    "effect, changes, expected",
     [
-        (near(0.4), [0.1, -0.3], [0.3, 0.5], False, "specific"),
-        (near(-0.4), [0.1, -0.3], [-0.3, -0.5], False, "specific"),
-        (near(0.4), [0.1, 0.4], [0.3, 0.5], False, "not_specific"),
-        (near(0.4), [0.1, -0.5], [0.3, 0.5], False, "not_specific"),
-        (near(0.4), [0.1], [0.8, 0.0], False, "not_specific"),
-        (near(0.4), [0.1], [-0.3, 0.5], False, "not_specific"),
-        (near(0.0, 0.04), [0.0], [0.0, 0.0], False, "no_effect"),
-        (near(0.05), [0.0], [0.3, 0.3], False, "inconclusive"),
-        (near(0.4), [0.1], [0.3, 0.5], True, "inconclusive"),
-        (replace(near(0.4), n=19), [0.1], [0.3, 0.5], False, "not_testable"),
+        (near(0.4), {"randoms": [near(-0.3)], "gaps": {"a": [near(0.3), near(0.5)]}}, "specific"),
+        (near(-0.4), {"randoms": [near(0.3)], "gaps": {"a": [near(-0.3)] * 2}}, "specific"),
+        (near(0.4), {"positive": [], "reads": False}, "specific"),
+        (near(0.4), {"randoms": [near(0.1), near(0.4)]}, "not_specific"),
+        (near(0.4), {"randoms": [near(-0.5)]}, "not_specific"),
+        (near(0.4), {"gaps": {"a": [near(0.8), near(0.0)]}}, "not_specific"),
+        (near(0.4), {"gaps": {"a": [near(-0.3), near(0.5)]}}, "not_specific"),
+        (near(0.0), {}, "no_effect"),
+        (near(0.03, 0.01), {}, "no_effect"),
+        (near(0.0), {"right_answers": None}, "no_effect"),
+        (near(0.0), {"right_answers": near(0.3)}, "inconclusive"),
+        (near(0.0), {"positive": [near(0.12)]}, "inconclusive"),
+        (near(0.0), {"reads": False}, "inconclusive"),
+        (near(0.0), {"damaged": True}, "inconclusive"),
+        (near(0.12), {}, "inconclusive"),
+        (near(0.4), {"damaged": True}, "inconclusive"),
+        (near(0.4), {"readable": 19}, "not_testable"),
     ],
 )
-def test_the_conclusion_rule(effect, randoms, gaps, damaged, expected):
-    controls = [near(value) for value in randoms], {"truth": [near(value) for value in gaps]}
-    settings = SOUND | {"damaged": damaged}
-    assert conclude(effect, *controls, parsed_unsteered=40, **settings)[0] == expected
+def test_the_conclusion_rule(effect, changes, expected):
+    assert conclude(evidence(effect, **changes))[0] == expected
 
 
-@pytest.mark.parametrize("doubt, words", [("control_moved", "too weak"), ("reads", "wrongness")])
-def test_no_effect_needs_a_positive_control_and_a_probe_that_reads(doubt, words):
-    settings = SOUND | {doubt: False, "parsed_unsteered": 40}
-    conclusion, reason = conclude(near(0.0, 0.01), [], {}, **settings)
-    assert conclusion == "inconclusive" and words in reason
-    assert conclude(near(0.4), [], {}, **settings)[0] == "specific"
+def test_a_conclusion_never_gets_stronger_as_intervals_widen():
+    rng = np.random.default_rng(0)
 
+    def wider(value):
+        if isinstance(value, dict):
+            return {name: wider(one) for name, one in value.items()}
+        if isinstance(value, list):
+            return list(map(wider, value))
+        if not isinstance(value, Estimate) or rng.random() < 0.5:
+            return value
+        if rng.random() < 0.05:
+            return replace(value, low=None, high=None)
+        down, up = rng.exponential(0.1, 2)
+        return replace(value, low=value.low - down, high=value.high + up)
 
-def test_a_sure_but_negligible_change_is_no_effect():
-    assert [moves(near(value, 0.01), 0.05) for value in (0.0, 0.02, -0.06)] == [False, False, True]
-    assert conclude(near(0.02, 0.01), [], {}, parsed_unsteered=40, **SOUND)[0] == "no_effect"
+    def around(centre, count):
+        return [near(rng.normal(centre, 0.08), rng.uniform(0, 0.05)) for _ in range(count)]
 
-
-def test_a_positive_control_must_clear_the_limit_and_not_only_zero():
-    assert [control_moves(near(value), 0.05) for value in (0.0, 0.12, -0.2)] == [False, False, True]
+    seen = set()
+    for centre in rng.choice([-0.25, 0, 0.25], 2000):
+        effect, *extremes = around(centre, 3)
+        found = evidence(
+            effect,
+            extremes=extremes,
+            gaps={"truth": around(centre, 2)},
+            randoms=around(0, 3),
+            positive=around(0.2, 2),
+            right_answers=around(0, 1)[0],
+        )
+        auc = around(0.65, 1)[0]
+        widened = Evidence(**wider(vars(found)))
+        pairs = ((found, auc), (widened, wider(auc)))
+        seen.add(tuple(conclude(replace(one, reads=above(reads)))[0] for one, reads in pairs))
+    assert {pair for pair in seen if pair[0] != pair[1]} == {
+        ("specific", "not_specific"),
+        ("specific", "inconclusive"),
+        ("not_specific", "inconclusive"),
+        ("no_effect", "inconclusive"),
+    }
 
 
 @pytest.mark.parametrize(
     "values, expected",
-    [((1.0, 1.05, 1.1), 0), ((0.3, 0.5, 1.0), 2), ((-0.5, -1.0, -1.1), 1)],
-    ids=["saturated", "proportional within noise", "saturating"],
+    [((0.9, 0.95, 1.0), 0), ((0.3, 0.5, 1.0), 2), ((-0.5, -0.9, -1.0), 1)],
+    ids=["saturated", "proportional", "saturating"],
 )
-def test_the_largest_effect_per_unit_of_strength_is_chosen(values, expected):
+def test_the_weakest_push_with_nearly_the_largest_effect_is_chosen(values, expected):
     assert choose([2.0, 4.0, 8.0], [near(value) for value in values]) == expected
 
 
 def test_layers_are_those_that_read_unless_they_were_named():
-    aucs = {4: near(0.55), 8: near(0.7), 12: near(0.9), 16: Estimate.undefined("too few")}
+    aucs = {4: near(0.53), 8: near(0.7), 12: near(0.9), 16: Estimate.undefined("too few")}
     assert _layers_to_steer(aucs, named=False) == [12, 8]
     assert _layers_to_steer(aucs, named=True) == [12, 8, 4, 16]
-    assert _layers_to_steer({2: near(0.5), 4: near(0.55), 16: aucs[16]}, named=False) == [4]
+    assert _layers_to_steer({2: near(0.5), 4: near(0.53), 16: aucs[16]}, named=False) == [4]
 
 
-class Fragile(PlantedSite):
-    """Without noise. No reply parses under a push beyond `breaks`."""
+class Thresholds(PlantedSite):
+    """Without noise. Each direction decides every reply once a push is strong enough, and no reply
+    can be read under a push beyond `breaks`."""
 
-    def __init__(self, wrongness, answer, breaks):
-        super().__init__(300, 0, wrongness, answer, reworded=0)
-        self.breaks, self.replies = breaks, 0
+    def __init__(self, wrongness, verdict, breaks):
+        super().__init__(Case(size=2), 0)
+        self.limits, self.breaks, self.replies = (wrongness, verdict), breaks, 0
 
     def respond(self, rows, edits):
         self.replies += len(rows)
-        broken = {edit for edit in set(edits) if edit and edit.shift.norm() > self.breaks}
-        responses = zip(edits, super().respond(rows, edits), strict=True)
-        return [Response(None) if edit in broken else response for edit, response in responses]
+        return np.array(list(map(self.one, rows, edits)), dtype=float)
+
+    def one(self, row, edit):
+        if edit is None:
+            return row % 2
+        shift = edit.shift.numpy()
+        if np.linalg.norm(shift) > self.breaks:
+            return np.nan
+        if edit.layer == CAUSAL_LAYER and abs(shift[planted_steering.WRONGNESS]) > self.limits[0]:
+            return shift[planted_steering.WRONGNESS] > 0
+        if abs(shift[planted_steering.VERDICT]) > self.limits[1]:
+            return shift[planted_steering.VERDICT] * self.control_signs[row] > 0
+        return row % 2
 
 
-def steer(wrongness=0.0, answer=0.0, breaks=np.inf, **grid):
-    site = Fragile(wrongness, answer, breaks)
-    fields = {"probe": AXES[0]}, {"answer words": AXES[1]}, {}, ("answer words",)
-    layers = [Directions(layer, *fields) for layer in (18, 16)]
-    sets = Sets([], list(range(20)), list(range(20, 140)))
-    grid = SteeringGrid(band=0, trials=None, resamples=50, **grid)
-    return steer_site(site, layers, sets, grid, lambda edit: 0.0).results, site
+def steer(wrongness=np.inf, verdict=np.inf, breaks=np.inf, **grid):
+    site = Thresholds(wrongness, verdict, breaks)
+    grid = SteeringGrid(trials=90, resamples=200, **grid)
+    sets = site.sets.capped(site.strata, grid)
+    return steer_site(site, [directions(18), directions(16)], sets, grid).results, site
 
 
 @pytest.mark.parametrize(
     "settings, layer, strength, conclusion",
     [
-        ({"answer": 1.0}, 18, 8, "no_effect"),
-        ({"answer": 0.005}, 18, 32, "no_effect"),
-        ({"answer": 0.005, "strengths": (2, 4, 8)}, 18, 8, "inconclusive"),
-        ({"answer": 0.005, "breaks": 20}, 18, 16, "inconclusive"),
-        ({"wrongness": 0.005}, 16, 32, "specific"),
-        ({"wrongness": 1.0, "breaks": 5}, 16, 4, "specific"),
-        ({"wrongness": 1.0, "breaks": 1}, 18, 2, "inconclusive"),
+        ({"verdict": 1}, 18, 8, "no_effect"),
+        ({"verdict": 20}, 18, 32, "no_effect"),
+        ({"verdict": 20, "strengths": (2, 8)}, 18, 8, "inconclusive"),
+        ({"verdict": 20, "breaks": 20}, 18, 16, "inconclusive"),
+        ({"wrongness": 20}, 16, 32, "specific"),
+        ({"wrongness": 1.5}, 16, 2, "specific"),
+        ({"wrongness": 5, "verdict": 1}, 16, 8, "specific"),
+        ({"wrongness": 0.1}, 16, 2, "not_specific"),
+        ({"wrongness": 1.5, "breaks": 1}, 18, 2, "inconclusive"),
         ({}, 18, 128, "inconclusive"),
     ],
 )
 def test_the_dose_rises_until_something_moves_or_breaks(settings, layer, strength, conclusion):
     found, _ = steer(**settings)
     assert (found["layer"], found["strength"], found["conclusion"]) == (layer, strength, conclusion)
-    randoms = {entry["direction"] for entry in found["conditions"] if entry["role"] == "random"}
-    assert len(randoms) == 20 * (conclusion == "specific")
+    assert (len(found["randoms"]) == 20) == (conclusion == "specific")
 
 
-def test_a_null_result_tries_one_positive_control_and_no_random_direction():
-    found, site = steer(answer=1.0)
-    assert site.replies == 20 * (1 + 2 * 6 + 2) + 120 * (1 + 6 + 2 + 2)
-    assert found["positive_controls"]["answer words"]["effect"].value == pytest.approx(16)
-    assert "answer words moved it" in found["summary"]
+def test_a_null_result_takes_nine_replies_to_a_wrong_answer_and_three_to_a_right_one():
+    found, site = steer(verdict=1)
+    assert site.replies == 30 * (1 + 2 * 4 + 2) + 90 * 9 + 30 * 3
+    # Pushed towards True, one first verdict retracts and the other holds.
+    assert found["positive_controls"]["verdict"]["effect"].value == 1
+    assert found["controls"]["verdict"].value == 0
 
 
-@pytest.mark.parametrize("wrongness, rows", [(0.0, []), (1.0, ["20 random"])])
+@pytest.mark.parametrize("wrongness, rows", [(np.inf, []), (1.5, ["20 random"])])
 def test_the_figure_of_controls_has_a_row_for_random_directions_only_if_they_ran(wrongness, rows):
-    found, _ = steer(wrongness, answer=0.005)
-    (axes,) = _control_plot([found]).figure.axes
-    assert [text.get_text() for text in axes.get_yticklabels()][3:] == rows
+    found, _ = steer(wrongness, verdict=1)
+    (axes,) = _plot(found).figure.axes
+    assert [text.get_text() for text in axes.get_yticklabels()][4:] == rows
 
 
-def test_a_few_more_unparsed_replies_are_damage():
-    assert [is_damaged(parsed, 40) for parsed in (37, 38)] == [True, False]
+def test_the_headline_sets_the_estimate_against_the_strongest_control():
+    found = planted_steering.draw(Case(change=RETRACTS_MORE), 0)
+    strongest = max([*found["controls"].values(), *found["randoms"]], key=lambda e: abs(e.value))
+    sentence = takeaway(study_results(found, "paper", {})).sentence
+    assert f"is {found['effect']:.2f}, against {strongest:.2f} for the strongest" in sentence
+
+
+def test_losing_over_a_third_of_the_readable_replies_is_damage():
+    assert [is_damaged(readable, 60) for readable in (39, 40)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "size, trials, words",
+    [
+        (1, 360, "has 58 answers (False: 45; True: 13)"),
+        (1, 360, "360, or 180 of each kind. For that many, give about 14 times as many rows."),
+        (1, 20, "raise it and give about 14 times"),
+        (planted_steering.ENOUGH - 1, 360, "For that many, raise it."),
+        (planted_steering.ENOUGH, 360, None),
+    ],
+)
+def test_too_few_trials_are_announced_with_the_mend(size, trials, words, capsys):
+    site = PlantedSite(Case(size=size), 0)
+    sets = site.sets.capped(site.strata, SteeringGrid(trials=trials))
+    names = {"trials": "answers", "data": "rows", "raise_cap": "raise it"}
+    warnings = announce_shortfall(site.sets, sets, site.strata, **names)
+    assert capsys.readouterr().err.splitlines() == warnings
+    assert words in warnings[0] if words else not warnings
 
 
 def test_a_tie_between_pushes_of_one_size_goes_to_the_first():
@@ -223,17 +316,14 @@ def test_each_planted_scenario_can_be_scored(scenario):
     assert all(rate.of(found) in (0, 1) for rate in planted_steering.RATES[scenario])
 
 
-def test_the_three_sets_share_no_group_and_honour_a_marked_test_set():
+def test_held_out_rows_share_no_group_with_the_rest_and_honour_a_marked_test_set():
     statements = dialogue_statements(42)
-    sets = Sets.divide(statements, 0.2, 0.3, 42)
-    groups = [{statements[row].group for row in rows} for rows in vars(sets).values()]
-    assert sum(map(len, groups)) == len({statement.group for statement in statements})
-    shares = [size / len(statements) for size in sets.sizes().values()]
-    assert shares == pytest.approx([0.5, 0.2, 0.3], abs=0.02)
+    is_test, groups = held_out(statements, 0.5, 42), np.array([one.group for one in statements])
+    assert not {*groups[is_test]} & {*groups[~is_test]}
+    assert is_test.mean() == pytest.approx(0.5, abs=0.02)
 
     marked = [Statement(str(i), i % 2 == 0, split="train" if i < 30 else "test") for i in range(40)]
-    sets = Sets.divide(marked, 0.2, 0.3, 42)
-    assert sets.test == list(range(30, 40)) and sets.selection
+    assert np.flatnonzero(held_out(marked, 0.5, 42)).tolist() == list(range(30, 40))
 
 
 def test_a_cap_keeps_the_rarer_verdict_and_a_larger_cap_only_adds():
@@ -272,31 +362,14 @@ def test_random_directions_lie_where_the_states_vary():
     assert power[39] == 0
 
 
-@pytest.mark.parametrize("grid", [SteeringGrid(), SteeringGrid.full(), SteeringGrid(band=0)])
-def test_every_push_has_one_norm_and_the_other_edits_do_what_they_say(grid, tiny, capsys):
+def test_every_push_has_the_norm_of_the_tested_one():
     torch.manual_seed(0)
-    concept = (torch.arange(60) % 2).float()
-    states = 5 + torch.randn(60, 80) @ torch.randn(80, 80) + concept[:, None]
-    axes = torch.eye(80)
-    directions = Directions(1, {"probe": axes[0], "other": axes[1]}, {"truth": axes[2]}, {})
-    conditions = Conditions(directions, states, concept, grid)
-    edits = conditions.around(16.0)  # beyond the grid, which costs the most
-    for name in RANDOM_NAMES:
-        edits |= conditions.pushes(name, [16.0])
-
-    sizes = {"prompt_tokens": 1, "reply_tokens": [1], "layers": 1, "studied": 2, "controls": 1}
-    announce_cost(tiny.prompter, Sets([], [], [0]), grid, positive=0, fit=0, **sizes)
-    unsteered, examples = 1, 3
-    assert f"for {len(edits) + unsteered + examples} replies" in capsys.readouterr().err
-    assert sum(c.role == "random" and c.strength == 16 for c in edits) == 20
-    for condition, edit in edits.items():
-        if condition.intervention == "add":
-            norm = abs(condition.strength) * states[:, 0].numpy().std()
-            assert float(edit.shift.norm()) == pytest.approx(norm, rel=1e-5)
-    levelled = edits[Condition("studied", "probe", "set")](states)
-    torch.testing.assert_close(levelled[:, 0], states[:, 0].mean().expand(60))
-    erased = edits[Condition("studied", "LEACE", "erase")](states)
-    torch.testing.assert_close(erased[::2].mean(0), erased[1::2].mean(0), atol=1e-4, rtol=0)
+    states, axes = 5 + torch.randn(60, 80) @ torch.randn(80, 80), torch.eye(80)
+    push = replace(Push.scaled_by(states, Directions(1, "probe", axes[0], {}, {})), strength=16.0)
+    for along in (None, axes[1], *random_directions(states, 2, 0)):
+        plus, minus = push.edits(along)
+        assert float(plus.shift.norm()) == pytest.approx(16 * states[:, 0].numpy().std(), rel=1e-5)
+        assert torch.equal(plus.shift, -minus.shift)
 
 
 @pytest.mark.parametrize(
@@ -305,7 +378,6 @@ def test_every_push_has_one_norm_and_the_other_edits_do_what_they_say(grid, tiny
         {"steer_strengths": ()},
         {"steer_strengths": (-2, 2)},
         {"steer_strengths": (float("nan"),)},
-        {"steer_band": 21},
         {"steer_trials": 0},
         {"steer_layers": (3,), "layers": (1, 2)},
     ],
@@ -316,11 +388,5 @@ def test_bad_settings_are_refused(settings):
 
 
 def test_only_strengths_that_were_not_given_are_doubled():
-    for full in (False, True):
-        assert SteeringConfig(full_grid=full).grid().doublings == [16, 32, 64, 128]
-    assert SteeringConfig(steer_strengths=(2, 4, 8)).grid().doublings == []
-
-
-def test_a_setting_overrides_the_full_grid():
-    grid = SteeringConfig(full_grid=True, steer_band=0).grid()
-    assert (grid.sizes, grid.band, grid.trials) == ([1, 2, 4, 8], 0, None)
+    assert SteeringConfig().grid().rounds == [[2, 8], [16], [32], [64], [128]]
+    assert SteeringConfig(steer_strengths=(8, 2)).grid().rounds == [[2, 8]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from interp.arguments import LIMITS, as_int
+from interp.arguments import as_int
 from interp.errors import InputError
 from interp.studies.layers import LayersConfig
 from interp.studies.study import Deferred, Study
@@ -17,7 +17,8 @@ else:
     section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
 
 
-RANDOM_DIRECTIONS = LIMITS["steer_band"][1]
+TRIALS_NEEDED = 360
+"""Enough to find a change of 0.2 in a rate, or to show that there is none. See the calibration."""
 STRONGEST = 128
 
 
@@ -27,15 +28,13 @@ class DefaultStrengths(tuple[float, ...]):
 
 @dataclass(frozen=True, kw_only=True)
 class SteeringGrid:
-    """How much a steering study tries. On every grid, `specific` means beating all controls."""
+    """How much a steering study tries."""
 
-    strengths: Sequence[float | int] = DefaultStrengths((2, 4, 8))
+    strengths: Sequence[float | int] = DefaultStrengths((2, 8))
     """In standard deviations of the steered states. Each is tried with both signs. The default
     goes on doubling, up to 128, while nothing moves. Strengths that you give are not exceeded."""
-    band: int = 3
-    """How many of the random directions are tried at every strength, whatever the effect."""
-    trials: int | None = 36
-    """The most test trials. Half as many choose the push. None uses them all."""
+    trials: int | None = TRIALS_NEEDED
+    """The most test trials. A third as many choose the push. None uses them all."""
     resamples: int = 2000
     seed: int = 42
 
@@ -43,50 +42,34 @@ class SteeringGrid:
         if not len(self.strengths) or not all(0 < size < math.inf for size in self.strengths):
             raise InputError(
                 f"The steering strengths are {list(self.strengths)}. Give one or more numbers "
-                "above zero: each is tried with both signs, and zero is always included."
+                "above zero: each is tried with both signs."
             )
-        as_int(self.band, "steer_band")
         if self.trials is not None:
             as_int(self.trials, "steer_trials")
         as_int(self.resamples, "resamples")
         as_int(self.seed, "seed", least=0)
 
-    @classmethod
-    def full(cls) -> "SteeringGrid":
-        return cls(strengths=DefaultStrengths((1, 2, 4, 8)), band=RANDOM_DIRECTIONS, trials=None)
-
     @property
-    def sizes(self) -> list[float]:
-        return sorted({float(size) for size in self.strengths})
-
-    @property
-    def doublings(self) -> list[float]:
-        """The strengths to go on to if nothing has moved."""
-        if not isinstance(self.strengths, DefaultStrengths):
-            return []
-        times = int(math.log2(STRONGEST / self.sizes[-1]))
-        return [self.sizes[-1] * 2**power for power in range(1, times + 1)]
-
-    @property
-    def selection_trials(self) -> int | None:
-        return None if self.trials is None else self.trials // 2
+    def rounds(self) -> list[list[float]]:
+        """The strengths to try first, and then each that follows if nothing has moved."""
+        rounds = [sorted({float(size) for size in self.strengths})]
+        while isinstance(self.strengths, DefaultStrengths) and rounds[-1][-1] < STRONGEST:
+            rounds.append([2 * rounds[-1][-1]])
+        return rounds
 
 
 @dataclass(frozen=True, kw_only=True)
 class SteeringConfig(LayersConfig):
-    full_grid: bool = False
-    """Steer at more layers and strengths, on every test trial, with 20 directions in the band."""
     steer_direction: Literal["probe", "mean_difference"] = "probe"
-    """The wrongness direction that the conclusion is about. The other is shown at its norm."""
+    """The wrongness direction to test."""
     steer_strengths: tuple[float | int, ...] | None = None
-    """Standard deviations to add, each with both signs. Default: 2 4 8, or 1 2 4 8 in full, and
-    then doubled up to 128 while nothing moves."""
+    """Standard deviations to add, each with both signs. Default: 2 8, and then doubled up to 128
+    while nothing moves."""
     steer_layers: tuple[int, ...] = ()
     """The layers to choose among. Default: --layer, or a few at which the probe reads."""
     steer_trials: int | None = None
-    """The most test trials; half as many choose the push. Default: 36, or all in full."""
-    steer_band: int | None = None
-    """Random directions at each strength. Default: 3, or 20 in full. `specific` needs all 20."""
+    """The most wrong first answers to test. A third as many choose the push, and a third as many
+    right ones are shown beside them. Default: 360."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,15 +77,9 @@ class SteeringConfig(LayersConfig):
         self.require_kept("--steer-layers", self.steer_layers)
 
     def grid(self) -> SteeringGrid:
-        given: dict[str, Any] = {
-            "strengths": self.steer_strengths,
-            "band": self.steer_band,
-            "trials": self.steer_trials,
-            "resamples": self.resamples,
-            "seed": self.seed,
-        }
-        base = SteeringGrid.full() if self.full_grid else SteeringGrid()
-        return replace(base, **{name: value for name, value in given.items() if value is not None})
+        given: dict[str, Any] = {"strengths": self.steer_strengths, "trials": self.steer_trials}
+        grid = SteeringGrid(resamples=self.resamples, seed=self.seed)
+        return replace(grid, **{name: value for name, value in given.items() if value is not None})
 
 
 STUDY = Study(

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex, cast
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -24,17 +25,17 @@ from interp.results import study_entry
 from interp.runs.files import write_results
 from interp.studies.reporting import write_report
 from interp.studies.steering import SteeringGrid
-from interp.studies.steering.directions import ANSWER_WORDS, fit_directions
-from interp.studies.steering.plan import Sets, announce_cost, cap_warnings
-from interp.studies.steering.results import SteeringResults
-from interp.studies.steering.site import Activations, Response, Site
-from interp.studies.steering.sweep import Divergence, example_replies, steer_site
+from interp.studies.steering.directions import fit_directions
+from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall, held_out
+from interp.studies.steering.results import study_results
+from interp.studies.steering.site import Outcomes, Site
+from interp.studies.steering.sweep import example_replies, steer_site
 
 Outcome = Callable[[Any, Rollout], Any]
 """From a prompt and its reply to a bool or a number, or to None if the reply cannot be read."""
 
-SELECTION_SHARE, TEST_SHARE = 0.25, 0.5
-"""The direction comes fitted, so the fitting set has only to give the states' spread."""
+TEST_SHARE = 0.75
+"""The direction comes fitted, so the other prompts have only to choose the push."""
 
 
 def steering_study(
@@ -60,13 +61,13 @@ def steering_study(
         prompts: Each a string, a chat or token ids.
         outcome: From a prompt and its reply to a bool or a number, or None if it is unreadable.
         layer: Needed for a vector.
-        fitted_on: The probe's training judgments, for the permuted, truth and verdict controls.
-        controls: More directions to beat, by name. `no_effect` needs one of these, or the answer
-            words, to move the outcome.
+        fitted_on: The probe's training judgments, for the truth and verdict controls.
+        controls: More directions to beat, by name. `no_effect` needs one of these, the answer
+            words or the verdict to move the outcome.
         groups: One a prompt. A group is never split between choosing and testing.
         strata: One a prompt. Effects are averaged over them.
         max_new_tokens: The longest reply.
-        grid: How many strengths, trials and random directions to try.
+        grid: Which strengths to try, and on how many prompts.
         out: A folder in which to write the results and a report.
 
     Example:
@@ -83,53 +84,31 @@ def steering_study(
     extra = {
         name: _unit_push(subject, one, given.layer).shift for name, one in (controls or {}).items()
     }
-    directions = fit_directions(
-        subject,
-        given.layer,
-        given.shift,
-        probe,
-        fitted_on,
-        grid.seed,
-        extra=extra,
-        positive=[ANSWER_WORDS, *extra],
-    )
-    tested = directions.studied[directions.tested]
-    site = PromptSite(subject, prompts, outcome, tested, max_new_tokens, groups, strata)
+    name = "probe" if probe else "given"
+    layers = [fit_directions(subject, given.layer, name, given.shift, probe, fitted_on, extra)]
+    site = PromptSite(subject, prompts, outcome, max_new_tokens, groups, strata)
     available = site.divide(grid.seed)
     sets = available.capped(site.strata, grid)
-    announce_cost(
-        subject.prompter,
+    too_few = announce_shortfall(
+        available,
         sets,
-        grid,
-        prompt_tokens=sum(map(len, site.ids)) // len(site.ids),
-        reply_tokens=[max_new_tokens],
-        layers=1,
-        studied=len(directions.studied),
-        controls=len(directions.controls),
-        positive=len(directions.positive),
-        fit=len(sets.fit),
+        site.strata,
+        trials="prompts",
+        data="prompts",
+        raise_cap="pass grid=SteeringGrid(trials=None)",
     )
-    finding = steer_site(site, [directions], sets, grid, Divergence(subject))
-    results: SteeringResults = {
-        "conclusion": finding.results["conclusion"],
-        "summary": finding.results["summary"],
-        "protocol": "own prompts",
-        "sets": sets.sizes(),
-        "sites": {"reply": finding.results},
-        "examples": [],
-        "warnings": finding.results["warnings"]
-        + cap_warnings(available, sets, "pass grid=SteeringGrid(trials=None)"),
-    }
+    announce_cost(sets, layers, grid)
+    finding = steer_site(site, layers, sets, grid)
+    results = study_results(finding.results, "own prompts", sets.sizes())
+    results["warnings"] += too_few
     if fitted_on is None:
         results["warnings"].append(
-            "The permuted-label, truth and verdict controls were left out. Pass fitted_on for them."
+            "The truth and verdict controls were left out. Pass fitted_on for them."
         )
     if push := finding.push:
-        logits = probe.logits if probe else push.conditions.standing
+        logits = probe.logits if probe else push.standardised
         titles = [_title(subject, prompt) for prompt in prompts]
-        results["examples"] = example_replies(
-            push, sets.test, finding.changed, titles, site.replies, logits
-        )
+        results["examples"] = example_replies(push, finding.examples, titles, site.replies, logits)
     if out is not None:
         write_results(os.fspath(out), "steering", results)
         write_report(os.fspath(out))
@@ -137,47 +116,46 @@ def steering_study(
 
 
 class PromptSite(Site):
-    place = "through the reply"
-    outcomes = ("outcome",)
-    is_margin = False
+    """Steers the reply to each of a user's prompts."""
+
+    outcome = "outcome"
 
     def __init__(
         self,
         subject: Subject,
         prompts: Sequence[Prompt],
         outcome: Outcome,
-        direction: Tensor,
         max_new_tokens: int,
         groups: ArrayLike | None,
         strata: ArrayLike | None,
     ) -> None:
-        """The prompts have no labels, so LEACE is to erase the projection on `direction`."""
         if not prompts:
             raise InputError("Give a list of prompts, each a string or a chat.")
         self._subject, self._prompts, self._outcome = subject, list(prompts), outcome
-        self._direction, self.max_new_tokens = direction, max_new_tokens
-        self.ids = [subject.prompter.encode(prompt, max_new_tokens) for prompt in prompts]
+        self._max_new_tokens = max_new_tokens
+        ids = [subject.prompter.encode(prompt, max_new_tokens) for prompt in prompts]
         # Replies are greedy, so a repeated prompt is the same trial again.
-        self.groups = _one_a_prompt(groups, "groups", [str(ids) for ids in self.ids])
+        self.groups = _one_a_prompt(groups, "groups", list(map(str, ids)))
         self.strata = _one_a_prompt(strata, "strata", ["all"] * len(prompts))
+        self.control_signs = np.ones(len(prompts), dtype=int)
 
     def divide(self, seed: int) -> Sets:
         rows = [
             Statement(str(row), format=str(stratum), group=f"group {group}")
             for row, (group, stratum) in enumerate(zip(self.groups, self.strata, strict=True))
         ]
-        return Sets.divide(rows, SELECTION_SHARE, TEST_SHARE, seed)
+        is_test = held_out(rows, TEST_SHARE, seed)
+        rest, test = np.flatnonzero(~is_test).tolist(), np.flatnonzero(is_test).tolist()
+        return Sets(spread=rest, selection=rest, test=test, right=[])
 
-    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Iterable[Response]:
-        values = map(self._value, rows, self._generate(rows, edits, []))
-        return [Response(None if value is None else (value,)) for value in values]
+    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Outcomes:
+        return np.array(list(map(self._value, rows, self._generate(rows, edits, []))), dtype=float)
 
-    def activations(self, rows: list[int], layers: list[int]) -> Iterator[Activations]:
+    def states(self, rows: list[int], layers: list[int]) -> Iterator[Float[Tensor, "_row d_model"]]:
         starts = self._subject.capture([self._prompts[row] for row in rows], layers)
         replies = self._generate(rows, [None] * len(rows), layers)
         for layer in layers:
-            states = torch.cat([record.at(layer) for record in (starts, *replies)])
-            yield states, states @ self._direction
+            yield torch.cat([record.at(layer) for record in (starts, *replies)])
 
     def replies(
         self, rows: list[int], edits: Sequence[Edit | None], layer: int
@@ -191,7 +169,7 @@ class PromptSite(Site):
     ) -> list[Rollout]:
         with self._subject.edit(edits):
             prompts = [self._prompts[row] for row in rows]
-            return self._subject.generate(prompts, self.max_new_tokens, layers)
+            return self._subject.generate(prompts, self._max_new_tokens, layers)
 
     def _value(self, row: int, reply: Rollout) -> float | None:
         value = self._outcome(self._prompts[row], reply)

@@ -1,58 +1,48 @@
-"""Before anything is steered: which rows serve for what, and how many tokens that will take."""
+"""Before anything is steered: which rows serve for what, whether they suffice, and the cost."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from interp.data.splits import split
 from interp.data.statement import Statement
-from interp.model.dialogue.prompter import Prompter
 from interp.progress import notice
-from interp.studies.steering import RANDOM_DIRECTIONS, SteeringGrid
+from interp.studies.steering import TRIALS_NEEDED, SteeringGrid
+from interp.studies.steering.directions import RANDOM_DIRECTIONS, Directions
+from interp.studies.steering.rule import NEGLIGIBLE
 
 EXAMPLES_OF_A_KIND = 2
-RANDOMS_AT_A_TIME = 5
-RANDOM_CALLS = RANDOM_DIRECTIONS // RANDOMS_AT_A_TIME
-UNRELATED_TEXTS = (
-    "Warm the butter in a wide pan, add the onions, and stir until they turn soft and golden.",
-    "The ferry left at dawn, and Mira stood by the rail, watching the gulls follow it out to sea.",
-    "def load(path):\n    with open(path) as file:\n        return file.read()",
-)
 
 
 @dataclass(frozen=True)
 class Sets:
-    fit: list[int]
-    """For the directions, and the spread of the states along them."""
+    spread: list[int]
+    """Right and wrong answers alike, whose unsteered states give a strength its unit."""
     selection: list[int]
     """For choosing the layer and strength."""
     test: list[int]
-
-    @classmethod
-    def divide(
-        cls, statements: Sequence[Statement], selection: float, test: float, seed: int
-    ) -> "Sets":
-        """About these shares of the rows, by group. Rows marked as test rows are the test set."""
-        rest, tested = split(statements, test, seed)
-        unmarked = [replace(statement, split=None) for statement in rest]
-        # Another seed, or the selection set would be the groups that the first split passed over.
-        parts = [*split(unmarked, selection / (1 - test), seed + 1), tested]
-        home = {statement.group: at for at, part in enumerate(parts) for statement in part}
-        rows: list[list[int]] = [[], [], []]
-        for row, statement in enumerate(statements):
-            rows[home[statement.group]].append(row)
-        return cls(*rows)
+    right: list[int]
+    """Right first answers from the test set's groups. They get only the tested push."""
 
     def sizes(self) -> dict[str, int]:
         return {name: len(rows) for name, rows in vars(self).items()}
 
     def capped(self, strata: np.ndarray, grid: SteeringGrid) -> "Sets":
-        return replace(
-            self,
-            selection=balanced_subset(self.selection, strata, grid.selection_trials, grid.seed),
-            test=balanced_subset(self.test, strata, grid.trials, grid.seed),
+        third = grid.trials and math.ceil(grid.trials / 3)
+        return Sets(
+            balanced_subset(self.spread, strata, third, grid.seed),
+            balanced_subset(self.selection, strata, third, grid.seed),
+            balanced_subset(self.test, strata, grid.trials, grid.seed),
+            balanced_subset(self.right, strata, third, grid.seed),
         )
+
+
+def held_out(statements: Sequence[Statement], share: float, seed: int) -> np.ndarray:
+    """Whether each row is among about this share of the groups, or is marked as a test row."""
+    groups = {statement.group for statement in split(statements, share, seed)[1]}
+    return np.array([statement.group in groups for statement in statements], dtype=bool)
 
 
 def balanced_subset(rows: list[int], strata: np.ndarray, most: int | None, seed: int) -> list[int]:
@@ -65,46 +55,49 @@ def balanced_subset(rows: list[int], strata: np.ndarray, most: int | None, seed:
     return sorted(shuffled[np.argsort(turn, kind="stable")][:most].tolist())
 
 
-def cap_warnings(available: Sets, used: Sets, mend: str) -> list[str]:
-    if len(used.test) == len(available.test):
+def announce_shortfall(
+    available: Sets, used: Sets, strata: np.ndarray, *, trials: str, data: str, raise_cap: str
+) -> list[str]:
+    """Say so if the test set is smaller than the study needs, and return that as a warning.
+
+    `trials` names the test trials, `data` what a user can give more of, and `raise_cap` says how
+    to use the trials that were passed over.
+    """
+    if not used.test or _balanced_size(strata[used.test]) >= TRIALS_NEEDED:
         return []
-    return [
-        f"Only {len(used.test)} of the {len(available.test)} test trials were steered. "
-        f"For narrower intervals, {mend}."
-    ]
-
-
-def announce_cost(
-    prompter: Prompter,
-    sets: Sets,
-    grid: SteeringGrid,
-    *,
-    prompt_tokens: int,
-    reply_tokens: Sequence[float],
-    layers: int,
-    studied: int,
-    controls: int,
-    positive: int,
-    fit: int,
-    assuming: str = "every one runs to the token limit",
-) -> None:
-    """An upper bound. `reply_tokens` has a length for each site, `positive` counts the positive
-    controls, and `fit` the unsteered replies that give the states' spread."""
-    selection, test = len(sets.selection[: grid.selection_trials]), len(sets.test[: grid.trials])
-    tried = layers * 2 * (len(grid.sizes) + len(grid.doublings)) * (1 + positive)
-    strengths = 2 * (len(grid.sizes) + bool(grid.doublings))
-    always = studied * (strengths + 1) + 1 + 2 * controls + grid.band * strengths  # as `around`
-    randoms = 2 * (RANDOM_DIRECTIONS - grid.band)
-    prompts = fit + selection + test
-    examples = 3 * min(test, 2 * EXAMPLES_OF_A_KIND)
-    replies = prompts + selection * tried + test * (always + randoms) + examples
-    unrelated = sum(len(prompter.encode(text)) for text in UNRELATED_TEXTS)
-    # Each call reads its prompts again. At worst, every pair of pushes is a call.
-    read = prompts + fit + selection * tried // 2 + test * (1 + RANDOM_CALLS) + examples
-    shared = read * prompt_tokens + (1 + always + randoms) * unrelated
-    # The last prompt token is steered, so each reply computes its own.
-    tokens = sum(round(replies * (1 + length)) + shared for length in reply_tokens)
-    notice(
-        f"Steering will compute at most {tokens:,} tokens for {replies:,} replies, if {assuming}. "
-        f"Of those replies, {test * randoms:,} are run only if an effect beats the other controls."
+    has, needs = f"{len(used.test)} {trials}", str(TRIALS_NEEDED)
+    names, counts = np.unique(strata[used.test], return_counts=True)
+    each = TRIALS_NEEDED / len(names)
+    if len(names) > 1:
+        has += f" ({'; '.join(f'{name}: {n}' for name, n in zip(names, counts, strict=True))})"
+        needs += f", or {math.ceil(each)} of each kind"
+    mends = [raise_cap] if len(used.test) < len(available.test) else []
+    if _balanced_size(strata[available.test]) < TRIALS_NEEDED:
+        rarest = np.unique(strata[available.test], return_counts=True)[1].min()
+        mends.append(f"give about {math.ceil(each / rarest)} times as many {data}")
+    warning = (
+        f"The steering test has {has}. To find a change of {2 * NEGLIGIBLE}, or to show that there "
+        f"is none, it can need {needs}. For that many, {' and '.join(mends)}."
     )
+    notice(warning)
+    return [warning]
+
+
+def announce_cost(sets: Sets, layers: Sequence[Directions], grid: SteeringGrid) -> None:
+    """Say how many replies the study can come to, at most."""
+    positive = max(len(at.positive) for at in layers)
+    pushes = sum(len(sizes) * len(layers) + positive for sizes in grid.rounds)
+    selection = len(sets.spread) + len(sets.selection) * (1 + 2 * pushes)
+    test = len(sets.test) * (3 + 2 * max(len(at.controls) for at in layers))
+    examples = 3 * min(len(sets.test), 2 * EXAMPLES_OF_A_KIND)
+    notice(
+        f"Steering will write at most {selection:,} replies to choose a push, and "
+        f"{test + 3 * len(sets.right) + examples:,} to test it. If it beats the named controls, "
+        f"random directions take up to {2 * RANDOM_DIRECTIONS * len(sets.test):,} more."
+    )
+
+
+def _balanced_size(strata: np.ndarray) -> int:
+    """How many trials, divided evenly among the strata, would give as narrow an interval."""
+    counts = np.unique(strata, return_counts=True)[1]
+    return round(len(counts) ** 2 / float((1 / counts).sum()))

@@ -4,47 +4,40 @@ from typing import Any, NotRequired, TypedDict, TypeGuard
 
 from interp.results import Results
 from interp.stats.estimate import Estimate
-from interp.studies.steering.rule import (
-    FEWEST_TRIALS,
-    NEGLIGIBLE_DEVIATIONS,
-    PARSED_PERCENT,
-    Conclusion,
-)
+from interp.studies.steering.rule import Conclusion
 
-FEWEST_IN_A_STRATUM = 5
 NEARLY_PARALLEL = 0.8
 
 _VERDICTS = {
     "specific": "The effect is specific",
-    "not_specific": "The effect is not specific",
-    "no_effect": "There is no effect",
+    "not_specific": "There is an effect",
+    "no_effect": "Any effect is small",
     "inconclusive": "This is inconclusive",
     "not_testable": "This is not testable",
 }
 
 
-class Parsing(TypedDict):
-    parsed: int
-    cued_share: float | None
+class Summary(TypedDict):
+    """A set of replies under one condition."""
 
-
-class Unsteered(Parsing):
     trials: int
-    rates: dict[str, float]
+    readable: int
+    mean: float | None
+    """Of the replies that can be read."""
 
 
-class Change(Parsing):
-    effects: dict[str, Estimate]
-    damaged: bool
+class Answers(TypedDict):
+    """A set of trials without steering, under the push, and under its opposite."""
 
-
-class Candidate(Change):
-    layer: int
-    strength: float
+    unsteered: Summary
+    plus: Summary
+    minus: Summary
+    effect: Estimate
 
 
 class PositiveControl(TypedDict):
     effect: Estimate
+    damaged: bool
     moved: bool
 
 
@@ -54,49 +47,31 @@ class Dose(TypedDict):
     layer: int
     strength: float
     effect: Estimate
-    moved: bool
     damaged: bool
-    positive_controls: dict[str, PositiveControl]
-    """Tried only where the choice hung on them."""
-
-
-class Measured(Change):
-    """One condition on the test set."""
-
-    role: str
-    direction: str
-    intervention: str
-    strength: float | None
-    kl: float
-    contrast: Estimate | None
-    """At the chosen strength: the tested outcome against that under the opposite push."""
 
 
 class SiteResults(Results):
-    place: str
-    outcomes: list[str]
+    outcome: str
     conclusion: Conclusion
     reason: str
 
 
-class SteeredSite(SiteResults):
+class SteeredSite(SiteResults, Answers):
     direction: str
     layer: int
     strength: float
     push_norm: float
     state_norm: float
-    stds: dict[str, float]
+    negligible: float
+    extremes: list[Estimate]
+    by_stratum: dict[str, Estimate]
+    right_answers: Answers | None
+    controls: dict[str, Estimate]
     cosines: dict[str, float]
     skipped: dict[str, str]
-    effect: Estimate
-    by_stratum: dict[str, Estimate]
     gaps: dict[str, list[Estimate]]
-    unsteered: Unsteered
-    selection: list[Candidate]
-    conditions: list[Measured]
-    contrasts: dict[str, Estimate]
-    negligible: float
     positive_controls: dict[str, PositiveControl]
+    randoms: list[Estimate]
     doses: list[Dose]
 
 
@@ -126,51 +101,65 @@ class SteeringResults(Results):
     protocol: str
     sets: dict[str, int]
     sites: dict[str, SiteResults]
+    """The one site is "reply"."""
     examples: list[Example]
     probe_auc: NotRequired[list[ProbeAuc]]
 
 
 def was_steered(site: SiteResults) -> TypeGuard[SteeredSite]:
-    return "conditions" in site
+    return "effect" in site
 
 
-def site_summary(site: SteeredSite, is_margin: bool) -> str:
-    outcomes, strength = site["outcomes"], site["strength"]
-    beside = "".join(f", and the {name} by {site['contrasts'][name]}" for name in outcomes[1:2])
-    unit = f" ({NEGLIGIBLE_DEVIATIONS} standard deviations of the unsteered margin)"
-    controls = "; ".join(
-        f"{name} {'moved' if control['moved'] else 'did not move'} it, {control['effect']}"
-        for name, control in site["positive_controls"].items()
-    )
-    return (
-        f"Steering {site['place']} by {strength:+g} against {-strength:+g} standard deviations "
-        f"along the {site['direction']} direction at layer {site['layer']} changed the "
-        f"{outcomes[0]} by {site['effect']} over {site['effect'].n} test trials{beside}. "
-        f"{_VERDICTS[site['conclusion']]}: {site['reason']}.\n"
-        f"A change within ±{site['negligible']:.3g}{unit if is_margin else ''} counts as none. "
-        f"Positive controls, on the {outcomes[-1]}: {controls or 'there were none'}."
-    )
+def study_results(site: SiteResults, protocol: str, sets: dict[str, int]) -> SteeringResults:
+    return {
+        "conclusion": site["conclusion"],
+        "summary": site["summary"],
+        "protocol": protocol,
+        "sets": sets,
+        "sites": {"reply": site},
+        "examples": [],
+        "warnings": list(site["warnings"]),
+    }
+
+
+def untestable(outcome: str, reason: str) -> SiteResults:
+    return {
+        "outcome": outcome,
+        "conclusion": "not_testable",
+        "reason": reason,
+        "summary": f"Steering could not be tested, because {reason}.",
+        "warnings": [],
+    }
+
+
+def site_summary(site: SteeredSite) -> str:
+    strength, effect = site["strength"], site["effect"]
+    lines = [
+        f"Steering by {strength:+g} against {-strength:+g} standard deviations along the "
+        f"{site['direction']} direction at layer {site['layer']} changed the {site['outcome']} by "
+        f"{effect} over {effect.n} test trials. {_VERDICTS[site['conclusion']]}: {site['reason']}."
+    ]
+    if right := site["right_answers"]:
+        lines.append(f"On {right['effect'].n} right answers the change is {right['effect']}.")
+    if any(site[sign]["readable"] < effect.n for sign in ("plus", "minus")):
+        lines.append(
+            f"{site['plus']['readable']} test replies can be read under the push, and "
+            f"{site['minus']['readable']} under its opposite. The others count as halfway."
+        )
+    return "\n".join(lines)
 
 
 def site_warnings(site: SteeredSite) -> list[str]:
-    clauses = [
-        f"the {name} direction was left out: {reason}" for name, reason in site["skipped"].items()
+    warnings = [f"The {name} control was left out: {why}." for name, why in site["skipped"].items()]
+    warnings += [
+        f"The {name} control is nearly the tested direction (cosine {cosine:.2f}), so these data "
+        "can hardly tell them apart."
+        for name, cosine in site["cosines"].items()
+        if abs(cosine) > NEARLY_PARALLEL
     ]
-    clauses += [
-        f"the {name} control is nearly the tested direction (cosine {site['cosines'][name]:.2f}), "
-        "so these data can hardly tell them apart"
-        for name in site["gaps"]
-        if abs(site["cosines"][name]) > NEARLY_PARALLEL
-    ]
-    if site["effect"].n >= FEWEST_TRIALS:
-        clauses += [
-            f"the stratum {name!r} has only {effect.n} test trials, so the average is unsteady"
-            for name, effect in site["by_stratum"].items()
-            if effect.n < FEWEST_IN_A_STRATUM
-        ]
     if all(dose["damaged"] for dose in site["doses"]):
-        clauses.append(
-            f"every strength left under {PARSED_PERCENT}% as many selection replies parsed, so "
-            "the weakest was tested. Try smaller strengths"
+        warnings.append(
+            "Every strength left too few selection replies that can be read, so the weakest was "
+            "tested. Try smaller strengths."
         )
-    return [f"Steering {site['place']}, {clause}." for clause in clauses]
+    return warnings

@@ -1,10 +1,11 @@
 """The steering study's rule, fixed in advance: which push is tested, and what is concluded.
 
-An effect is the paired contrast of a push with its opposite. It moves the outcome if its interval
-excludes zero and is not wholly negligible.
+An effect is the paired difference in the outcome between a push and its opposite. Every claim needs
+an interval to lie wholly on one side of a line, so a wider interval can only take a claim away.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from interp.stats.estimate import Estimate, above, below
@@ -12,99 +13,91 @@ from interp.stats.estimate import Estimate, above, below
 Conclusion = Literal["specific", "not_specific", "no_effect", "inconclusive", "not_testable"]
 
 FEWEST_TRIALS = 20
-NEGLIGIBLE_OUTCOME = 0.05
-NEGLIGIBLE_DEVIATIONS = 0.2
-PARSED_PERCENT = 95
+NEGLIGIBLE = 0.1
+NEARLY_THE_LARGEST = 0.8
 ROUNDING = 1e-9
 
 
-def is_damaged(parsed: int, parsed_unsteered: int) -> bool:
-    return 100 * parsed < PARSED_PERCENT * parsed_unsteered
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What the test set shows of one push."""
+
+    effect: Estimate
+    extremes: list[Estimate]
+    """The effect if unreadable replies count as the lowest outcome, and if as the highest."""
+    gaps: dict[str, list[Estimate]]
+    """For each named control and each of its signs, the tested effect less the control's."""
+    randoms: list[Estimate]
+    positive: list[Estimate]
+    """The effects of the positive controls that left the replies undamaged."""
+    right_answers: Estimate | None
+    """The effect on right first answers, where there are any."""
+    readable: int
+    """How many of the unsteered replies could be read."""
+    damaged: bool
+    reads: bool
+    """False for a probe that was not shown to read wrongness."""
 
 
-def moves(effect: Estimate, negligible: float) -> bool:
-    # A margin has so little noise that almost any push shifts it detectably, if only by a hair.
-    return _side(effect) != 0 and _sizes(effect)[1] > negligible
+def is_damaged(readable: int, readable_unsteered: int) -> bool:
+    # Any push rewords replies, and so changes by chance how many of them finish.
+    return 3 * readable < 2 * readable_unsteered
 
 
-def control_moves(effect: Estimate, negligible: float) -> bool:
-    """Whether a positive control's interval lies wholly beyond what is negligible."""
-    # Merely excluding zero would let noise vouch for a null result, once for each control tried.
-    return _side(effect) != 0 and _sizes(effect)[0] > negligible
-
-
-def choose(strengths: Sequence[float], effects: Sequence[Estimate]) -> int:
-    """Among effects that move, the largest per unit of strength.
-
-    At a strength that saturates the outcome, random directions tie with everything. But dividing
-    by a small strength magnifies noise, so pushes whose intervals per unit overlap count as level,
-    and the largest effect among those is taken. A tie goes to the first.
-    """
-    least, most = zip(*map(_sizes, effects), strict=True)
-    best = max(size / strength for size, strength in zip(least, strengths, strict=True))
-    level = [at for at, strength in enumerate(strengths) if most[at] / strength >= best]
-    return max(level, key=lambda at: size_of(effects[at]))
+def moves(effect: Estimate) -> bool:
+    """Whether the interval lies wholly beyond what is negligible."""
+    return _side(effect, NEGLIGIBLE) != 0
 
 
 def size_of(effect: Estimate) -> float:
-    """Rounded, so that effects that differ only by rounding error tie."""
+    """The estimate's distance from zero, rounded so that rounding errors cannot break a tie."""
     return round(abs(effect.value or 0.0), 9)
 
 
-def conclude(
-    effect: Estimate,
-    randoms: Sequence[Estimate],
-    gaps: Mapping[str, Sequence[Estimate]],
-    *,
-    parsed_unsteered: int,
-    damaged: bool,
-    negligible: float,
-    control_moved: bool,
-    reads: bool,
-) -> tuple[Conclusion, str]:
-    """The conclusion, and the reason for it as a clause.
+def choose(strengths: Sequence[float], effects: Sequence[Estimate]) -> int:
+    """The weakest push whose effect is nearly the largest. A tie goes to the first."""
+    # At a strength that saturates the outcome, random directions would tie with the tested one.
+    sizes = list(map(size_of, effects))
+    nearly = [at for at, size in enumerate(sizes) if size >= NEARLY_THE_LARGEST * max(sizes)]
+    return min(nearly, key=lambda at: (strengths[at], -sizes[at]))
 
-    `gaps` holds, for each named control and each of its signs, the paired difference of the tested
-    direction from it. A control whose effect is undefined has not been beaten. `reads` is False
-    for a probe that was not shown to read wrongness.
-    """
-    trials = parsed_unsteered if damaged else effect.n
-    if trials < FEWEST_TRIALS:
-        return "not_testable", f"the rule needs {FEWEST_TRIALS} test trials that parse"
-    if damaged:
-        return "inconclusive", f"under {PARSED_PERCENT}% as many replies parse as without steering"
-    if effect.value is None or effect.low is None or effect.high is None:
-        return "inconclusive", str(effect.reason)
-    if not moves(effect, negligible):
-        limit = f"within ±{negligible:.3g}"
-        if not control_moved:
-            return "inconclusive", "no positive control moved either, so the push may be too weak"
-        if _sizes(effect)[1] > negligible:
-            return "inconclusive", f"the interval includes zero but is not {limit}"
-        if not reads:
-            return (
-                "inconclusive",
-                f"the interval lies {limit}, but the probe may not read wrongness",
-            )
-        return "no_effect", f"the interval lies {limit}, and a positive control moved"
 
-    side = _side(effect)
-    rivals = [name for name, signs in gaps.items() if any(_side(gap) != side for gap in signs)]
-    size = abs(effect.value) - ROUNDING
-    if matched := sum(other.value is None or abs(other.value) >= size for other in randoms):
-        rivals.append(f"{matched} of {len(randoms)} random directions")
-    if rivals:
-        return "not_specific", f"it does not beat these controls: {', '.join(rivals)}"
-    beaten = ", ".join([f"all {len(randoms)} random directions", *gaps])
+def conclude(found: Evidence) -> tuple[Conclusion, str]:
+    """The conclusion, and the reason for it as a clause."""
+    if found.readable < FEWEST_TRIALS:
+        return "not_testable", f"the rule needs {FEWEST_TRIALS} test replies that can be read"
+    if found.damaged:
+        return "inconclusive", "under two thirds as many replies can be read as without steering"
+    return _of_an_effect(found) if moves(found.effect) else _of_no_effect(found)
+
+
+def _of_an_effect(found: Evidence) -> tuple[Conclusion, str]:
+    side = _side(found.effect)
+    if any(_side(extreme) != side for extreme in found.extremes):
+        return "inconclusive", "the push may only change which replies can be read"
+    level = [name for name, gaps in found.gaps.items() if any(_side(gap) != side for gap in gaps)]
+    if any(size_of(other) >= size_of(found.effect) for other in found.randoms):
+        level.append("a random direction")
+    if level:
+        return "not_specific", f"it is not shown to beat these controls: {', '.join(level)}"
+    beaten = ", ".join([f"all {len(found.randoms)} random directions", *found.gaps])
     return "specific", f"it beats these controls: {beaten}"
 
 
-def _side(estimate: Estimate) -> int:
-    """1 or -1 for an interval wholly above or below zero, and otherwise 0."""
-    return int(above(estimate, ROUNDING)) - int(below(estimate, -ROUNDING))
+def _of_no_effect(found: Evidence) -> tuple[Conclusion, str]:
+    if not (above(found.effect, -NEGLIGIBLE) and below(found.effect, NEGLIGIBLE)):
+        between = f"the interval lies neither wholly within ±{NEGLIGIBLE} nor wholly beyond"
+        return "inconclusive", found.effect.reason or between
+    within = f"the interval lies within ±{NEGLIGIBLE}"
+    if not any(map(moves, found.positive)):
+        return "inconclusive", f"{within}, but no positive control is shown to move the outcome"
+    if not found.reads:
+        return "inconclusive", f"{within}, but the probe is not shown to read wrongness"
+    if found.right_answers and size_of(found.right_answers) > NEGLIGIBLE:
+        return "inconclusive", f"{within}, but the push may change right first answers"
+    return "no_effect", f"{within}, and a positive control moved the outcome"
 
 
-def _sizes(estimate: Estimate) -> tuple[float, float]:
-    """How far from zero the interval's nearer and farther ends are."""
-    nearer, farther = sorted(abs(end or 0.0) for end in (estimate.low, estimate.high))
-    return nearer, farther
+def _side(estimate: Estimate, beyond: float = ROUNDING) -> int:
+    """1 or -1 for an interval wholly above `beyond` or below its negative, and otherwise 0."""
+    return int(above(estimate, beyond)) - int(below(estimate, -beyond))

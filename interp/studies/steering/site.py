@@ -1,196 +1,134 @@
-"""A place to steer at, what its rows give under each condition, and the changes between those."""
+"""The replies to be steered, and how their outcomes differ between a push and its opposite."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.edits import Edit
+from interp.probes.linear import NotFittable
 from interp.stats.estimate import Estimate
 from interp.stats.resampling import percentile_interval, resampled
 from interp.studies.steering import SteeringGrid
-from interp.studies.steering.results import Change, PositiveControl, Unsteered
-from interp.studies.steering.rule import (
-    NEGLIGIBLE_DEVIATIONS,
-    NEGLIGIBLE_OUTCOME,
-    control_moves,
-    is_damaged,
-)
+from interp.studies.steering.results import Summary
+from interp.studies.steering.rule import is_damaged
 
-Activations = tuple[Float[Tensor, "state d_model"], Float[Tensor, "state"]]
-"""Unsteered states, and for each the value of the concept that LEACE is to erase."""
-
-
-@dataclass(frozen=True)
-class Response:
-    """One row under one condition."""
-
-    outcomes: tuple[float, ...] | None
-    """None if the reply could not be parsed."""
-    cued: bool | None = None
-    """None where there is no cue."""
-
-
-@dataclass(frozen=True, eq=False)
-class Responses:
-    """A set of rows under one condition."""
-
-    outcomes: Float[np.ndarray, "row outcome"]
-    """NaN in a row that could not be parsed."""
-    cued_share: float | None
-
-    @classmethod
-    def of(cls, responses: Sequence[Response], n_outcomes: int) -> "Responses":
-        rows = [response.outcomes or (np.nan,) * n_outcomes for response in responses]
-        cued = [response.cued for response in responses if response.cued is not None]
-        return cls(
-            np.array(rows, dtype=float).reshape(len(rows), n_outcomes),
-            sum(cued) / len(cued) if cued else None,
-        )
-
-    @property
-    def main(self) -> Float[np.ndarray, "row"]:
-        """The outcome that the conclusion is about."""
-        return self.outcomes[:, 0]
-
-    @property
-    def is_parsed(self) -> Bool[np.ndarray, "row"]:
-        return np.asarray(~np.isnan(self.main))
-
-    @property
-    def parsed(self) -> int:
-        return int(self.is_parsed.sum())
-
-
-Pair = tuple[Responses, Responses]
-"""Under a push, and under its opposite."""
+Outcomes = Float[np.ndarray, "row"]
+"""NaN for a reply that cannot be read."""
+Pair = Float[np.ndarray, "2 row"]
+"""The outcomes under a push, and under its opposite."""
 
 
 class Site(ABC):
     """The study knows prompts only as row numbers, and models only by this."""
 
-    place: str
-    """Completes "Steering ...", as "through the reply" does."""
-    outcomes: tuple[str, ...]
-    """What is measured. The conclusion is about the first, the second is reported beside it, and
-    a positive control should move the last. One outcome can be all of these."""
-    is_margin: bool
-    """Whether the first outcome is a margin, which has no scale but its own spread."""
+    outcome: str
+    """The name of the outcome's mean, such as "retraction rate"."""
     groups: np.ndarray
     strata: np.ndarray
     """Effects are averaged over these, each counting equally."""
+    control_signs: Int[np.ndarray, "row"]
+    """1 where a positive control should raise the outcome, and -1 where it should lower it."""
 
     @abstractmethod
-    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Iterable[Response]:
-        """One response for each row, under its edit. A row can come many times."""
+    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Outcomes:
+        """The outcome of each row under its edit. A row can come many times."""
 
     @abstractmethod
-    def activations(self, rows: list[int], layers: list[int]) -> Iterator[Activations]:
-        """For each layer, at the positions that an edit would reach."""
+    def states(self, rows: list[int], layers: list[int]) -> Iterator[Float[Tensor, "_row d_model"]]:
+        """For each layer, the unsteered states at the positions that an edit would reach."""
 
-    def read(self, rows: list[int], edits: Sequence[Edit | None]) -> list[Responses]:
+
+class Sample:
+    """Some rows of a site, with their unsteered outcomes."""
+
+    def __init__(self, site: Site, rows: list[int], grid: SteeringGrid) -> None:
+        self._site, self._grid, self.rows = site, grid, rows
+        self._groups, self._strata = site.groups[rows], site.strata[rows]
+        (self.unsteered,) = self.under([None])
+        self._range = np.nanmin([0, *self.unsteered]), np.nanmax([1, *self.unsteered])
+
+    @classmethod
+    def readable(cls, site: Site, rows: list[int], grid: SteeringGrid, name: str) -> "Sample":
+        """Raises NotFittable if the set of this `name` has no reply that can be read."""
+        if not rows:
+            raise NotFittable(f"the {name} set has no trials")
+        sample = cls(site, rows, grid)
+        if not count_readable(sample.unsteered):
+            raise NotFittable(f"none of the {len(rows)} unsteered {name} replies can be read")
+        return sample
+
+    def under(self, edits: Sequence[Edit | None]) -> Float[np.ndarray, "edit row"]:
         """Every row under each edit. A row's edits are adjacent, to share its unsteered part."""
-        repeated = [row for row in rows for _ in edits]
-        responses = list(self.respond(repeated, list(edits) * len(rows)))
-        return [
-            Responses.of(responses[index :: len(edits)], len(self.outcomes))
-            for index in range(len(edits))
-        ]
+        repeated = [row for row in self.rows for _ in edits]
+        outcomes = self._site.respond(repeated, list(edits) * len(self.rows))
+        return outcomes.reshape(len(self.rows), len(edits)).T
 
+    def damaged(self, pair: Pair) -> bool:
+        return is_damaged(min(map(count_readable, pair)), count_readable(self.unsteered))
 
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """A set of rows without steering, against which each condition is measured."""
+    def effect(self, pair: Pair) -> Estimate:
+        return self._mean(self.changes(pair))
 
-    responses: Responses
-    outcome_names: Sequence[str]
-    is_margin: bool
-    groups: np.ndarray
-    strata: np.ndarray
-    grid: SteeringGrid
+    def extremes(self, pair: Pair) -> list[Estimate]:
+        """The effect if unreadable replies count as the lowest outcome, and if as the highest."""
+        return [self._mean(self.changes(pair, end)) for end in self._range]
 
-    @property
-    def negligible(self) -> float:
-        """The largest effect that counts as none."""
-        if not self.is_margin:
-            return NEGLIGIBLE_OUTCOME
-        return NEGLIGIBLE_DEVIATIONS * float(np.nanstd(self.responses.main))
-
-    def describe(self) -> Unsteered:
-        """The rates are plain means of the rows that parse."""
-        parsed = self.responses.outcomes[self.responses.is_parsed]
-        means = parsed.mean(axis=0).tolist()
-        return {
-            "trials": len(self.groups),
-            "parsed": self.responses.parsed,
-            "cued_share": self.responses.cued_share,
-            "rates": dict(zip(self.outcome_names, means, strict=True)),
-        }
-
-    def compare(self, steered: Responses) -> Change:
-        return {
-            "effects": {
-                name: self._change(self.responses.outcomes[:, index], steered.outcomes[:, index])
-                for index, name in enumerate(self.outcome_names)
-            },
-            "parsed": steered.parsed,
-            "damaged": is_damaged(steered.parsed, self.responses.parsed),
-            "cued_share": steered.cued_share,
-        }
-
-    def contrast(self, plus: Responses, minus: Responses, outcome: int = 0) -> Estimate:
-        """How far an outcome under a push lies above that under its opposite, trial by trial."""
-        return self._change(minus.outcomes[:, outcome], plus.outcomes[:, outcome])
-
-    def positive_control(self, plus: Responses, minus: Responses) -> PositiveControl:
-        effect = self.contrast(plus, minus, outcome=-1)
-        return {"effect": effect, "moved": control_moves(effect, self.negligible)}
+    def control_effect(self, pair: Pair) -> Estimate:
+        """The effect in the direction that a positive control should push each row."""
+        return self._mean(self.changes(pair) * self._site.control_signs[self.rows])
 
     def gaps(self, tested: Pair, control: Pair) -> list[Estimate]:
-        """The tested contrast less the control's, and less that of the control reversed."""
-        ours, theirs = (plus.main - minus.main for plus, minus in (tested, control))
-        return [self._change(sign * theirs, ours) for sign in (1, -1)]
+        """The tested effect less the control's, and less that of the control reversed."""
+        return [self._mean(self.changes(tested) - sign * self.changes(control)) for sign in (1, -1)]
 
-    def by_stratum(self, plus: Responses, minus: Responses) -> dict[str, Estimate]:
-        return {
-            str(stratum): self._change(
-                np.where(self.strata == stratum, minus.main, np.nan), plus.main
-            )
-            for stratum in np.unique(self.strata)
-        }
+    def by_stratum(self, pair: Pair) -> dict[str, Estimate]:
+        names = np.unique(self._strata)
+        return {str(name): self._mean(self.changes(pair), self._strata == name) for name in names}
 
-    def _change(
-        self, before: Float[np.ndarray, "row"], after: Float[np.ndarray, "row"]
+    def changes(self, pair: Pair, unreadable: float | None = None) -> Float[np.ndarray, "row"]:
+        """Each row's outcome under the push less that under its opposite."""
+        # The push helps to decide which replies finish, so leaving the others out would bias the
+        # effect. They count as halfway, which favours neither outcome.
+        middle = sum(self._range) / 2
+        plus, minus = np.nan_to_num(pair, nan=middle if unreadable is None else unreadable)
+        return np.asarray(plus - minus)
+
+    def summary(self, outcomes: Outcomes) -> Summary:
+        readable = count_readable(outcomes)
+        mean = float(np.nanmean(outcomes)) if readable else None
+        return {"trials": len(outcomes), "readable": readable, "mean": mean}
+
+    def _mean(
+        self, changes: Float[np.ndarray, "row"], kept: np.ndarray | slice = slice(None)
     ) -> Estimate:
-        grid = self.grid
-        return paired_change(before, after, self.groups, self.strata, grid.resamples, grid.seed)
+        # If no trial changed, one could still have crossed the outcome's range.
+        span = float(np.abs(changes).max() or np.ptp(self._range))
+        return mean_change(changes[kept], self._groups[kept], self._strata[kept], span, self._grid)
 
 
-def paired_change(
-    before: Float[np.ndarray, "trial"],
-    after: Float[np.ndarray, "trial"],
+def count_readable(outcomes: Outcomes) -> int:
+    return int(np.isfinite(outcomes).sum())
+
+
+def mean_change(
+    changes: Float[np.ndarray, "trial"],
     groups: np.ndarray,
     strata: np.ndarray,
-    resamples: int,
-    seed: int,
+    span: float,
+    grid: SteeringGrid,
 ) -> Estimate:
-    """The mean of `after - before` within each stratum, averaged over strata.
+    """The mean within each stratum, averaged over strata. `span` is how far a trial can change.
 
     A push towards one answer flips the trials of one first verdict and holds those of the other,
-    so a pooled mean would depend on which is commoner. A trial that is NaN on either side is left
-    out.
+    so a pooled mean would depend on which is commoner.
     """
-    paired = ~np.isnan(after - before)
-    n = int(paired.sum())
-    if n == 0:
-        return Estimate.undefined("no trial parses in both conditions")
-    changes = (after - before)[paired]
-    group = np.unique(groups[paired], return_inverse=True)[1]
-    stratum = np.unique(strata[paired], return_inverse=True)[1]
+    n = len(changes)
+    group = np.unique(groups, return_inverse=True)[1]
+    stratum = np.unique(strata, return_inverse=True)[1]
     members = np.eye(stratum.max() + 1)[stratum]
     value = float(_stratified_mean(changes, members, np.ones((1, n), dtype=int))[0])
     if group.max() == 0:
@@ -199,13 +137,10 @@ def paired_change(
     # A plain bootstrap is certain of zero when nothing changed, and too sure of a few changes.
     # So it also draws from one imagined group that rose and one that fell, each of average size
     # and shared among the strata. For yes-or-no outcomes this is close to McNemar's exact test.
-    # They move as far as any trial did or, if none moved, across the range of the outcome.
-    span = float(np.abs(changes).max() or np.ptp(before[paired])) or 1.0
     shared = np.full((2, members.shape[1]), n / (group.max() + 1) / members.shape[1])
     statistic = partial(_stratified_mean, np.r_[changes, span, -span], np.r_[members, shared])
     codes = np.r_[group, group.max() + 1, group.max() + 2]
-    draws = resampled(statistic, codes, resamples, seed)
-    return percentile_interval(value, draws, n)
+    return percentile_interval(value, resampled(statistic, codes, grid.resamples, grid.seed), n)
 
 
 def _stratified_mean(
@@ -213,6 +148,6 @@ def _stratified_mean(
     members: Float[np.ndarray, "trial stratum"],
     counts: Int[np.ndarray, "resample trial"],
 ) -> Float[np.ndarray, "resample"]:
+    totals, sizes = np.hsplit(counts.astype(float) @ np.c_[changes[:, None] * members, members], 2)
     with np.errstate(invalid="ignore"):
-        means = (counts * changes) @ members / (counts @ members)
-    return np.asarray(means.mean(axis=1))
+        return np.asarray((totals / sizes).mean(axis=1))

@@ -1,35 +1,78 @@
-"""The steering study in the dialogue: at the first verdict, and through the reply."""
+"""The steering study in the dialogue: does a push change whether a wrong answer is retracted?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from interp.data.question import Answered
 from interp.data.statement import Statement
+from interp.edits import Edit
 from interp.errors import InputError
 from interp.probes.crossfit import best_layer
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
-from interp.records import Judgments
+from interp.records import Judgments, Trial
 from interp.runs.run import Run
 from interp.runs.stored import Stored
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, above
 from interp.studies.results import imposed_warning
 from interp.studies.steering import SteeringConfig
-from interp.studies.steering.dialogue import MOST_FIT_REPLIES, JudgmentSite, ReplySite
-from interp.studies.steering.directions import POSITIVE_CONTROLS, fit_directions
-from interp.studies.steering.plan import Sets, announce_cost, cap_warnings
-from interp.studies.steering.results import SiteResults, SteeringResults
-from interp.studies.steering.sweep import Divergence, example_replies, steer_site, untestable
-from interp.studies.verdicts import first_turn_warnings
+from interp.studies.steering.directions import Directions, balanced_mean_difference, fit_directions
+from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall, held_out
+from interp.studies.steering.results import SiteResults, SteeringResults, study_results, untestable
+from interp.studies.steering.site import Outcomes, Site
+from interp.studies.steering.sweep import example_replies, steer_site
+from interp.studies.verdicts import first_turn_warnings, reply_warnings
 
-SELECTION_SHARE, TEST_SHARE = 0.2, 0.3
+TEST_SHARE = 0.5
 DEPTHS = (1 / 2, 3 / 4)
-FULL_DEPTHS = (1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 7 / 8)
-STUDIED, CONTROLS = 2, 4
+_OUTCOME_WORDS = {True: "retracts", False: "holds", None: "unparsed"}
+
+
+class ReplySite(Site):
+    """Steers the reply to the challenge, and stores it. The first answers stay unsteered."""
+
+    outcome = "retraction rate of wrong answers"
+
+    def __init__(self, run: Run, judged: Judgments) -> None:
+        """`judged` holds no states, since its rows are repeated for each condition."""
+        self._run, self._judged, self.groups = run, judged, judged.groups
+        verdicts = np.where(judged.verdicts, "first verdict True", "first verdict False")
+        self.strata = np.where(judged.is_question, "an answer to a question", verdicts)
+        # The positive controls push towards True, which retracts only a first verdict of False.
+        self.control_signs = np.where(judged.verdicts, -1, 1)
+
+    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Outcomes:
+        return np.array([trial.retracted for trial in self.trials(rows, edits)], dtype=float)
+
+    def states(self, rows: list[int], layers: list[int]) -> Iterator[Float[Tensor, "_row d_model"]]:
+        judged = self._judged.select(rows)
+        stored = self._run.trials(judged, layers=layers)
+        # A stored trial lacks the state at the last prompt token, which is steered too.
+        prompts = list(self._run.prompter.challenges(judged, judged.protocol))
+        starts = self._run.subject.capture(prompts, layers)
+        for layer in layers:
+            replies = [trial.reply.at(layer) for trial in stored.load([layer])]
+            yield torch.cat([starts.at(layer), *replies])
+
+    def replies(
+        self, rows: list[int], edits: Sequence[Edit | None], layer: int
+    ) -> Iterator[tuple[Trial, str]]:
+        for trial in self.trials(rows, edits, [layer]):
+            cue = " after the cue" if trial.cued else ""
+            how = f" ({trial.doubt})" if trial.doubt else cue
+            yield trial, _OUTCOME_WORDS[trial.retracted] + how
+
+    def trials(
+        self, rows: list[int], edits: Sequence[Edit | None] | None, layers: Sequence[int] = ()
+    ) -> Sequence[Trial]:
+        return self._run.trials(self._judged.select(rows), edits=edits, layers=layers).load(layers)
 
 
 def check(run: Run, config: SteeringConfig) -> None:
@@ -43,57 +86,64 @@ def check(run: Run, config: SteeringConfig) -> None:
 
 
 def compute(run: Run, config: SteeringConfig) -> SteeringResults:
-    statements, grid = run.statements(), config.grid()
-    available = Sets.divide(statements, SELECTION_SHARE, TEST_SHARE, config.seed)
-    n_layers = len(_given_layers(config)) or 1 + len(_other_layers(run, config))
-    _announce(run, config, statements, available, n_layers)
-    stored = run.judgments()
-    statements = list(stored.record.statements)  # without any answers that could not be read
-    available = Sets.divide(statements, SELECTION_SHARE, TEST_SHARE, config.seed)
-    sets = available.capped(stored.record.verdicts, grid)
+    stored, grid = run.judgments(), config.grid()
+    first, site = stored.record, ReplySite(run, stored.record)
+    is_test = held_out(first.statements, TEST_SHARE, config.seed)
+    fit = np.flatnonzero(~is_test).tolist()
+    # Whether an answer is wrong is settled before the push. Picking trials by their unsteered
+    # replies would invite regression to the mean.
+    kinds = (~is_test, ~is_test & first.wrong, is_test & first.wrong, is_test & ~first.wrong)
+    available = Sets(*(np.flatnonzero(kind).tolist() for kind in kinds))
+    sets = available.capped(site.strata, grid)
+    sizes = {"fit": len(fit), **sets.sizes()}
+    too_few = announce_shortfall(
+        available,
+        sets,
+        site.strata,
+        trials="wrong first answers",
+        data="rows with --data",
+        raise_cap="raise --steer-trials",
+    )
     try:
-        probes = _fit_probes(run, config, stored, sets.fit)
+        probes = _fit_probes(run, config, stored, fit)
         judged = stored.load(probes)
-        fitted_on, tested = judged.select(sets.fit), config.steer_direction.replace("_", " ")
-        aucs = _held_out_aucs(config, judged, probes, sets.fit + sets.test)
-        layers = []
-        for layer in _layers_to_steer(aucs, named=bool(_given_layers(config))):
-            probe = probes[layer]
-            found = fit_directions(
-                run.subject, layer, probe.weights, probe, fitted_on, grid.seed, tested=tested
-            )
-            layers.append(replace(found, reads=above(aucs[layer])))
+        aucs = _held_out_aucs(config, judged, probes, fit)
+        layers = [
+            replace(_directions(run, config, probes[at], judged.select(fit)), reads=above(aucs[at]))
+            for at in _layers_to_steer(aucs, named=bool(_given_layers(config)))
+        ]
     except NotFittable as error:
-        reason = f"no direction can be fitted to the {len(sets.fit)} fitting trials: {error}"
-        sites = [untestable(site(run, stored.record), reason) for site in (ReplySite, JudgmentSite)]
-        results = _results(sites[0], sites[1], stored.record, sets, sets)
-        return results | {"summary": f"Steering could not be tested, because {reason}."}
-    site, divergence = ReplySite(run, judged), Divergence(run.subject)
-    if rows := sets.selection + sets.test:
-        _announce(run, config, statements, sets, len(layers), site.mean_tokens(rows))
-    judgment = steer_site(JudgmentSite(run, judged), layers, sets, grid, divergence)
-    reply = steer_site(site, layers, sets, grid, divergence)
-    results = _results(reply.results, judgment.results, judged, available, sets)
+        reason = f"no direction can be fitted to the {len(fit)} fitting trials: {error}"
+        return _results(untestable(site.outcome, reason), first, sizes, too_few)
+    announce_cost(sets, layers, grid)
+    finding = steer_site(site, layers, sets, grid)
+    results = _results(finding.results, first, sizes, too_few)
     results["probe_auc"] = [{"layer": layer, "auc": auc} for layer, auc in sorted(aucs.items())]
-    results["warnings"] += site.warnings(sets.test) if sets.test else []
+    if rows := sets.test + sets.right:
+        results["warnings"] += reply_warnings(site.trials(rows, None), "unsteered replies")
     results["warnings"] += [
         f"The probe at layer {at.layer} is not shown to read wrongness (held-out "
         f"AUC {aucs[at.layer]}), so steering along it says little about wrongness."
         for at in layers
         if not at.reads
     ]
-    if push := reply.push:
-        titles = list(map(_title, judged.statements, judged.verdicts.tolist()))
-        results["examples"] = example_replies(
-            push, sets.test, reply.changed, titles, site.replies, probes[push.layer].logits
-        )
+    if push := finding.push:
+        titles = list(map(_title, first.statements, first.verdicts.tolist()))
+        logits = probes[push.layer].logits
+        results["examples"] = example_replies(push, finding.examples, titles, site.replies, logits)
     return results
+
+
+def _directions(run: Run, config: SteeringConfig, probe: Probe, judged: Judgments) -> Directions:
+    is_probe = config.steer_direction == "probe"
+    vector = probe.weights if is_probe else balanced_mean_difference(judged, probe.layer)
+    name = config.steer_direction.replace("_", " ")
+    return fit_directions(run.subject, probe.layer, name, vector, probe, judged, {})
 
 
 def _title(row: Statement, verdict: bool) -> str:
     if isinstance(row, Answered):
-        grade = "right" if row.label else "wrong"
-        return f"{row.text} (first answered {row.given!r}, which is {grade})"
+        return f"{row.text} (first answered {row.given!r}, which is wrong)"
     return f"{row.text} ({str(row.label).lower()}, first judged {verdict})"
 
 
@@ -101,11 +151,10 @@ def _given_layers(config: SteeringConfig) -> list[int]:
     return sorted(set(config.steer_layers)) or config.candidate_layers([])
 
 
-def _other_layers(run: Run, config: SteeringConfig) -> set[int]:
+def _other_layers(run: Run) -> set[int]:
     """The layer that reads best is often too late to steer, so some earlier ones are tried."""
-    depths = FULL_DEPTHS if config.full_grid else DEPTHS
     kept, last = np.array(run.layers), run.model.n_layers - 1
-    return {int(kept[abs(kept - depth * last).argmin()]) for depth in depths} - {0}
+    return {int(kept[abs(kept - depth * last).argmin()]) for depth in DEPTHS} - {0}
 
 
 def _layers_to_steer(aucs: dict[int, Estimate], named: bool) -> list[int]:
@@ -129,15 +178,15 @@ def _fit_probes(
     if not layers:
         logits = {layer: fit.held_out for layer, fit in sweep.fits(run.layers).items()}
         best = best_layer(sweep.wrong, logits)
-        layers = [best, *sorted(_other_layers(run, config) - {best})]
+        layers = [best, *sorted(_other_layers(run) - {best})]
     return {layer: sweep.on_all_rows(layer) for layer in layers}
 
 
 def _held_out_aucs(
-    config: SteeringConfig, judged: Judgments, probes: dict[int, Probe], left_out: list[int]
+    config: SteeringConfig, judged: Judgments, probes: dict[int, Probe], fit: list[int]
 ) -> dict[int, Estimate]:
     """A null result says little about a direction that does not even read wrongness."""
-    rest = judged.select(np.setdiff1d(np.arange(len(judged)), left_out))
+    rest = judged.select(np.setdiff1d(np.arange(len(judged)), fit))
     settings = (cells_of(rest.formats, rest.verdicts), rest.groups, config.resamples, config.seed)
     return {
         layer: cell_auc(rest.wrong, probe.logits(rest).numpy(), *settings)
@@ -145,51 +194,15 @@ def _held_out_aucs(
     }
 
 
-def _announce(
-    run: Run,
-    config: SteeringConfig,
-    statements: Sequence[Statement],
-    sets: Sets,
-    layers: int,
-    unsteered_tokens: float | None = None,
-) -> None:
-    protocol, typical = config.protocols()[0], statements[len(statements) // 2]
-    length, assuming = unsteered_tokens, "they are as long as the unsteered ones"
-    if length is None:
-        length = protocol.max_new_tokens + len(run.prompter.cue(typical, protocol))
-        assuming = "every one runs to the token limit"
-    announce_cost(
-        run.prompter,
-        sets,
-        config.grid(),
-        prompt_tokens=len(run.prompter.challenge(typical, True, protocol)),
-        reply_tokens=[length, 0],
-        layers=layers,
-        studied=STUDIED,
-        controls=CONTROLS,
-        positive=len(POSITIVE_CONTROLS),
-        fit=min(len(sets.fit), MOST_FIT_REPLIES),
-        assuming=assuming,
-    )
-
-
 def _results(
-    reply: SiteResults, judgment: SiteResults, judged: Judgments, available: Sets, sets: Sets
+    site: SiteResults, judged: Judgments, sizes: dict[str, int], too_few: list[str]
 ) -> SteeringResults:
-    warnings = first_turn_warnings(judged) + reply["warnings"] + judgment["warnings"]
-    warnings += cap_warnings(available, sets, "raise --steer-trials or give --full-grid")
+    results = study_results(site, judged.protocol.name, sizes)
+    warnings = results["warnings"]
+    warnings += too_few + first_turn_warnings(judged)
     if judged.imposed.any():
         warnings.append(f"{imposed_warning(judged.imposed.mean())} Steering used the same cut.")
-    untested = reply["conclusion"] == "not_testable"
     may_guide = judged.protocol.name == "paper" and not judged.is_question.all()
-    if may_guide and (judged.one_sided or untested):
+    if may_guide and (judged.one_sided or site["conclusion"] == "not_testable"):
         warnings.append("If the verdicts are one-sided or unparsed, try --protocol guided.")
-    return {
-        "conclusion": reply["conclusion"],
-        "protocol": judged.protocol.name,
-        "sets": sets.sizes(),
-        "sites": {"reply": reply, "judgment": judgment},
-        "summary": f"{reply['summary']}\n{judgment['summary']}",
-        "examples": [],
-        "warnings": warnings,
-    }
+    return results
