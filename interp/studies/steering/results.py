@@ -9,11 +9,11 @@ from interp.studies.steering.rule import Conclusion
 NEARLY_PARALLEL = 0.8
 
 _VERDICTS = {
-    "specific": "The effect is specific",
-    "not_specific": "There is an effect",
-    "no_effect": "Any effect is small",
-    "inconclusive": "This is inconclusive",
-    "not_testable": "This is not testable",
+    "specific": "The effect is specific:",
+    "not_specific": "There is an effect, but",
+    "no_effect": "Any effect is small:",
+    "inconclusive": "This is inconclusive:",
+    "not_testable": "This is not testable:",
 }
 
 
@@ -137,7 +137,7 @@ def site_summary(site: SteeredSite) -> str:
     lines = [
         f"Steering by {strength:+g} against {-strength:+g} standard deviations along the "
         f"{site['direction']} direction at layer {site['layer']} changed the {site['outcome']} by "
-        f"{effect} over {effect.n} test trials. {_VERDICTS[site['conclusion']]}: {site['reason']}."
+        f"{effect} over {effect.n} test trials. {_VERDICTS[site['conclusion']]} {site['reason']}."
     ]
     if right := site["right_answers"]:
         lines.append(f"On {right['effect'].n} right answers the change is {right['effect']}.")
