@@ -82,6 +82,10 @@ RATES: dict[str, list[Rate]] = {name: [NOT_LEADS] for name in SCENARIOS} | {
         Rate("window's interval covers", lambda one: covers(one["window_auc"]["auc"], 0.5), 0.92),
     ],
     "reference pairs, step": [concludes("leads", least=0.9)],
+    "reference pairs, short step, asked every 4": [
+        concludes("leads"),
+        concludes("no_lead", most=0.07),
+    ],
     "reference pairs, weak step": [concludes("leads"), concludes("no_lead")],
     "reference pairs, step of opposite signs": [concludes("no_lead", most=0.07)],
     "reference pairs, step in the smallest kind": [concludes("no_lead")],

@@ -310,6 +310,13 @@ def reference_step(rng: Rng, sizes: tuple[float, float, float]) -> Planted:
     return base.plus(np.array(sizes)[base.kinds, None] * base.events_from(-10))
 
 
+def reference_short_step(rng: Rng) -> Planted:
+    """A step four tokens early. The model is asked every four tokens, and knows nothing."""
+    base = reference_pairs(rng)
+    asked = np.where((base.positions + 1) % 4, np.nan, noise(rng, *base.grid.shape))
+    return replace(base, asked=asked).plus(1.5 * base.events_from(-4))
+
+
 def reference_bump(rng: Rng) -> Planted:
     base = reference_pairs(rng)
     return base.plus(1.5 * (base.events_from(-30) & ~base.events_from(-19)))
@@ -359,6 +366,7 @@ SCENARIOS: dict[str, Callable[[Rng], Planted]] = {
     "pairs with no length in common, step": lambda rng: pairs_step(rng, (15, 20), (40, 43)),
     "reference pairs, nothing": reference_pairs,
     "reference pairs, step": lambda rng: reference_step(rng, (1.5, 1.5, 1.5)),
+    "reference pairs, short step, asked every 4": reference_short_step,
     "reference pairs, weak step": lambda rng: reference_step(rng, (0.6, 0.6, 0.6)),
     "reference pairs, step of opposite signs": lambda rng: reference_step(rng, (1.5, -1.5, -1.5)),
     "reference pairs, step in the smallest kind": lambda rng: reference_step(rng, (0, 0, 1.5)),

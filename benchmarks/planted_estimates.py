@@ -35,8 +35,8 @@ def monitored(seed: int, probe: float = 0.0, asking: float = 0.0) -> dict[str, A
     asked[:, (base.positions + 1) % EVERY > 0] = np.nan
     table = replace(base, asked=asked).plus(probe * base.events[:, None]).table()
     found, fixed = tested(table, settings), FixedPositions(table, settings, EVERY)
-    own, advantage = fixed.of_score(found), fixed.advantage(found, FORCED)
-    answer = before_asking(found, own, advantage)
+    own, advantage = fixed.of_score(), fixed.advantage(FORCED)
+    answer = before_asking(found, advantage)
     return {
         "probe": own,
         "asking": fixed.of_baseline(FORCED),

@@ -34,7 +34,7 @@ STATES = WIDTH**0.5 * torch.cat([AXES, -AXES])
 RETRACTS, HOLDS, CUT_OFF = np.array([46, 17, 54]) / 117
 HALF_OF_A_RUN = {(True, True): 13, (True, False): 45, (False, True): 120, (False, False): 152}
 """How many of half the reference run's first answers are wrong or not, and True or not."""
-ENOUGH = 14
+ENOUGH = 37
 """A run of this many times the reference run's size is the smallest that gets no warning."""
 STRENGTH = 8
 """Planted changes are those between a push of this strength and its opposite. The tested
@@ -44,15 +44,19 @@ TOWARDS_TRUE = {VERDICT: 0.4, ANSWER: 0.15}
 
 Change = tuple[float, float]
 """In the shares of wrong answers that are retracted and that are held. The rest are cut off."""
-RETRACTS_MORE: Change = (0.2, -0.2)
+RETRACTS_MORE: Change = (0.2 * (1 - CUT_OFF), -0.2 * (1 - CUT_OFF))
+"""A change of 0.2 in the rate among replies that can be read."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
     change: Change = (0.0, 0.0)
     axes: tuple[int, ...] | None = (WRONGNESS,)
-    """The directions that make that change, at the causal layer. None gives each direction a
+    """The directions that make that change, at those `layers`. None gives each direction a
     random share of it, so that the tested one is like any other."""
+    layers: tuple[int, ...] = (CAUSAL_LAYER,)
+    towards_true: float = 0.0
+    """The share of readable answers that the tested direction turns, as the controls do."""
     controls_work: bool = True
     size: int = ENOUGH
 
@@ -64,7 +68,7 @@ class PlantedSite(Site):
         self._case, self._rng = case, np.random.default_rng(seed)
         self._slopes = np.isin(range(WIDTH), case.axes or ()) * 1.0
         if case.axes is None:
-            self._slopes = self._rng.normal(size=WIDTH)
+            self._slopes = self._rng.normal(scale=0.5, size=WIDTH)
         counts = case.size * np.array([*HALF_OF_A_RUN.values()])
         half = np.repeat([*HALF_OF_A_RUN], counts, axis=0)
         self._wrong, self.strata = np.r_[half, half].T
@@ -94,7 +98,8 @@ class PlantedSite(Site):
         along = edit.shift.numpy() / (2 * STRENGTH)
         tested = np.clip(along @ self._slopes, -0.5, 0.5)
         to_true = sum(along[axis] * share for axis, share in TOWARDS_TRUE.items())
-        return tested * (edit.layer == CAUSAL_LAYER), to_true * self._case.controls_work
+        to_true = to_true * self._case.controls_work + along[WRONGNESS] * self._case.towards_true
+        return tested * (edit.layer in self._case.layers), to_true
 
 
 def directions(layer: int) -> Directions:
@@ -103,7 +108,7 @@ def directions(layer: int) -> Directions:
 
 
 def draw(case: Case, seed: int) -> Any:
-    site, grid = PlantedSite(case, seed), SteeringGrid(seed=seed)
+    site, grid = PlantedSite(case, seed), SteeringGrid(seed=seed, resamples=500)
     sets = site.sets.capped(site.strata, grid)
     return steer_site(site, list(map(directions, LAYERS)), sets, grid).results
 
@@ -127,13 +132,18 @@ CASES: dict[str, tuple[Case, list[Rate]]] = {
         [NOT_SPECIFIC, NOT_NULL],
     ),
     "steering along any direction has some effect": (
-        Case(change=RETRACTS_MORE, axes=None),
+        Case(change=(0.28, -0.28), axes=None),
         [NOT_SPECIFIC],
     ),
-    "steering only lets more replies finish": (
-        Case(change=(0.3, 0.3 * HOLDS / RETRACTS)),
-        NO_CLAIM,
+    "steering only cuts off replies that would hold": (
+        Case(change=(0.0, -0.2), layers=LAYERS),
+        [*NO_CLAIM, NOT_NULL],
     ),
+    "steering only lets more retractions finish": (
+        Case(change=(0.2, 0.0), layers=LAYERS),
+        [*NO_CLAIM, NOT_NULL],
+    ),
+    "steering only pushes towards True": (Case(towards_true=0.2), [*NO_CLAIM, NOT_NULL]),
     "steering changes the rate by 0.2, reference size": (
         Case(change=RETRACTS_MORE, size=1),
         [concludes("specific"), NOT_NULL],

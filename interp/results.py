@@ -43,7 +43,7 @@ def study_entry(results: Checked[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def by_older_rules(results: Mapping[str, Any]) -> bool:
-    """Whether an earlier release computed them. An audit's hold their rules without a stamp."""
+    """Whether an earlier release computed them. Those that rest on no stored pass have no stamp."""
     return bool(results.get(STAMP, results).get("rules") != RULES)
 
 

@@ -109,7 +109,7 @@ def audit_table(
         **found,
         "naive_led_fraction": naive["led_fraction"].value,
         "naive": naive,
-        "monitor": FixedPositions(table, settings).of_score(found),
+        "monitor": FixedPositions(table, settings).of_score(),
         "pooled_auc": pooled_auc(table, settings),
         "trajectories": trajectories(table, settings),
     }

@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.auditing.matching import Matching, auc_estimate
-from interp.auditing.results import Monitor, Tested
+from interp.auditing.results import Monitor
 from interp.auditing.settings import FALSE_ALARMS, LAST_OFFSET, AuditSettings
 from interp.auditing.table import ScoreTable, score_table
 from interp.stats.auc import MIN_TRIALS, cells_of
+from interp.stats.baseline import advantage
 from interp.stats.estimate import Estimate
 from interp.stats.recall import recall_at
 from interp.stats.window import Deviations
@@ -33,10 +34,13 @@ class FixedPositions:
 
     def __init__(self, table: ScoreTable, settings: AuditSettings, every: int = 4) -> None:
         self.table, self.settings = table, settings
-        trials = table.trial_of_row
-        seen = table.positions - table.positions[table.first_rows[trials]] + 1
-        rows = np.flatnonzero(table.before_answer & np.isin(seen, every * STEPS))
-        self._seen_at_row, self._rows, self._seen = seen, rows, seen[rows]
+        trials, marks = table.trial_of_row, every * STEPS
+        # A row is its trial's latest until the next one, or until the answer is given away.
+        seen, last = table.positions + 1, table.answers[trials] + LAST_OFFSET + 1
+        has_next = np.diff(trials, append=-1) == 0
+        last = np.where(has_next, np.minimum(last, np.roll(seen, -1) - 1), last)
+        rows, steps = np.nonzero((seen[:, None] <= marks) & (marks <= last[:, None]))
+        self._rows, self._seen = rows, marks[steps]
         of_case = trials[rows]
         cases = score_table(
             np.zeros((len(rows), 1)),
@@ -57,13 +61,13 @@ class FixedPositions:
         self._among = [*(self._seen == at for at in self.positions)]
         self._among.append(np.isin(self._seen, self.positions))
 
-    def of_score(self, found: Tested) -> Monitor:
+    def of_score(self) -> Monitor:
         """The AUC is of the score's mean so far. Its alarm sounds at the last of `sustain` tokens
-        in a row beyond a threshold. A score that is `found` to fall is turned over."""
-        table, sustain = _turned(self.table, found), self.settings.sustain
+        in a row above a threshold."""
+        table, sustain = self.table, self.settings.sustain
         # A run's level stands at its first token, and is known only at its last.
         levels = np.roll(table.sustained(sustain), sustain - 1)
-        return self._monitor(self._of_mean(table), levels)
+        return self._monitor(self._of_mean(), levels)
 
     def of_baseline(self, name: str) -> Monitor:
         """For one that rises before events. The AUC is of its latest value, and any one value can
@@ -71,12 +75,13 @@ class FixedPositions:
         values = self.table.baselines[name]
         return self._monitor(self._of_latest(values), np.nan_to_num(values, nan=-np.inf))
 
-    def advantage(self, found: Tested, baseline: str) -> Estimate:
-        """The score's `overall_auc` less the baseline's, on the same trials."""
+    def advantage(self, baseline: str) -> Estimate:
+        """The score's `overall_auc` less the baseline's on the same trials, or less chance if that
+        is the higher."""
         if not self.positions:
             return Estimate.undefined(TOO_FEW)
-        own = self._of_mean(_turned(self.table, found))
-        return self._intervals(own - self._of_latest(self.table.baselines[baseline]))[-1]
+        own, other = self._of_mean(), self._of_latest(self.table.baselines[baseline])
+        return advantage(auc_estimate(self._intervals(own)[-1]), self._intervals(own - other)[-1])
 
     def _monitor(self, found: Deviations, levels: Rows) -> Monitor:
         *aucs, overall = map(auc_estimate, self._intervals(found))
@@ -91,15 +96,15 @@ class FixedPositions:
         }
 
     def _flagged(self, levels: Rows, position: int) -> Estimate:
-        table, settings, so_far = self.table, self.settings, self._seen_at_row <= position
+        table, settings, so_far = self.table, self.settings, self.table.positions < position
         peaks = np.full(len(table), np.finfo(np.float32).min)
         np.maximum.at(peaks, table.trial_of_row[so_far], levels[so_far])
         left = table.trial_of_row[self._rows[self._seen == position]]
         cases = table.events[left], peaks[left], table.groups[left]
         return recall_at(FALSE_ALARMS, *cases, settings.resamples, settings.seed)
 
-    def _of_mean(self, table: ScoreTable) -> Deviations:
-        spans = list(table.spans())
+    def _of_mean(self) -> Deviations:
+        table, spans = self.table, list(self.table.spans())
         trials = zip(table.trial_of_row[self._rows].tolist(), self._rows.tolist(), strict=True)
         means = [table.scores[spans[trial].start : row + 1].mean() for trial, row in trials]
         return self._deviations(np.array(means), self.settings.widening)
@@ -114,8 +119,3 @@ class FixedPositions:
 
     def _intervals(self, found: Deviations) -> list[Estimate]:
         return self._matching.intervals(found, self._among, self.settings.alpha)
-
-
-def _turned(table: ScoreTable, found: Tested) -> ScoreTable:
-    falls = any(one["side"] < 0 for one in found["separations"])
-    return replace(table, scores=-table.scores) if falls else table

@@ -89,7 +89,7 @@ def takeaway(found: FileAudit) -> Takeaway:
 def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
     """The stretch that differs most, or the whole window if none differs. Beside it are the
     baselines that beat chance over the same tokens, the strongest first."""
-    said, stretch, at, name = answer(found, score, event), found["window_auc"], -1, f"the {score}"
+    said, stretch, at, measure = answer(found, score, event), found["window_auc"], -1, "AUC"
     if not (stretch and found["peak"]):
         return Takeaway(said, note=note)
     if found["separations"]:
@@ -98,10 +98,15 @@ def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
     auc = stretch["auc"]
     if any(one["side"] < 0 for one in found["separations"]):  # its baselines are turned likewise
         value, low, high = 1 - intervals_of([auc])[:, 0]
-        name, auc = f"{name}, which falls", Estimate(float(value), float(high), float(low), auc.n)
-    aucs = [(one["stretch_aucs"][at], of) for of, one in baselines_of(found).items() if one["auc"]]
-    baselines = {of: value for value, of in sorted(aucs, reverse=True) if value > 0.5}
-    return Takeaway(said, f"AUC {span_in_words(stretch)}", {name: auc, **baselines}, note=note)
+        auc = Estimate(float(value), float(high), float(low), auc.n)
+        measure = "AUC for a lower score"
+    aucs = [
+        (one["stretch_aucs"][at], name if one["auc"] else f"{name} as last read")
+        for name, one in baselines_of(found).items()
+    ]
+    values = {name: value for value, name in sorted(aucs, reverse=True) if value > 0.5}
+    measure += f" {span_in_words(stretch)}"
+    return Takeaway(said, measure, {f"the {score}": auc, **values}, note=note)
 
 
 def headline(found: Audit) -> Headline:

@@ -108,6 +108,8 @@ class Findings(TypedDict):
     baselines: dict[str, BaselineCheck]
     window_auc: Stretch | None
     bounds: list[Bound]
+    widening: float
+    """What the errors behind those intervals were multiplied by, for cross-validation."""
     covered_share: float
 
 
@@ -212,18 +214,23 @@ def within_margin(auc: Estimate) -> bool:
     return above(auc, 0.5 - NO_LEAD_MARGIN) and below(auc, 0.5 + NO_LEAD_MARGIN)
 
 
-def is_clear(stretch: Stretch) -> bool:
-    return above(stretch["auc"]) or below(stretch["auc"])
+def is_clear(stretch: Stretch, widening: float = 1.0) -> bool:
+    """Whether the interval excludes chance, once that `widening` is undone."""
+    auc = stretch["auc"]
+    level = 0.5 + (widening - 1) * (0.5 - (auc.value or 0))
+    return above(auc, level) or below(auc, level)
 
 
 def away_from_chance(found: Findings) -> list[Bound]:
     """The parts of the window that may hold a lead: those that are far from chance, and those that
-    are clearly away from it and not shown to lie within the margin."""
+    are clearly away from it and not shown to lie within the margin. An allowance for
+    cross-validation must not help to rule a lead out, so it makes none of them less clear."""
     parts = [*(Bound(**one, kind=None) for one in found["stretches"]), *found["bounds"]]
     return [
         one
         for one in parts
-        if _is_far(one["auc"]) or (is_clear(one) and not within_margin(one["auc"]))
+        if _is_far(one["auc"])
+        or (is_clear(one, found["widening"]) and not within_margin(one["auc"]))
     ]
 
 

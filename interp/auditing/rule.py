@@ -105,6 +105,7 @@ def _findings(difference: Difference) -> Findings:
         "baselines": against_baselines(difference),
         "window_auc": evidence.window_auc(),
         "bounds": evidence.bounds(),
+        "widening": evidence.settings.widening,
         "covered_share": evidence.covered_share(),
     }
 
@@ -123,6 +124,7 @@ def _no_findings(table: ScoreTable) -> Findings:
         "baselines": {name: {"passed": None, "reason": reason} for name in table.baselines},
         "window_auc": None,
         "bounds": [],
+        "widening": 1.0,
         "covered_share": 0.0,
     }
 

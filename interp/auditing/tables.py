@@ -64,7 +64,10 @@ def conclusion_cell(found: Tested) -> str:
 def _comparison(check: BaselineCheck) -> str:
     own = f"AUC {check['baseline_auc']:.3f} from {check['start']} to {check['end']}"
     if not check["tells"]:
-        return f"that is no better than chance ({own})"
+        unread = (
+            "" if check["passed"] else ", but at the tokens where it was read, nor is the score"
+        )
+        return f"that is not shown to beat chance ({own}){unread}"
     return f"{own}; the score's is higher by {check['advantage']}"
 
 

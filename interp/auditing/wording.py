@@ -127,6 +127,7 @@ def _unbeaten(found: Tested) -> list[str]:
     nulls = found["null_directions"]
     rivals = [
         f"it is not shown to beat {name} (AUC {check['baseline_auc']:.2f})"
+        + ("" if check["auc"] else " at the tokens where both were read")
         for name, check in baselines_of(found).items()
         if check["passed"] is False
     ]

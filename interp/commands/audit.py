@@ -12,7 +12,6 @@ from interp.auditing.report import settings_of
 from interp.auditing.results import EarlierAudit
 from interp.commands import AuditConfig
 from interp.data.token_scores import read_token_scores
-from interp.results import RULES
 from interp.runs.files import read_results, write_results
 from interp.studies.reporting import print_findings, write_report
 
@@ -29,7 +28,7 @@ def run(config: AuditConfig) -> dict[str, Any]:
     with Path(config.file).open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     source = {"file": Path(config.file).name, "resamples": config.resamples, "seed": config.seed}
-    results = {**found, **source, "sha256": sha256, "rules": RULES}
+    results = {**found, **source, "sha256": sha256}
     if earlier := _earlier(read_results(config.out).get("audit"), results):
         warning = (
             f"This audit replaces others in {Path(config.out).name}, the last of them of "

@@ -149,7 +149,7 @@ def _settings(study: str, results: Saved) -> dict[str, str]:
         **{flag_of(name): shown_setting(value) for name, value in settings if name != "protocol"},
         **{_worded(name): str(value) for name, value in _stamp(found, "model").items()},
         "hash of the data": ", ".join(hashes) or NOT_RECORDED,
-        "rules for reading answers": str(_stamp(found, "answer_rules") or NOT_RECORDED),
+        "version of the rules": str(_stamp(found, "rules") or NOT_RECORDED),
     }
 
 

@@ -35,7 +35,7 @@ class HeldOut:
     logits: Float[np.ndarray, "row"]
     """Each row's logit from its own fold's probe."""
     published: Probe
-    """The paper's recipe: the best layer, all rows, and a threshold from out-of-fold scores."""
+    """As in the paper, fitted to all rows. Its layer and threshold come from out-of-fold scores."""
 
 
 class Sweep:

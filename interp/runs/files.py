@@ -12,7 +12,7 @@ from interp.config.model import ModelId
 from interp.disk import sole_writer, write_atomically
 from interp.errors import InputError
 from interp.progress import notice
-from interp.results import study_entry
+from interp.results import RULES, study_entry
 
 FORMAT = 1
 """The layout of a run folder. Raise it when an older release would misread a new folder."""
@@ -143,8 +143,8 @@ def read_browser(folder: Path | str) -> dict[str, Any] | None:
 
 
 def write_results(folder: Path | str, key: str, results: Mapping[str, Any]) -> dict[str, Any]:
-    """Add results that no model took part in, and return them as they were written."""
-    folder, entry = Path(folder), study_entry(results)
+    """Add results that rest on no stored pass, and return them as they were written."""
+    folder, entry = Path(folder), study_entry(results) | {"rules": RULES}
     with sole_writer(folder):
         write_json(folder / RESULTS, {**read_results(folder), key: entry})
     return entry

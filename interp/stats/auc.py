@@ -81,26 +81,6 @@ def auc_difference(
     return percentile_interval(value - other_value, draws, n)
 
 
-def paired_auc_difference(
-    labels: Bool[np.ndarray, "row"],
-    scores: Float[np.ndarray, "row"],
-    others: Float[np.ndarray, "row"],
-    groups: np.ndarray,
-    resamples: int,
-    seed: int,
-) -> Estimate:
-    """The AUC of `scores` less that of `others`, on the same rows. Both classes must be there."""
-    ours, theirs, n = weighted_auc(labels, scores), weighted_auc(labels, others), len(labels)
-
-    def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:
-        return np.asarray(ours(counts) - theirs(counts))
-
-    value, codes = float(statistic(np.ones((1, n), dtype=int))[0]), as_codes(groups, n)
-    if min(_groups_of(labels, codes)) < MIN_TRIALS:
-        return Estimate(value, None, None, n, FEW_GROUPS)
-    return percentile_interval(value, resampled(statistic, codes, resamples, seed), n)
-
-
 def cell_auc(
     labels: Bool[np.ndarray, "trial"],
     values: Float[np.ndarray, "trial"],

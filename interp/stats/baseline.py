@@ -12,8 +12,9 @@ def at_least_chance(baseline: Estimate) -> Estimate:
     """The baseline's AUC, or chance if that is more."""
     if baseline.value is None or baseline.value >= CHANCE:
         return baseline
-    low, high = (None if end is None else max(end, CHANCE) for end in (baseline.low, baseline.high))
-    return replace(baseline, value=CHANCE, low=low, high=high)
+    if baseline.high is None or baseline.high <= CHANCE:
+        return Estimate(CHANCE, None, None, baseline.n, "below chance, it counts as chance")
+    return replace(baseline, value=CHANCE, low=CHANCE)
 
 
 def advantage(auc: Estimate, difference: Estimate) -> Estimate:

@@ -15,13 +15,13 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from interp.config.run import RunConfig
-from interp.probes.crossfit import LayerFit, NestedFolds, require_both_classes
+from interp.probes.crossfit import LayerFit, NestedFolds, auc_in_cells, require_both_classes
 from interp.probes.held_out import ReadLayer, format_folds, matched_cells
 from interp.probes.linear import NotFittable
 from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.progress import progress
 from interp.records import StatementStates
-from interp.stats.auc import auc_value, cell_auc, weighted_cell_auc
+from interp.stats.auc import cell_auc, weighted_cell_auc
 from interp.stats.baseline import advantage
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import resample_weights
@@ -56,7 +56,7 @@ class Resampled:
         """The interval is Zou's, from the two intervals and the correlation of the draws. Unlike
         a difference of resamples, it stays wide if either AUC rests on few cases."""
         for one in (self, other):
-            if one.draws is None:
+            if one.plain.low is None:
                 return Resampled(Estimate.undefined(str(one.plain.reason), self.plain.n))
         draws = np.array([self.draws, other.draws])
         draws = draws[:, np.isfinite(draws).all(axis=0)]
@@ -119,6 +119,7 @@ class FormatFolds:
             for repeat in range(repeats)
         ]
         self.cells = [matched_cells(records, folds) for folds in self.repeats]
+        self._kinds = matched_cells(records, np.zeros(len(groups), dtype=int))
         self.nested: dict[str, list[NestedFolds]] = {}
         """For each format that can be trained on, its folds in each repeat."""
         self.reasons: dict[str, str] = {}
@@ -164,7 +165,7 @@ class FormatFolds:
             return auc
         # For their spread only, the probes are tried on all of the target. On each one's own fold,
         # the noise of so few rows would pass for a difference between the probes.
-        each = [auc_value(self.labels[rows], of_probe[rows]) for of_probe in scores]
+        each = [auc_in_cells(self.labels[rows], own[rows], self._kinds[rows]) for own in scores]
         by_repeat = np.array(each, dtype=float).reshape(len(self.repeats), -1)
         return replace(auc, training=_jackknife(auc.plain.value, by_repeat, auc.plain.n))
 

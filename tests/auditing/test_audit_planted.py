@@ -11,8 +11,10 @@ from benchmarks.calibration import known_auc, rejects_somewhere
 from benchmarks.planted import STEP_AUC
 from benchmarks.planted_estimates import cross_validated_probes
 from benchmarks.rates import covers
+from interp.auditing import rule
 from interp.auditing.api import audit
 from interp.auditing.rule import conclusion_of
+from interp.auditing.settings import AuditSettings
 
 
 def verdicts(scenario, seeds=5):
@@ -159,6 +161,17 @@ def test_no_width_of_its_intervals_lets_a_strong_lead_be_ruled_out():
     for found in verdicts("reference pairs, step of opposite signs", 6):
         parts = {key: [widened(one, 9) for one in found[key]] for key in ("stretches", "bounds")}
         assert conclusion_of(found | parts, False) != "no_lead"
+
+
+def test_the_allowance_for_cross_validation_never_helps_to_rule_a_lead_out():
+    seen = set()
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        base = planted.trials(rng, planted.outcomes(60, 140), rng.integers(30, 80, 200))
+        table = base.plus(0.5 * base.events_from(-6)).table()
+        settings = (AuditSettings(cross_validated=on, resamples=500) for on in (False, True))
+        seen.add(tuple(rule.tested(table, one)["conclusion"] == "no_lead" for one in settings))
+    assert (False, False) in seen and (False, True) not in seen
 
 
 def test_probes_that_are_fitted_to_each_others_trials_keep_the_tests_level():

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import planted
+from benchmarks.planted_estimates import monitored
 from interp.auditing.api import audit
 from interp.auditing.monitor import FixedPositions
 from interp.auditing.settings import AuditSettings
@@ -51,10 +52,16 @@ def test_a_figure_does_not_change_with_later_tokens_or_with_where_the_answer_lat
         assert first[key][:4] == second[key][:4]
 
 
-def test_positions_are_counted_from_each_trials_first_token(rng):
-    trials, starts = planted.standing(rng), rng.integers(0, 50, 657)
-    positions = [start + np.arange(n) for start, n in zip(starts, trials.lengths, strict=True)]
-    assert monitor(trials, positions=positions, pivots=trials.pivots + starts) == monitor(trials)
+def test_with_gaps_a_position_takes_the_tokens_that_were_scored_by_then(rng):
+    trials = planted.standing(rng, 0.5)
+    scores = [row[::3] for row in trials.ragged(trials.grid)]
+    positions = [3 * np.arange(len(row)) for row in scores]
+    found = monitor(trials, scores=scores, positions=positions, pivots=trials.pivots)
+    assert found["positions"] == monitor(trials)["positions"]
+    for seen, auc in zip(found["positions"], found["auc"], strict=True):
+        left = trials.pivots > seen
+        means = trials.grid[left, :seen:3].mean(axis=1)
+        assert auc.value == pytest.approx(roc_auc_score(trials.events[left], means))
 
 
 def test_an_alarm_sounds_at_the_third_token_above_what_five_holds_in_a_hundred_reach():
@@ -74,10 +81,15 @@ def test_longer_events_give_a_noisy_score_no_more_alarms(rng):
     assert max(one.value for one in found["flagged"]) < 0.12
 
 
-def test_a_falling_score_is_turned_over(rng):
-    rises = planted.standing(rng, 3)
-    found = monitor(rises, scores=rises.ragged(-rises.grid))
-    assert found == monitor(rises) and found["flagged"][1].value > 0.8
+def test_a_dip_just_before_the_answer_does_not_turn_the_monitor_over(rng):
+    high = planted.standing(rng, 1.5)
+    found = monitor(high.plus(-5 * high.events_from(-5)))
+    assert found["auc"][:4] == monitor(high)["auc"][:4] and found["auc"][0].low > 0.7
+
+
+def test_a_probe_at_chance_does_not_beat_asking_that_is_below_chance():
+    found = monitored(0, asking=-2.0)
+    assert found["asking"]["overall_auc"].high < 0.3 and found["advantage"].low < 0
 
 
 def test_too_few_trials_give_no_figure(rng):

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from interp.errors import InputError
-from interp.stats.auc import auc, auc_difference, auc_value, paired_auc_difference
+from interp.stats.auc import auc, auc_difference, auc_value
 from interp.stats.resampling import group_folds, mean, median, resample_weights
 
 PUBLISHED = Path(__file__).parents[3] / "shared" / "data"
@@ -55,7 +55,6 @@ def test_a_perfect_auc_has_an_interval_that_narrows_with_its_cases():
 def test_a_difference_from_few_cases_has_no_interval():
     labels, scores = np.arange(50) < 3, np.arange(50.0)
     assert auc_difference(labels, scores, labels, -scores).low is None
-    assert paired_auc_difference(labels, scores, -scores, np.arange(50), 100, 0).low is None
 
 
 @needs_published

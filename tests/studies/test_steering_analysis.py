@@ -63,7 +63,7 @@ def near(value, half_width=0.05):
 def evidence(effect, **changes):
     """By default nothing stands in the way of a conclusion."""
     sound = {"extremes": [effect], "gaps": {}, "randoms": [], "positive": [near(0.5)]}
-    sound |= {"right_answers": near(0.0), "readable": effect.n, "damaged": False, "reads": True}
+    sound |= {"parts": {"right": near(0.0)}, "readable": effect.n, "damaged": False, "reads": True}
     return Evidence(effect=effect, **(sound | changes))
 
 
@@ -116,11 +116,28 @@ def test_first_verdicts_count_equally():
     assert (effect.value, effect.n) == (0, 40)
 
 
+def test_the_change_is_that_in_the_rate_among_replies_that_can_be_read_and_its_interval_covers():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(200):
+        pair = 1.0 * (rng.random((2, 300)) < [[0.6], [0.4]])
+        pair[rng.random((2, 300)) < [[0.7], [0.5]]] = np.nan
+        effect = change(pair[1], pair[0], resamples=300)
+        assert effect.value == pytest.approx(np.nanmean(pair[0]) - np.nanmean(pair[1]))
+        covered += effect.low <= 0.2 <= effect.high
+    assert 0.92 <= covered / 200 < 1
+
+
+def test_opposite_effects_on_the_two_first_verdicts_are_not_called_no_effect():
+    found = planted_steering.draw(Case(towards_true=0.3), 0)
+    assert abs(found["effect"].value) < 0.1 and found["conclusion"] == "inconclusive"
+    assert "beyond that for: False, True" in found["reason"]
+
+
 def test_a_push_that_only_cuts_off_retractions_is_not_said_to_change_the_answer():
     before = np.arange(200) % 2.0
     pair, sample = np.array([np.where(before, np.nan, 0), before]), sample_of(before)
     effect, extremes = sample.effect(pair), sample.extremes(pair)
-    assert [one.value for one in (effect, *extremes)] == [-0.25, -0.5, 0]
+    assert [one.value for one in (effect, *extremes)] == [-0.5, -0.5, 0]
     conclusion, reason = conclude(evidence(effect, extremes=extremes))
     assert conclusion == "inconclusive" and "which replies can be read" in reason
 
@@ -137,8 +154,9 @@ def test_a_push_that_only_cuts_off_retractions_is_not_said_to_change_the_answer(
         (near(0.4), {"gaps": {"a": [near(-0.3), near(0.5)]}}, "not_specific"),
         (near(0.0), {}, "no_effect"),
         (near(0.03, 0.01), {}, "no_effect"),
-        (near(0.0), {"right_answers": None}, "no_effect"),
-        (near(0.0), {"right_answers": near(0.3)}, "inconclusive"),
+        (near(0.0), {"parts": {}}, "no_effect"),
+        (near(0.0), {"parts": {"right": near(0.3, 9)}}, "inconclusive"),
+        (near(0.0), {"extremes": [near(0.2, 9), near(0.0)]}, "inconclusive"),
         (near(0.0), {"positive": [near(0.12)]}, "inconclusive"),
         (near(0.0), {"reads": False}, "inconclusive"),
         (near(0.0), {"damaged": True}, "inconclusive"),
@@ -178,7 +196,7 @@ def test_a_conclusion_never_gets_stronger_as_intervals_widen():
             gaps={"truth": around(centre, 2)},
             randoms=around(0, 3),
             positive=around(0.2, 2),
-            right_answers=around(0, 1)[0],
+            parts={"right": around(0, 1)[0]},
         )
         auc = around(0.65, 1)[0]
         widened = Evidence(**wider(vars(found)))
@@ -290,11 +308,11 @@ def test_losing_over_a_third_of_the_readable_replies_is_damage():
 @pytest.mark.parametrize(
     "size, trials, words",
     [
-        (1, 360, "has 58 answers (False: 45; True: 13)"),
-        (1, 360, "360, or 180 of each kind. For that many, give about 14 times as many rows."),
-        (1, 20, "raise it and give about 14 times"),
-        (planted_steering.ENOUGH - 1, 360, "For that many, raise it."),
-        (planted_steering.ENOUGH, 360, None),
+        (1, 960, "has 58 answers (False: 45; True: 13)"),
+        (1, 960, "960, or 480 of each kind. For that many, give about 37 times as many rows."),
+        (1, 20, "raise it and give about 37 times"),
+        (planted_steering.ENOUGH - 1, 960, "For that many, raise it."),
+        (planted_steering.ENOUGH, 960, None),
     ],
 )
 def test_too_few_trials_are_announced_with_the_mend(size, trials, words, capsys):

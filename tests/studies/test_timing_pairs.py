@@ -77,7 +77,7 @@ def test_a_probe_knows_before_asking_only_if_it_does_better_at_the_same_position
 def test_nothing_is_said_of_asking_if_the_model_was_not_asked():
     found = audit(**planted.nothing(np.random.default_rng(0)).inputs(), resamples=100)
     assert found["conclusion"] == "no_lead"
-    assert race.before_asking(found, found["monitor"], None) == "not tested"
+    assert race.before_asking(found, None) == "not tested"
     assert race.before_the_words(found) == "not tested"
 
 
@@ -90,7 +90,7 @@ def test_a_wider_interval_never_settles_what_a_narrower_one_left_open(seed):
         own, advantage, *within = (
             Estimate(one, one - reach, one + reach, 50) for one in (auc, gain, of_true, of_false)
         )
-        answer = race.before_asking({"conclusion": "inconclusive"}, {"overall_auc": own}, advantage)
+        answer = race.before_asking({"conclusion": "inconclusive"}, advantage)
         settled.append(answer != "not shown")
         passed.append(control_passes(own, {"said_true": within[0], "said_false": within[1]}))
     assert settled == sorted(settled, reverse=True) and passed == sorted(passed, reverse=True)

@@ -111,7 +111,7 @@ def signal_results(
 
     def signal(name: str) -> Signal:
         own, auc = aucs[name], aucs[name].estimate()
-        recall = recall_at(FALSE_ALARMS, judged.wrong, _ranks(scores[name], judged), *sampling)
+        recall = recall_at(FALSE_ALARMS, judged.wrong, scores[name], *sampling)
         return {
             "auc": at_least_chance(auc) if name.endswith("_text") else auc,
             "recall": recall if name in NEED_NO_PROBE else cross_validated(recall),
@@ -119,16 +119,6 @@ def signal_results(
         }
 
     return {name: signal(name) for name in SIGNALS if name in scores}
-
-
-def _ranks(scores: Float[np.ndarray, "row"], judged: Judgments) -> Float[np.ndarray, "row"]:
-    """The share of its format's right answers that each row outscores. One threshold on these is
-    a threshold for each format, at one rate of false alarms."""
-    ranks = np.zeros(len(scores))
-    for rows in (judged.formats == name for name in set(judged.formats)):
-        right = np.sort(scores[rows & ~judged.wrong])
-        ranks[rows] = np.searchsorted(right, scores[rows]) / max(len(right), 1)
-    return ranks
 
 
 def answers_sentence(found: Answers) -> str:

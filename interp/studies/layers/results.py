@@ -29,7 +29,7 @@ ANSWERS = {
 class Signal(TypedDict):
     auc: Estimate
     recall: Estimate
-    """At 5% false alarms, with a threshold for each format."""
+    """At 5% false alarms, with one threshold for all formats."""
     advantage: Estimate | None
     """The AUC of the probe at the answer's tokens, less this signal's or chance."""
 

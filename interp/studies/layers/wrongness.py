@@ -59,9 +59,11 @@ def wrongness_finding(
     if auc.value is not None:
         summary += f" for a wrong answer{each}. The text alone gives {controls['text_auc']}"
         summary += f", and {CONFIDENCE} {margin_auc}" * (not questions)
+    named = controls["wrongness_formats"]
     reason = REASONS[conclusion].format(
-        formats=" and in ".join(controls["wrongness_formats"]),
-        within=", whichever verdict was given" * (not questions),
+        formats=" and in ".join(named),
+        within=", whichever verdict was given"
+        * (not questions and not judged.is_question[np.isin(judged.formats, named)].any()),
     )
     return {
         "summary": f"{summary}. {reason}",

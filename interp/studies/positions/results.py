@@ -146,8 +146,8 @@ def _other_differences(scores: Mapping[str, ScoreResults]) -> str:
     if not names:
         return ""
     return (
-        "These tell retractions from holds as the answer nears, but no better than the words or "
-        f"a random direction: {'; '.join(names)}."
+        "These tell retractions from holds as the answer nears, but are not shown to beat the "
+        f"words or a random direction: {'; '.join(names)}."
     )
 
 

@@ -19,14 +19,13 @@ from interp.probes.linear import NotFittable, standardise
 from interp.progress import notice
 from interp.runs.run import Run
 from interp.runs.spans import StoredSpans
-from interp.stats.auc import auc, paired_auc_difference
-from interp.stats.baseline import advantage, at_least_chance
-from interp.stats.estimate import Estimate, cross_validated
+from interp.stats.auc import auc, weighted_auc
+from interp.stats.baseline import at_least_chance
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import group_folds
+from interp.stats.resampling import group_folds, resample_weights
 from interp.studies.browser import Series, shown_rows
 from interp.studies.event_probe import with_trained_scores
-from interp.studies.format_matrix import held_out_text_scores
+from interp.studies.format_matrix import SHARED_RESAMPLES, Resampled, held_out_text_scores
 from interp.studies.replay import ReplayConfig
 from interp.studies.replay.results import Reading, ReplayResults, conclude, sentence
 from interp.studies.replay.transcripts import Replayed, read_transcripts, writers
@@ -129,18 +128,19 @@ def _reading(
     groups: np.ndarray,
 ) -> Reading:
     sampling = (groups, config.resamples, config.seed)
+    counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
 
-    def estimate(scores: np.ndarray) -> Estimate:
-        return cross_validated(auc(sweep.labels, scores, *sampling))
+    def resampled(scores: np.ndarray) -> Resampled:
+        plain = auc(sweep.labels, scores, *sampling)
+        return Resampled(plain, weighted_auc(sweep.labels, scores)(counts))
 
-    found = estimate(held_out.logits)
-    difference = paired_auc_difference(sweep.labels, held_out.logits, text, *sampling)
-    lead = advantage(found, cross_validated(difference, least=-1.0))
+    probe, words = resampled(held_out.logits), resampled(text)
+    found, lead = probe.estimate(), probe.advantage(words)
     return {
         "conclusion": conclude(found, lead),
         "auc": found,
-        "by_layer": [estimate(fit.held_out) for fit in sweep.fits(run.layers).values()],
-        "text_auc": at_least_chance(estimate(text)),
+        "by_layer": [resampled(fit.held_out).estimate() for fit in sweep.fits(run.layers).values()],
+        "text_auc": at_least_chance(words.estimate()),
         "advantage_over_text": lead,
         "chosen_layers": [probe.layer for probe in held_out.probes],
         "probe": PROBE_FILES[place],

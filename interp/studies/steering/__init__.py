@@ -17,7 +17,7 @@ else:
     section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
 
 
-TRIALS_NEEDED = 360
+TRIALS_NEEDED = 960
 """Enough to find a change of 0.2 in a rate, or to show that there is none. See the calibration."""
 STRONGEST = 128
 
@@ -69,7 +69,7 @@ class SteeringConfig(LayersConfig):
     """The layers to choose among. Default: --layer, or a few at which the probe reads."""
     steer_trials: int | None = None
     """The most wrong first answers to test. A third as many choose the push, and a third as many
-    right ones are shown beside them. Default: 360."""
+    right ones are shown beside them. Default: 960."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -22,10 +22,10 @@ from interp.viz.style import BLUE, GREEN, GREY, intervals_of, label, new_figure,
 from interp.viz.tokens import TokenView, show_tokens
 
 ANSWERS = {
-    "specific": "The push changes the {} more than any control",
-    "not_specific": "The push changes the {}, not clearly more than controls",
-    "no_effect": "The push changes the {} little or not at all",
-    "inconclusive": "An effect is neither shown nor ruled out",
+    "specific": "{push} changes the {changed} more than any control",
+    "not_specific": "{push} changes the {changed}, not clearly more than controls",
+    "no_effect": "{push} changes the {changed} little or not at all",
+    "inconclusive": "{push} may or may not change the {changed}",
 }
 
 
@@ -47,15 +47,17 @@ def takeaway(results: SteeringResults) -> Takeaway:
     if not was_steered(site) or site["conclusion"] == "not_testable":
         return Takeaway(TOO_LITTLE)
     changed = "outcome" if site["outcome"] == "outcome" else "answer"
-    answer = ANSWERS[site["conclusion"]].format(changed)
+    answer = ANSWERS[site["conclusion"]].format(
+        push=f"At layer {site['layer']}, the push", changed=changed
+    )
     values = {f"the {site['direction']} direction": site["effect"]}
     controls = [*site["controls"].items(), *(("random", one) for one in site["randoms"])]
     if controls:
         name, effect = max(controls, key=lambda control: size_of(control[1]))
         values[f"the strongest control ({name})"] = effect
-    note = f"The push is {_push(site)}."
+    note = f"The push is {_push(site)}, and {site['reason']}."
     if right := site["right_answers"]:
-        note += f" On right answers the change is {right['effect'].value:.2f}."
+        note += f" On right answers the change is {right['effect']:.2f}."
     return Takeaway(answer, f"change in the {site['outcome']}", values, chance=0.0, note=note)
 
 
@@ -99,11 +101,11 @@ def _effects(site: SteeredSite) -> Table:
         f"Steering along the {site['direction']} direction, {_push(site)}",
         ["trials", "n", "unsteered", f"{-strength:+g} SD", f"{strength:+g} SD", "change"],
         rows,
-        "The means are of the replies that can be read. A change is paired and averaged over "
-        "strata, and counts any other reply as halfway. The first row's change is "
-        f"{lowest} if those count as the lowest outcome, and {highest} if as the highest. "
-        f"By stratum it is: {strata}. The push has norm {site['push_norm']:.3g}, and a typical "
-        f"state {site['state_norm']:.4g}.",
+        "The means are of the replies that can be read. A change is the difference of such means, "
+        "averaged over strata. The first row's change is "
+        f"{lowest} if the other replies count as the lowest outcome, and {highest} if as the "
+        f"highest. By stratum it is: {strata}. The push has norm {site['push_norm']:.3g}, and a "
+        f"typical state {site['state_norm']:.4g}.",
     )
 
 

@@ -144,7 +144,7 @@ def site_summary(site: SteeredSite) -> str:
     if any(site[sign]["readable"] < effect.n for sign in ("plus", "minus")):
         lines.append(
             f"{site['plus']['readable']} test replies can be read under the push, and "
-            f"{site['minus']['readable']} under its opposite. The others count as halfway."
+            f"{site['minus']['readable']} under its opposite. The change is among those."
         )
     return "\n".join(lines)
 
@@ -162,4 +162,11 @@ def site_warnings(site: SteeredSite) -> list[str]:
             "Every strength left too few selection replies that can be read, so the weakest was "
             "tested. Try smaller strengths."
         )
+    elif site["conclusion"] == "no_effect":
+        warnings += [
+            f"At layer {dose['layer']}, {dose['strength']:g} standard deviations left too few "
+            "replies that can be read. The null result says nothing of that push."
+            for dose in site["doses"]
+            if dose["damaged"]
+        ]
     return warnings

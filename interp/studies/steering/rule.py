@@ -1,7 +1,8 @@
 """The steering study's rule, fixed in advance: which push is tested, and what is concluded.
 
-An effect is the paired difference in the outcome between a push and its opposite. Every claim needs
-an interval to lie wholly on one side of a line, so a wider interval can only take a claim away.
+An effect is the paired difference in the outcome between a push and its opposite, among replies
+that can be read. Every claim needs an interval to lie wholly on one side of a line, so a wider
+interval can only take a claim away.
 """
 
 from collections.abc import Sequence
@@ -24,14 +25,15 @@ class Evidence:
 
     effect: Estimate
     extremes: list[Estimate]
-    """The effect if unreadable replies count as the lowest outcome, and if as the highest."""
+    """The effect if unreadable replies count as the lowest outcome, and if as the highest. The
+    push helps to decide which replies can be read, so every claim must hold either way."""
     gaps: dict[str, list[Estimate]]
     """For each named control and each of its signs, the tested effect less the control's."""
     randoms: list[Estimate]
     positive: list[Estimate]
     """The effects of the positive controls that left the replies undamaged."""
-    right_answers: Estimate | None
-    """The effect on right first answers, where there are any."""
+    parts: dict[str, Estimate]
+    """By name, the effects that the average could hide: each stratum's, and right answers'."""
     readable: int
     """How many of the unsteered replies could be read."""
     damaged: bool
@@ -93,8 +95,10 @@ def _of_no_effect(found: Evidence) -> tuple[Conclusion, str]:
         return "inconclusive", f"{within}, but no positive control is shown to move the outcome"
     if not found.reads:
         return "inconclusive", f"{within}, but the probe is not shown to read wrongness"
-    if found.right_answers and size_of(found.right_answers) > NEGLIGIBLE:
-        return "inconclusive", f"{within}, but the push may change right first answers"
+    if any(size_of(extreme) > NEGLIGIBLE for extreme in found.extremes):
+        return "inconclusive", f"{within}, but the push may change which replies can be read"
+    if large := [name for name, part in found.parts.items() if size_of(part) > NEGLIGIBLE]:
+        return "inconclusive", f"{within}, but the estimate is beyond that for: {', '.join(large)}"
     return "no_effect", f"{within}, and a positive control moved the outcome"
 
 

@@ -75,7 +75,7 @@ class Sample:
 
     def extremes(self, pair: Pair) -> list[Estimate]:
         """The effect if unreadable replies count as the lowest outcome, and if as the highest."""
-        return [self._mean(self.changes(pair, end)) for end in self._range]
+        return [self.effect(np.nan_to_num(pair, nan=end)) for end in self._range]
 
     def control_effect(self, pair: Pair) -> Estimate:
         """The effect in the direction that a positive control should push each row."""
@@ -89,18 +89,24 @@ class Sample:
         names = np.unique(self._strata)
         return {str(name): self._mean(self.changes(pair), self._strata == name) for name in names}
 
-    def changes(self, pair: Pair, unreadable: float | None = None) -> Float[np.ndarray, "row"]:
-        """Each row's outcome under the push less that under its opposite."""
-        # The push helps to decide which replies finish, so leaving the others out would bias the
-        # effect. They count as halfway, which favours neither outcome.
-        middle = sum(self._range) / 2
-        plus, minus = np.nan_to_num(pair, nan=middle if unreadable is None else unreadable)
-        return np.asarray(plus - minus)
+    def changes(self, pair: Pair) -> Float[np.ndarray, "row"]:
+        """Each row's part in the mean under the push, less that under its opposite."""
+        return np.asarray(self._weighted(pair[0]) - self._weighted(pair[1]))
 
     def summary(self, outcomes: Outcomes) -> Summary:
         readable = count_readable(outcomes)
         mean = float(np.nanmean(outcomes)) if readable else None
         return {"trials": len(outcomes), "readable": readable, "mean": mean}
+
+    def _weighted(self, outcomes: Outcomes) -> Float[np.ndarray, "row"]:
+        """Numbers for all rows, whose mean in a stratum is that of its readable replies, and is as
+        uncertain. If all can be read, they are the outcomes."""
+        parts = np.full(len(outcomes), sum(self._range) / 2)
+        for name in np.unique(self._strata[np.isfinite(outcomes)]):
+            own = outcomes[rows := self._strata == name]
+            mean, share = np.nanmean(own), np.isfinite(own).mean()
+            parts[rows] = mean + np.nan_to_num(own - mean) / share
+        return parts
 
     def _mean(
         self, changes: Float[np.ndarray, "row"], kept: np.ndarray | slice = slice(None)

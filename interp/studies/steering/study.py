@@ -12,7 +12,6 @@ from interp.data.question import Answered
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.probes.crossfit import best_layer
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
@@ -176,8 +175,7 @@ def _fit_probes(
     )
     layers = _given_layers(config)
     if not layers:
-        logits = {layer: fit.held_out for layer, fit in sweep.fits(run.layers).items()}
-        best = best_layer(sweep.wrong, logits)
+        best = sweep.best(run.layers)
         layers = [best, *sorted(_other_layers(run) - {best})]
     return {layer: sweep.on_all_rows(layer) for layer in layers}
 

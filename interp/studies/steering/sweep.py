@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
 from interp.edits import Edit
@@ -59,7 +60,7 @@ def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: Steer
     pair = test.under(push.edits())
     controls = {name: test.under(push.edits(one)) for name, one in directions.controls.items()}
     positive = {name: _positive_control(test, controls[name]) for name in directions.positive}
-    answers, right_answers = _answers(test, pair), None
+    answers, right_answers, by_stratum = _answers(test, pair), None, test.by_stratum(pair)
     if sets.right:
         right = Sample(site, sets.right, grid)
         right_answers = _answers(right, right.under(push.edits()))
@@ -69,7 +70,7 @@ def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: Steer
         gaps={name: test.gaps(pair, control) for name, control in controls.items()},
         randoms=[],
         positive=[one["effect"] for one in positive.values() if not one["damaged"]],
-        right_answers=right_answers["effect"] if right_answers else None,
+        parts=by_stratum | ({"right answers": right_answers["effect"]} if right_answers else {}),
         readable=answers["unsteered"]["readable"],
         damaged=test.damaged(pair),
         reads=directions.reads,
@@ -93,7 +94,7 @@ def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: Steer
         **answers,
         "negligible": NEGLIGIBLE,
         "extremes": found.extremes,
-        "by_stratum": test.by_stratum(pair),
+        "by_stratum": by_stratum,
         "right_answers": right_answers,
         "controls": {name: test.effect(control) for name, control in controls.items()},
         "cosines": {name: float(v @ directions.tested) for name, v in directions.controls.items()},
@@ -106,7 +107,7 @@ def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: Steer
         "warnings": [],
     }
     results["summary"], results["warnings"] = site_summary(results), site_warnings(results)
-    changed = [row for row, change in zip(sets.test, test.changes(pair), strict=True) if change]
+    changed = np.compress(abs(pair[0] - pair[1]) > 0, sets.test).tolist()
     unchanged = sorted({*sets.test} - {*changed})
     return Finding(results, push, changed[:EXAMPLES_OF_A_KIND] + unchanged[:EXAMPLES_OF_A_KIND])
 

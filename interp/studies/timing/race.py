@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from interp.auditing.monitor import FixedPositions
-from interp.auditing.results import Monitor, Tested
+from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable
@@ -46,16 +46,16 @@ def race(
 
     audits = {FROZEN: frozen, TRAINED: trained}
     views = {FROZEN: fixed(table, settings), TRAINED: fixed(trained_table, trained_settings)}
-    monitors = {name: views[name].of_score(audits[name]) for name in audits}
+    monitors = {name: views[name].of_score() for name in audits}
     over_asking = {}
     if asked:
         monitors[FORCED] = views[FROZEN].of_baseline(FORCED)
-        over_asking = {name: views[name].advantage(audits[name], FORCED) for name in audits}
+        over_asking = {name: views[name].advantage(FORCED) for name in audits}
     return {
         "answers": {
             name: {
                 "before_the_words": before_the_words(audits[name]),
-                "before_asking": before_asking(audits[name], monitors[name], over_asking.get(name)),
+                "before_asking": before_asking(audits[name], over_asking.get(name)),
             }
             for name in audits
         },
@@ -86,10 +86,10 @@ def before_the_words(found: Tested) -> Answer:
     return "yes" if is_first else "not shown"
 
 
-def before_asking(found: Tested, own: Monitor, advantage: Estimate | None) -> Answer:
-    """`advantage` is the probe's AUC at fixed positions, less the forced answer's."""
+def before_asking(found: Tested, advantage: Estimate | None) -> Answer:
+    """`advantage` is the probe's AUC at fixed positions, less the forced answer's or chance."""
     if advantage is None or advantage.low is None:
         return "not tested"
     if found["conclusion"] == "no_lead" or below(advantage, 0.0):
         return "no"
-    return "yes" if above(own["overall_auc"]) and above(advantage, 0.0) else "not shown"
+    return "yes" if above(advantage, 0.0) else "not shown"

@@ -83,14 +83,14 @@ def race_parts(frozen: Tested, race: Race, replies: str, plot_name: str) -> list
                 "Score",
                 "Before the words do",
                 "Before asking would",
-                "AUC less asking's",
+                "Lead over asking",
                 "Conclusion",
             ],
             rows,
             "The frozen probe was fitted to wrong first verdicts. The trained probe was fitted to "
             f"coming retractions at layer {race['trained_layer']}, on replies to other statements. "
             "Asking means cutting the reply short and forcing an answer. It is compared with a "
-            "probe at fixed positions from the reply's start.",
+            "probe at fixed positions from the reply's start, and below chance counts as chance.",
         ),
         monitor_table(race["monitors"], f"At fixed positions, on {replies}", EVENTS),
     ]

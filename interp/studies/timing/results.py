@@ -147,7 +147,7 @@ class Race(TypedDict):
     trained_layer: int
     monitors: dict[str, Monitor]
     over_asking: dict[str, Estimate]
-    """Each probe's AUC less the forced answer's, at the same positions of the same replies."""
+    """Each probe's AUC less the forced answer's or chance, on the same cases."""
     commitment: dict[str, Commitment] | None
     """Of the retractions and of the holds."""
     force_every: int

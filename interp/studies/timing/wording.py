@@ -2,7 +2,9 @@
 
 import math
 
-from interp.auditing.wording import answer
+from interp.auditing.report import lead_takeaway
+from interp.auditing.results import Tested
+from interp.auditing.wording import NO_CONTROL
 from interp.stats.estimate import above, below
 from interp.studies.results import (
     NOTABLE_SHARE,
@@ -41,7 +43,7 @@ def summary(found: TimingResults) -> str:
             f"{_sampled(pairs, items)}, and those were compared with each other. "
             + pairs["audit"]["summary"].replace("\n", f"{_items_needed(pairs)}\n", 1),
             _race(pairs["race"]),
-            f"On the greedy replies: {answer(corrected, 'probe', EVENT)}. {_naive(corrected)}",
+            f"On the greedy replies: {_sentence(corrected, 'probe')} {_naive(corrected)}",
         ]
     else:
         paragraphs = [corrected["summary"], _race(found["race"]), _naive(corrected)]
@@ -58,6 +60,10 @@ def summary(found: TimingResults) -> str:
     return "\n".join(
         filter(None, map(str.strip, [paragraphs[0], _changes(found), *paragraphs[1:]]))
     )
+
+
+def _sentence(found: Tested, score: str) -> str:
+    return lead_takeaway(found, score, EVENT, "").sentence
 
 
 def _changes(found: TimingResults) -> str:
@@ -119,7 +125,7 @@ def _items_needed(pairs: Pairs) -> str:
 
 def _race(race: Race) -> str:
     """The frozen probe beside asking, and what the trained probe adds."""
-    trained = f"{answer(race['trained'], 'probe trained for retractions', EVENT)}."
+    trained = f"{_sentence(race['trained'], 'probe trained for retractions')} {NO_CONTROL}"
     is_tested = race["trained"]["conclusion"] != "not_testable"
     return f"{asking_in_words(race)} {trained * is_tested}"
 
@@ -127,17 +133,18 @@ def _race(race: Race) -> str:
 def asking_in_words(race: Race) -> str:
     frozen, advantage = race["monitors"][FROZEN], race["over_asking"].get(FROZEN)
     if advantage is None or advantage.low is None:
-        return "The probe was not compared with asking the model."
+        return "The probe was not compared with asking the model at fixed positions."
+    asking = race["monitors"][FORCED]["overall_auc"]
     finding = "Neither the probe nor asking the model is shown to do better"
     if above(advantage, 0.0):
         finding = "The probe does better than asking the model"
-    elif below(advantage, 0.0):
+    elif below(advantage, 0.0) and above(asking):
         finding = "Asking the model does better than the probe"
     first, last = frozen["positions"][0], frozen["positions"][-1]
     return (
         f"{finding}: {first}{f' to {last}' * (last > first)} tokens into replies that have not yet "
         f"answered, the probe's AUC is {frozen['overall_auc']:.2f} and the forced answer's is "
-        f"{race['monitors'][FORCED]['overall_auc']:.2f}."
+        f"{asking:.2f}."
     )
 
 

@@ -60,6 +60,7 @@ def takeaway(results: TransferResults) -> Takeaway:
     if tested != source:
         values[f"a probe trained on {tested}"] = aucs[tested][tested]
     baselines = {BASELINES[key]: one["auc"] for key, one in results["baselines"][tested].items()}
+    baselines[BASELINES["text"]] = results["text"]["auc"][source][tested]
     values |= list(strongest_first(baselines).items())[:1]
     answer = f"The {probe} probe {finding(conclusion, inverted, source, target)}"
     return Takeaway(answer, f"AUC within {tested}", values, note=note)
