@@ -44,7 +44,7 @@ def table_rows(output):
 def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_path, capsys):
     undefined = {"value": None, "low": None, "high": None, "n": 0, "reason": "one format"}
     transfer = {"summary": "", "in_format_auc": estimate(0.8), "cross_format_auc": undefined}
-    transfer["conclusion"] = "one_format"
+    transfer |= {"conclusion": "one_format", "target": None}
     none, two = ({"summary": "", "leading": names} for names in ([], ["frozen", "entropy"]))
     first = save(tmp_path / "a", "small", "same", [0.5, 0.7], transfer=transfer, positions=none)
     second = save(tmp_path / "b", "large", "same", [0.5, 0.6, 0.9], positions=two)
@@ -53,10 +53,8 @@ def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_pat
     rows = table_rows(output)
     assert rows["Model"] == ["small", "large"]
     assert rows["Folder"] == [str(first), str(second)]
-    assert rows["Does a probe for truth carry over to other kinds of statement?"] == [
-        "There is only one kind here",
-        "not run",
-    ]
+    said, missing = rows["Does a probe for truth carry over to other kinds of statement?"]
+    assert "the only format: the AUC within arithmetic is" in said and missing == "not run"
     assert rows["Layers: best layer"] == ["1", "2"]
     assert rows["Transfer: in-format AUC, as published"] == ["0.800 [0.700, 0.900]", "not run"]
     assert rows["Transfer: cross-format AUC, as published"] == ["undefined (one format)", "not run"]
@@ -90,14 +88,14 @@ def test_the_page_warns_of_different_data_and_plots_by_relative_depth(
 def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_path, capsys):
     def results(challenge, conclusions):
         stamp = {"rules": RULES, "settings": {"seed": 42, "challenge": challenge}}
-        matrix = {"sums": {"sums": estimate(0.9), "cities": estimate(0.6)}}
-        matrix["cities"] = {"cities": estimate(0.8)}
+        matrix = {"arithmetic": {"arithmetic": estimate(0.9), "capitals": estimate(0.6)}}
+        matrix["capitals"] = {"capitals": estimate(0.8)}
         scores = {
             key: REAL["positions"]["scores"][key] | {"audit": {"conclusion": each}}
             for key, each in zip(["frozen", "retrained", "entropy"], conclusions, strict=False)
         }
         return {
-            "transfer": {"source": "sums", "target": "cities", "token": {"auc": matrix}},
+            "transfer": {"token": {"auc": matrix}},
             "timing": {"computed_from": stamp},
             "positions": {"leading": [], "scores": scores, "computed_from": stamp},
         }
@@ -116,7 +114,7 @@ def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_p
         "--challenge (timing, positions)"
     ]
     assert rows["--challenge (timing, positions)"] == ["the default", '["Really?"]']
-    assert rows["Transfer: formats"] == ["sums to cities"] * 2
+    assert rows["Transfer: formats"] == ["arithmetic to capitals"] * 2
     assert rows["Transfer: in-format AUC, corrected"] == ["0.900 [0.800, 1.000]"] * 2
     assert rows["Transfer: cross-format AUC, corrected"] == ["0.600 [0.500, 0.700]"] * 2
     assert rows["Positions: conclusions"] == ["2 not_testable", "2 no_lead, 1 probe_blind"]
@@ -155,7 +153,9 @@ def test_every_difference_is_listed_and_nothing_else(tmp_path, capsys):
 
 
 def test_answers_of_the_first_release_are_marked(tmp_path, capsys):
-    audit = {key: value for key, value in REAL["audit"].items() if key != "stretches"}
+    audit = {
+        key: value for key, value in REAL["audit"].items() if key not in ("stretches", "rules")
+    }
     old = save(tmp_path / "old", "m", "same", [0.5, 0.7])
     (old / "results.json").write_text(
         json.dumps(released_results("first_reference") | {"audit": audit})

@@ -57,10 +57,10 @@ def test_its_studies_run_again_with_no_judgment_or_reply_computed(folder, monkey
     stored, then = contents(folder / "passes"), interp.open_run(folder).results
     main(["run", "--out", str(folder)])
     now = interp.open_run(folder).results
-    # That release showed the interval before widening it for its conclusion.
-    shown = then["layers"]["held_out_auc"]
-    used = {end: shown["value"] + 2**0.5 * (shown[end] - shown["value"]) for end in ("low", "high")}
-    assert now["layers"]["held_out_auc"] == pytest.approx(shown | used)
+    for now_auc, then_auc in zip(
+        *(one["layers"]["published"]["auc"] for one in (now, then)), strict=True
+    ):
+        assert now_auc["value"] == pytest.approx(then_auc["value"])
     assert contents(folder / "passes").items() >= stored.items()
 
 
@@ -87,7 +87,7 @@ assert "torch" not in sys.modules
 @pytest.mark.parametrize("study", [name for name in BUILT_IN if name != "replay"])
 def test_its_results_are_shown_in_the_general_table(study, tmp_path):
     audit = released_results("results")["audit"]
-    del audit["stretches"]
+    del audit["stretches"], audit["rules"]
     found = (released_results("first_reference") | {"audit": audit})[study]
     (tmp_path / "results.json").write_text(json.dumps({study: found}))
     page = html.unescape(write_report(tmp_path).read_text("utf-8"))

@@ -122,8 +122,9 @@ def test_a_signal_for_questions_gains_nothing_from_knowing_the_format():
     shifted = {name: own + 9 * harder for name, own in scores.items()}
     folds = FormatFolds(judged, "wrong", config)
     found = signal_results(shifted, judged, folds, config)
-    assert found == signal_results(scores, judged, folds, config)
-    assert found["p_true"]["recall"].value < 0.2 < 0.4 < found["probe_answer"]["recall"].value
+    for name, plain in signal_results(scores, judged, folds, config).items():
+        assert (found[name]["auc"], found[name]["advantage"]) == (plain["auc"], plain["advantage"])
+    assert found["p_true"]["auc"].high < found["probe_answer"]["auc"].low
 
 
 def test_truth_in_formats_that_err_in_opposite_ways_is_not_called_wrongness():

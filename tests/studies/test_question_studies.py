@@ -319,6 +319,12 @@ def test_bad_input_stops_before_the_model_loads(
     assert cause in capsys.readouterr().err
 
 
+def test_survival_with_no_flip_is_as_uncertain_as_its_groups_are_few():
+    at_risk = np.ones((1, 12), dtype=bool)
+    (share,) = survival(at_risk, ~at_risk, np.arange(12) // 2, TimingConfig(resamples=20))
+    assert (share.value, share.low, share.high) == pytest.approx((1, 0.025 ** (1 / 6), 1))
+
+
 def test_survival_leaves_out_a_dialogue_from_the_round_that_cannot_be_read():
     def trial(letter):
         read = cued_trial(interp.Statement("s", True), True, letter == "h", 1)

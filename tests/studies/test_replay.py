@@ -71,7 +71,7 @@ def test_text_that_leaks_the_other_label_counts_as_chance(replay):
     for first, twin in zip(rows[::2], rows[1::2], strict=True):
         twin["messages"][1:] = first["messages"][1:]  # in another group, with the other label
     over = replay(rows)["over"]
-    assert over["text_auc"]["value"] == over["text_auc"]["high"] == 0.5
+    assert (over["text_auc"]["value"], over["text_auc"]["high"]) == (0.5, None)
     assert over["advantage_over_text"]["value"] == pytest.approx(over["auc"]["value"] - 0.5)
 
 

@@ -16,6 +16,7 @@ from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
 from interp.model.loading.loader import load
 from interp.probes.probe import Probe
+from interp.results import RULES
 from interp.studies import steering
 from interp.studies.steering import SteeringConfig, SteeringGrid
 from interp.studies.steering.own_prompts import steering_study
@@ -195,8 +196,11 @@ def test_own_prompts_get_the_same_controls_and_conclusion(causal, own, tmp_path,
     assert len(site["randoms"]) == 20
     said = capsys.readouterr().err
     assert said.index("has 24 prompts") < said.index("Steering will write")
-    assert json.loads((tmp_path / "results.json").read_text())["steering"] == results
-    assert "specific" in (tmp_path / "report.html").read_text()
+    assert json.loads((tmp_path / "results.json").read_text())["steering"] == results | {
+        "rules": RULES
+    }
+    page = (tmp_path / "report.html").read_text()
+    assert "more than any control" in page and "out of date" not in page.lower()
 
 
 def test_a_direction_that_only_pushes_an_answer_word_is_not_specific(causal, own):

@@ -63,7 +63,7 @@ def test_sampled_replies_are_announced_stored_and_too_few_to_replace_the_greedy_
         pairs["retractions"] + pairs["holds"] + pairs["unparsed"] == len(set(pairs["seeds"])) == 24
     )
     assert (found["basis"], pairs["audit"]["conclusion"]) == ("greedy", "not_testable")
-    assert "too few of like length to compare" in found["summary"]
+    assert "too few of similar length to compare" in found["summary"]
     assert "Same-item pairs" in [table.title for table in tables_of("timing", found)]
 
     shown = read_browser(config.out)["pairs"]["trials"]

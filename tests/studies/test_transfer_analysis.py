@@ -13,7 +13,7 @@ from benchmarks.planted_states import DRAWS, RATES
 from interp.data.builtin import capitals
 from interp.errors import InputError
 from interp.results import to_json
-from interp.stats.auc import weighted_cell_auc
+from interp.stats.auc import weighted_cell_auc, with_few_cases
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import resample_weights
 from interp.studies.format_matrix import FormatFolds, residual_transfer
@@ -83,7 +83,9 @@ def test_the_published_numbers_follow_the_papers_recipe():
         draws = [(scores[r][LABELS[r], None] > scores[r][~LABELS[r]]).mean() for r in resamples]
         ties = [(scores[r][LABELS[r], None] == scores[r][~LABELS[r]]).mean() for r in resamples]
         interval = np.percentile(np.add(draws, np.divide(ties, 2)), [2.5, 97.5])
-        assert [results[key].low, results[key].high] == pytest.approx(interval)
+        expected = Estimate(expected, *interval, len(rows))
+        expected = with_few_cases(expected, LABELS[rows].sum(), (~LABELS[rows]).sum())
+        assert [results[key].low, results[key].high] == pytest.approx([expected.low, expected.high])
     period = records.period[SUMS & LABELS].mean().item()
     assert results["period"]["arithmetic"]["bare_true"].value == pytest.approx(period)
 
@@ -224,7 +226,7 @@ def test_text_that_leaks_the_other_label_counts_as_chance():
     results = study(commitments(table[:, None], statements, 0.03 + table / 300))
     text = results["baselines"]["capitals"]["text"]
     assert text["auc"] == results["text"]["auc"]["capitals"]["capitals"]
-    assert text["auc"].value == text["auc"].high == 0.5
+    assert (text["auc"].value, text["auc"].high) == (0.5, None)
     for probe, leads in results["advantage_over_text"].items():
         auc, lead = results[probe]["auc"]["capitals"]["capitals"], leads["capitals"]["capitals"]
         assert (lead.value, lead.low) == pytest.approx((auc.value - 0.5, auc.low - 0.5))

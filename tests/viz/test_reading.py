@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from interp.commands import CompareConfig, compare
-from interp.studies.reporting import OLDER_RELEASE, write_report
+from interp.studies.reporting import write_report
 from interp.viz.parts import Plot
 from tests.commands.test_compare import differing_runs
 from tests.released.test_results import EXPECTED
@@ -76,8 +76,7 @@ def test_each_section_has_its_warnings_and_folds_its_detail(page):
         if name != "run":
             section = page.locator(f"section#{name}")
             shown = section.locator(".warnings li").all_inner_texts()
-            is_older = name in ("timing", "steering")  # their outcomes were read by older rules
-            assert shown == [OLDER_RELEASE] * is_older + found["warnings"]
+            assert shown == found["warnings"]
             assert section.locator("img:visible, table:visible").count() == 1
             assert "_" not in section.inner_text()
 

@@ -4,6 +4,7 @@ import pytest
 
 from interp.commands import ReportConfig, report
 from interp.errors import InputError
+from interp.results import RULES
 from interp.studies.reporting import write_report
 from interp.studies.steering import report as steering
 from interp.viz.browser import pack_browser
@@ -75,6 +76,7 @@ def save(folder, **changes):
         "protocol": "guided",
         "conclusion": "no_effect",
         "plots": ["dose"],
+        "rules": RULES,
         "examples": [{"statement": pages.MARKUP, "replies": replies}],
     }
     results = {"run": {"model": "org/<tiny>"}, "steering": {**steering, **changes}}

@@ -10,8 +10,10 @@ import pytest
 
 import interp
 from benchmarks import planted
+from interp.auditing import rule
 from interp.auditing.report import lead_takeaway
 from interp.auditing.results import Conclusion
+from interp.auditing.settings import AuditSettings
 from interp.stats.estimate import Estimate
 from interp.studies.reporting import takeaway_of
 from interp.studies.steering.rule import Conclusion as SteeringConclusion
@@ -29,13 +31,30 @@ def takeaways(results):
     return {key: takeaway_of(interp.Study.built_in(key), found) for key, found in results.items()}
 
 
-@pytest.mark.parametrize(("results", "count"), [(released_results("results"), 7), (REFERENCE, 4)])
-def test_every_study_answers_in_a_few_plain_words(results, count):
+@pytest.mark.parametrize(("results", "count"), [(released_results("results"), 7), (REFERENCE, 3)])
+def test_every_headline_is_one_plain_sentence(results, count):
     found = takeaways(results)
     assert len(found) == count
     for one in found.values():
-        assert 1 <= len(one.answer.split()) <= 10
-        assert not re.search(r"[_\[]|None", f"{one.answer} {one.note} {one.measure}")
+        assert len(one.sentence.split()) <= 50 and ". " not in one.sentence
+        assert not re.search(r"_|None|undefined", f"{one.sentence} {one.note}")
+        assert not one.values or re.search(r"\d \[.+\], against", one.sentence)
+
+
+@pytest.mark.parametrize(
+    ("values", "rest"),
+    [
+        ({}, "."),
+        ({"a": Estimate.undefined("too few"), "b": 0.7}, "."),
+        (
+            {"a": Estimate(0.5, 0.44, 0.56, 9)},
+            ": the AUC is 0.50 [0.44, 0.56], against 0.5 by chance.",
+        ),
+        ({"a": 0.9, "b": np.nan, "c": 0.7}, ": the AUC is 0.90, against 0.70 for c."),
+    ],
+)
+def test_a_sentence_has_the_estimate_and_the_first_baseline_that_is_defined(values, rest):
+    assert interp.Takeaway("No warning", "AUC", values).sentence == f"No warning{rest}"
 
 
 def test_each_number_is_the_one_that_its_conclusion_rests_on():
@@ -44,45 +63,42 @@ def test_each_number_is_the_one_that_its_conclusion_rests_on():
     carried = results["transfer"]["token"]["auc"]["arithmetic"]["capitals"]
     assert first["transfer"] == Estimate(**carried)
     assert first["layers"] == Estimate(**results["layers"]["held_out_auc"])
-    assert first["steering"] == Estimate(**results["steering"]["sites"]["reply"]["effect"])
-    assert found["transfer"].answer == "No"
+    assert first["timing"] == Estimate(**results["timing"]["pairs"]["audit"]["window_auc"]["auc"])
 
 
-def test_a_probe_that_carries_over_in_part_and_a_lens_that_settles_say_so():
-    results = released_results("first_reference")
-    transfer = results["transfer"] | {"inverted": False, "residual_inverted": False}
-    found = takeaways({"transfer": transfer, "lens": results["lens"]})
-    assert found["transfer"].answer == "Only in part"
-    assert found["lens"].answer == "By layer 15"
-
-
-@pytest.mark.parametrize(("sign", "name"), [(1, "the score"), (-1, "the score, which falls")])
-def test_a_lead_stands_beside_its_rival_over_the_same_tokens(sign, name):
+@pytest.mark.parametrize(("sign", "measure"), [(1, "AUC from"), (-1, "AUC for a lower score from")])
+def test_a_lead_stands_beside_its_rival_over_the_same_tokens(sign, measure):
     events = np.arange(400) < 200
     scores, asked = np.random.default_rng(0).normal(size=(2, 400, 30))
     scores[events, 23:] += sign  # an AUC of 0.76
     asked[events, 23:] += 2 * sign  # and of 0.92
     found = interp.audit(scores, [30] * 400, events, baselines={"asking": asked}, resamples=200)
-    takeaway = lead_takeaway(found, "the score", "event", "")
-    assert takeaway.answer == "Not shown to beat a control"
-    assert "the last 7 tokens" in takeaway.measure
+    takeaway = lead_takeaway(found, "score", "event", "")
+    assert takeaway.answer.endswith("is not shown to beat a control")
+    assert takeaway.measure.startswith(f"{measure} 7 to 2 tokens")
     values = {key: one.value for key, one in takeaway.values.items()}
-    assert values == pytest.approx({name: 0.76, "asking": 0.92}, abs=0.025)
+    assert values == pytest.approx({"the score": 0.76, "asking": 0.92}, abs=0.025)
 
 
-def test_with_no_difference_a_rival_is_shown_as_it_is():
+def test_asking_now_and_then_is_the_baseline_of_a_probe_that_does_not_beat_it():
+    trials = planted.asked_now_and_then(np.random.default_rng(0), 1.0, every=4, asking_early=20)
+    found = rule.tested(trials.table(), AuditSettings(resamples=200))
+    assert found["conclusion"] == "not_specific"
+    assert "for the forced answer as last read" in lead_takeaway(found, "", "", "").sentence
+
+
+def test_a_baseline_below_chance_counts_as_chance():
     events = np.arange(400) < 200
     scores, asked = np.random.default_rng(0).normal(size=(2, 400, 30))
     asked[events] -= 1
     found = interp.audit(scores, [30] * 400, events, baselines={"asking": asked}, resamples=200)
-    assert not found["separations"]
-    assert lead_takeaway(found, "", "", "").values["asking"].value == pytest.approx(0.24, abs=0.03)
+    assert lead_takeaway(found, "", "", "").sentence.endswith("against 0.5 by chance.")
 
 
 def test_a_run_that_cannot_be_tested_shows_no_number():
     trials = planted.trials(np.random.default_rng(0), planted.outcomes(3, 3), np.full(6, 9))
     found = interp.audit(trials.grid, trials.pivots, trials.events, resamples=20)
-    takeaway = lead_takeaway(found, "the score", "event", "")
+    takeaway = lead_takeaway(found, "score", "event", "")
     assert (takeaway.answer, strip_of(takeaway)) == ("Too little to test", None)
 
 

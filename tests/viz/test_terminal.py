@@ -1,5 +1,6 @@
 import json
 
+from interp.results import RULES
 from interp.studies.reporting import print_findings
 from interp.viz.frame import run_facts
 from interp.viz.parts import Table
@@ -10,7 +11,7 @@ TYPED = "[bold]a[/red] :smile: \\[b]"
 
 def test_findings_go_to_output_and_warnings_to_errors_as_typed(capsys, tmp_path):
     audit = {"summary": f"It led in {TYPED}.", "warnings": [f"Few in {TYPED}\x1b[2J"]}
-    results = {"run": {"model": "org/[tiny]"}, "audit": audit}
+    results = {"run": {"model": "org/[tiny]"}, "audit": audit | {"rules": RULES}}
     (tmp_path / "results.json").write_text(json.dumps(results))
     print_findings(tmp_path)
     output, errors = capsys.readouterr()
