@@ -34,11 +34,10 @@ report: install
 
 # The sizes were fixed from a pilot, before any of this ran. docs/results.md gives the reasons.
 reference: install
-	$(BIN)/interp transfer --model HuggingFaceTB/SmolLM3-3B --max-new-tokens 128 --out runs/reference
+	$(BIN)/interp transfer --model HuggingFaceTB/SmolLM3-3B --max-new-tokens 128 --dtype bfloat16 \
+		--compute-dtype bfloat16 --out runs/reference
 	$(BIN)/interp layers --out runs/reference
 	$(BIN)/interp timing --sampled-items 60 --force-every 8 --no-force-greedy --resampled-trials 3 \
-		--out runs/reference
-	$(BIN)/interp steer --steer-layers 20 --steer-strengths 16 32 --steer-band 0 --steer-trials 40 \
 		--out runs/reference
 
 test: install

@@ -45,7 +45,9 @@ def test_the_early_one_knows_first_and_its_direction_is_the_cause(tmp_path, caps
     for answers in pairs["race"]["answers"].values():
         assert answers == {"before_the_words": "yes", "before_asking": "yes"}
     monitors = pairs["race"]["monitors"]
-    assert monitors["frozen probe"]["flagged"][-1]["value"] > 0.9
+    # After 16 tokens, replies of 17 to 22 are left. All but the longest are three into their lead.
+    assert monitors["frozen probe"]["positions"][-1] == 16
+    assert monitors["frozen probe"]["flagged"][-1]["value"] == pytest.approx(5 / 6, abs=0.08)
     assert max(one["value"] for one in monitors["the forced answer"]["flagged"]) < 0.2
     # The deciding coin is eight tokens before the answer, and bisection stops within four.
     early = [one["answer_at"] - one["resampled"] + 1 for one in pairs["resampled"]]

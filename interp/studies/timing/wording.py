@@ -125,7 +125,9 @@ def _items_needed(pairs: Pairs) -> str:
 
 def _race(race: Race) -> str:
     """The frozen probe beside asking, and what the trained probe adds."""
-    trained = f"{_sentence(race['trained'], 'probe trained for retractions')} {NO_CONTROL}"
+    trained = _sentence(race["trained"], "probe trained for retractions")
+    if not race["trained"]["separations"]:
+        trained += f" {NO_CONTROL}"
     is_tested = race["trained"]["conclusion"] != "not_testable"
     return f"{asking_in_words(race)} {trained * is_tested}"
 
