@@ -39,7 +39,7 @@ RESAMPLES = 400
 SOURCE, TARGET = "arithmetic", "capitals"
 JUDGED_WIDTH, CARRIED_WIDTH = 32, 50
 REFERENCE_ERRORS = {(SOURCE, True): 81, (SOURCE, False): 25, (TARGET, True): 10, (TARGET, False): 1}
-"""How many statements of each format and label the reference run gets wrong."""
+"""How many statements of each format and label the reference run gets wrong in float32."""
 TOPICS = {"large": 300, "middling": 120, "small": 60, "another small": 60}
 TOPIC_WIDTH, SHARED_LAYER, SHARED_SIGNAL = 12, 1, 1.9
 
