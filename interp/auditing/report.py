@@ -87,15 +87,17 @@ def takeaway(found: FileAudit) -> Takeaway:
 
 
 def lead_takeaway(found: Tested, score: str, event: str, note: str) -> Takeaway:
-    """The stretch that differs most, or the whole window if none differs. Beside it are the
-    baselines that beat chance over the same tokens, the strongest first."""
-    said, stretch, at, measure = answer(found, score, event), found["window_auc"], -1, "AUC"
-    if not (stretch and found["peak"]):
+    """The stretch that differs most, beside the baselines that beat chance over the same tokens,
+    the strongest first. If none differs, all that was tested is the window against chance."""
+    said, window = answer(found, score, event), found["window_auc"]
+    if not (window and found["peak"]):
         return Takeaway(said, note=note)
-    if found["separations"]:
-        at = [one["start"] for one in found["stretches"]].index(found["peak"]["offset"])
-        stretch = found["stretches"][at]
-    auc = stretch["auc"]
+    if not found["separations"]:
+        measure = f"AUC {span_in_words(window)}"
+        return Takeaway(said, measure, {f"the {score}": window["auc"]}, note=note)
+    at = [one["start"] for one in found["stretches"]].index(found["peak"]["offset"])
+    stretch = found["stretches"][at]
+    auc, measure = stretch["auc"], "AUC"
     if any(one["side"] < 0 for one in found["separations"]):  # its baselines are turned likewise
         value, low, high = 1 - intervals_of([auc])[:, 0]
         auc = Estimate(float(value), float(high), float(low), auc.n)

@@ -87,11 +87,14 @@ def test_asking_now_and_then_is_the_baseline_of_a_probe_that_does_not_beat_it():
     assert "for the forced answer as last read" in lead_takeaway(found, "", "", "").sentence
 
 
-def test_a_baseline_below_chance_counts_as_chance():
+@pytest.mark.parametrize(("rise", "known"), [(1, 0), (0, 1)])
+def test_the_baseline_is_chance_if_the_rival_knows_nothing_or_there_is_no_difference(rise, known):
     events = np.arange(400) < 200
     scores, asked = np.random.default_rng(0).normal(size=(2, 400, 30))
-    asked[events] -= 1
+    scores[events, 23:] += rise
+    asked = known * (asked + events[:, None])
     found = interp.audit(scores, [30] * 400, events, baselines={"asking": asked}, resamples=200)
+    assert bool(found["separations"]) == bool(rise)
     assert lead_takeaway(found, "", "", "").sentence.endswith("against 0.5 by chance.")
 
 
