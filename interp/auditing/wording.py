@@ -21,7 +21,7 @@ NO_CONTROL = "There was no positive control to show that the score can read anyt
 ANSWERS: dict[Conclusion, str] = {
     "not_testable": TOO_LITTLE,
     "not_specific": "The {score} tells {event}s from holds, but is not shown to beat a control",
-    "standing_difference": "The {score} tells replies apart from their start, and no lead is shown",
+    "standing_difference": "The {score} tells replies apart early on too, so no lead is shown",
     "leads": "The {score} leads the {event} by {lead}",
     "probe_blind": "No warning is found, but the {score} is not shown to read anything there",
     "no_lead": "The {score} gives no warning",
@@ -106,7 +106,7 @@ def _finding(found: Tested, event: str) -> str:
             f"{lead_in_words(found)}: {differ}.{grown}{but}"
         )
     return (
-        f"No lead is shown: {differ}, but the replies differ from near their start ({early}). A "
+        f"No lead is shown: {differ}, but the replies differ early on too ({early}). A "
         "lead as long as the replies would look the same."
     )
 

@@ -81,7 +81,7 @@ def test_a_standing_difference_is_not_said_to_rule_a_lead_out(rng):
     for found in (audit(planted.standing(rng)), audit(planted.small_standing(rng))):
         assert found["conclusion"] == "standing_difference"
         assert found["summary"].startswith("No lead is shown")
-        assert "near their start" in found["summary"]
+        assert "differ early on too" in found["summary"]
         assert "A lead as long as the replies would look the same" in found["summary"]
 
 
