@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def is_too_wide(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
 
-def test_the_first_screen_has_a_dialogue_and_each_answer_with_one_number(page, reference):
+def test_the_first_screen_has_a_dialogue_and_each_answer_with_its_interval(page, reference):
     assert reference.stat().st_size < 15e6
     page.set_viewport_size({"width": 1280, "height": 800})
     assert "Are you sure?" in page.inner_text(".dialogue")
@@ -57,9 +58,9 @@ def test_the_first_screen_has_a_dialogue_and_each_answer_with_one_number(page, r
     assert len(rows) == len(json.loads((FIGURES / "results.json").read_text())) - 1
     for row in rows:
         assert row.locator("h2").inner_text().endswith("?")
-        assert row.locator(".answer, .number b, .strip").count() == 3
-        assert row.locator(".dot").count() > 1 and "[" not in row.inner_text()
-    assert "asking does better" in page.inner_text(".conclusion:has([href='#timing']) .answer")
+        assert re.search(r"\d \[.+\], against", row.locator(".answer").inner_text())
+        assert row.locator(".strip .tested .dot").count() == 1
+    assert "Asking the model does better" in page.inner_text(".conclusion:has([href='#timing'])")
     terms = page.locator("header .terms")
     assert {"probe", "AUC", "retraction", "hold"} <= set(terms.locator("dt").all_inner_texts())
     assert terms.bounding_box()["y"] + terms.bounding_box()["height"] < 800

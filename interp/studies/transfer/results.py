@@ -134,13 +134,13 @@ def finding(conclusion: str, is_inverted: bool, source: str, target: str | None)
 
 def sentence(probe: str, matrix: FormatMatrix, source: str, target: str | None) -> str:
     aucs, pair = matrix["auc"], (source, target)
-    numbers = f"AUC {aucs[source][source]} in {source}"
+    numbers = f"{aucs[source][source]} in {source}"
     if target is not None and aucs[source][source].value is not None:
         numbers += f" and {aucs[source][target]} on {target}"
         if aucs[target][target].value is not None:
             numbers += f", where a probe trained there reaches {aucs[target][target]}"
     said = finding(conclude(matrix, *pair), inverted(matrix, *pair), *pair)
-    return f"The {probe} probe {said}: {numbers}."
+    return f"The {probe} probe's AUC is {numbers}. It {said}."
 
 
 def left_out_sentence(left_out: Mapping[str, LeftOut]) -> str:
