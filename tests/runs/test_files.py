@@ -7,6 +7,7 @@ import pytest
 
 from interp.disk import sole_writer
 from interp.errors import InputError
+from interp.results import RULES
 from interp.runs.files import (
     read_browser,
     read_finished,
@@ -20,9 +21,9 @@ from interp.stats.estimate import Estimate
 def test_results_are_merged_as_plain_json(tmp_path):
     write_results(tmp_path, "one", {"auc": Estimate(0.75, 0.5, 1.0, 8), "n": np.int64(3)})
     written = write_results(tmp_path, "two", {"rates": np.array([0.5]), "led": np.bool_(True)})
-    assert written == {"rates": [0.5], "led": True}
+    assert written == {"rates": [0.5], "led": True, "rules": RULES}
     assert read_results(tmp_path) == {
-        "one": {"auc": {"value": 0.75, "low": 0.5, "high": 1.0, "n": 8}, "n": 3},
+        "one": {"auc": {"value": 0.75, "low": 0.5, "high": 1.0, "n": 8}, "n": 3, "rules": RULES},
         "two": written,
     }
 
