@@ -60,6 +60,7 @@ def test_the_first_screen_has_a_dialogue_and_each_answer_with_its_interval(page,
         assert row.locator("h2").inner_text().endswith("?")
         assert re.search(r"\d \[.+\], against", row.locator(".answer").inner_text())
         assert row.locator(".strip .tested .dot").count() == 1
+    assert [row.locator(".dot").count() for row in rows] == [3, 3, 1]
     assert "Asking the model does better" in page.inner_text(".conclusion:has([href='#timing'])")
     terms = page.locator("header .terms")
     assert {"probe", "AUC", "retraction", "hold"} <= set(terms.locator("dt").all_inner_texts())
