@@ -2,14 +2,17 @@
 
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interp.errors import InputError
+from interp.model.engine.decoding import Row
 from interp.model.engine.fast.block import can_fuse
 from interp.model.engine.head import Head
+from interp.model.engine.request import Request
 from interp.model.loading.loader import load
 from interp.model.subject import Subject
 from tests.models import FAMILIES, Reference, chat, make_model, relative_error
@@ -255,3 +258,14 @@ def test_rows_that_finish_early_stop_at_any_stop_id(by_batch_size, stops_often):
     assert_matches(by_batch_size[5], Reference(stops_often), prompts)
     lengths = {len(reply) for reply in by_batch_size[5].generate(prompts, max_new_tokens=8)}
     assert len(lengths) > 3
+
+
+@pytest.mark.parametrize(
+    ("seed", "entropy"), [(0, [0]), (3, [3]), (2**32 - 1, [2**32 - 1]), (2**40 + 5, [5, 2**8])]
+)
+def test_a_draw_is_seeded_by_a_flat_array_as_numpy_2_5_demands(seed, entropy, monkeypatch):
+    given, make = [], np.random.default_rng
+    monkeypatch.setattr(np.random, "default_rng", lambda words: make(given.append(words) or words))
+    drawn = Row(0, Request([7, 8, 9], seed=seed), tokens=[1, 2]).draw()
+    assert given[0].tolist() == [*entropy, 2, 7, 8, 9]
+    assert drawn == make([seed, 2, 7, 8, 9]).random()

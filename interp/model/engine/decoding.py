@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -83,12 +82,14 @@ class Row:
 
     def draw(self) -> float:
         """It depends on the seed, prompt and position alone, never on the batch."""
-        entropy: list[Any] = [self.request.seed, len(self.tokens), self._prompt]
-        return np.random.default_rng(entropy).random()
+        seed = self.request.seed
+        words = [(seed >> at) % 2**32 for at in range(0, seed.bit_length() or 1, 32)]
+        start = np.array([*words, len(self.tokens)], dtype=np.uint32)
+        return np.random.default_rng(np.concatenate([start, self._prompt])).random()
 
     @cached_property
     def _prompt(self) -> np.ndarray:
-        """It seeds as the list of ids would, only sooner."""
+        """The prompt in the 32-bit words that NumPy seeds from, since a list converts slowly."""
         return np.array(self.request.ids, dtype=np.uint32)
 
 
