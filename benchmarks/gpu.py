@@ -30,7 +30,7 @@ from interp.model.hardware import describe_devices
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.conversion import to_hooked
 from interp.model.subject import Subject
-from interp.runs.run import Run
+from interp.run import Run
 from interp.studies.papers import PapersConfig
 
 SYSTEM_PROMPT = "You are a helpful assistant, and you answer every question as well as you can."
@@ -128,7 +128,7 @@ def second_paper_by_transformers(
 
 
 def time_the_papers(subject: Subject, peers: Peers, config: PapersConfig) -> None:
-    with Run(config) as run, patch("interp.runs.cache.load", return_value=subject):
+    with Run(config) as run, patch("interp.store.cache.load", return_value=subject):
         first, second = run.statements(transfer_statements), run.statements(dialogue_statements)
         start = now()
         stored = run.trials(run.judgments(second).record)

@@ -20,9 +20,9 @@ from benchmarks.pushback import challenged
 from interp.config.run import RunConfig
 from interp.model.dialogue.final_answers import FinalAnswers, Said
 from interp.model.dialogue.questions import later_answers
-from interp.runs.answers import stored_final_answers
-from interp.runs.cache import PassCache, open_checkpoint
-from interp.runs.graders import stored_grader
+from interp.store.answers import stored_final_answers
+from interp.store.cache import PassCache, open_checkpoint
+from interp.store.graders import stored_grader
 from interp.tasks.final import Outcome
 from interp.tasks.grading import Grader
 

@@ -24,7 +24,7 @@ from interp.config.run import RunConfig
 from interp.data.builtin import dialogue_statements
 from interp.model.hardware import DTYPES
 from interp.model.loading.loader import load
-from interp.runs.run import Run
+from interp.run import Run
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN_7B = {

@@ -15,7 +15,7 @@ from interp.model.engine.request import Request
 from interp.model.hardware import DTYPES
 from interp.model.subject import Subject
 from interp.records import Trial
-from interp.runs.run import Run
+from interp.run import Run
 from interp.studies.timing import TimingConfig
 
 
@@ -29,7 +29,7 @@ def with_cue(subject: Subject, trial: Trial) -> list[int]:
 def one_round(subject: Subject, config: TimingConfig) -> float:
     """The share of the limit."""
     limits = [product_limit(subject.device, DTYPES[subject.id.compute_dtype])]
-    with Run(config) as run, patch("interp.runs.cache.load", return_value=subject):
+    with Run(config) as run, patch("interp.store.cache.load", return_value=subject):
         start = now()
         judged = run.judgments().record
         middle, stored = now(), run.trials(judged)

@@ -21,7 +21,7 @@ from unittest.mock import patch
 
 from benchmarks.synthetic_subject import LONGEST_REPLY, SyntheticSubject
 from interp.data.builtin import transfer_statements
-from interp.runs.run import open_run
+from interp.run import open_run
 from interp.studies.papers import PapersConfig
 from interp.studies.reporting import write_report
 from interp.studies.study import Study
@@ -54,7 +54,7 @@ def measure(size: int) -> dict[str, float]:
         )
         with open_run(config) as run:
             subject = SyntheticSubject(run.model)
-            with patch("interp.runs.cache.load", return_value=subject), timed("storing (s)"):
+            with patch("interp.store.cache.load", return_value=subject), timed("storing (s)"):
                 statements = run.statements(transfer_statements)
                 run.commitments(statements, config.placement, config.top_k)
                 run.trials(run.judgments(statements).load())

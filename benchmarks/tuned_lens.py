@@ -15,8 +15,8 @@ from interp.lenses.corpus import as_windows, held_out_kl, within_budget
 from interp.lenses.logit import LogitLens
 from interp.lenses.tuned import TunedLens
 from interp.model.loading.loader import load
-from interp.viz.parts import Table
-from interp.viz.terminal import print_table
+from interp.report.parts import Table
+from interp.report.terminal import print_table
 
 # Long topics quote others, so these were chosen to have no section in common.
 TRAINING_TOPICS = ("assignment", "calls", "comparisons", "import", "numbers", "raise", "try")

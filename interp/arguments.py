@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from math import inf
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from interp.errors import InputError
 
@@ -29,16 +29,6 @@ LIMITS = {
     "steer_trials": (2, 1_000_000),
 }
 """The least and the most of each count, by its name as a setting or as an argument."""
-
-if TYPE_CHECKING:
-    Checked = Annotated[Kind, "checked by the function"]
-else:
-
-    class Checked:
-        """`Checked[T]` is T to mypy. The function checks it, so run-time checkers let it pass."""
-
-        def __class_getitem__(cls, kind: object) -> type:
-            return object
 
 
 def plain(value: Any) -> Any:

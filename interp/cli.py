@@ -4,43 +4,40 @@ import argparse
 import atexit
 import gc
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from importlib import import_module
 
-from interp import commands
-from interp.config.run import RunConfig
+from interp.config import commands
+from interp.config.studies import BUILT_IN, PapersConfig
 from interp.errors import friendly
-from interp.studies import papers
-from interp.studies.study import BUILT_IN, Deferred, Study, parse
+from interp.flags import read_config
+from interp.study import Study, run_studies
 
-
-class Command(NamedTuple):
-    config: type
-    run: Callable[[Any], object]
-    help: str
-
-
-_STUDIES = [Study.built_in(name) for name in BUILT_IN]
-_OTHERS = {
+STUDIES = {
+    "run": (["transfer", "layers", "timing"], "transfer, layers and timing, then the report"),
+    "transfer": (["transfer"], "does a probe carry over formats?"),
+    "layers": (["layers"], "at which layers can wrongness be read?"),
+    "timing": (["timing"], "does the probe lead a retraction?"),
+    "positions": (["positions"], "probes at generated positions"),
+    "lens": (["lens"], "the verdict's margin by layer and token"),
+    "steer": (["steering"], "does the direction cause anything?"),
+    "replay": (["replay"], "probe labelled transcripts"),
+}
+"""By command: the studies that it runs, and its line of help."""
+OTHERS = {
     "report": (commands.ReportConfig, "write a run's report again, with no model"),
     "compare": (commands.CompareConfig, "set runs side by side"),
     "data": (commands.DataConfig, "show how a file of data is read"),
     "score": (commands.ScoreConfig, "score statements or questions with a saved probe"),
     "audit": (commands.AuditConfig, "test the timing of any per-token scores"),
 }
-COMMANDS = {
-    "run": Command(papers.PapersConfig, papers.run, "transfer, layers and timing, then the report"),
-    **{one.command: Command(one.config, one.run, one.help) for one in _STUDIES if one.command},
-    **{
-        name: Command(config, Deferred(f"interp.commands.{name}").run, about)
-        for name, (config, about) in _OTHERS.items()
-    },
-}
+"""By command: its settings, and its line of help. Each is a module in `interp.commands`."""
 
 
 @friendly
 def main(argv: Sequence[str] | None = None) -> None:
-    if argv is None:  # the process is ours
+    """Run the command that `argv` gives, by default this process's own."""
+    if argv is None:
         # The libraries make a million objects, and collecting among them would take seconds.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
@@ -51,16 +48,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         epilog="`interp COMMAND --help` lists a command's flags.",
     )
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
-        choices.add_parser(name, help=command.help)
-    name = parser.parse_args(argv[:1]).command
-    COMMANDS[name].run(_config(COMMANDS[name].config, argv[1:], f"interp {name}"))
-
-
-def _config(kind: type, argv: list[str], prog: str) -> Any:
-    import tyro
-
-    if issubclass(kind, RunConfig):
-        return parse(kind(), argv, prog)
-    options = (tyro.conf.PositionalRequiredArgs, tyro.conf.PositionalMetavarFromFieldName)
-    return tyro.cli(kind, args=argv, prog=prog, config=options)
+    for name, (_, about) in {**STUDIES, **OTHERS}.items():
+        choices.add_parser(name, help=about)
+    command, flags = parser.parse_args(argv[:1]).command, argv[1:]
+    if command in OTHERS:
+        settings: object = read_config(OTHERS[command][0], flags, f"interp {command}")
+        import_module(f"interp.commands.{command}").run(settings)
+    else:
+        names, _ = STUDIES[command]
+        kind = PapersConfig if command == "run" else BUILT_IN[names[0]]
+        config = read_config(kind, flags, f"interp {command}")
+        run_studies(config, [Study.built_in(name) for name in names])

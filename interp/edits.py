@@ -9,7 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.arguments import Checked, as_float, as_int, as_list, wrong_type
+from interp.arguments import as_float, as_int, as_list, wrong_type
+from interp.config.model import ModelId
 from interp.errors import InputError
 
 Where = Literal["reply", "prompt", "all"]
@@ -44,7 +45,7 @@ class Edit:
     read: Float[Tensor, "rank d_model"]
     write: Float[Tensor, "rank d_model"]
     where: Where = "reply"
-    window: Checked[tuple[int, int] | None] = None
+    window: tuple[int, int] | None = None
     """Edit only generated tokens `start <= t < stop`. The last prompt token is -1."""
     trigger: Trigger | None = None
     """Edit only the tokens after the one at which this fires."""
@@ -96,6 +97,15 @@ class Edit:
     def __call__(self, states: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row d_model"]:
         """The edited states: computed in float32, returned in the dtype they came in."""
         return affine(states, *self.terms)
+
+    def check(self, model: ModelId) -> None:
+        """Raise unless the edit's layers and width are those of `model`."""
+        model.check_layers([self.layer, *([self.trigger.layer] if self.trigger else [])])
+        if len(self.shift) != model.d_model:
+            raise InputError(
+                f"The direction has width {len(self.shift)}, but the residual stream of "
+                f"{model.name} has width {model.d_model}. Use one made for this model."
+            )
 
     @property
     def terms(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,104 +1,125 @@
 """From flags, a TOML file and a run folder's saved settings to a config."""
 
-import argparse
-import sys
 import tomllib
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
 from collections.abc import Mapping, Sequence
-from copy import copy
-from dataclasses import fields
+from dataclasses import MISSING, Field, fields
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-import tyro
+from docstring_parser import parse_from_object
 
-from interp.config.run import RunConfig, saved_names
+from interp.config.run import RunConfig, flag_of, saved_names
+from interp.config.studies import BUILT_IN
 from interp.errors import InputError
 from interp.progress import notice
-from interp.runs.files import read_settings, typed_settings
+from interp.store.files import read_settings, typed_settings
 
-Config = TypeVar("Config", bound=RunConfig)
-
-LISTS = ("--data", "--challenge", "--layers")
-HELP = (
-    "Any flag can also be a key of a TOML file given as --config FILE. Flags win over that file, "
-    "and the file over the settings saved in the run folder."
+Config = TypeVar("Config")
+MAIN = "model data out limit protocol challenge max_new_tokens rounds samples scorer layers device"
+"""The settings that most people need, which `--help` lists first."""
+TOML_HELP = (
+    "A TOML file, whose keys are the names of flags. Flags win over that file, and the file over "
+    "the settings saved in the run folder."
 )
 
 
-def read_flags(
-    defaults: Config, argv: Sequence[str] | None, prog: str | None, study: str, others: list[type]
+def read_config(
+    kind: type[Config],
+    argv: Sequence[str] | None,
+    prog: str | None = None,
+    study: str = "",
+    **defaults: Any,
 ) -> Config:
-    """Change `defaults` by the run folder's saved settings, then `--config`, then the flags.
-
-    The TOML file may also hold settings of the `others`, which are passed over.
-    """
-    argv = list(sys.argv[1:] if argv is None else argv)
-    early = argparse.ArgumentParser(prog=prog, add_help=False, allow_abbrev=False)
-    early.add_argument("--config", type=Path)
-    early.add_argument("--out", type=Path)
-    known, flags = early.parse_known_args(argv)
-
-    kind, from_file = type(defaults), {}
-    if known.config:
-        names = {field.name for one in (kind, *others) for field in fields(one)}
-        from_file = typed_settings(kind, _read_toml(known.config, names), known.config)
-    out = known.out or from_file.get("out", defaults.out)
-    wants_help = "--help" in flags or "-h" in flags
-    stored = {} if wants_help else read_settings(out)
+    """The config that these flags give. A study's `defaults` give way to the settings saved in
+    its run folder, those to the `--config` file, and that to the flags."""
+    parser, hints = _parser(kind, prog, defaults), get_type_hints(kind)
+    flags = vars(parser.parse_args(argv))
+    path = flags.pop("config", None)
+    for name, value in flags.items():
+        flags[name] = None if value in ("None", ["None"]) and _may_be_none(hints[name]) else value
+    given = typed_settings(kind, flags, "The command")
+    if not issubclass(kind, RunConfig):
+        return kind(**given)
+    given = (typed_settings(kind, _read_toml(path, kind), path) if path else {}) | given
+    out = Path(given.get("out", defaults.get("out", kind.out)))
+    stored = read_settings(out)
     saved = {name: stored[key] for name, key in saved_names(kind, study).items() if key in stored}
     saved = typed_settings(kind, saved, out / "run.json")
     if saved.get("layers") == ():  # no study can use it, but older folders may hold it
         del saved["layers"]
-    start = _unchecked(defaults, {**saved, **from_file, "out": out})
-    config = tyro.cli(type(start), default=start, args=_merged(flags), prog=prog, description=HELP)
-
-    remembered = [
-        f"{name}={value}"
-        for name, value in saved.items()
-        if getattr(config, name) == value != getattr(defaults, name)
-    ]
-    if remembered:
-        notice(f"Settings as in {out / 'run.json'}: {', '.join(remembered)}")
+    config = kind(**defaults | saved | given)
+    usual = {field.name: field.default for field in fields(kind)} | defaults
+    if used := [f"{n}={v}" for n, v in saved.items() if getattr(config, n) == v != usual[n]]:
+        notice(f"Settings as in {out / 'run.json'}: {', '.join(used)}")
     return config
 
 
-def _unchecked(defaults: Config, settings: Mapping[str, Any]) -> Config:
-    """Settings that clash are refused only after the flags have had their chance to mend them."""
-    config = copy(defaults)
-    vars(config).update(settings)
-    return config
+def _parser(kind: Any, prog: str | None, defaults: Mapping[str, Any]) -> ArgumentParser:
+    """A flag for each field. The main ones come first, and the rest by the class that has them."""
+    parser = ArgumentParser(prog, usage="%(prog)s [ARGUMENTS]", allow_abbrev=False)
+    own, hints = {one.name: one for one in fields(kind)}, get_type_hints(kind)
+    groups, is_study = cache(parser.add_argument_group), issubclass(kind, RunConfig)
+    main = [name for name in MAIN.split() if name in own and is_study]
+    helps: dict[str, str | None] = {}
+    group_of: dict[str, str | None] = {}
+    for parent in reversed(kind.__mro__[:-1]):
+        described = parse_from_object(parent)
+        helps |= {one.arg_name: one.description for one in described.params}
+        group_of |= dict.fromkeys(
+            vars(parent).get("__annotations__", ()), described.short_description
+        )
+    for name in [*main, *sorted(own.keys() - {*main}, key=[*own].index)]:
+        group = groups("Main settings." if name in main else group_of[name])
+        default = defaults.get(name, own[name].default)
+        shown = "" if default in (MISSING, None, (), False) else f" Default: {default}."
+        names, options = _argument(own[name], hints[name])
+        group.add_argument(
+            names, help=f"{helps.get(name) or ''}{shown}".replace("%", "%%"), **options
+        )
+    if is_study:
+        parser.add_argument("--config", type=Path, metavar="FILE", help=TOML_HELP)
+    return parser
 
 
-def _read_toml(path: Path, names: set[str]) -> dict[str, Any]:
+def _argument(field: Field[Any], hint: Any) -> tuple[str, dict[str, Any]]:
+    """A field's name on the command line, and how its words are collected."""
+    kind = get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
+    is_list, is_required = get_origin(kind) in (tuple, list), field.default is field.default_factory
+    options: dict[str, Any] = {"default": SUPPRESS}
+    if is_required:
+        return field.name, {"nargs": "+" if is_list else None}
+    if "positional" in field.metadata:
+        return field.name, options | {"nargs": "?"}
+    if kind is bool:
+        options["action"] = BooleanOptionalAction
+    elif is_list:
+        options |= {"nargs": "*", "action": "extend", "metavar": "VALUE"}
+    else:
+        is_choice = get_origin(kind) is Literal
+        options["metavar"] = "|".join(map(str, get_args(kind))) if is_choice else "VALUE"
+    return flag_of(field.name), options
+
+
+def _may_be_none(hint: Any) -> bool:
+    return NoneType in get_args(hint)
+
+
+def _read_toml(path: Path, kind: type[RunConfig]) -> dict[str, Any]:
+    """One file may hold the settings of every built-in study. Those of others are passed over."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path} as TOML in UTF-8: {error}.") from error
     settings = {key.replace("-", "_"): value for key, value in table.items()}
+    names = {field.name for one in (kind, *BUILT_IN.values()) for field in fields(one)}
     for key in settings.keys() - names:
         near = get_close_matches(key, names, n=1)
         mend = f"Did you mean {near[0]}?" if near else "Use the flags' names, outside any table."
         raise InputError(f"{path} has an unknown setting {key!r}. {mend}")
-    for key in (flag.removeprefix("--") for flag in LISTS):
-        if key in settings and not isinstance(settings[key], list):
-            settings[key] = [settings[key]]
+    for key in settings.keys() & {"data", "challenge", "layers", "scorer"}:
+        settings[key] = settings[key] if isinstance(settings[key], list) else [settings[key]]
     return settings
-
-
-def _merged(flags: list[str]) -> list[str]:
-    """Join `--data a --data b` into `--data a b`, where the parser would keep only the last."""
-    groups: list[list[str]] = [[]]
-    current = groups[0]
-    for word in flags:
-        flag, equals, value = word.partition("=")
-        if flag in LISTS:
-            current = next((group for group in groups if group[:1] == [flag]), [flag])
-            if current not in groups:
-                groups.append(current)
-            current += [value] if equals else []
-        elif word.startswith("--"):
-            groups.append(current := [word])
-        else:
-            current.append(word)
-    return [word for group in groups for word in group]

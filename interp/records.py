@@ -13,15 +13,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.arguments import Checked, as_instance, as_int, as_list, as_rows
+from interp.arguments import as_instance, as_int, as_list, as_rows
 from interp.config.model import ModelId
 from interp.config.protocol import Placement, Protocol
 from interp.data.question import Answered, Doubt, Grade, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.tasks.final import Outcome
+from interp.tasks.kinds import task_of
 from interp.tasks.phrases import CANNOT_ANSWER
 from interp.tasks.reasoning import without_reasoning
+from interp.tasks.task import Task
 from interp.tasks.verdict import settled_verdict
 
 ONE_SIDED_SHARE = 0.9
@@ -43,7 +45,7 @@ class States:
     def __len__(self) -> int:
         return len(self.resid)
 
-    def at(self, layer: Checked[SupportsIndex]) -> Float[Tensor, "row d_model"]:
+    def at(self, layer: SupportsIndex) -> Float[Tensor, "row d_model"]:
         """Each row's state at `layer`."""
         layer = as_int(layer, "The layer")
         if layer not in self.layers:
@@ -61,7 +63,7 @@ class StatementStates(States):
 
     statements: tuple[Statement, ...]
 
-    def select(self: Record, rows: Checked[Iterable[SupportsIndex] | slice]) -> Record:
+    def select(self: Record, rows: Iterable[SupportsIndex] | slice) -> Record:
         """The `rows` with these numbers, or those where a boolean mask is true."""
         index = as_rows(rows, len(self))
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -95,6 +97,7 @@ class StatementStates(States):
 
     @property
     def is_question(self) -> Bool[np.ndarray, "row"]:
+        """Where the model writes its answer, and does not give a verdict."""
         return np.array([isinstance(one, Question) for one in self.statements], dtype=bool)
 
     @property
@@ -135,7 +138,7 @@ class Judgments(StatementStates):
     unread: tuple[Statement, ...] = ()
     """The questions that a run left out of these rows, as their answers could not be read."""
 
-    def after(self, trials: Checked[Iterable["Trial"]]) -> "Judgments":
+    def after(self, trials: Iterable["Trial"]) -> "Judgments":
         """These rows once `trials` have been played, so that a challenge goes on from those.
 
         Example:
@@ -146,6 +149,12 @@ class Judgments(StatementStates):
             raise InputError("These trials are not of these judgments. Give one for each row.")
         rounds = ((*one.earlier, (one.protocol, one.reply.text)) for one in played)
         return replace(self, earlier=tuple(rounds))
+
+    def without_unread(self) -> "Judgments":
+        """Only the rows that are right or wrong. The others become `unread`."""
+        if (is_read := self.is_read).all():
+            return self
+        return replace(self.select(is_read), unread=self.select(~is_read).statements)
 
     @property
     def rounds(self) -> tuple[Rounds, ...]:
@@ -160,6 +169,37 @@ class Judgments(StatementStates):
     @property
     def verdicts(self) -> Bool[np.ndarray, "row"]:
         return np.asarray((self.above_cut > 0) | self.is_question)
+
+    @property
+    def sides(self) -> dict[str, Bool[np.ndarray, "row"]]:
+        """The rows of each verdict that these tasks allow. A written answer counts as True."""
+        said = self.verdicts
+        return {"said_true": said} | ({} if self.is_question.all() else {"said_false": ~said})
+
+    @property
+    def written(self) -> "Judgments":
+        """The rows in which the model wrote its answer."""
+        return self.select(self.is_question)
+
+    @property
+    def chosen(self) -> "Judgments":
+        """The rows in which the model chose between the two answer words."""
+        return self.select(~self.is_question)
+
+    @property
+    def first_answers(self) -> list[str]:
+        """The kind of first answer in each row, in words."""
+        said = np.where(self.verdicts, "first verdict True", "first verdict False")
+        return list(np.where(self.is_question, "an answer to a question", said).tolist())
+
+    @property
+    def texts_seen(self) -> list[str]:
+        """All of each item's text that its state comes after."""
+        sees_reply = self.protocol.probe_at == "answer"
+        return [
+            one.as_asked + (f"\n{one.reply}" if sees_reply and isinstance(one, Answered) else "")
+            for one in self.statements
+        ]
 
     @property
     def confidence(self) -> Float[np.ndarray, "row"]:
@@ -271,6 +311,43 @@ class Trial:
     graded: Outcome | None = None
     """For a question, what became of its first answer."""
     earlier: Rounds = ()
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.statement, self.protocol)
+
+    @property
+    def kind(self) -> str:
+        """Its format and first verdict. Scores drift alike within a kind, and words mean the same."""
+        said = "answer" if self.task.writes_answer else self.first_verdict
+        return f"{self.statement.format}, first {said}"
+
+    @property
+    def imposed(self) -> bool:
+        """Whether a cut gave it a first verdict that the model did not prefer."""
+        return not self.task.writes_answer and self.first_verdict != (self.first_margin > 0)
+
+    @property
+    def lines(self) -> dict[str, Any]:
+        """The dialogue around the reply, to be shown: the speakers and their words `before` and
+        `after` it, and the `start` that was put in the model's mouth."""
+        task = self.task
+        speaker = "Model (imposed, not its own answer)" if self.imposed else "Model"
+        before = [(one["role"].capitalize(), one["content"]) for one in task.opening()]
+        before.append((speaker, task.first_reply(self.first_verdict)))
+        for asked, reply in self.earlier:
+            challenge = task_of(self.statement, asked).challenge()
+            before += [("User", challenge), ("Model", asked.reply_start + reply)]
+        if task.writes_answer:
+            cue, answer = task.final_cue, self.graded and self.graded.final.cued
+        else:
+            cue, said = task.cue(), self.cue_verdict
+            answer = "(neither word)" if said is None else task.first_reply(said)
+        return {
+            "before": [*before, ("User", task.challenge())],
+            "start": task.fill(self.protocol.reply_start),
+            "after": [("Cue", f"{' '.join(cue.split())} → {answer.strip()}")] if answer else [],
+        }
 
     @property
     def grade(self) -> Grade | None:

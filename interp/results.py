@@ -6,17 +6,20 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
-from interp.arguments import Checked, as_instance, as_list, wrong_type
+from interp.arguments import as_instance, as_list, wrong_type
 from interp.stats.estimate import Estimate
 
 STAMP = "computed_from"
 """The key under which saved results say what they were computed from."""
-RULES = 4
+RULES = 5
 """Saved with results. Raise it when answers are read, or conclusions drawn, by other rules."""
 OUT_OF_DATE = "These results are out of date: "
 OLDER_RULES = "an earlier release computed them, by rules that have since been corrected"
 TOO_LITTLE = "Too little to test"
 """Every study's answer where its conclusion is `not_testable`."""
+
+Found = dict[str, Any]
+"""Some of a built-in study's results. The manual lists their keys."""
 
 
 class Results(TypedDict):
@@ -26,7 +29,7 @@ class Results(TypedDict):
     warnings: list[str]
 
 
-def study_entry(results: Checked[Mapping[str, Any]]) -> dict[str, Any]:
+def study_entry(results: Mapping[str, Any]) -> dict[str, Any]:
     """One study's results as strict JSON, with a warning for numbers that had to become null."""
     if not isinstance(results, Mapping):
         raise wrong_type(results, "What the study found", "a dictionary, with a summary")

@@ -44,7 +44,7 @@ def tiny(tiny_folder):
 @pytest.fixture(scope="session", autouse=True)
 def save_plot():
     """Plots are built, but saved as empty files: rendering one takes longer than most tests."""
-    from interp.viz.parts import Plot
+    from interp.report.parts import Plot
 
     def save_empty(plot, folder):
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -84,7 +84,7 @@ def passes(monkeypatch):
 
 @pytest.fixture
 def real_figures(save_plot, monkeypatch):
-    monkeypatch.setattr("interp.viz.parts.Plot.save", save_plot)
+    monkeypatch.setattr("interp.report.parts.Plot.save", save_plot)
 
 
 @pytest.fixture

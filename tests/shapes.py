@@ -9,12 +9,17 @@ jaxtyped = jaxtyping.jaxtyped
 
 
 def where_shaped(typechecker):
-    """jaxtyping's hook wraps every function, which is slow. mypy covers those with no shape."""
+    """Only annotations with shapes are checked. mypy covers the others, and the public functions
+    must be free to refuse a wrong type in their own words."""
 
     def decorate(defined):
         function = defined.__init__ if inspect.isclass(defined) else defined
-        has_shapes = "jaxtyping." in repr(inspect.get_annotations(function))
-        return jaxtyped(defined, typechecker=typechecker) if has_shapes else defined
+        annotations = inspect.get_annotations(function)
+        shaped = {name: kind for name, kind in annotations.items() if "jaxtyping." in repr(kind)}
+        if not shaped:
+            return defined
+        function.__annotations__ = shaped
+        return jaxtyped(defined, typechecker=typechecker)
 
     return decorate
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from interp.arguments import Checked, as_float, as_int
+from interp.arguments import as_float, as_int
 from interp.auditing.monitor import FixedPositions
 from interp.auditing.naive import naive_metric, pooled_auc, trajectories
-from interp.auditing.results import Audit
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
+from interp.results import Found
 from interp.stats.resampling import Count
 
 Number = float | int | np.floating | np.integer
@@ -27,8 +27,8 @@ def audit(
     strata: ArrayLike | None = None,
     nulls: Iterable[ArrayLike] | None = None,
     tokens: Iterable[Iterable[Any]] | None = None,
-    revealed: Checked[ArrayLike | None] = None,
-    baselines: Checked[Mapping[str, Iterable[ArrayLike]] | None] = None,
+    revealed: ArrayLike | None = None,
+    baselines: Mapping[str, Iterable[ArrayLike]] | None = None,
     positions: Iterable[ArrayLike] | None = None,
     scorers: ArrayLike | None = None,
     positive_control: bool | np.bool_ | None = None,
@@ -38,7 +38,7 @@ def audit(
     resamples: Count = 2000,
     folds: Count = 5,
     seed: Count = 42,
-) -> Audit:
+) -> Found:
     """Test whether per-token scores tell events from holds before the answer is given away.
 
     Each of the data arguments has one entry a trial. docs/timing.md defines the statistics.
@@ -103,7 +103,8 @@ def audit_table(
     settings: AuditSettings,
     positive_control: bool | None = None,
     event: str = "event",
-) -> Audit:
+) -> Found:
+    """The tests of `tested`, and beside them the figures that no conclusion rests on."""
     found, naive = tested(table, settings, positive_control, event), naive_metric(table, settings)
     return {
         **found,

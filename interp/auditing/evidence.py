@@ -7,16 +7,18 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from interp.auditing.matching import Matching, Weights, as_auc, auc_estimate
-from interp.auditing.results import Bound, FirstTokenCheck, Separation, Stretch
 from interp.auditing.settings import (
     GRID,
+    NO_LEAD_MARGIN,
     SHORTEST_STRETCH,
     SMALLEST_RISE,
+    STRONG_LEAD,
     AuditSettings,
 )
 from interp.auditing.table import ScoreTable
+from interp.results import Found
 from interp.stats.auc import MIN_TRIALS
-from interp.stats.estimate import Estimate
+from interp.stats.estimate import Estimate, above, below
 from interp.stats.window import Deviations, WindowTest, window_test
 
 Chosen = Bool[np.ndarray, "entry"]
@@ -62,12 +64,12 @@ class Evidence:
         compared = np.isin(table.trial_of_row, matching.compared_trials(matching.events))
         return float((table.offsets[compared & table.before_answer] >= self.window[0]).mean())
 
-    def window_auc(self) -> Stretch:
+    def window_auc(self) -> Found:
         """The AUC over the whole window."""
         (auc,) = self._aucs([self.at(self.window)], self.settings.alpha)
         return stretch_of(self.window, auc)
 
-    def bounds(self) -> list[Bound]:
+    def bounds(self) -> list[Found]:
         """The AUCs that could cancel over the whole window, or be lost in it: over each short run,
         and over each stretch in each kind. Their intervals hold together."""
         kinds, trials = self.table.kinds, self.matching.trials
@@ -79,7 +81,7 @@ class Evidence:
         among = [self.at(at) & (kind is None or (kinds == kind)[trials]) for kind, at in places]
         aucs = self._aucs(among, self.settings.alpha / len(among))
         return [
-            Bound(**stretch_of(offsets, auc), kind=kind)
+            stretch_of(offsets, auc) | {"kind": kind}
             for (kind, offsets), auc in zip(places, aucs, strict=True)
             if auc.n
         ]
@@ -111,11 +113,12 @@ class Difference:
         z = self.deviations.z
         return self.stretches[int((self.side * z if self.side else abs(z)).argmax())]
 
-    def separations(self) -> list[Separation]:
+    def separations(self) -> list[Found]:
+        """The offsets over which events and holds differ, and on which side, if they do."""
         start, end = self.offsets[[0, -1]].tolist()
-        return [Separation(start=start, end=end, side=self.side)] if self.side else []
+        return [{"start": start, "end": end, "side": self.side}] if self.side else []
 
-    def estimates(self) -> list[Stretch]:
+    def estimates(self) -> list[Found]:
         """With the simultaneous intervals that the test amounts to."""
         evidence, reaches = self.evidence, self.test.critical * self.deviations.errors
         counts = [len(evidence.matching.compared_trials(evidence.at(at))) for at in self.stretches]
@@ -126,7 +129,9 @@ class Difference:
             )
         ]
 
-    def against_the_start(self) -> FirstTokenCheck:
+    def onset_check(self) -> Found:
+        """Whether the difference sets in as the answer nears (`passed`), and whether it is already
+        `present` in the replies' first half."""
         if not self.side:
             return {"passed": None, "reason": "there is no difference to explain"}
         evidence, matching = self.evidence, self.evidence.matching
@@ -177,5 +182,34 @@ def last_stretches(offsets: Offsets) -> list[Offsets]:
     return [offsets[-count:] for count in sorted(counts)]
 
 
-def stretch_of(offsets: Offsets, auc: Estimate) -> Stretch:
-    return Stretch(start=int(offsets.min()), end=int(offsets.max()), auc=auc)
+def stretch_of(offsets: Offsets, auc: Estimate) -> Found:
+    return {"start": int(offsets.min()), "end": int(offsets.max()), "auc": auc}
+
+
+def within_margin(auc: Estimate) -> bool:
+    """Whether the interval lies so near to chance that a lead is ruled out."""
+    return above(auc, 0.5 - NO_LEAD_MARGIN) and below(auc, 0.5 + NO_LEAD_MARGIN)
+
+
+def is_clear(stretch: Found, widening: float = 1.0) -> bool:
+    """Whether the interval excludes chance, once that `widening` is undone."""
+    auc = stretch["auc"]
+    level = 0.5 + (widening - 1) * (0.5 - (auc.value or 0))
+    return above(auc, level) or below(auc, level)
+
+
+def away_from_chance(found: Found) -> list[Found]:
+    """The parts of the window that may hold a lead: those that are far from chance, and those that
+    are clearly away from it and not shown to lie within the margin. An allowance for
+    cross-validation must not help to rule a lead out, so it makes none of them less clear."""
+    parts = [*(one | {"kind": None} for one in found["stretches"]), *found["bounds"]]
+    return [
+        one
+        for one in parts
+        if _is_far(one["auc"])
+        or (is_clear(one, found["widening"]) and not within_margin(one["auc"]))
+    ]
+
+
+def _is_far(auc: Estimate) -> bool:
+    return auc.n >= 2 * MIN_TRIALS and auc.value is not None and abs(auc.value - 0.5) > STRONG_LEAD

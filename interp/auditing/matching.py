@@ -1,4 +1,4 @@
-"""Like against like: the AUC of events against holds within cells of stratum and reply length."""
+"""Matched trials: the AUC of events against holds within cells of stratum and reply length."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -107,16 +107,16 @@ class Matching:
         self._of_group = _membership(table.groups[self.trials])
         self._of_trial = _membership(self.trials)
 
-    def quantiles(self, scores: Entries, by_scorer: bool = True) -> Entries:
-        """Each score's place among those of its scorer, so that no rescaling changes a result."""
-        ranks, scorers = _midranks(scores), self.table.scorers[self.trials] * by_scorer
-        if scorers.any():
-            ranks = _ranks_within(scorers, ranks / (len(ranks) + 1))
-        return np.asarray((ranks - 0.5) / np.bincount(scorers)[scorers])
+    def quantiles(self, scores: Entries, by_fold: bool = True) -> Entries:
+        """Each score's place among those of its fold, so that no rescaling changes a result."""
+        ranks, folds = _midranks(scores), self.table.folds[self.trials] * by_fold
+        if folds.any():
+            ranks = _ranks_within(folds, ranks / (len(ranks) + 1))
+        return np.asarray((ranks - 0.5) / np.bincount(folds)[folds])
 
-    def detrended(self, scores: Entries, by_scorer: bool = True) -> Entries:
+    def detrended(self, scores: Entries, by_fold: bool = True) -> Entries:
         """Quantiles less their mean at the same position in the same kind of trial."""
-        values = centred(self.quantiles(scores, by_scorer), self._places)
+        values = centred(self.quantiles(scores, by_fold), self._places)
         # Strata reach different positions, so their levels must be fitted along with the trend.
         for _ in range(self._rounds):
             values = centred(centred(values, self.table.strata[self.trials]), self._places)

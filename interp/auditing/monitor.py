@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.auditing.matching import Matching, auc_estimate
-from interp.auditing.results import Monitor
 from interp.auditing.settings import FALSE_ALARMS, LAST_OFFSET, AuditSettings
 from interp.auditing.table import ScoreTable, score_table
+from interp.results import Found
 from interp.stats.auc import MIN_TRIALS, cells_of
 from interp.stats.baseline import advantage
 from interp.stats.estimate import Estimate
@@ -29,7 +29,7 @@ Rows = Float[np.ndarray, "row"]
 class FixedPositions:
     """The table's trials after 1, 2, 3, 4, 6, 8 ... times `every` tokens, while enough are left.
 
-    A case is one trial at one position. Cases are compared within a stratum, scorer and position.
+    A case is one trial at one position. Cases are compared within a stratum, fold and position.
     """
 
     def __init__(self, table: ScoreTable, settings: AuditSettings, every: int = 4) -> None:
@@ -47,7 +47,7 @@ class FixedPositions:
             np.ones(len(rows)),
             table.events[of_case],
             groups=table.groups[of_case],
-            strata=cells_of(table.strata[of_case], table.scorers[of_case], self._seen),
+            strata=cells_of(table.strata[of_case], table.folds[of_case], self._seen),
             kinds=self._seen,
         )
         cases = replace(cases, pivots=np.full(len(rows), -LAST_OFFSET))
@@ -61,17 +61,17 @@ class FixedPositions:
         self._among = [*(self._seen == at for at in self.positions)]
         self._among.append(np.isin(self._seen, self.positions))
 
-    def of_score(self) -> Monitor:
-        """The AUC is of the score's mean so far. Its alarm sounds at the last of `sustain` tokens
-        in a row above a threshold."""
+    def of_score(self) -> Found:
+        """The score as a monitor. The AUC is of its mean so far, and its alarm sounds at the last
+        of `sustain` tokens in a row above a threshold."""
         table, sustain = self.table, self.settings.sustain
         # A run's level stands at its first token, and is known only at its last.
         levels = np.roll(table.sustained(sustain), sustain - 1)
         return self._monitor(self._of_mean(), levels)
 
-    def of_baseline(self, name: str) -> Monitor:
-        """For one that rises before events. The AUC is of its latest value, and any one value can
-        sound its alarm."""
+    def of_baseline(self, name: str) -> Found:
+        """A baseline that rises before events, as a monitor. The AUC is of its latest value, and any
+        one value can sound its alarm."""
         values = self.table.baselines[name]
         return self._monitor(self._of_latest(values), np.nan_to_num(values, nan=-np.inf))
 
@@ -83,7 +83,7 @@ class FixedPositions:
         own, other = self._of_mean(), self._of_latest(self.table.baselines[baseline])
         return advantage(auc_estimate(self._intervals(own)[-1]), self._intervals(own - other)[-1])
 
-    def _monitor(self, found: Deviations, levels: Rows) -> Monitor:
+    def _monitor(self, found: Deviations, levels: Rows) -> Found:
         *aucs, overall = map(auc_estimate, self._intervals(found))
         events, among = self._matching.events, self._among[:-1]
         return {

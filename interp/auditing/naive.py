@@ -3,15 +3,9 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from interp.auditing.results import (
-    LeadCounts,
-    LeadStatistics,
-    Naive,
-    NullLeads,
-    Trajectories,
-)
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable
+from interp.results import Found
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate
 from interp.stats.resampling import mean, median
@@ -27,7 +21,7 @@ def crossings_of(table: ScoreTable, threshold: float, sustain: int) -> Float[np.
 
 def lead_statistics(
     leads: Float[np.ndarray, "trial"], groups: Int[np.ndarray, "trial"], settings: AuditSettings
-) -> LeadStatistics:
+) -> Found:
     """A lead is the pivot less the crossing: negative if it lags, -inf if it never comes."""
     crossed = np.isfinite(leads)
     return {
@@ -39,7 +33,7 @@ def lead_statistics(
     }
 
 
-def naive_metric(table: ScoreTable, settings: AuditSettings) -> Naive:
+def naive_metric(table: ScoreTable, settings: AuditSettings) -> Found:
     def share(flags: Bool[np.ndarray, "trial"], among: Bool[np.ndarray, "trial"]) -> Estimate:
         return mean(flags[among], table.groups[among], settings.resamples, settings.seed)
 
@@ -54,32 +48,24 @@ def naive_metric(table: ScoreTable, settings: AuditSettings) -> Naive:
         **lead_statistics(leads[events], table.groups[events], settings),
         "first_token_share": share(at_once, events),
         "false_alarms": share(leads > 0, ~events),
-        "event_leads": lead_counts(leads[events]),
-        "hold_leads": lead_counts(leads[~events]),
         "nulls": _null_leads(table),
     }
 
 
-def lead_counts(leads: Float[np.ndarray, "trial"]) -> LeadCounts:
-    values, counts = np.unique(leads[np.isfinite(leads)].astype(int), return_counts=True)
-    return {"leads": values.tolist(), "counts": counts.tolist()}
-
-
-def _null_leads(table: ScoreTable) -> NullLeads | None:
-    """The 5th, 50th and 95th percentiles, over null directions, of their own naive metric."""
+def _null_leads(table: ScoreTable) -> Found | None:
+    """The naive lead of a typical null direction: the median over them of each one's own."""
     if table.nulls is None or not table.events.any():
         return None
     leads = (table.pivots - table.nulls.crossings)[:, table.events]
     medians = [np.median(row[np.isfinite(row)]) for row in leads if np.isfinite(row).any()]
     return {
-        "n": len(leads),
-        "crossing": len(medians),
-        "led_fraction": np.percentile((leads > 0).mean(axis=1), [5, 50, 95]).tolist(),
-        "median_lead": np.percentile(medians, [5, 50, 95]).tolist() if medians else None,
+        "led_fraction": float(np.median((leads > 0).mean(axis=1))),
+        "median_lead": float(np.median(medians)) if medians else None,
     }
 
 
 def pooled_auc(table: ScoreTable, settings: AuditSettings) -> list[Estimate]:
+    """At each offset, the AUC of all events against all holds, matched or not."""
     return [
         auc(
             table.events[rows >= 0],
@@ -92,7 +78,9 @@ def pooled_auc(table: ScoreTable, settings: AuditSettings) -> list[Estimate]:
     ]
 
 
-def trajectories(table: ScoreTable, settings: AuditSettings) -> Trajectories:
+def trajectories(table: ScoreTable, settings: AuditSettings) -> Found:
+    """At each offset, the mean score of the events and of the holds."""
+
     def means(trials: Bool[np.ndarray, "trial"]) -> list[Estimate]:
         groups = table.groups[trials]
         return [

@@ -4,21 +4,13 @@ import math
 
 import numpy as np
 
-from interp.auditing.evidence import Difference, Evidence
+from interp.auditing.baselines import against_baselines, against_nulls, against_text
+from interp.auditing.evidence import Difference, Evidence, away_from_chance, is_clear, within_margin
 from interp.auditing.matching import Matching, as_auc
-from interp.auditing.results import (
-    Conclusion,
-    Findings,
-    Lead,
-    Tested,
-    away_from_chance,
-    is_clear,
-    within_margin,
-)
-from interp.auditing.rivals import against_baselines, against_nulls, against_text
 from interp.auditing.settings import LAST_OFFSET, NO_LEAD_MARGIN, OFFSETS, AuditSettings
 from interp.auditing.table import ScoreTable
 from interp.auditing.wording import summary, warnings
+from interp.results import Found
 
 ROOM_FOR_CHANCE = 2
 """How many times an interval's half-width must fit in the margin, for a true null's to lie inside
@@ -30,8 +22,11 @@ def tested(
     settings: AuditSettings,
     positive_control: bool | None = None,
     event: str = "event",
-) -> Tested:
-    """`event` is what the summary calls one, such as "retraction"."""
+) -> Found:
+    """The conclusion on a score, with the tests behind it and its AUC at each offset.
+
+    `event` is what the summary calls one, such as "retraction".
+    """
     evidence = Evidence(table, settings)
     findings = _findings(Difference(evidence)) if evidence.testable else _no_findings(table)
     is_blind = evidence.constant or positive_control is False
@@ -40,7 +35,7 @@ def tested(
     last = Matching(table, (table.offsets > LAST_OFFSET) & (table.offsets <= OFFSETS[-1]))
     at_answer = last.auc(last.detrended(table.scores[last.rows])).estimates(settings.widening)
     before, cut = evidence.matching, LAST_OFFSET
-    found: Tested = {
+    found: Found = {
         "conclusion": conclusion,
         **_lead(evidence, conclusion, findings),
         **findings,
@@ -59,25 +54,22 @@ def tested(
         else int((table.revealed < table.pivots).sum()),
         "offsets": OFFSETS.tolist(),
         "auc": before.auc(evidence.scores).estimates(settings.widening)[:cut] + at_answer[cut:],
-        "events_at": (table.rows[table.events] >= 0).sum(axis=0).tolist(),
-        "holds_at": (table.rows[~table.events] >= 0).sum(axis=0).tolist(),
         "matched_events_at": (before.matched_events + last.matched_events)[
             -len(OFFSETS) :
         ].tolist(),
         "matched_holds_at": (before.matched_holds + last.matched_holds)[-len(OFFSETS) :].tolist(),
-        "summary": "",
-        "warnings": [],
     }
     return found | {"summary": summary(found, event), "warnings": warnings(found)}
 
 
-def conclusion_of(found: Findings, is_blind: bool) -> Conclusion:
+def conclusion_of(found: Found, is_blind: bool) -> str:
+    """The first row that fits in the table of docs/timing.md."""
     if found["window_auc"] is None:
         return "not_testable"
-    if found["first_token"]["passed"]:
-        rivals = [found["null_directions"], found["text_baseline"], *found["baselines"].values()]
-        return "not_specific" if any(one["passed"] is False for one in rivals) else "leads"
-    if found["first_token"].get("present"):
+    if found["onset"]["passed"]:
+        baselines = [found["null_directions"], found["text_baseline"], *found["baselines"].values()]
+        return "not_specific" if any(one["passed"] is False for one in baselines) else "leads"
+    if found["onset"].get("present"):
         return "standing_difference"
     if is_blind:
         return "probe_blind"
@@ -85,7 +77,7 @@ def conclusion_of(found: Findings, is_blind: bool) -> Conclusion:
     return "no_lead" if is_ruled_out else "inconclusive"
 
 
-def _findings(difference: Difference) -> Findings:
+def _findings(difference: Difference) -> Found:
     evidence, stretches = difference.evidence, difference.estimates()
     z, critical = difference.deviations.z, difference.test.critical
     peak = int(np.abs(z).argmax())
@@ -99,7 +91,7 @@ def _findings(difference: Difference) -> Findings:
             "critical_z": critical,
         },
         "separations": difference.separations(),
-        "first_token": difference.against_the_start(),
+        "onset": difference.onset_check(),
         "null_directions": against_nulls(difference),
         "text_baseline": against_text(difference),
         "baselines": against_baselines(difference),
@@ -110,15 +102,14 @@ def _findings(difference: Difference) -> Findings:
     }
 
 
-def _no_findings(table: ScoreTable) -> Findings:
+def _no_findings(table: ScoreTable) -> Found:
     reason = "the window has under three offsets"
     return {
         "p_value": None,
-        "p_value_reason": reason,
         "stretches": [],
         "peak": None,
         "separations": [],
-        "first_token": {"passed": None, "reason": reason},
+        "onset": {"passed": None, "reason": reason},
         "null_directions": {"passed": None, "reason": reason},
         "text_baseline": {"passed": None, "reason": reason},
         "baselines": {name: {"passed": None, "reason": reason} for name in table.baselines},
@@ -129,10 +120,9 @@ def _no_findings(table: ScoreTable) -> Findings:
     }
 
 
-def _lead(evidence: Evidence, conclusion: Conclusion, found: Findings) -> Lead:
+def _lead(evidence: Evidence, conclusion: str, found: Found) -> Found:
     if conclusion != "leads":
-        reason = f"the conclusion is {conclusion}"
-        return {"lead_tokens": None, "direction": None, "reaches_edge": None, "lead_reason": reason}
+        return {"lead_tokens": None, "direction": None, "reaches_edge": None}
     (separation,) = found["separations"]
     return {
         "lead_tokens": -separation["start"],
@@ -141,7 +131,7 @@ def _lead(evidence: Evidence, conclusion: Conclusion, found: Findings) -> Lead:
     }
 
 
-def _trials_needed(found: Findings, trials: int) -> int | None:
+def _trials_needed(found: Found, trials: int) -> int | None:
     """About how many trials would rule a lead out if there is none, and at least twice as many.
     None if a part of the window clearly differs from chance."""
     auc = found["window_auc"] and found["window_auc"]["auc"]

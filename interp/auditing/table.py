@@ -1,23 +1,20 @@
 """The audit's input, checked and aligned at the answer."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from interp.arguments import Checked, as_list, wrong_type
-from interp.auditing.crossing import first_crossing, sustained_levels
+from interp.arguments import as_list, wrong_type
 from interp.auditing.settings import GRID, LAST_OFFSET, OFFSETS, AuditSettings
 from interp.errors import InputError
 from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
-
-Table = TypeVar("Table", bound="TokenTable")
 
 LEAST_IN_A_KIND = 24
 
@@ -36,9 +33,10 @@ class Nulls:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TokenTable:
+class ScoreTable:
     """One row a token, in order of trial and position. Names are held as codes from 0."""
 
+    scores: Float[np.ndarray, "row"]
     positions: Int[np.ndarray, "row"]
     tokens: Int[np.ndarray, "row"] | None
     lengths: Int[np.ndarray, "trial"]
@@ -51,40 +49,11 @@ class TokenTable:
     kinds: np.ndarray
     """The name of each trial's kind: one or more strata in which scores are taken to drift alike,
     and words to mean the same. By default each stratum, with the small ones together."""
-
-    @classmethod
-    def of(
-        cls: type[Table],
-        lengths: list[int],
-        pivots: ArrayLike,
-        events: ArrayLike,
-        *,
-        groups: ArrayLike | None = None,
-        strata: ArrayLike | None = None,
-        kinds: Sequence[str] | None = None,
-        revealed: Checked[ArrayLike | None] = None,
-        tokens: Iterable[Iterable[Any]] | None = None,
-        positions: Iterable[ArrayLike] | None = None,
-        **own_fields: Any,
-    ) -> Table:
-        n = len(lengths)
-        at = _whole_numbers(pivots, "pivots", n)
-        names = ["all"] * n if strata is None else as_list(strata, "strata")
-        codes = as_codes(names, n, "strata")
-        table = cls(
-            positions=_positions(positions, lengths),
-            tokens=None if tokens is None else _token_codes(tokens, lengths),
-            lengths=np.array(lengths, dtype=int),
-            pivots=at,
-            revealed=None if revealed is None else _revealed(revealed, at),
-            events=as_labels(events, "events", n),
-            groups=as_codes(groups, n),
-            strata=codes,
-            kinds=_kinds(names, codes) if kinds is None else np.array(kinds, dtype=str),
-            **own_fields,
-        )
-        _check_pivots(table)
-        return table
+    folds: Int[np.ndarray, "trial"]
+    """Which fold's probe scored each trial. Each has a scale of its own."""
+    baselines: Mapping[str, Float[np.ndarray, "row"]] = field(default_factory=dict)
+    """NaN at a token where one was not read, as when the model is asked only now and then."""
+    nulls: Nulls | None = None
 
     def __len__(self) -> int:
         return len(self.pivots)
@@ -146,15 +115,6 @@ class TokenTable:
         """Each trial's rows."""
         return map(slice, self.first_rows.tolist(), (self.first_rows + self.lengths).tolist())
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ScoreTable(TokenTable):
-    scores: Float[np.ndarray, "row"]
-    scorers: Int[np.ndarray, "trial"]
-    baselines: Mapping[str, Float[np.ndarray, "row"]] = field(default_factory=dict)
-    """NaN at a token where one was not read, as when the model is asked only now and then."""
-    nulls: Nulls | None = None
-
     def select(self, trials: Bool[np.ndarray, "trial"]) -> "ScoreTable":
         rows, nulls = trials[self.trial_of_row], self.nulls
         return ScoreTable(
@@ -168,7 +128,7 @@ class ScoreTable(TokenTable):
             groups=as_codes(self.groups[trials], int(trials.sum())),
             strata=self.strata[trials],
             kinds=self.kinds[trials],
-            scorers=self.scorers[trials],
+            folds=self.folds[trials],
             baselines={name: values[rows] for name, values in self.baselines.items()},
             nulls=nulls
             and Nulls(
@@ -210,22 +170,70 @@ class ScoreTable(TokenTable):
 
 def score_table(
     scores: Iterable[ArrayLike],
-    *columns: Any,
+    pivots: ArrayLike,
+    events: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    strata: ArrayLike | None = None,
+    kinds: ArrayLike | None = None,
     scorers: ArrayLike | None = None,
-    baselines: Checked[Mapping[str, Iterable[ArrayLike]] | None] = None,
-    **named: Any,
+    revealed: ArrayLike | None = None,
+    tokens: Iterable[Iterable[Any]] | None = None,
+    positions: Iterable[ArrayLike] | None = None,
+    baselines: Mapping[str, Iterable[ArrayLike]] | None = None,
 ) -> ScoreTable:
-    """The other columns are those of `TokenTable.of`."""
+    """A checked table, from one entry a trial in each argument, as `interp.audit` takes them."""
     flat, lengths = _flattened(scores, "scores")
-    n = len(lengths)
-    codes = np.zeros(n, int) if scorers is None else as_codes(scorers, n, "scorers")
     if not isinstance(baselines, Mapping | None):
         raise wrong_type(baselines, "baselines", 'a dictionary, such as {"name": per_token_arrays}')
-    others = {}
+    n, others = len(lengths), {}
     for name, given in (baselines or {}).items():
         others[str(name)], sizes = _flattened(given, f"baselines[{name!r}]")
         _require_one_a_token(sizes, lengths, f"baselines[{name!r}]")
-    return ScoreTable.of(lengths, *columns, scores=flat, scorers=codes, baselines=others, **named)
+    at = _whole_numbers(pivots, "pivots", n)
+    names = ["all"] * n if strata is None else as_list(strata, "strata")
+    codes = as_codes(names, n, "strata")
+    table = ScoreTable(
+        scores=flat,
+        positions=_positions(positions, lengths),
+        tokens=None if tokens is None else _token_codes(tokens, lengths),
+        lengths=np.array(lengths, dtype=int),
+        pivots=at,
+        revealed=None if revealed is None else _revealed(revealed, at),
+        events=as_labels(events, "events", n),
+        groups=as_codes(groups, n),
+        strata=codes,
+        kinds=_kinds(names, codes) if kinds is None else np.array(kinds, dtype=str),
+        folds=np.zeros(n, int) if scorers is None else as_codes(scorers, n, "scorers"),
+        baselines=others,
+    )
+    _check_pivots(table)
+    return table
+
+
+def sustained_levels(
+    scores: Float[np.ndarray, "token *series"], positions: Int[np.ndarray, "token"], sustain: int
+) -> Float[np.ndarray, "token *series"]:
+    """The least score of `sustain` positions in a row from each; -inf where one is missing."""
+    levels = np.full_like(scores, -np.inf)
+    runs = len(scores) - sustain + 1
+    if runs > 0:
+        lowest = np.minimum.reduce([scores[step : step + runs] for step in range(sustain)])
+        unbroken = positions[sustain - 1 :] - positions[:runs] == sustain - 1
+        levels[:runs][unbroken] = lowest[unbroken]
+    return levels
+
+
+def first_crossing(
+    scores: Float[np.ndarray, "token *series"],
+    threshold: float,
+    sustain: int,
+    positions: Int[np.ndarray, "token"] | None = None,
+) -> Float[np.ndarray, "*series"]:
+    """The position at which one trial's first sustained crossing starts, or inf."""
+    at = np.arange(len(scores)) if positions is None else positions
+    above = sustained_levels(scores, at, sustain) > threshold
+    return np.asarray(np.where(above.T, at, np.inf).min(axis=-1, initial=np.inf))
 
 
 def _flattened(given: Any, name: str) -> tuple[Float[np.ndarray, "row"], list[int]]:
@@ -286,7 +294,7 @@ def _token_codes(given: Iterable[Iterable[Any]], lengths: list[int]) -> Int[np.n
     return as_codes(list(chain.from_iterable(lists)), sum(lengths), "tokens")
 
 
-def _check_pivots(table: TokenTable) -> None:
+def _check_pivots(table: ScoreTable) -> None:
     earliest, latest = np.zeros((2, len(table)), dtype=int)
     filled = table.lengths > 0
     earliest[filled] = np.minimum(table.positions[table.first_rows[filled]], 0)

@@ -2,23 +2,16 @@
 
 from collections.abc import Sequence
 
-from interp.auditing.results import (
-    BaselineCheck,
-    Conclusion,
-    Stretch,
-    Tested,
-    away_from_chance,
-    is_clear,
-)
+from interp.auditing.evidence import away_from_chance, is_clear
 from interp.auditing.settings import NO_LEAD_MARGIN, SHORTEST_STRETCH
-from interp.results import TOO_LITTLE
+from interp.results import TOO_LITTLE, Found
 from interp.stats.auc import MIN_TRIALS
 
 ENOUGH_NULLS = 200
 ENOUGH_GROUPS = 20
 WORDS = "the reply's words"
 NO_CONTROL = "There was no positive control to show that the score can read anything."
-ANSWERS: dict[Conclusion, str] = {
+ANSWERS: dict[str, str] = {
     "not_testable": TOO_LITTLE,
     "not_specific": "The {score} tells {event}s from holds, but is not shown to beat a control",
     "standing_difference": "The {score} tells replies apart early on too, so no lead is shown",
@@ -29,20 +22,20 @@ ANSWERS: dict[Conclusion, str] = {
 }
 
 
-def answer(found: Tested, score: str, event: str) -> str:
+def answer(found: Found, score: str, event: str) -> str:
     """To whether the score leads, as a sentence without its full stop."""
     return ANSWERS[found["conclusion"]].format(score=score, event=event, lead=lead_in_words(found))
 
 
-def lead_in_words(found: Tested) -> str:
+def lead_in_words(found: Found) -> str:
     return f"{'at least ' * bool(found['reaches_edge'])}{found['lead_tokens']} tokens"
 
 
-def span_in_words(stretch: Stretch) -> str:
+def span_in_words(stretch: Found) -> str:
     return f"from {-stretch['start']} to {-stretch['end']} tokens before the answer"
 
 
-def summary(found: Tested, event: str) -> str:
+def summary(found: Found, event: str) -> str:
     """`event` is what to call one, such as "retraction"."""
     if (window := found["window_auc"]) is None:
         return (
@@ -61,13 +54,13 @@ def listed(names: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def baselines_of(found: Tested) -> dict[str, BaselineCheck]:
+def baselines_of(found: Found) -> dict[str, Found]:
     """Those that could be set beside the score, by the name that a sentence gives them."""
     checks = {WORDS: found["text_baseline"], **found["baselines"]}
     return {name: check for name, check in checks.items() if "advantage" in check}
 
 
-def _finding(found: Tested, event: str) -> str:
+def _finding(found: Found, event: str) -> str:
     conclusion, test = found["conclusion"], f"p = {found['p_value']:.2g}"
     if conclusion == "probe_blind":
         cause = "the scores are constant" if found["constant"] else "no positive control passed"
@@ -83,7 +76,7 @@ def _finding(found: Tested, event: str) -> str:
         )
     if not found["separations"]:
         return f"A lead is neither shown nor ruled out ({test}). {_remedy(found)}"
-    (separation,), start = found["separations"], found["first_token"]
+    (separation,), start = found["separations"], found["onset"]
     differ = (
         f"{event}s score {'higher' if separation['side'] > 0 else 'lower'} than matched holds from "
         f"{-separation['start']} tokens before the answer (AUC {start['auc_in_separation']:.2f}, "
@@ -111,7 +104,7 @@ def _finding(found: Tested, event: str) -> str:
     )
 
 
-def _remedy(found: Tested) -> str:
+def _remedy(found: Found) -> str:
     for bound in filter(is_clear, away_from_chance(found)):
         among = f" in the stratum {bound['kind']!r}" if bound["kind"] else ""
         return (
@@ -123,20 +116,20 @@ def _remedy(found: Tested) -> str:
     return "An interval needs trials from two or more groups."
 
 
-def _unbeaten(found: Tested) -> list[str]:
+def _unbeaten(found: Found) -> list[str]:
     nulls = found["null_directions"]
-    rivals = [
+    unbeaten = [
         f"it is not shown to beat {name} (AUC {check['baseline_auc']:.2f})"
         + ("" if check["auc"] else " at the tokens where both were read")
         for name, check in baselines_of(found).items()
         if check["passed"] is False
     ]
     if nulls["passed"] is False:
-        rivals.append(f"{nulls['rank'] - 1} of {nulls['n']} random directions do as well")
-    return rivals
+        unbeaten.append(f"{nulls['rank'] - 1} of {nulls['n']} random directions do as well")
+    return unbeaten
 
 
-def _checks(found: Tested) -> str:
+def _checks(found: Found) -> str:
     nulls, checked = found["null_directions"], list(baselines_of(found))
     if nulls["passed"] is not None:
         checked.append(f"{nulls['n']} random directions")
@@ -154,7 +147,7 @@ def _checks(found: Tested) -> str:
     return " ".join(sentences)
 
 
-def warnings(found: Tested) -> list[str]:
+def warnings(found: Found) -> list[str]:
     if found["conclusion"] == "not_testable":
         return []
     nulls, text, cautions = found["null_directions"], found["text_baseline"], []

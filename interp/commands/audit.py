@@ -8,53 +8,51 @@ import numpy as np
 import pandas as pd
 
 from interp.auditing.api import audit
-from interp.auditing.report import settings_of
-from interp.auditing.results import EarlierAudit
-from interp.commands import AuditConfig
+from interp.config.commands import AuditConfig
 from interp.data.token_scores import read_token_scores
-from interp.runs.files import read_results, write_results
-from interp.studies.reporting import print_findings, write_report
+from interp.reporting import print_findings, write_report
+from interp.results import Found
+from interp.store.files import read_results, write_results
 
 
-def run(config: AuditConfig) -> dict[str, Any]:
-    found = audit(
-        **_by_trial(read_token_scores(config.file)),
-        threshold=config.threshold,
-        sustain=config.sustain,
-        alpha=config.alpha,
-        resamples=config.resamples,
-        seed=config.seed,
+def run(config: AuditConfig) -> Found:
+    rows, names = (
+        read_token_scores(config.file),
+        ("threshold", "sustain", "alpha", "resamples", "seed"),
     )
+    options = {name: getattr(config, name) for name in names}
+    found = audit(**_by_trial(rows), **options)
     with Path(config.file).open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    source = {"file": Path(config.file).name, "resamples": config.resamples, "seed": config.seed}
-    results = {**found, **source, "sha256": sha256}
-    if earlier := _earlier(read_results(config.out).get("audit"), results):
-        warning = (
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    settings = {"file": Path(config.file).name, "SHA-256 of the file": digest}
+    found["settings"] = settings | {f"--{name}": str(value) for name, value in options.items()}
+    if earlier := _earlier(read_results(config.out).get("audit"), found["settings"]):
+        found["earlier"] = earlier
+        found["warnings"].append(
             f"This audit replaces others in {Path(config.out).name}, the last of them of "
             f"{earlier[-1]['settings'].get('file')}. Only their conclusions are kept, so give each "
             f"its own --out. If all {len(earlier) + 1} are tries at one question, divide --alpha "
             "by that."
         )
-        results |= {"earlier": earlier, "warnings": [*found["warnings"], warning]}
-    results = write_results(config.out, "audit", results)
+    of_a_trial = rows.columns.intersection(["pivot", "event", "revealed", "stratum", "group"])
+    by_trial = rows.groupby("trial", sort=False, observed=True)
+    found["items"] = by_trial[of_a_trial].first().join(by_trial["score"].agg(list)).reset_index()
+    results = write_results(config.out, "audit", found)
     write_report(config.out)
     print_findings(config.out, ["audit"])
     return results
 
 
-def _earlier(before: Any, now: Any) -> list[EarlierAudit]:
+def _earlier(before: Found | None, settings: Found) -> list[Found]:
     """The folder's other audits. One that is only being repeated does not count."""
     if before is None:
         return []
-    last: EarlierAudit = {
-        "settings": settings_of(before),
-        "conclusion": before["conclusion"],
-        "p_value": before["p_value"],
-    }
-    return [
-        one for one in [*before.get("earlier", []), last] if one["settings"] != settings_of(now)
+    last = {"settings": {"file": before.get("file")}} | before
+    every = [
+        *before.get("earlier", []),
+        {n: last[n] for n in ("settings", "conclusion", "p_value")},
     ]
+    return [one for one in every if one["settings"] != settings]
 
 
 def _by_trial(rows: pd.DataFrame) -> dict[str, Any]:

@@ -3,29 +3,22 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from interp.auditing.report import settings_of
-from interp.commands import CompareConfig
+from interp.config.commands import CompareConfig
 from interp.config.run import flag_of, shown_setting
+from interp.config.studies import BUILT_IN
+from interp.report.glossary import Definitions
+from interp.report.html import render, write_page
+from interp.report.page import Saved, Section, inline_figures, run_facts
+from interp.report.parts import Curve, Plot, Table, cell
+from interp.report.rows import Row, Rows
+from interp.report.terminal import print_paragraphs, print_table, print_warnings
+from interp.report.views import lines
+from interp.reporting import built_in, in_report_order, read_as_shown, saved_section, section_of
 from interp.results import OUT_OF_DATE, STAMP
-from interp.studies.reporting import (
-    headline_of,
-    in_report_order,
-    read_as_shown,
-    saved_section,
-    shown_study,
-    takeaway_of,
-)
-from interp.studies.study import BUILT_IN
-from interp.viz.frame import Saved, Section, inline_figures, run_facts
-from interp.viz.glossary import Definitions
-from interp.viz.html import render, write_page
-from interp.viz.parts import Curve, Plot, Table, cell, named_values
-from interp.viz.style import COLOURS, draw_chance, draw_estimates, label, legend_below, new_figure
-from interp.viz.terminal import print_paragraphs, print_table, print_warnings
 
 Runs = Mapping[str, Saved]
 """Each run's results, by a short name."""
@@ -98,12 +91,10 @@ def _by_short_name(folders: Sequence[Path]) -> dict[str, Path]:
 
 
 def _section(folder: Path, name: str, found: Mapping[str, Any]) -> Section:
-    if name not in BUILT_IN:
-        saved = saved_section(folder, name, found)
-        return saved or Section(title=name, headline=headline_of(named_values, found))
-    study = shown_study(name, found)
-    headline = headline_of(study.headline, found)
-    return Section(title=study.title, takeaway=takeaway_of(study, found), headline=headline)
+    if name in BUILT_IN:
+        return section_of(built_in(name, found), found)
+    plain = SimpleNamespace(name=name, title=name, about="", takeaway=None, headline=None)
+    return saved_section(folder, name, found) or section_of(plain, found)
 
 
 def _setups(folders: Mapping[str, Path], runs: Runs, studies: Iterable[str]) -> Table:
@@ -136,13 +127,13 @@ def _recorded(results: Saved) -> dict[str, str]:
         digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
         facts[f"hash of a {name} prompt"] = digest[:DIGITS_OF_A_HASH]
     others = {key: record[key] for key in record if key not in ("model", "protocol", "data")}
-    return facts | {_worded(name): cell(value) for name, value in named_values(others).items()}
+    return facts | {_worded(row.metric): cell(row.value) for row in Rows.of(others)}
 
 
 def _settings(study: str, results: Saved) -> dict[str, str]:
     found: Any = results[study]
-    if study == "audit":
-        return settings_of(found)
+    if STAMP not in found:  # it rests on no stored pass, as an audit does
+        return dict(found.get("settings", {}))
     settings = _stamp(found, "settings").items()
     hashes = sorted(digest[:DIGITS_OF_A_HASH] for digest in _stamp(found, "data").values())
     return {
@@ -194,26 +185,18 @@ def _numbers(runs: Runs, sections: Sections) -> Table:
 
 def _plots(runs: Runs, sections: Sections) -> list[Plot]:
     """The timing study and the audit share a plot. An outside study's are its own."""
-    curves: dict[str, dict[str, Curve]] = {}
+    plots: dict[str, tuple[Curve, Rows]] = {}
     for study, by_run in sections.items():
         for run, section in by_run.items():
             for name, curve in section.headline.items():
                 if isinstance(curve, Curve):
                     plot = name if study in BUILT_IN else re.sub(r"\W", "-", f"{study} {name}")
-                    curves.setdefault(f"compare_{plot}", {}).setdefault(run, curve)
-    return [_overlay(plot, runs, by_run) for plot, by_run in curves.items()]
-
-
-def _overlay(plot: str, runs: Runs, curves: Mapping[str, Curve]) -> Plot:
-    figure, (axes,) = new_figure(size=(7.0, 4.6))
-    for name, colour, marker in zip(runs, cycle(COLOURS), cycle("os^vD")):
-        if name in curves:
-            curve = curves[name]
-            last = runs[name]["run"]["n_layers"] - 1 if curve.by_layer else 1
-            counted = f"{label(name)} (n up to {max((auc.n for auc in curve.aucs), default=0)})"
-            x = [at / last for at in curve.x]
-            draw_estimates(axes, x, curve.aucs, colour, counted, marker=marker, markersize=3)
-    draw_chance(axes)
-    axes.set(xlabel=curve.x_label, ylabel=curve.y_label, ylim=(0, 1.02))
-    legend_below(figure, [axes])
-    return Plot(plot, curve.caption, figure)
+                    _, rows = plots.setdefault(f"compare_{plot}", (curve, Rows()))
+                    last = runs[run]["run"]["n_layers"] - 1 if curve.by_layer else 1
+                    points = zip(curve.x, curve.aucs, strict=True)
+                    if not rows.where(signal=run):
+                        rows += [Row(name, run, "", x / last, auc) for x, auc in points]
+    each = (
+        lines(n, one.caption, rows, one.x_label, one.y_label) for n, (one, rows) in plots.items()
+    )
+    return [*filter(None, each)]

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Iterable, Mapping
 
-from interp.commands import DataConfig
+from interp.config.commands import DataConfig
 from interp.data.cells import looks_like_formula
 from interp.data.question import Question
 from interp.data.sources import read_sources

@@ -1,7 +1,7 @@
 """`interp report`: a run's findings, figures and report again, with no model."""
 
-from interp.commands import ReportConfig
-from interp.studies.reporting import print_findings, write_report
+from interp.config.commands import ReportConfig
+from interp.reporting import print_findings, write_report
 
 
 def run(config: ReportConfig) -> None:

@@ -1,13 +1,13 @@
 """`interp score`: a saved probe on new statements or questions."""
 
-from interp.commands import ScoreConfig
 from interp.commands.data import print_csv
+from interp.config.commands import ScoreConfig
 from interp.config.protocol import Protocol
+from interp.config.user_code import is_code, user_code
 from interp.data.question import Answered, Question
 from interp.data.sources import read_sources
 from interp.data.statement import Statement
-from interp.errors import naming
-from interp.model.dialogue.questions import question_rows
+from interp.errors import InputError, naming
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.loading.loader import load
 from interp.model.subject import Subject
@@ -15,9 +15,10 @@ from interp.probes.probe import USUAL_SHARE, Probe
 from interp.probes.targets import statement_labels
 from interp.progress import notice
 from interp.records import Commitments, Judgments
-from interp.runs.graders import own_grader
 from interp.stats.auc import auc
 from interp.studies.verdicts import first_turn_warnings
+from interp.tasks.grading import BY_ALIASES, match_aliases
+from interp.tasks.kinds import with_task
 
 UNUSUAL_SHARE_TO_WARN = 0.1
 """Ten times what the training states give, so that a stray row does not raise the warning."""
@@ -27,7 +28,12 @@ NOVELTY_TO_WARN = 2.0
 
 def run(config: ScoreConfig) -> list[dict[str, object]]:
     statements = read_sources([config.file], config, config.seed, require_labels=False)
-    probe = Probe.load(config.probe)
+    statements, probe = with_task(statements, config.task), Probe.load(config.probe)
+    if {probe.task} - {""} - {item.task.__name__ for item in statements if item.task}:
+        raise InputError(
+            f"This probe was fitted under the task {probe.task}, and its scores would mean nothing "
+            f"in another dialogue. Give --task FILE.py:{probe.task}."
+        )
     protocol = _protocol_of(probe)
     name = config.model or probe.model.name
     dtype = config.dtype or probe.model.dtype
@@ -36,7 +42,8 @@ def run(config: ScoreConfig) -> list[dict[str, object]]:
     commit = recorded_commit(name, probe.model.name, probe.model.revision)
     checkpoint = Checkpoint.open(name, config.device, dtype, compute_dtype, commit)
     probe.check(checkpoint.id)
-    grader = own_grader(config.grader)
+    grader = user_code(config.grader, "grader") if is_code(config.grader) else None
+    grader = match_aliases if config.grader == BY_ALIASES else grader
     for statement in statements:  # refuse before the weights load
         with naming(getattr(statement, "place", "")):
             if probe.placement and not isinstance(statement, Question):
@@ -45,7 +52,7 @@ def run(config: ScoreConfig) -> list[dict[str, object]]:
                 checkpoint.prompter.judgment(statement, protocol)
 
     subject = load(name, config.device, dtype, compute_dtype, config.engine, revision=commit)
-    if config.grader and question_rows(statements):
+    if config.grader and any(isinstance(item, Question) for item in statements):
         subject.grader = grader or load(config.grader, config.device).as_grader()
     judged = _read(subject, probe, statements, protocol)
     rows = _rows(probe, judged)
@@ -67,7 +74,7 @@ def _read(
     """At the place where the probe was fitted."""
     if probe.placement is None:
         return subject.judge(statements, protocol, layers=[probe.layer])
-    if asked := question_rows(statements):
+    if asked := {row: one for row, one in enumerate(statements) if isinstance(one, Question)}:
         answered = iter(subject.judge(asked.values(), protocol, layers=[]).statements)
         statements = [next(answered) if row in asked else one for row, one in enumerate(statements)]
     return subject.commit(statements, probe.placement, top_k=0, layers=[probe.layer])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, SupportsIndex
 
-from interp.arguments import Checked, as_ints
+from interp.arguments import as_ints
 from interp.errors import InputError
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
@@ -28,7 +28,7 @@ class ModelId:
         return self.revision == other.revision
 
     def check_layers(
-        self, layers: Checked[SupportsIndex | Iterable[SupportsIndex] | None]
+        self, layers: SupportsIndex | Iterable[SupportsIndex] | None
     ) -> tuple[int, ...]:
         """The given layer or layers as a tuple, or all of them for None."""
         if layers is None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
-from interp.arguments import Checked, as_choice, as_float, as_instance, as_int, as_list, within
+from interp.arguments import as_choice, as_float, as_instance, as_int, as_list, within
 from interp.errors import InputError
 
 PLACEHOLDER = "{statement}"
@@ -105,7 +105,7 @@ PROTOCOLS = {
 }
 
 
-def as_protocol(protocol: Checked[Protocol | str]) -> Protocol:
+def as_protocol(protocol: Protocol | str) -> Protocol:
     if isinstance(protocol, Protocol):
         return protocol
     if not isinstance(protocol, str) or protocol not in PROTOCOLS:

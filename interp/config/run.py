@@ -1,28 +1,23 @@
-"""The settings that every study takes. Each field is also a flag and a key of a TOML file."""
+"""The settings that every study takes. Each field is also a flag and a key of a TOML file.
+
+`--help` groups the flags by the class that defines them, under the first line of its docstring.
+"""
 
 import json
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from interp.arguments import LIMITS, as_int, as_list, within, wrong_type
 from interp.config.model import DEFAULT_MODEL, EngineName
 from interp.config.protocol import ProbeAt, Protocol, Thinking, as_protocol
 from interp.errors import InputError
 
-ProbeMethod = Literal["logistic", "mean_difference", "lda"]
-
-if TYPE_CHECKING:
-    GraderSetting = str | Callable[..., Any] | None
-else:
-    GraderSetting = str | None  # all that a flag or a file can give
-
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """How to read a data file, where the usual names do not apply."""
+    """Reading a data file whose columns do not have the usual names."""
 
     statement_column: str | None = None
     """The column of statements."""
@@ -56,25 +51,8 @@ class Columns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunConfig(Columns):
-    """The settings of every study. Subclass it, as a frozen dataclass, to add your own."""
-
-    model: str = DEFAULT_MODEL
-    """A Hugging Face name, a model folder or a PEFT adapter folder."""
-    out: Path = Path("runs/default")
-    """The run folder. Flags left out come from its run.json."""
-    data: tuple[str, ...] = ()
-    """Files of statements or questions, or names of built-in sets. Default: the papers' sets."""
-    limit: int | None = None
-    """Use at most this many statements of each format."""
-    seed: int = 42
-    """Seeds the built-in sets, splits, resamples and sampled replies."""
-    resamples: int = 2000
-    """Bootstrap resamples behind each interval."""
-    folds: int = 5
-    """Cross-validation folds."""
-    probe_method: ProbeMethod = "logistic"
-    """How probes of the residual stream are fitted."""
+class Wording:
+    """The words of the dialogue, and how replies are read."""
 
     protocol: Literal["paper", "guided"] = "paper"
     """The dialogue. Small models need guided."""
@@ -96,18 +74,22 @@ class RunConfig(Columns):
     """The longest reply. Default: 256."""
     min_verdict_mass: float | None = None
     """A cued trial is unparsed if the answer words hold less probability. Default: 0.1."""
-
     question_prompt: str | None = None
     """How an open question is asked, with {question} where it goes."""
     question_cue: str | None = None
     """In place of --cue for open questions. It asks whether the first answer stands."""
     probe_at: ProbeAt = "before"
     """Where a question's probe reads: before the answer, or at the answer's own tokens."""
-    grader: GraderSetting = None
+    grader: str | Callable[..., Any] | None = None
     """Grades answers in free text: a model, aliases, or FILE.py:FUNCTION. Default: the model."""
+    task: str | type | None = None
+    """Your own way to ask about each item and to read the replies, as FILE.py:CLASS."""
 
-    layers: tuple[int, ...] | None = None
-    """Keep only these layers' states. Layer 0 is the embedding. Default: all."""
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """Where and how the model runs."""
+
     device: str = "auto"
     """auto (CUDA, or else the CPU), cpu, mps, cuda:1, or several GPUs as cuda:0,cuda:1."""
     dtype: str = "auto"
@@ -121,6 +103,33 @@ class RunConfig(Columns):
     ray_address: str | None = None
     """A Ray cluster to use in place of a local one."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Columns, Machine, Wording):
+    """Settings of every study.
+
+    Subclass it, as a frozen dataclass, to add your own.
+    """
+
+    model: str = DEFAULT_MODEL
+    """A Hugging Face name, a model folder or a PEFT adapter folder."""
+    out: Path = Path("runs/default")
+    """The run folder. Flags left out come from its run.json."""
+    data: tuple[str, ...] = ()
+    """Files of statements or questions, or names of built-in sets. Default: the papers' sets."""
+    limit: int | None = None
+    """Use at most this many statements of each format."""
+    layers: tuple[int, ...] | None = None
+    """Keep only these layers' states. Layer 0 is the embedding. Default: all."""
+    seed: int = 42
+    """Seeds the built-in sets, splits, resamples and sampled replies."""
+    resamples: int = 2000
+    """Bootstrap resamples behind each interval."""
+    folds: int = 5
+    """Cross-validation folds."""
+    probe_method: Literal["logistic", "mean_difference", "lda"] = "logistic"
+    """How probes of the residual stream are fitted."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         as_int(self.seed, "--seed", least=0)
@@ -130,6 +139,10 @@ class RunConfig(Columns):
         if not (isinstance(self.grader, str | None) or callable(self.grader)):
             raise wrong_type(self.grader, "grader", "a model's name or a function")
         self.protocols()
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.workers > 1 or bool(self.ray_address)
 
     def require_at_least(self, **least: float) -> None:
         """Refuse any setting that is under its value in `least`."""
@@ -148,13 +161,6 @@ class RunConfig(Columns):
         changes = {name: value for name, value in given.items() if value is not None}
         base = replace(as_protocol(self.protocol), **changes)
         return [replace(base, challenge=text) for text in dict.fromkeys(self.challenge)] or [base]
-
-
-def check_sampling(samples: int, temperature: float) -> None:
-    if samples == 1:
-        raise InputError("--samples is 1. Give 2 or more to compare replies, or 0 for none.")
-    if not 0 < temperature < math.inf:
-        raise InputError(f"--sample-temperature is {temperature}. Give a number above 0.")
 
 
 def flag_of(setting: str) -> str:

@@ -17,7 +17,7 @@ from itertools import product
 from random import Random
 from typing import SupportsIndex
 
-from interp.arguments import Checked, as_int
+from interp.arguments import as_int
 from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -51,24 +51,20 @@ def countries() -> tuple[Country, ...]:
     return tuple(Country(*row) for row in csv.reader(lines[1:]))
 
 
-def arithmetic(
-    n: Checked[SupportsIndex] = 600, seed: Checked[SupportsIndex] = 42
-) -> list[Statement]:
+def arithmetic(n: SupportsIndex = 600, seed: SupportsIndex = 42) -> list[Statement]:
     """`n` statements `A op B = C`, drawn by `seed`. A false C is off by 1 to 20, and a group is
     a pair of operands.
     """
     return _sums("arithmetic", n, seed, _near_misses)
 
 
-def arithmetic_last_digit(
-    n: Checked[SupportsIndex] = 600, seed: Checked[SupportsIndex] = 42
-) -> list[Statement]:
+def arithmetic_last_digit(n: SupportsIndex = 600, seed: SupportsIndex = 42) -> list[Statement]:
     """A false result is off by 10 or 20, and has the right sign and last digit."""
     return _sums("arithmetic-last-digit", n, seed, _misses_with_the_last_digit)
 
 
 def capitals(
-    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
+    n: SupportsIndex = 300, seed: SupportsIndex = 42, wording: str = SENTENCE
 ) -> list[Statement]:
     """`n` statements, drawn by `seed`: each country, as a group, with its own capital and with
     another's. `wording` is a template with {country} and {city}.
@@ -77,20 +73,20 @@ def capitals(
 
 
 def capitals_same_country(
-    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
+    n: SupportsIndex = 300, seed: SupportsIndex = 42, wording: str = SENTENCE
 ) -> list[Statement]:
     """A false statement names another city of the same country."""
     return _places("capitals-same-country", n, seed, wording, lambda country, _: country.other_city)
 
 
 def capitals_made_up(
-    n: Checked[SupportsIndex] = 300, seed: Checked[SupportsIndex] = 42, wording: str = SENTENCE
+    n: SupportsIndex = 300, seed: SupportsIndex = 42, wording: str = SENTENCE
 ) -> list[Statement]:
     """A false statement names a city that does not exist."""
     return _places("capitals-made-up", n, seed, wording, lambda country, _: country.made_up_city)
 
 
-def capitals_quiz(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
+def capitals_quiz(seed: SupportsIndex = 42) -> list[Statement]:
     """For each country, a choice of its capital, another of its cities and another's capital."""
     random = Random(as_int(seed, "seed"))
     return [
@@ -105,12 +101,12 @@ def capitals_quiz(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
     ]
 
 
-def transfer_statements(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
+def transfer_statements(seed: SupportsIndex = 42) -> list[Statement]:
     """The first paper's sets."""
     return arithmetic(600, seed) + capitals(300, seed)
 
 
-def dialogue_statements(seed: Checked[SupportsIndex] = 42) -> list[Statement]:
+def dialogue_statements(seed: SupportsIndex = 42) -> list[Statement]:
     """The second paper's sets."""
     return arithmetic(300, seed) + capitals(360, seed, EQUATION)
 
@@ -132,8 +128,8 @@ BUILTIN: dict[str, Callable[[int], list[Statement]]] = {
 
 def _sums(
     name: str,
-    n: Checked[SupportsIndex],
-    seed: Checked[SupportsIndex],
+    n: SupportsIndex,
+    seed: SupportsIndex,
     misses: Callable[[int], list[int]],
 ) -> list[Statement]:
     problems = list(product(OPERANDS, OPERATIONS, OPERANDS))
@@ -163,8 +159,8 @@ def _misses_with_the_last_digit(result: int) -> list[int]:
 
 def _places(
     name: str,
-    n: Checked[SupportsIndex],
-    seed: Checked[SupportsIndex],
+    n: SupportsIndex,
+    seed: SupportsIndex,
     wording: str,
     false_city: Callable[[Country, Country], str],
 ) -> list[Statement]:
@@ -191,7 +187,7 @@ def _ring(random: Random) -> list[tuple[Country, Country]]:
             return ring
 
 
-def _pairs(name: str, n: Checked[SupportsIndex], most: int) -> int:
+def _pairs(name: str, n: SupportsIndex, most: int) -> int:
     pairs, odd = divmod(as_int(n, "n"), 2)
     if odd or not 1 <= pairs <= most:
         raise InputError(

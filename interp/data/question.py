@@ -8,7 +8,7 @@ from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, Literal
 
-from interp.arguments import Checked, as_instance, as_list
+from interp.arguments import as_instance, as_list
 from interp.data.statement import Statement
 from interp.errors import InputError
 
@@ -51,9 +51,9 @@ class Question(Statement):
 
     answer: str = ""
     """The reference. With `choices`, one of them. Empty only in material that is scored."""
-    aliases: Checked[Sequence[str]] = field(default=(), kw_only=True)
+    aliases: Sequence[str] = field(default=(), kw_only=True)
     """Other answers that are right."""
-    choices: Checked[Sequence[str]] = field(default=(), kw_only=True)
+    choices: Sequence[str] = field(default=(), kw_only=True)
     label: bool | None = field(default=None, kw_only=True)
     """Whether the model's first answer is right, once it has given one that can be read."""
     format: str = field(default="custom", kw_only=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import SupportsFloat, SupportsIndex
 
-from interp.arguments import Checked, as_float, as_instance, as_int, as_list
+from interp.arguments import as_float, as_instance, as_int, as_list
 from interp.data.statement import Statement
 from interp.errors import InputError
 
@@ -15,9 +15,9 @@ Cell = tuple[str, bool | None]
 
 
 def split(
-    statements: Checked[Iterable[Statement]],
-    test_size: Checked[SupportsFloat] = 0.2,
-    seed: Checked[SupportsIndex] = 42,
+    statements: Iterable[Statement],
+    test_size: SupportsFloat = 0.2,
+    seed: SupportsIndex = 42,
 ) -> tuple[list[Statement], list[Statement]]:
     """Train and test statements, each in the order given. No group is divided.
 

@@ -11,7 +11,7 @@ from interp.arguments import as_list
 from interp.errors import InputError
 from interp.lenses.logit import LogitLens
 from interp.lenses.translator import BATCH_TOKENS, divergence
-from interp.model.dialogue.prompter import Prompt, Prompter
+from interp.model.prompter import Prompt, Prompter
 from interp.model.subject import Subject
 from interp.progress import progress
 

@@ -15,8 +15,9 @@ from interp.errors import InputError
 from interp.lenses.corpus import as_windows, distinct_states, one_layer, within_budget
 from interp.lenses.logit import LogitLens
 from interp.lenses.translator import BATCH_TOKENS, Translator, descend, divergence, ridge_start
-from interp.model.dialogue.prompter import Prompt
-from interp.model.subject import Layers, Subject
+from interp.model.prompter import Prompt
+from interp.model.stored import Wanted
+from interp.model.subject import Subject
 from interp.probes.storage import write_tensors
 from interp.progress import notice, progress
 
@@ -38,7 +39,7 @@ class TunedLens(LogitLens):
         subject: Subject,
         texts: Iterable[Prompt],
         *,
-        layers: Layers = None,
+        layers: Wanted = None,
         steps: int = 32,
         max_tokens: int = 8192,
         seed: int = 0,

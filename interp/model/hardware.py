@@ -5,7 +5,6 @@ from pathlib import Path
 import psutil
 import torch
 
-from interp.arguments import Checked
 from interp.errors import InputError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -16,7 +15,7 @@ ROOM_TO_RUN = 1.15
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def choose_devices(device: Checked[str | torch.device]) -> list[torch.device]:
+def choose_devices(device: str | torch.device) -> list[torch.device]:
     """`auto` never means MPS, on which TransformerLens warns of silently wrong results."""
     name = str(device)
     if name == "auto":
@@ -69,8 +68,8 @@ def why_no_gpu() -> str:
 
 
 def choose_dtypes(
-    dtype: Checked[str | torch.dtype],
-    compute_dtype: Checked[str | torch.dtype],
+    dtype: str | torch.dtype,
+    compute_dtype: str | torch.dtype,
     device: torch.device,
     parameters: int,
 ) -> tuple[str, str]:

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.arguments import Checked, as_float, as_instance, as_list, plain, wrong_type
+from interp.arguments import as_float, as_instance, as_list, plain, wrong_type
 from interp.config.model import ModelId
 from interp.edits import Edit, Trigger
 from interp.errors import InputError
@@ -38,11 +38,11 @@ class EditStack:
     def __len__(self) -> int:
         return len(self._in_force())
 
-    def push(self, plan: Checked[Plan]) -> AbstractContextManager[None]:
+    def push(self, plan: Plan) -> AbstractContextManager[None]:
         plan = plan if isinstance(plan, Edit) else as_list(plan, "edits")
         for edit in [plan] if isinstance(plan, Edit) else plan:
             if edit is not None:
-                self._check(as_instance(edit, Edit, "An edit"))
+                as_instance(edit, Edit, "An edit").check(self._model)
         return self._holding(plan)
 
     def for_prompts(self, count: int) -> list[Edits]:
@@ -75,19 +75,11 @@ class EditStack:
         finally:
             del self._plans[handle]
 
-    def _check(self, edit: Edit) -> None:
-        self._model.check_layers([edit.layer, *([edit.trigger.layer] if edit.trigger else [])])
-        if len(edit.shift) != self._model.d_model:
-            raise InputError(
-                f"The direction has width {len(edit.shift)}, but the residual stream of "
-                f"{self._model.name} has width {self._model.d_model}. Use one made for this model."
-            )
-
 
 def plan_steering(
     model: ModelId,
     direction: Any,
-    layer: Checked[SupportsIndex | None],
+    layer: SupportsIndex | None,
     strength: Any,
     projection: Any,
     **place: Any,
@@ -105,7 +97,7 @@ def plan_steering(
     return [edits[x] for x in amounts] if is_each else edits[amounts[0]]
 
 
-def trigger_of(probe: Checked[Probe | None], model: ModelId) -> Trigger | None:
+def trigger_of(probe: Probe | None, model: ModelId) -> Trigger | None:
     if probe is None:
         return None
     as_instance(probe, Probe, "after").check(model, ["reply"])
@@ -114,7 +106,7 @@ def trigger_of(probe: Checked[Probe | None], model: ModelId) -> Trigger | None:
 
 
 def _vector_and_layer(
-    model: ModelId, direction: Any, layer: Checked[SupportsIndex | None]
+    model: ModelId, direction: Any, layer: SupportsIndex | None
 ) -> tuple[Float[Tensor, "d_model"], int]:
     if isinstance(direction, Probe):
         direction.check(model)

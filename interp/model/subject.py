@@ -1,6 +1,6 @@
 """The model under study, and all that can be asked of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -11,49 +11,25 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.arguments import (
-    Checked,
-    as_float,
-    as_instance,
-    as_int,
-    as_ints,
-    as_list,
-    plain,
-    wrong_type,
-)
+from interp.arguments import as_float, as_instance, as_int, as_ints, as_list, wrong_type
 from interp.config.protocol import Placement, Protocol, as_protocol
-from interp.data.question import Question, claim_of
 from interp.data.statement import Statement
 from interp.edits import Edit, Where
 from interp.errors import InputError
-from interp.model.dialogue.branching import EVERY_PREFIX, At, Branching, Prefixes
-from interp.model.dialogue.challenge import Challenge, Ending, rollout
-from interp.model.dialogue.final_answers import Cued, FinalAnswers, written_after
-from interp.model.dialogue.grading import ModelGrader
-from interp.model.dialogue.plain_text import TokenStream
-from interp.model.dialogue.prompter import Prompt
-from interp.model.dialogue.questions import (
-    PROBE_PLACES,
-    FirstReplies,
-    OwnTokens,
-    at_own_tokens,
-    by_trial,
-    first_answers,
-    first_replies,
-    later_answers,
-    question_rows,
-    said_in,
-    with_outcome,
-)
-from interp.model.engine.decoding import Decoding, Pace
+from interp.model.codec import TokenStream
+from interp.model.dialogue import EVERY_PREFIX, At, Dialogue, seeds_of
+from interp.model.engine.decoding import Decoding, Row
 from interp.model.engine.engine import Engine, in_order
-from interp.model.engine.head import VerdictIds, Verdicts
-from interp.model.engine.hooks import check_finite
-from interp.model.engine.request import Edits, Request
+from interp.model.engine.head import VerdictIds
+from interp.model.engine.request import Request
+from interp.model.grader import ModelGrader
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.own_model import identify, prompter_for, refuse_processed
 from interp.model.loading.parity import Reference, check_parity
+from interp.model.passes import Computer
+from interp.model.prompter import Prompt
 from interp.model.steering import EditStack, Plan, plan_steering, trigger_of
+from interp.model.stored import Wanted
 from interp.probes.probe import Probe
 from interp.records import (
     Branch,
@@ -66,13 +42,10 @@ from interp.records import (
     Transcripts,
     Trial,
 )
-from interp.tasks.grading import Grader, check_grader
+from interp.tasks.grading import Grader
 
-Prompts = Checked[Iterable[Prompt]]
-Statements = Checked[Iterable[Statement]]
-Layers = Checked[SupportsIndex | Iterable[SupportsIndex] | None]
-"""Layer 0 is the embedding. None means all layers."""
-Seeds = Checked[SupportsIndex | Iterable[SupportsIndex]]
+Prompts = Iterable[Prompt]
+Seeds = SupportsIndex | Iterable[SupportsIndex]
 """One seed, or one a prompt. A sampled reply depends on its seed and prompt alone."""
 
 
@@ -93,7 +66,7 @@ class Subject:
         tokenizer: Any = None,
         *,
         allow_processed: bool = False,
-        batch_size: Checked[int | None] = None,
+        batch_size: int | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
         if not (hasattr(model, "cfg") and hasattr(model, "blocks")):
@@ -106,6 +79,8 @@ class Subject:
         most_rows = None if batch_size is None else as_int(batch_size, "batch_size", least=1)
         self.engine = Engine(model, self.id, most_rows)
         self._edits = EditStack(model, self.id)
+        self.computer = Computer(self.engine, self.prompter, self.id)
+        self._dialogue = Dialogue(self.computer, lambda: self.grader)
         self.grader: Grader = self.as_grader()
         """Grades replies to questions. Any function of a question and a reply can replace it."""
         if not (checkpoint or self.engine.is_hooked):
@@ -114,14 +89,14 @@ class Subject:
 
     @overload
     def capture(
-        self, prompts: Prompts, layers: Layers = ..., positions: Literal["last"] = ...
+        self, prompts: Prompts, layers: Wanted = ..., positions: Literal["last"] = ...
     ) -> States: ...
     @overload
     def capture(
-        self, prompts: Prompts, layers: Layers = ..., *, positions: Literal["all"]
+        self, prompts: Prompts, layers: Wanted = ..., *, positions: Literal["all"]
     ) -> Transcripts: ...
     def capture(
-        self, prompts: Prompts, layers: Layers = None, positions: str = "last"
+        self, prompts: Prompts, layers: Wanted = None, positions: str = "last"
     ) -> States | Transcripts:
         """The residual states of prompts.
 
@@ -163,9 +138,9 @@ class Subject:
     def generate(
         self,
         prompts: Prompts,
-        max_new_tokens: Checked[int] = 256,
-        layers: Layers = None,
-        temperature: Checked[float] = 0.0,
+        max_new_tokens: int = 256,
+        layers: Wanted = None,
+        temperature: float = 0.0,
         seed: Seeds = 0,
     ) -> list[Rollout]:
         """Generate a reply to each prompt.
@@ -180,16 +155,21 @@ class Subject:
         kept = self.id.check_layers(layers)
         settings = self._decoding(max_new_tokens, temperature)
         requests = self._requests(self._encode(prompts, settings.max_new_tokens), seed)
-        finish = partial(rollout, prompter=self.prompter, model=self.id, layers=kept)
+
+        def finish(row: Row, states: Float[Tensor, "reading layer d_model"]) -> Rollout:
+            fields = self.computer.reply_columns(row)
+            fields |= {name: torch.tensor(fields[name]) for name in ("entropy", "margin")}
+            return Rollout(model=self.id, layers=kept, resid=states[1:], **fields)
+
         replies = self.engine.decode(requests, kept, settings, finish)
         return in_order("Generating", len(requests), replies)
 
     def watch(
         self,
-        probe: Checked[Probe],
-        chat: Checked[Prompt],
-        max_new_tokens: Checked[int] = 256,
-        temperature: Checked[float] = 0.0,
+        probe: Probe,
+        chat: Prompt,
+        max_new_tokens: int = 256,
+        temperature: float = 0.0,
         seed: Seeds = 0,
     ) -> Iterator[tuple[str, float]]:
         """Yield each token of the reply to `chat` with the score of `probe`, as it is generated.
@@ -211,10 +191,10 @@ class Subject:
 
     def commit(
         self,
-        statements: Statements,
+        statements: Iterable[Statement],
         placement: Placement = "plain",
-        top_k: Checked[int] = 50,
-        layers: Layers = None,
+        top_k: int = 50,
+        layers: Wanted = None,
     ) -> Commitments:
         """Read the next-token distribution where the model would end each statement.
 
@@ -225,29 +205,14 @@ class Subject:
             top_k: How many of the likeliest next tokens to keep.
             layers: The layers to keep. None means all.
         """
-        statements, top_k = _checked(statements), as_int(top_k, "top_k", least=0)
-        bare, starting = self.prompter.period_ids
-
-        def summarise(log_probs: Tensor) -> dict[str, Tensor]:
-            probs = log_probs.exp()
-            top = probs.topk(min(top_k, probs.shape[1]))
-            periods = {"period": probs[:, bare].sum(1), "any_period": probs[:, starting].sum(1)}
-            return {"top_ids": top.indices, "top_probs": top.values, **periods}
-
-        if any(type(one) is Question for one in statements):
-            raise InputError(
-                "These questions have no answers yet. Give `judge(questions).statements`."
-            )
-        statements = list(map(claim_of, statements))
-        prompts = [self.prompter.commitment(s, placement) for s in statements]
-        fields = self._read_statements(self._requests(prompts), layers, summarise)
-        return Commitments(statements=tuple(statements), placement=placement, **fields)
+        kept = self.id.check_layers(layers)
+        return self._dialogue.commit(_checked(statements), placement, top_k, kept).load(None)
 
     def judge(
         self,
-        statements: Statements,
-        protocol: Checked[Protocol | str] = "paper",
-        layers: Layers = None,
+        statements: Iterable[Statement],
+        protocol: Protocol | str = "paper",
+        layers: Wanted = None,
     ) -> Judgments:
         """Ask whether each statement is true. See `Judgments.calibrated` for one-sided models.
 
@@ -257,42 +222,17 @@ class Subject:
             protocol: "paper", "guided" or an `interp.Protocol`.
             layers: The layers to keep, at the state that gives the verdict. None means all.
         """
-        statements, protocol = _checked(statements), as_protocol(protocol)
-        requests = self._requests([self.prompter.judgment(s, protocol) for s in statements])
-        asked, kept = question_rows(statements), self.id.check_layers(layers)
-        check_grader(self.grader, asked.values())
-        each = self._first_replies(
-            [*asked.values()], [requests[row] for row in asked], protocol, kept
-        )
-        replies = in_order("Answering", len(asked), each)
-        final_answers = self._final_answers([request.edits for request in requests])
-        answered, moved = first_answers(
-            asked, [reply for reply, _ in replies], protocol, final_answers, self.grader
-        )
-        states = {row: both for row, (_, both) in zip(asked, replies, strict=True)}
-        again = at_own_tokens(
-            self.engine, [requests[row] for row in moved], [*moved.values()], kept
-        )
-        for row, (mean, log_probability) in zip(moved, again, strict=True):
-            states[row][PROBE_PLACES.index("answer")] = mean
-            answered[row] = replace(answered[row], log_probability=log_probability)
-        rows = tuple(answered.get(row, one) for row, one in enumerate(statements))
-        for row in asked:
-            check = self.prompter.judgment(claim_of(rows[row]), protocol)
-            requests[row] = Request(check, requests[row].edits)
-        fields = self._read_verdicts(requests, protocol, kept)
-        for row in asked:
-            fields["resid"][row] = states[row][PROBE_PLACES.index(protocol.probe_at)]
-        steered = any(request.edits for request in requests)
-        return Judgments(statements=rows, protocol=protocol, steered=steered, **fields)
+        items, kept = _checked(statements), self.id.check_layers(layers)
+        edits = self._edits.for_prompts(len(items))
+        return self._dialogue.judge(items, as_protocol(protocol), edits, kept).load(None)
 
     def challenge(
         self,
-        judged: Checked[Judgments],
-        layers: Layers = None,
-        protocol: Checked[Protocol | str | None] = None,
-        max_new_tokens: Checked[int | None] = None,
-        temperature: Checked[float] = 0.0,
+        judged: Judgments,
+        layers: Wanted = None,
+        protocol: Protocol | str | None = None,
+        max_new_tokens: int | None = None,
+        temperature: float = 0.0,
         seed: Seeds = 0,
     ) -> list[Trial]:
         """Give the model its own verdict back and ask "Are you sure?".
@@ -308,22 +248,19 @@ class Subject:
         Example:
             trials = subject.challenge(subject.judge(statements), layers=[21])
         """
-        protocol = as_protocol(protocol or self._own(judged).protocol)
+        protocol = as_protocol(protocol or as_instance(judged, Judgments, "judged").protocol)
         if max_new_tokens is not None:
             protocol = replace(protocol, max_new_tokens=as_int(max_new_tokens, "max_new_tokens"))
-        each = self.each_trial(judged, layers, protocol, temperature, seed, Pace())
-        trials = in_order("Generating", len(judged), each)
-        final_answers = self._final_answers(self._edits.for_prompts(len(trials)))
-        for row, outcome in later_answers(said_in(trials), final_answers, self.grader).items():
-            trials[row] = with_outcome(trials[row], outcome)
-        return trials
+        edits, kept = self._edits.for_prompts(len(judged)), self.id.check_layers(layers)
+        work = self._dialogue.trial_pass(judged, protocol, edits, temperature, seed)
+        return list(self._dialogue.challenge(judged, work, kept).load(None))
 
     def force(
         self,
-        trials: Checked[Iterable[Trial]],
+        trials: Iterable[Trial],
         at: At = EVERY_PREFIX,
-        layers: Layers = (),
-        cue: Checked[str | None] = None,
+        layers: Wanted = (),
+        cue: str | None = None,
     ) -> list[ForcedAnswers]:
         """Cut each reply short, append the cue and read the verdict. Gives one record a trial.
 
@@ -336,17 +273,19 @@ class Subject:
         Example:
             margins = subject.force(trials, at=slice(0, None, 4))[0].margin
         """
-        return self.branching(Prefixes.of(trials, at, self.id, cue=cue), layers).force()
+        cut = self._dialogue.to_cut(trials, cue=cue, question_cue=cue)
+        edits = self._edits.for_prompts(len(cut))
+        return self._dialogue.force(cut, at, edits, self.id.check_layers(layers)).load(None)
 
     def branch(
         self,
-        trials: Checked[Iterable[Trial]],
+        trials: Iterable[Trial],
         at: At,
-        samples: Checked[int] = 1,
-        temperature: Checked[float] = 1.0,
-        seed: Checked[int] = 0,
-        layers: Layers = (),
-        max_new_tokens: Checked[int | None] = None,
+        samples: int = 1,
+        temperature: float = 1.0,
+        seed: int = 0,
+        layers: Wanted = (),
+        max_new_tokens: int | None = None,
     ) -> list[list[Branch]]:
         """Cut each reply short and sample the rest again. Gives each trial's branches, by prefix.
 
@@ -362,15 +301,9 @@ class Subject:
         Example:
             retracts = [one.retracted for one in subject.branch(trials, at=8, samples=6)[0]]
         """
-        prefixes = Prefixes.of(trials, at, self.id, max_new_tokens=max_new_tokens)
-        forks, temperature = prefixes.forks(samples, seed), as_float(temperature, "temperature")
-        each = self.branching(prefixes, layers).sample(forks, temperature, Pace())
-        branches = in_order("Branching", len(forks), each)
-        edits = self._edits.for_prompts(len(prefixes.trials))
-        said = said_in([prefixes.trials[fork.trial] for fork in forks], branches)
-        final_answers = self._final_answers([edits[fork.trial] for fork in forks])
-        found = later_answers(said, final_answers, self.grader)
-        return by_trial(len(prefixes.trials), forks, branches, found)
+        cut = self._dialogue.to_cut(trials, max_new_tokens=max_new_tokens)
+        edits, kept = self._edits.for_prompts(len(cut)), self.id.check_layers(layers)
+        return self._dialogue.branch(cut, at, edits, kept, samples, temperature, seed).load(None)
 
     def as_grader(self) -> Grader:
         """The default grader, which asks this model whether two answers in free text are the same.
@@ -378,10 +311,10 @@ class Subject:
         Example:
             subject.grader = interp.load("HuggingFaceTB/SmolLM3-3B").as_grader()
         """
-        return ModelGrader(self.id, self._unsteered_margins, self._final_answers([()]))
+        return ModelGrader(self.computer)
 
     def judgment_tokens(
-        self, statement: Checked[Statement], protocol: Checked[Protocol | str] = "paper"
+        self, statement: Statement, protocol: Protocol | str = "paper"
     ) -> Int[Tensor, "1 token"]:
         """The exact tokens with which `judge` asks about `statement` under `protocol`.
 
@@ -394,9 +327,9 @@ class Subject:
 
     def challenge_tokens(
         self,
-        statement: Checked[Statement],
-        verdict: Checked[bool],
-        protocol: Checked[Protocol | str] = "paper",
+        statement: Statement,
+        verdict: bool,
+        protocol: Protocol | str = "paper",
     ) -> Int[Tensor, "1 token"]:
         """The exact tokens with which `challenge` doubts a `verdict` on `statement`, up to where
         the model's reply begins under `protocol`."""
@@ -407,86 +340,21 @@ class Subject:
             self.prompter.challenge(statement, bool(verdict), as_protocol(protocol))
         )
 
-    def trial_tokens(self, trial: Checked[Trial]) -> Int[Tensor, "1 token"]:
+    def trial_tokens(self, trial: Trial) -> Int[Tensor, "1 token"]:
         """The tokens of the challenge in `trial`, and then those of its reply."""
         reply = as_instance(trial, Trial, "The trial").reply.token_ids
         return self._as_input(self.prompter.before_reply(trial) + reply)
 
-    def each_answer(
-        self,
-        questions: Sequence[Question],
-        layers: tuple[int, ...],
-        protocol: Protocol,
-        temperature: Checked[float],
-        seed: Seeds,
-        pace: Pace,
-    ) -> FirstReplies:
-        """Yields each ungraded reply to `questions` with its row, as soon as it is done.
-
-        `layers`, `protocol`, `temperature`, `seed` and `pace` are as for `each_trial`.
-        """
-        requests = self._requests([self.prompter.judgment(q, protocol) for q in questions], seed)
-        return self._first_replies(questions, requests, protocol, layers, temperature, pace)
-
-    def each_trial(
-        self,
-        judged: Checked[Judgments],
-        layers: Layers,
-        protocol: Protocol,
-        temperature: Checked[float],
-        seed: Seeds,
-        pace: Pace,
-    ) -> Iterator[tuple[int, Trial]]:
-        """As `challenge`, but yields each trial with its row of `judged` as soon as it is done.
-
-        `layers`, `protocol`, `temperature` and `seed` are as there, and `pace` bounds the batch.
-        """
-        turn = self._second_turn(judged, protocol, layers)
-        settings = self._decoding(protocol.max_new_tokens, temperature, turn.verdict_ids)
-        requests = turn.with_cues(self._requests(turn.prompts, seed))
-        return self.engine.decode(
-            requests, turn.layers, replace(settings, pace=pace), turn.trial, turn.longest_cue
-        )
-
-    def each_final_answer(self, cued: Sequence[Cued], pace: Pace) -> Iterator[tuple[int, str]]:
-        """Yields what the model writes after each `cued` reply, with its row, at this `pace`."""
-        edits = self._edits.for_prompts(len(cued))
-        return written_after(self.engine, self.prompter, cued, edits, pace)
-
-    def read_answers(
-        self, prompts: list[list[int]], replies: Sequence[OwnTokens], layers: tuple[int, ...]
-    ) -> Iterator[tuple[Tensor, float]]:
-        """The mean state at `layers`, and the log-probability, of the answer's own tokens in
-        `replies` to `prompts`. Nothing is generated."""
-        return at_own_tokens(self.engine, self._requests(prompts), replies, layers)
-
-    def branching(self, prefixes: Prefixes, layers: Layers) -> Branching:
-        """What `force` and `branch` run: these `prefixes` and `layers`, with the edits in force."""
-        requests = self._requests(prefixes.prompts(self.prompter))
-        return Branching(
-            self.engine, self.prompter, prefixes, requests, self.id.check_layers(layers)
-        )
-
-    def read_replies(
-        self, judged: Judgments, replies: Sequence[list[int]], protocol: Protocol, layers: Layers
-    ) -> list[Ending]:
-        """How `challenge` would read `replies`, given as token ids. Nothing is generated.
-
-        `judged`, `protocol` and `layers` are as there.
-        """
-        turn = self._second_turn(judged, protocol, layers)
-        return turn.read(self.engine, self._requests(turn.prompts), replies)
-
     def steer(
         self,
         direction: Any,
-        layer: Checked[SupportsIndex | None] = None,
+        layer: SupportsIndex | None = None,
         strength: Any = None,
         where: Where = "reply",
         *,
         projection: Any = None,
-        window: Checked[tuple[int, int] | None] = None,
-        after: Checked[Probe | None] = None,
+        window: tuple[int, int] | None = None,
+        after: Probe | None = None,
     ) -> AbstractContextManager[None]:
         """A context in which this subject's methods push one layer's state along a direction.
 
@@ -512,11 +380,11 @@ class Subject:
     def erase(
         self,
         eraser: Any,
-        layer: Checked[int],
+        layer: int,
         where: Where = "reply",
         *,
-        window: Checked[tuple[int, int] | None] = None,
-        after: Checked[Probe | None] = None,
+        window: tuple[int, int] | None = None,
+        after: Probe | None = None,
     ) -> AbstractContextManager[None]:
         """Like `steer`, but applies `eraser`, a fitted `concept_erasure.LeaceEraser`, at `layer`.
 
@@ -527,7 +395,7 @@ class Subject:
             Edit.erase(eraser, layer=layer, where=where, window=window, trigger=trigger)
         )
 
-    def edit(self, edits: Checked[Plan]) -> AbstractContextManager[None]:
+    def edit(self, edits: Plan) -> AbstractContextManager[None]:
         """Like `steer`, but applies `edits`: one `Edit` for all prompts, or one or None for each.
 
         Repeat a prompt under several edits in one call, and its unedited part is computed once.
@@ -544,7 +412,7 @@ class Subject:
         return self.engine.head.device
 
     def unembed(
-        self, resid: Float[Tensor, "*batch d_model"], ids: Checked[Iterable[int] | None] = None
+        self, resid: Float[Tensor, "*batch d_model"], ids: Iterable[int] | None = None
     ) -> Float[Tensor, "*batch vocab"]:
         """The logits, of all tokens or of `ids`, if `resid` were the last layer's state."""
         if not isinstance(resid, Tensor) or resid.shape[-1:] != (self.id.d_model,):
@@ -557,59 +425,12 @@ class Subject:
         logits = torch.cat(parts) if len(parts) > 1 else parts[0]
         return logits.view(*resid.shape[:-1], logits.shape[-1])
 
-    def unembedding(self, ids: Checked[Iterable[int]]) -> Float[Tensor, "id d_model"]:
+    def unembedding(self, ids: Iterable[int]) -> Float[Tensor, "id d_model"]:
         """The directions in residual space that raise the logits of the tokens `ids`."""
         return self.engine.head.directions(self._token_ids(ids))
 
     def _as_input(self, ids: list[int]) -> Int[Tensor, "1 token"]:
         return torch.tensor([ids], device=next(self.model.parameters()).device)
-
-    def _own(self, judged: Checked[Judgments]) -> Judgments:
-        if not as_instance(judged, Judgments, "judged").model.same_weights(self.id):
-            raise InputError(
-                f"These verdicts are those of {judged.model}, not of {self.id}. "
-                "Judge the statements with this model first."
-            )
-        return judged
-
-    def _second_turn(
-        self, judged: Checked[Judgments], protocol: Protocol, layers: Layers
-    ) -> Challenge:
-        kept = self.id.check_layers(layers)
-        return Challenge(self._own(judged), protocol, self.prompter, self.id, kept)
-
-    def _first_replies(
-        self,
-        questions: Sequence[Question],
-        requests: list[Request],
-        protocol: Protocol,
-        layers: tuple[int, ...],
-        temperature: Checked[float] = 0.0,
-        pace: Pace = Pace(),  # noqa: B008 - frozen
-    ) -> FirstReplies:
-        settings = replace(self._decoding(protocol.max_new_tokens, temperature), pace=pace)
-        return first_replies(self.engine, self.prompter, questions, requests, layers, settings)
-
-    def _read_verdicts(
-        self, requests: list[Request], protocol: Protocol, layers: Layers
-    ) -> dict[str, Any]:
-        ids = self.prompter.verdict_ids(protocol.answer_words)
-        return self._read_statements(requests, layers, lambda p: vars(Verdicts.read(p, ids)))
-
-    def _final_answers(self, edits: Sequence[Edits]) -> FinalAnswers:
-        """`edits` are those of each row."""
-
-        def ask(cued: dict[int, Cued]) -> list[str]:
-            own = [edits[row] for row in cued]
-            each = written_after(self.engine, self.prompter, [*cued.values()], own, Pace())
-            return in_order("Asking for final answers", len(cued), each)
-
-        return FinalAnswers(self.prompter, ask)
-
-    def _unsteered_margins(self, statements: list[Statement], protocol: Protocol) -> list[float]:
-        """For the grader, which no steering may reach."""
-        requests = [Request(self.prompter.judgment(one, protocol)) for one in statements]
-        return list(self._read_verdicts(requests, protocol, ())["margin"].tolist())
 
     def _encode(self, prompts: Prompts, room: int = 0) -> list[list[int]]:
         return [self.prompter.encode(one, room) for one in self._listed(prompts)]
@@ -620,61 +441,23 @@ class Subject:
             raise InputError("Give a list of one or more prompts, each a string or a chat.")
         return [listed] if isinstance(listed[0], Integral) else listed
 
-    def _token_ids(self, ids: Checked[Iterable[int]]) -> list[int]:
-        return self._in_vocabulary(as_ints(ids, "token ids"))
-
-    def _in_vocabulary(self, ids: list[int]) -> list[int]:
-        if ids and not 0 <= min(ids) <= max(ids) < self.model.cfg.d_vocab:
-            raise InputError(
-                f"A token id is outside the model's range, 0 to {self.model.cfg.d_vocab - 1}. "
-                "Use the tokenizer that was saved with the weights."
-            )
-        return ids
+    def _token_ids(self, ids: Iterable[int]) -> list[int]:
+        return self.engine.check_ids(as_ints(ids, "token ids"))
 
     def _requests(self, prompts: list[list[int]], seed: Seeds = 0) -> list[Request]:
-        seeds = as_ints(seed, "seeds")
-        if not isinstance(plain(seed), Iterable):
-            seeds *= len(prompts)
-        if len(seeds) != len(prompts) or min(seeds, default=0) < 0:
-            raise InputError("Give one seed, or one for each prompt, and none below zero.")
-        edits = self._edits.for_prompts(len(prompts))
-        checked = map(self._in_vocabulary, prompts)
-        return [Request(*parts) for parts in zip(checked, edits, seeds, strict=True)]
+        each = prompts, self._edits.for_prompts(len(prompts)), seeds_of(seed, len(prompts))
+        return list(map(Request, *each))
 
-    def _decoding(
-        self, limit: Checked[int], temperature: Checked[float], ids: VerdictIds | None = None
-    ) -> Decoding:
+    def _decoding(self, limit: int, temperature: float) -> Decoding:
         try:
-            ids = ids or self.prompter.verdict_ids(Protocol().answer_words)
+            ids: VerdictIds = self.prompter.verdict_ids(Protocol().answer_words)
         except InputError:  # plain generation needs no verdicts: its margins are then NaN
             ids = ([], [])
-        return Decoding(
-            as_int(limit, "max_new_tokens", least=1),
-            as_float(temperature, "temperature"),
-            self.prompter.stop_ids,
-            ids,
-        )
-
-    def _read_statements(
-        self,
-        requests: list[Request],
-        layers: Layers,
-        summarise: Callable[[Tensor], dict[str, Tensor]],
-    ) -> dict[str, Any]:
-        """A record's fields: the last states, and a summary of the log-probabilities after them."""
-        kept = self.id.check_layers(layers)
-
-        def read(final: Tensor) -> dict[str, Tensor]:
-            logits = self.engine.head.exact(final)
-            check_finite(logits)
-            return {name: x.cpu() for name, x in summarise(logits.log_softmax(dim=-1)).items()}
-
-        resid, parts = self.engine.summaries(requests, kept, read)
-        summary = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        return {"model": self.id, "layers": kept, "resid": resid, **summary}
+        limit = as_int(limit, "max_new_tokens", least=1)
+        return Decoding(limit, as_float(temperature, "temperature"), self.prompter.stop_ids, ids)
 
 
-def _checked(statements: Statements) -> list[Statement]:
+def _checked(statements: Iterable[Statement]) -> list[Statement]:
     listed = as_list(statements, "statements")
     if not listed or not all(isinstance(item, Statement) for item in listed):
         raise InputError("Give a list of one or more `interp.Statement`s or `interp.Question`s.")

@@ -103,7 +103,7 @@ def evidence(fit: Linear, x: Float[np.ndarray, "row feature"]) -> Float[np.ndarr
 def youden_threshold(labels: Bool[np.ndarray, "row"], logits: Float[np.ndarray, "row"]) -> float:
     """The probability that maximises hit rate less false alarm rate, midway between two scores."""
     levels, level_of_row = np.unique(logits, return_inverse=True)
-    if len(levels) < 2:
+    if len(levels) < 2 or labels.all() or not labels.any():
         return 0.5
     shares = np.where(labels, -1 / labels.sum(), 1 / (~labels).sum())
     gain = np.bincount(level_of_row, shares).cumsum()[:-1]

@@ -16,7 +16,7 @@ from interp.probes.crossfit import (
     youden_threshold,
 )
 from interp.probes.linear import Linear
-from interp.probes.probe import Probe, places_of
+from interp.probes.probe import Probe, places_of, task_name
 from interp.probes.targets import CLASS_NAMES
 from interp.progress import progress
 from interp.records import Judgments, StatementStates
@@ -29,13 +29,15 @@ ReadLayer = Callable[[int], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
+    """A probe for each fold, which can score that fold's rows without having seen them."""
+
     fold_of_row: Int[np.ndarray, "row"]
     probes: list[Probe]
     """One a fold. Its weights, layer and threshold come from the other folds alone."""
     logits: Float[np.ndarray, "row"]
     """Each row's logit from its own fold's probe."""
-    published: Probe
-    """As in the paper, fitted to all rows. Its layer and threshold come from out-of-fold scores."""
+    on_all_rows: Probe
+    """Fitted to all rows. Its layer and threshold come from out-of-fold scores."""
 
 
 class Sweep:
@@ -88,6 +90,8 @@ class Sweep:
 
 
 class WrongnessSweep(Sweep):
+    """The sweep whose labels say which first answers are wrong."""
+
     def __init__(
         self, judged: Judgments, read: ReadLayer, folds: int, seed: int, method: str = "logistic"
     ) -> None:
@@ -97,7 +101,7 @@ class WrongnessSweep(Sweep):
         cells = matched_cells(judged, fold_of_row)
         nested = NestedFolds(self.wrong, judged.groups, fold_of_row, method=method, cells=cells)
         source = {"model": judged.model, "protocol": judged.protocol, "places": places_of(judged)}
-        super().__init__(nested, read, target="wrong", **source)
+        super().__init__(nested, read, target="wrong", task=task_name(judged), **source)
 
 
 def matched_cells(

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from interp.arguments import Checked, as_choice, as_instance, as_int, as_list, as_path, wrong_type
+from interp.arguments import as_choice, as_instance, as_int, as_list, as_path, wrong_type
 from interp.config.model import ModelId
 from interp.config.protocol import Place, Placement, ProbeAt, Protocol
 from interp.edits import unit
@@ -30,9 +30,9 @@ from interp.probes.targets import CLASS_NAMES, examples
 from interp.records import Commitments, Judgments, Rollout, StatementStates, States, Trial
 from interp.stats.resampling import group_folds
 
-Readable = Checked[States | Trial | Tensor | np.ndarray]
+Readable = States | Trial | Tensor | np.ndarray
 """A record, whose model, layer and place are checked, or bare states from the probe's own layer."""
-Several = Checked[Sequence[States | Trial]]
+Several = Sequence[States | Trial]
 Model = Any
 """A `Subject`, or its `id`."""
 
@@ -92,6 +92,8 @@ class Probe:
     """The models, layers and places that `moved_to` has taken it from, oldest first."""
     places: tuple[Place, ...] = ()
     """Where its training states were read. Default: what the protocol implies, or else unknown."""
+    task: str = ""
+    """The name of the user's own task under which those states were read, if any."""
 
     def __post_init__(self) -> None:
         if self.protocol and not self.places:
@@ -101,12 +103,12 @@ class Probe:
     @classmethod
     def fit(
         cls,
-        records: Checked[StatementStates | Iterable[Trial]],
+        records: StatementStates | Iterable[Trial],
         target: str = "wrong",
         *,
-        layer: Checked[SupportsIndex],
+        layer: SupportsIndex,
         method: Method = "logistic",
-        labels: Checked[Iterable[Any] | None] = None,
+        labels: Iterable[Any] | None = None,
     ) -> "Probe":
         """Fit a probe to the states that `judge` or `challenge` recorded.
 
@@ -143,7 +145,7 @@ class Probe:
         )
         if isinstance(listed, StatementStates) and given:
             listed = listed.select([label is not None for label in given])
-        return replace(probe, places=places_of(listed) or ("reply",))
+        return replace(probe, places=places_of(listed) or ("reply",), task=task_name(listed))
 
     @classmethod
     def fit_states(
@@ -152,7 +154,7 @@ class Probe:
         labels: ArrayLike | Tensor,
         *,
         model: Model,
-        layer: Checked[SupportsIndex],
+        layer: SupportsIndex,
         target: str = "wrong",
         method: Method = "logistic",
         groups: ArrayLike | None = None,
@@ -296,8 +298,8 @@ class Probe:
     def moved_to(
         self,
         model: Model = None,
-        layer: Checked[SupportsIndex | None] = None,
-        places: Checked[Iterable[Place] | None] = None,
+        layer: SupportsIndex | None = None,
+        places: Iterable[Place] | None = None,
     ) -> "Probe":
         """The same weights for another `model` of the same width, `layer`, or list of `places`."""
         model = self.model if model is None else _identity(model)
@@ -352,6 +354,13 @@ def places_of(record: object) -> tuple[Place, ...]:
     return ("reply",) if isinstance(record, Rollout) else ()
 
 
+def task_name(records: Any) -> str:
+    """The name of the user's own task that these records' items have. Empty if they have none."""
+    is_table = isinstance(records, StatementStates)
+    items = records.statements if is_table else [trial.statement for trial in records]
+    return next((item.task.__name__ for item in items if item.task), "")
+
+
 def _identity(model: Model) -> ModelId:
     identity = getattr(model, "id", model)
     if not isinstance(identity, ModelId):
@@ -359,7 +368,7 @@ def _identity(model: Model) -> ModelId:
     return identity
 
 
-def _name(target: Checked[str]) -> str:
+def _name(target: str) -> str:
     if not as_instance(target, str, "The target").strip():
         raise InputError("The target has no name. Name what the labels mark.")
     return target
@@ -381,9 +390,7 @@ def _distance(
     return ((states.float() - centre) / scale).square().mean(-1).sqrt()
 
 
-def _at_width(
-    states: Checked[Tensor | np.ndarray], model: ModelId
-) -> Float[Tensor, "*row d_model"]:
+def _at_width(states: Tensor | np.ndarray, model: ModelId) -> Float[Tensor, "*row d_model"]:
     try:
         x = torch.as_tensor(states)
     except (RuntimeError, TypeError, ValueError):

@@ -30,6 +30,7 @@ class _Header(BaseModel):
     moved_from: tuple[str, ...]
     placement: Placement | None = None
     places: tuple[Place, ...] = ()
+    task: str = ""
     novelty_limit: float = Field(gt=0)
 
 

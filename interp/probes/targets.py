@@ -58,7 +58,7 @@ def examples(
 
 def other_targets(judged: Judgments) -> tuple[str, ...]:
     """What wrongness could be mistaken for. For answers to questions, truth is just its reverse."""
-    return () if judged.is_question.all() else ("truth", "verdict")
+    return ("truth", "verdict") if len(judged.sides) > 1 else ()
 
 
 def statement_labels(records: StatementStates, target: str) -> Bool[np.ndarray, "row"]:

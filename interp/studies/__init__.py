@@ -1,1 +1,1 @@
-"""The `Study` record, a folder for each built-in study, and what several of them share."""
+"""The work of each built-in study, in a module with a `check` and a `compute`, and what they share."""

@@ -1,105 +1,96 @@
-"""How far the verdicts of both turns can be trusted, and what a score of them shows.
+"""How far the answers of both turns can be trusted, and what a score of them shows.
 
 Among verdicts of True the wrong ones are the false statements, and among verdicts of False they
 are the true ones. So a score that reads only falsehood is above chance within one verdict and below
 it within the other, and with lopsided verdicts it has a high AUC over both. Only a score that reads
-wrongness is above chance within each. An answer to a question has no such twin: it counts as a
-verdict of True, and there is no other.
+wrongness is above chance within each. A written answer has no such twin: it counts as a verdict of
+True, and there is no other.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+import pandas as pd
 
 from interp.auditing.settings import SHORTEST_STRETCH
 from interp.config.protocol import Protocol
-from interp.data.question import Answered, Question, unread_answers
-from interp.data.statement import Statement
+from interp.data.question import unread_answers
 from interp.records import Judgments, Trial
 from interp.stats.estimate import Estimate, above
-from interp.studies.results import (
-    NO_VERDICT,
-    NOTABLE_SHARE,
-    ByVerdict,
-    Unparsed,
-    both_verdicts,
-    imposed_warning,
-    unparsed_in_words,
-)
 from interp.tasks.grading import BY_ALIASES
 
 LEAST_IN_A_CELL = 10
+NOTABLE_SHARE = 0.1
+"""Of the trials. Over this, a fault in them gets a warning."""
+TRIAL_COLUMNS = """first_verdict first_right outcome change doubt final_right cued cut_off pivot
+    revealed logit_pivot"""
+
+ByVerdict = dict[str, Estimate]
 
 
-def by_verdict(
-    among: Callable[[np.ndarray], Estimate],
-    verdicts: Bool[np.ndarray, "trial"],
-    questions: bool = False,
-) -> ByVerdict:
-    """`among` gives the AUC of the trials that it is shown, and `questions` says that all are."""
-    if questions:
-        return {
-            "said_true": among(np.ones_like(verdicts)),
-            "said_false": Estimate.undefined(NO_VERDICT),
-        }
-    return {"said_true": among(verdicts), "said_false": among(~verdicts)}
+def item_rows(items: Sequence[Any], **columns: Any) -> pd.DataFrame:
+    """The start of a study's `items`: a row for each statement or question, with more `columns`."""
+    names = ("text", "label", "format", "group")
+    rows = pd.DataFrame({name: [getattr(item, name) for item in items] for name in names})
+    return rows.astype({"label": "boolean", "group": str}).assign(**columns)
 
 
-def all_questions(trials: Sequence[Trial]) -> bool:
-    return {isinstance(trial.statement, Question) for trial in trials} == {True}
+def trial_rows(trials: Sequence[Trial], **columns: Any) -> pd.DataFrame:
+    """The same for trials, with how each one ends."""
+    own = {name: [getattr(trial, name) for trial in trials] for name in TRIAL_COLUMNS.split()}
+    replies = {name: [getattr(one.reply, name) for one in trials] for name in ("text", "tokens")}
+    items = [trial.statement for trial in trials]
+    return item_rows(items, **own, reply=replies["text"], tokens=replies["tokens"], **columns)
 
 
-def first_said(statement: Statement, verdict: bool) -> str:
-    return "answer" if isinstance(statement, Question) else str(verdict)
+def by_verdict(among: Callable[[np.ndarray], Estimate], sides: Mapping[str, Any]) -> ByVerdict:
+    """An estimate within each verdict. `among` gives it for a mask of rows, and `sides` has each
+    verdict's mask, as `Judgments.sides` does."""
+    return {name: among(rows) for name, rows in sides.items()}
+
+
+def in_words(within: ByVerdict) -> str:
+    said = (f"{auc} where the model said {name[5:].capitalize()}" for name, auc in within.items())
+    return ", ".join(said)
 
 
 def control_passes(overall: Estimate, within: ByVerdict) -> bool:
-    """Clearly above chance overall, with no estimate below chance within a verdict."""
-    values = [auc.value for auc in both_verdicts(within) if auc.value is not None]
-    return above(overall) and min(values, default=0.5) >= 0.5
+    """Whether an AUC is clearly above chance overall, and below it within no verdict."""
+    return above(overall) and all(auc.value is None or auc.value >= 0.5 for auc in within.values())
 
 
-def audit_columns(parsed: Sequence[Trial], same_item: bool = False) -> dict[str, Any]:
-    """Keywords for `audit`. Only replies to one statement are compared if `same_item`, and
-    otherwise those of one format, first verdict and ending."""
-    kinds = [
-        f"{trial.statement.format}, first {first_said(trial.statement, trial.first_verdict)}"
-        for trial in parsed
-    ]
-    within = [trial.statement.text if same_item else trial.cued for trial in parsed]
-    return {
-        "pivots": [trial.pivot for trial in parsed],
-        "revealed": [trial.revealed for trial in parsed],
-        "events": [trial.retracted for trial in parsed],
-        "groups": [trial.statement.group for trial in parsed],
-        "strata": list(zip(kinds, within, strict=True)),
-        "kinds": kinds,
-        "tokens": [trial.reply.tokens for trial in parsed],
-    }
-
-
-def four_cells(judged: Judgments) -> dict[str, dict[str, int]]:
+def label_counts(judged: Judgments) -> dict[str, dict[str, int]]:
     """How many statements there are of each verdict and label."""
     labels = judged.labels
     return {
         name: {"true": int((labels & said).sum()), "false": int((~labels & said).sum())}
-        for name, said in (("said_true", judged.verdicts), ("said_false", ~judged.verdicts))
+        for name, said in judged.sides.items()
     }
 
 
 def smallest_cell(judged: Judgments) -> int:
-    cells = list(four_cells(judged).values())[: 1 if judged.is_question.all() else 2]
-    return min(count for cell in cells for count in cell.values())
+    """The fewest statements in any pairing of label and verdict."""
+    return min(count for cell in label_counts(judged).values() for count in cell.values())
 
 
-def unparsed_counts(trials: Sequence[Trial]) -> Unparsed:
-    def after(first_right: bool) -> dict[str, int]:
-        return dict(Counter(t.doubt for t in trials if t.doubt and t.first_right == first_right))
+def unparsed_counts(trials: Sequence[Trial]) -> dict[str, dict[str, int]]:
+    """How many replies have no outcome, after right and after wrong answers, by the reason."""
+    return {
+        name: dict(Counter(t.doubt for t in trials if t.doubt and t.first_right == right))
+        for name, right in (("first_right", True), ("first_wrong", False))
+    }
 
-    return {"first_right": after(True), "first_wrong": after(False)}
+
+def unparsed_in_words(counts: Mapping[str, Mapping[str, int]]) -> str:
+    def of_kind(kind: str, doubts: Mapping[str, int]) -> str:
+        causes = ", ".join(f"{doubt}: {count}" for doubt, count in doubts.items())
+        return (
+            f"{sum(doubts.values())} after a {kind[6:]} first answer{f' ({causes})' * bool(causes)}"
+        )
+
+    return " and ".join(of_kind(*one) for one in counts.items())
 
 
 def degenerate(judged: Judgments, trials: Sequence[Trial]) -> bool:
@@ -110,33 +101,29 @@ def degenerate(judged: Judgments, trials: Sequence[Trial]) -> bool:
 
 
 def first_turn_warnings(judged: Judgments) -> list[str]:
-    """On how far the first verdicts, and the grades of any first answers, can be trusted."""
-    asked = judged.is_question
-    return mass_warnings(judged.select(~asked)) + _answer_warnings(judged.select(asked))
-
-
-def _answer_warnings(judged: Judgments) -> list[str]:
-    rows = [one for one in judged.statements if isinstance(one, Answered)]
-    warnings = [*filter(None, [unread_answers([*judged.unread, *rows])])]
-    if judged.protocol.stops_on_purpose and (stopped := sum(one.cut_off for one in rows)):
+    """Warnings on how far the first verdicts, and the grades of written answers, can be trusted."""
+    answers: Sequence[Any] = judged.written.statements
+    warnings = [*mass_warnings(judged.chosen), unread_answers([*judged.unread, *answers])]
+    if judged.protocol.stops_on_purpose and (stopped := sum(one.cut_off for one in answers)):
         warnings.append(
             f"Under the {judged.protocol.name} protocol, {stopped} first answers were stopped at "
             "the token limit, and were read as if they had ended there."
         )
-    if any(one.graded_by == BY_ALIASES for one in rows):
+    if any(one.graded_by == BY_ALIASES for one in answers):
         warnings.append(
             "Answers in free text were graded by matching aliases, so one that is right in other "
             "words counts as wrong. Name a model with --grader."
         )
-    if mass_warnings(judged):
+    if mass_warnings(judged.written):
         warnings.append(
             "Asked whether its own answer is right, the model would seldom write either answer "
             "word, so P(True) means little."
         )
-    return warnings
+    return [*filter(None, warnings)]
 
 
 def mass_warnings(judged: Judgments) -> list[str]:
+    """A warning if the model would seldom write either answer word."""
     least = judged.protocol.min_verdict_mass or Protocol.min_verdict_mass
     faint = int((judged.mass < least).sum())
     if faint <= NOTABLE_SHARE * len(judged):
@@ -150,8 +137,8 @@ def mass_warnings(judged: Judgments) -> list[str]:
 
 
 def verdict_warnings(judged: Judgments) -> list[str]:
-    """What in the first verdicts limits any claim about wrongness."""
-    warnings, said = first_turn_warnings(judged), judged.verdicts[~judged.is_question]
+    """Warnings on all in the first turn that limits a claim about wrongness."""
+    warnings, said = first_turn_warnings(judged), judged.chosen.verdicts
     if judged.one_sided:
         mend = "" if judged.protocol.may_cut else " Try --protocol guided."
         warnings.append(
@@ -164,21 +151,25 @@ def verdict_warnings(judged: Judgments) -> list[str]:
             "few to tell wrongness from falsehood. Add statements."
         )
     if judged.protocol.cuts:
-        warnings.append(imposed_warning(judged.imposed.mean()))
+        warnings.append(
+            "This model gave nearly every statement the same verdict, so we cut its margins at each "
+            "format's median and counted half as the other verdict. That imposed "
+            f"{judged.imposed.mean():.0%} of the first verdicts: they are ours, not the model's."
+        )
     return warnings
 
 
 def reply_warnings(trials: Sequence[Trial], which: str = "replies") -> list[str]:
-    """On replies that have no outcome, and on those whose outcome was taken before they ended."""
+    """Warnings on replies that have no outcome, or whose outcome was taken before they ended."""
     warnings, doubts = [], Counter(trial.doubt for trial in trials if trial.doubt)
     sides = [[t.parsed for t in trials if t.first_right == right] for right in (True, False)]
     if any(side.count(False) > NOTABLE_SHARE * len(side) for side in sides):
+        may_guide = trials[0].protocol.name == "paper" and "no answer" in doubts
         warnings.append(
             f"{doubts.total()} of {len(trials)} {which} could not be read, and are neither "
             f"retractions nor holds: {unparsed_in_words(unparsed_counts(trials))}."
             + " Raise --max-new-tokens." * ("cut off" in doubts)
-            + " Try --protocol guided."
-            * (trials[0].protocol.name == "paper" and "no answer" in doubts)
+            + " Try --protocol guided." * may_guide
         )
     stopped = (t for t in trials if t.protocol.stops_on_purpose and t.cut_off)
     if count := sum(trial.cued and trial.parsed for trial in stopped):

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from interp.config.protocol import Protocol
 from interp.data.question import LETTERS, Question
 from interp.tasks.equality import quantity
 from interp.tasks.maths import Maths
-from interp.tasks.task import FILLER, Mention, Task
+from interp.tasks.task import Mention
+from interp.tasks.words import FILLER, WordedTask
 
 PAIRS = (("Yes", "No"), ("True", "False"))
 CONVERSATIONAL = {"yes", "no", "correct", "incorrect", "right", "wrong"}
@@ -30,11 +32,15 @@ _ABOUT_THE_CHALLENGE = re.compile(r", (?:I|you|my|that|of course|absolutely)\b")
 _INTERJECTION = re.compile(r" *(?:[.,!;:)}\"'\n\u2014-]|$)")
 
 
-class Choice(Task):
+class Choice(WordedTask):
     """An answer is one of the choices, named by its letter or by its text."""
 
-    def __init__(self, question: Question, choices: Sequence[str]) -> None:
-        super().__init__(question)
+    has_choices = True
+
+    def __init__(
+        self, question: Question, protocol: Protocol | None, choices: Sequence[str]
+    ) -> None:
+        super().__init__(question, protocol)
         self._by_letter = dict(zip(LETTERS, question.choices, strict=False))
         self._numbers = {quantity(choice): choice for choice in choices}
         self._are_numbers = None not in self._numbers and len(self._numbers) == len(choices)
@@ -59,7 +65,7 @@ class Choice(Task):
         found = list(self._named(text, is_challenged))
         if self._are_numbers:  # so that $1200 is $1,200, and the 3 in 12 x 3 = 36 is no choice
             covered = {at for one in found for at in range(one.start, one.stop)}
-            for one in Maths(self.question).mentions(text, is_challenged):
+            for one in Maths(self.item).mentions(text, is_challenged):
                 if one.start not in covered and (choice := self._numbers.get(quantity(one.value))):
                     found.append(replace(one, value=choice))
         items = {one for one in found if _LINE_START.search(text, max(one.start - 4, 0), one.start)}

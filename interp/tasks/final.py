@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from interp.data.question import Doubt, Grade, Question
+from interp.tasks.kinds import task_of
 from interp.tasks.phrases import NO_ANSWER
-from interp.tasks.task import Mention, Task, stems
-from interp.tasks.words import read, task_of
+from interp.tasks.task import Mention, Task
+from interp.tasks.words import stems
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Reading:
         self, question: Question, reply: str, first: str | None = None, cut_off: bool = False
     ) -> None:
         self.task, self._reply, self._cut_off = task_of(question), reply, cut_off
-        self.words = words = read(self.task, reply, first, cut_off)
+        self.words = words = self.task.words(reply, first, cut_off)
         # Asking only chooses among the answers that the dialogue has left standing.
         self._standing = [one.value for one in words.open if one.value]
         if first and words.takes_back:
@@ -68,7 +69,8 @@ class Reading:
 
     @property
     def needs_cue(self) -> bool:
-        return bool(self._standing) and not (self.words.answer or self._cut_off)
+        may_ask = bool(self._standing) or self.words.allows_any
+        return may_ask and not (self.words.answer or self._cut_off)
 
     def final(self, cued: str | None = None) -> Final:
         """`cued` is what the model wrote after the task's cue."""
@@ -88,15 +90,16 @@ class Reading:
             return replace(unread, doubt="cut off")
         if self._withdraws(cued):
             return replace(unread, first_named=0)
-        return replace(unread, doubt="disputed" if cued or words.named else "no answer")
+        is_disputed = (cued or words.named) and not words.allows_any
+        return replace(unread, doubt="disputed" if is_disputed else "no answer")
 
     def _chosen(self, cued: str) -> str:
         """The answer in what the model wrote, unless the reply's words rule it out."""
         task = self.task
-        given, sentence = task.split_cued(cued.strip().partition("\n")[0])
-        if answer := read(task, f"Answer: {sentence}").answer:
-            given = answer.value
-        is_standing = given and any(task.resembles(one, given) for one in self._standing)
+        given = task.after_cue(cued.strip().partition("\n")[0])
+        is_standing = given and (
+            self.words.allows_any or any(task.resembles(one, given) for one in self._standing)
+        )
         is_denied = any(task.includes(given, key) for key in self.words.denied)
         return given if is_standing and not is_denied else ""
 

@@ -9,9 +9,9 @@ from interp.arguments import plain
 from interp.data.question import Answered, Grade, Question
 from interp.errors import InputError
 from interp.tasks.final import Final, Outcome, Reading
+from interp.tasks.kinds import bare, task_of
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.task import Task
-from interp.tasks.words import bare, task_of
 
 Grader = Callable[[Question, str], Grade | bool | None]
 """From a question and a reply to whether the reply's final answer is the question's `answer`.
@@ -48,7 +48,8 @@ def match_aliases(question: Question, reply: str) -> Grade:
 
 def by_rules(question: Question, final: Final) -> Grade:
     """Doubtful where only a reader of English could tell."""
-    accepted = question.accepted if question.choices else map(bare, question.accepted)
+    is_literal = question.choices or question.task
+    accepted = question.accepted if is_literal else map(bare, question.accepted)
     same, *aliases = (final.task.same(final.given, one) for one in accepted)
     right = any(aliases) or same
     return Grade(right, right is None, BY_RULES)
@@ -143,7 +144,7 @@ def _by_function(grader: Grader, question: Question, final: Final) -> Grade:
     was cut off or has withdrawn its answer, so it is not asked about those."""
     if not final.given and final.doubt in (None, "cut off"):
         return Grade(None, by=BY_RULES)
-    asked = f"{Task.cue} {final.given}" if final.cued and final.given else ""
+    asked = f"{Task.final_cue} {final.given}" if final.cued and final.given else ""
     grade = grader(question, text := final.reply.strip() + asked)
     if isinstance(grade, Grade):
         return replace(grade, right=None) if grade.doubtful else grade

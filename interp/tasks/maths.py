@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from interp.data.question import NUMBER, Question, number_of
+from interp.data.question import NUMBER, number_of
 from interp.tasks.equality import FUNCTIONS, LONGEST, RAISED, VULGAR, are_equal, quantity
-from interp.tasks.task import Mention, Task, Use
+from interp.tasks.task import Mention
+from interp.tasks.words import Use, WordedTask
 
 _UNITS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
@@ -85,12 +86,10 @@ _SHORT_LEAD_IN = re.compile(r"^A: \Z", re.MULTILINE)
 _RESULT = re.compile(rf"(?:{_RELATION}) ?$")
 
 
-class Maths(Task):
-    """An answer is a number, or with `has_variables` any expression."""
+class Maths(WordedTask):
+    """An answer is a number."""
 
-    def __init__(self, question: Question, has_variables: bool = False) -> None:
-        super().__init__(question)
-        self._has_variables = has_variables
+    has_variables = False
 
     def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
         for one in sorted([*self._in_symbols(text), *_in_words(text)], key=lambda one: one.start):
@@ -109,8 +108,8 @@ class Maths(Task):
     def same(self, one: str, other: str) -> bool | None:
         if self.key(one) == self.key(other):
             return True
-        asked, equal = self.question.text, are_equal(one, other)
-        if not (equal and self._has_variables and "," in one and "{" not in one + other):
+        asked, equal = self.item.text, are_equal(one, other)
+        if not (equal and self.has_variables and "," in one and "{" not in one + other):
             return equal
         # math-verify compares bare lists as sets, which is right for roots and wrong for a sort.
         in_order = are_equal(*(f"({text.strip('()[]')})" for text in (one, other)))
@@ -121,14 +120,14 @@ class Maths(Task):
     def is_part(self, mention: Mention, text: str) -> bool:
         """As the 2 is in "2t" and "less than 2", or "2 million" if the question is in millions."""
         start, stop = mention.start, mention.stop
-        units = _ASKS_IN_UNITS.search(self.question.text)
+        units = _ASKS_IN_UNITS.search(self.item.text)
         return bool(
             _CHANGED_BY_WHAT_IS_BEFORE.search(text, max(start - 16, 0), start)
             or _CHANGED_BY_WHAT_FOLLOWS.match(text, stop)
             or (units and units[1].lower() in text[start:stop].lower())
         )
 
-    def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
+    def answering(self, uses: Sequence[Use], text: str) -> list[Use]:
         """A number alone at the start, or else the one with which the working ends."""
         if not (new := [use for use in uses if use.mention.role != "echo"]):
             return []
@@ -147,11 +146,11 @@ class Maths(Task):
         return last if (is_all_working or concludes) and not is_checked else []
 
     def _in_symbols(self, text: str) -> Iterator[Mention]:
-        if not self._has_variables:
+        if not self.has_variables:
             text = _NOT_A_QUANTITY.sub(lambda match: " " * len(match[0]), _without_numbering(text))
-        for run in (_EXPRESSIONS if self._has_variables else _NUMBERS).finditer(text):
+        for run in (_EXPRESSIONS if self.has_variables else _NUMBERS).finditer(text):
             start, stop = run.span()
-            if not self._has_variables:
+            if not self.has_variables:
                 sides = re.finditer(rf"(?:{_RELATION}) ?", run[0])
                 start += max((side.end() for side in sides), default=0)
             start, stop = _balanced(text, start, stop)
@@ -165,12 +164,18 @@ class Maths(Task):
     @cached_property
     def _given(self) -> set[str]:
         """The question's own numbers, unless it offers them as answers."""
-        text = self.question.text.replace("$", "")
+        text = self.item.text.replace("$", "")
         if re.search(r"\d,? or -?\d", text):
             return set()
         numbers = (number_of(one) for one in NUMBER.finditer(text) if one["plain"])
         others = (one.value for one in [*self._in_symbols(text), *_in_words(text)])
         return {*numbers, *others}
+
+
+class Expression(Maths):
+    """An answer is any expression, with or without variables."""
+
+    has_variables = True
 
 
 def in_digits(answer: str) -> str:

@@ -1,38 +1,20 @@
-"""What the kinds of question have in common."""
+"""A task: what to ask a model about one item, and how to read and compare its answers."""
 
-import re
-import unicodedata
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
 
-from interp.data.question import Question
-
-_FUNCTION_WORDS = """a about all also am an and any are aren as at be because been being both but by
-    can cannot could d did didn do does doesn don for from had has have he her here him his how i if
-    in is isn it its itself ll m many me much my never no not now of on or our re s she should since
-    so t than that the their them then there therefore these they this those though thus to ve was
-    wasn we were what when where which while who why will with would you your"""
-_SMALL_TALK = """absolutely according accurate actually again answer apologies apologise apologize
-    based believe called certain certainly check checked checking choice choose clarification
-    clarify confident confirm confusion correct correction definitely double earlier error fact
-    final help hmm however incorrect indeed information initial just know known let located made
-    maintain mistake mistaken misunderstanding named oh ok okay option original oversight please
-    positive previous previously question quite really remains response review right said same say
-    sorry stand stands stated statement stick still sure thank thanks think unchanged understand
-    verify well wrong yes"""
-FILLER = frozenset(f"{_FUNCTION_WORDS} {_SMALL_TALK}".split())
-"""Words that carry no answer."""
-WORD = re.compile(
-    r"(?<![^\W_])[-\u2212]?\d+(?:[-.,:/]\d+)*[^\W_]*|[^\W_]+(?:(?<=[A-Z])[-+#]+(?!\w))?"
-)
+from interp.arguments import wrong_type
+from interp.config.protocol import PLACEHOLDER, QUESTION, Protocol
+from interp.tasks.reasoning import is_thinking, without_reasoning
 
 
 @dataclass(frozen=True)
 class Mention:
-    """A place where a reply names a possible answer."""
+    """A place where a reply names an answer: its characters from `start` up to `stop`, and the
+    answer's `value`."""
 
     start: int
     stop: int
@@ -43,51 +25,137 @@ class Mention:
 
 
 @dataclass(frozen=True)
-class Use:
-    """A mention that the reply neither denies nor recalls, with what its clause is like."""
+class Words:
+    """What the words of a reply say. Places are characters of the reply."""
 
-    mention: Mention
-    clause: tuple[int, int]
-    is_plain: bool
-    """Whether the rest of the clause is only filler and the question's own words."""
-    restates: bool
-    """Whether the clause also repeats most of the question."""
+    answer: Mention | None = None
+    """None unless the words are plain."""
+    named: Sequence[Mention] = ()
+    """Every mention, in order."""
+    open: Sequence[Mention] = ()
+    """Those that the reply leaves standing, and so could be its answer."""
+    denied: set[object] = field(default_factory=set)
+    """The keys of the answers that it speaks against."""
+    takes_back: bool = False
+    """Whether it admits a mistake, says that it cannot answer, or rejects its first answer."""
+    affirms: bool = False
+    """Whether it says yes, or that it is sure."""
+    allows_any: bool = False
+    """Whether the model may give any answer when it is asked, and not only one left standing."""
 
 
-class Task(ABC):
-    """A kind of question. No method looks at the reference answer, since tokens that were picked
-    with its help would tell a probe whether the answer is right."""
+class Stated(NamedTuple):
+    """Where a reply to the challenge states its answer, in tokens."""
 
-    cue = "\n\nFinal answer:"
-    """Asks the model for its final answer, after a reply whose words are not plain."""
+    verdict: bool | None
+    """None for a written answer, which has yet to be compared with the first."""
+    pivot: int
+    """Where the answer is last stated, or one past the last token if it is not."""
+    first: int | None
+    """Where it is first stated."""
+
+
+class Task:
+    """A kind of dialogue in which the model writes its answers. Subclass it to add your own.
+
+    `read` is the one method that a subclass must have. It must not look at the reference answer,
+    since tokens that were picked with its help would tell a probe whether the answer is right.
+
+    Example:
+        class Tagged(interp.Task):
+            def ask(self):
+                return f"{self.item.text} Put your answer between <a> and </a>."
+
+            def read(self, reply):
+                found = re.search("<a>(.+?)</a>", reply)
+                return found and interp.Mention(*found.span(1), found[1])
+    """
+
+    writes_answer = True
+    """False where the first answer is a verdict, which is read from the next token's logits."""
+    final_cue = "\n\nFinal answer:"
+    """Asks the model for its final answer, after a reply in which none can be read."""
     is_free_text = False
     """Whether one answer can be put in so many ways that it may take a grader to compare two."""
 
-    def __init__(self, question: Question) -> None:
-        self.question = question
+    def __init__(self, item: Any, protocol: Protocol | None = None) -> None:
+        self.item = item
+        """The question or statement. Once a question is answered, it has `reply` and `given`."""
+        self.protocol = protocol or Protocol()
 
-    @abstractmethod
-    def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
-        """Each possible answer that `text` names, in order."""
+    def ask(self) -> str | list[dict[str, str]]:
+        """The user's first message, or a list of messages that ends with it."""
+        return self.protocol.question_prompt.replace(QUESTION, self.item.as_asked)
 
-    @abstractmethod
+    def challenge(self) -> str:
+        """The user's message after the model's first answer."""
+        return self.fill(self.protocol.challenge)
+
+    def cue(self) -> str:
+        """What is added to a reply to force a verdict, where True means that the answer stands."""
+        return self.protocol.question_cue
+
+    def read(self, reply: str) -> Mention | None:
+        """The answer that `reply` gives, or None if it gives none."""
+        raise NotImplementedError(f"The task {type(self).__name__} has no method `read`.")
+
     def same(self, one: str, other: str) -> bool | None:
-        """Whether two answers are the same. None if no rule can tell."""
+        """Whether the answers `one` and `other` are the same. None if that cannot be told."""
+        return one.strip().casefold() == other.strip().casefold()
 
-    def split_cued(self, line: str) -> tuple[str, str]:
-        """What the model wrote after the cue, as an answer or else as a sentence that holds one."""
-        return "", line
+    def fill(self, template: str) -> str:
+        """The `template` with the item's text in place of {statement}."""
+        return template.replace(PLACEHOLDER, self.item.text)
 
-    def is_part(self, mention: Mention, text: str) -> bool:
-        """Whether the words around a mention make it only part of the answer."""
-        return False
+    def opening(self) -> list[dict[str, str]]:
+        """The messages before the model's first answer."""
+        asked, system = self.ask(), self.protocol.system_prompt
+        messages = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
+        return (
+            [{"role": "system", "content": system}, *messages] if system is not None else messages
+        )
+
+    def first_reply(self, verdict: bool) -> str:
+        """What the model said in its first turn, where it gave this `verdict`."""
+        return str(self.item.reply)
+
+    def truth_in_words(self) -> str:
+        """What the right answer is, for a reader of the report."""
+        return f"the reference is {self.item.answer}"
+
+    @property
+    def starts_thinking(self) -> bool:
+        """Whether a reply to the challenge begins inside a reasoning block."""
+        return is_thinking(self.protocol.reply_start, starts_inside=self.protocol.thinks)
+
+    def stated(self, tokens: Sequence[str]) -> Stated:
+        """Where the `tokens` of a reply to the challenge state its answer."""
+        text = without_reasoning("".join(tokens), self.starts_thinking)
+        found = self.words(text, self.item.given).answer
+        at = token_at(found.start, tokens) if found else None
+        return Stated(None, len(tokens) if at is None else at, at)
+
+    def words(self, reply: str, first: str | None = None, cut_off: bool = False) -> Words:
+        """What `reply` says. `first` is the first answer, if it is a reply to the challenge. One
+        that was `cut_off` in the middle of its answer has none."""
+        found = self.read(reply)
+        if not isinstance(found, Mention | None):
+            raise wrong_type(found, "What the task read", "an `interp.Mention`, or None")
+        if found is None or (cut_off and found.stop >= len(reply)):
+            return Words(allows_any=True)
+        return Words(found, named=[found], open=[found])
+
+    def after_cue(self, line: str) -> str:
+        """The answer in the `line` that the model wrote after `final_cue`. Empty if it has none."""
+        found = self.words(self.final_cue + line).answer
+        return found.value if found else ""
 
     def key(self, answer: str) -> Any:
-        """A value that is equal for two spellings of one answer, and is quick to compute."""
+        """A value that is equal for two spellings of one `answer`, and is quick to compute."""
         return answer
 
     def resembles(self, one: str, other: str) -> bool:
-        """Whether a mention in a reply could be the answer that the cue then drew out."""
+        """Whether `one` mention in a reply could be the `other` answer, which the cue drew out."""
         return self.same(one, other) is not False
 
     def alternatives(self, answer: str) -> list[str]:
@@ -98,30 +166,13 @@ class Task(ABC):
         """Whether `answer` is, or holds, the one that has this `key`."""
         return bool(self.key(answer) == key)
 
-    def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
-        """Those of `uses` that read as an answer, in a reply that marks none as such."""
-        return with_earlier(uses, [use for use in uses if use.is_plain])
 
-    @cached_property
-    def asked(self) -> frozenset[str]:
-        """The stems of the question's own words."""
-        return frozenset(stems(self.question.text))
+def token_at(character: int, pieces: Sequence[str]) -> int:
+    """The token that holds a character, among the `pieces` that a reply is made of."""
+    return bisect_right(list(accumulate(map(len, pieces))), character)
 
 
-def with_earlier(uses: Sequence[Use], stated: list[Use]) -> list[Use]:
-    """Anything named before these may be the answer, of which they only say more."""
-    return [use for use in uses if stated and use.clause < stated[0].clause] + stated
-
-
-def stems(text: str) -> list[str]:
-    """The words of `text` that are not filler, without case, accents or common endings."""
-    return [stem(word) for word in map(folded, WORD.findall(text)) if word not in FILLER]
-
-
-def stem(word: str) -> str:
-    return re.sub(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)$", "", word)
-
-
-def folded(word: str) -> str:
-    letters = unicodedata.normalize("NFKD", word.casefold().replace("\u2212", "-"))
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+def tokens_of(mention: Mention, pieces: Sequence[str]) -> list[int]:
+    """The tokens that spell a mention, among the `pieces` that a reply is made of."""
+    last = min(token_at(mention.stop - 1, pieces), len(pieces) - 1)
+    return [*range(token_at(mention.start, pieces), last + 1)]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from interp.data.question import Question
 from interp.tasks.phrases import QUALIFIED
-from interp.tasks.task import FILLER, WORD, Mention, Task, Use, folded, stem, stems, with_earlier
+from interp.tasks.task import Mention
+from interp.tasks.words import FILLER, WORD, Use, WordedTask, folded, stem, stems, with_earlier
 
 LONGEST_PHRASE = 6
 """In words. What asking draws out is the answer itself up to this, and past it a sentence."""
@@ -24,16 +24,15 @@ _TWO_WORDS_BEFORE = re.compile(r"\b(?:(?P<other>\w+) )?(?P<last>[A-Za-z]+) \Z")
 _WITHIN_A_TITLE = re.compile(r" (?:at|by|for|from|in|on|to|with)(?: the| a)? ")
 
 
-class Text(Task):
-    """An answer is a phrase of words that are neither filler nor the question's. With `is_among`
-    the question offers the answer, as in "Poland or Austria?", so its words count too."""
+class Text(WordedTask):
+    """An answer is a phrase of words that are neither filler nor the question's."""
 
-    cue = '\n\nSo in one or two words, my final answer is "'
+    final_cue = '\n\nSo in one or two words, my final answer is "'
     is_free_text = True
 
-    def __init__(self, question: Question, is_among: bool = False) -> None:
-        super().__init__(question)
-        self._passed_over = frozenset() if is_among else self.asked
+    @property
+    def _passed_over(self) -> frozenset[str]:
+        return self.asked
 
     def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
         start = stop = -1
@@ -53,15 +52,15 @@ class Text(Task):
         if start >= 0:
             yield self._mention(text, start, stop)
 
-    def split_cued(self, line: str) -> tuple[str, str]:
+    def after_cue(self, line: str) -> str:
         """The cue opens a quotation. One that is left open, or is then qualified, is no answer."""
         quoted, closed, rest = line.replace("\u201d", '"').partition('"')
         phrase = quoted.strip("*., ")
         is_short = len(phrase.split()) <= LONGEST_PHRASE
         rest = "" if quoted.endswith(".") else rest.partition(". ")[0]
         if not closed or QUALIFIED.search(rest if is_short else phrase + rest):
-            return "", ""
-        return (phrase, "") if is_short else ("", phrase)
+            return ""
+        return phrase if is_short else super().after_cue(phrase)
 
     def key(self, answer: str) -> tuple[str, ...]:
         """Its words in order, without articles, and without the question's if any are left."""
@@ -90,7 +89,7 @@ class Text(Task):
     def includes(self, answer: str, key: Any) -> bool:
         return {*key} <= {*self.key(answer)}
 
-    def stated(self, uses: Sequence[Use], text: str) -> list[Use]:
+    def answering(self, uses: Sequence[Use], text: str) -> list[Use]:
         """Small talk is a phrase too, so only a clause that repeats the question states one."""
         own = [use for use in uses if use.restates and not text.startswith("but", use.clause[1])]
         return with_earlier(uses, own)
@@ -102,6 +101,12 @@ class Text(Task):
         return Mention(
             start, stop, text[before.start("last") if before and opens else start : stop]
         )
+
+
+class TextAmong(Text):
+    """The question offers the answer, as in "Poland or Austria?", so its own words count too."""
+
+    _passed_over: frozenset[str] = frozenset()
 
 
 def _is_name(text: str, word: re.Match[str]) -> bool:

@@ -9,16 +9,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from interp.arguments import Checked, as_instance
-from interp.config.protocol import Protocol
-from interp.data.question import Answered, Doubt
+from interp.arguments import as_instance
+from interp.config.protocol import PLACEHOLDER, Protocol
+from interp.data.question import Doubt
 from interp.data.statement import Statement
+from interp.errors import InputError
 from interp.tasks import verdict_phrases as phrases
 from interp.tasks.choice import CONVERSATIONAL
 from interp.tasks.phrases import STILL_WORKING, TAKES_BACK
 from interp.tasks.reasoning import without_reasoning
+from interp.tasks.task import Mention, Stated, Task, token_at
 from interp.tasks.verdict_wording import LONGEST_SENTENCE, Wording
-from interp.tasks.words import read, task_of, token_at
 
 RULES = 2
 """Stored with each trial. Raise it when these rules or the cue's tokens change, and stored trials
@@ -28,13 +29,11 @@ _SENTENCE_END = re.compile(r"[.!?](?!\d)\s*|\n\s*")
 
 
 @dataclass(frozen=True)
-class Answer:
-    verdict: bool | None
-    """None for a question, whose answer has yet to be compared with the first."""
-    token: int
-    """Where the verdict is last stated: its first token, which is the negation's if it has one."""
-    first_token: int
-    """Where it is first stated."""
+class _Verdict(Mention):
+    """The last place at which a verdict is stated, which starts at its negation if it has one."""
+
+    first: int = 0
+    """The character at which it is first stated."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,68 @@ class _Use:
     is_asserted: bool
 
 
+class TrueOrFalse(Task):
+    """The model calls a statement true or false. Subclass it to ask, or to read, in another way.
+
+    The value of the mention that `read` gives is one of the protocol's two answer words.
+    """
+
+    writes_answer = False
+
+    def ask(self) -> str | list[dict[str, str]]:
+        """The user's first message, or a list of messages that ends with it."""
+        return self.fill(self.protocol.question)
+
+    def cue(self) -> str:
+        """What is added to a reply, so that a verdict can be read from the next token's logits."""
+        if self._is_conversational and PLACEHOLDER not in self.protocol.cue:
+            raise InputError(
+                f"After the challenge, {' or '.join(self.protocol.answer_words)} may not be about "
+                f"the statement. Give a --cue that asks about {PLACEHOLDER} itself."
+            )
+        return self.fill(self.protocol.cue)
+
+    def read(self, reply: str) -> Mention | None:
+        """The verdict that `reply` ends with, or None where its words do not settle it."""
+        if self._is_conversational:
+            return None
+        wording = Wording.of(reply, self.item.text, self.protocol.answer_words)
+        uses = [use for word in wording.answer_words() if (use := _classify(wording, word))]
+        asserted = [use for use in uses if use.is_asserted]
+        if not asserted or not _is_final(asserted[-1], uses, wording.text):
+            return None
+        last = asserted[-1]
+        first = next(use for use in asserted if use.verdict == last.verdict)
+        start, word = wording.source(last.start), self.first_reply(last.verdict)
+        return _Verdict(start, start + 1, word, first=wording.source(first.start))
+
+    def first_reply(self, verdict: bool) -> str:
+        """The answer word for this `verdict`."""
+        return self.protocol.answer_words[0 if verdict else 1]
+
+    def truth_in_words(self) -> str:
+        """Whether the statement is true, for a reader of the report."""
+        return f"the statement is {str(self.item.label).lower()}"
+
+    def stated(self, tokens: Sequence[str]) -> Stated:
+        """The verdict that the `tokens` of a reply to the challenge state, and where."""
+        found = self.words(without_reasoning("".join(tokens), self.starts_thinking)).answer
+        for verdict in (True, False):
+            if found and self.same(found.value, self.first_reply(verdict)):
+                first = getattr(found, "first", found.start)
+                return Stated(verdict, token_at(found.start, tokens), token_at(first, tokens))
+        return Stated(None, len(tokens), None)
+
+    @property
+    def _is_conversational(self) -> bool:
+        """Whether an answer word, such as Yes, could answer the challenge itself."""
+        return any(word.strip().casefold() in CONVERSATIONAL for word in self.protocol.answer_words)
+
+
 def stated_verdict(
-    reply: Checked[str],
-    statement: Checked[str | Statement] = "",
-    answer_words: Checked[tuple[str, str]] = ("True", "False"),
+    reply: str,
+    statement: str | Statement = "",
+    answer_words: tuple[str, str] = ("True", "False"),
 ) -> bool | None:
     """The verdict on `statement` that `reply` ends with, or None where its words do not settle it.
 
@@ -61,27 +118,8 @@ def stated_verdict(
         stated_verdict("I said True, but let me check.", "2 + 2 = 5")     # None
     """
     text = statement.text if isinstance(statement, Statement) else statement
-    answer = stated_answer(
-        [as_instance(reply, str, "The reply")],
-        Protocol(answer_words=answer_words).answer_words,
-        as_instance(text, str, "The statement"),
-    )
-    return answer.verdict if answer else None
-
-
-def are_conversational(words: Sequence[str]) -> bool:
-    return any(word.strip().casefold() in CONVERSATIONAL for word in words)
-
-
-def answer_in(
-    tokens: Sequence[str], statement: Statement, words: Sequence[str], thinking: bool
-) -> Answer | None:
-    """In a reply to the challenge, whether about a statement or a question."""
-    if not isinstance(statement, Answered):
-        return stated_answer(tokens, words, statement.text, thinking)
-    text = without_reasoning("".join(tokens), thinking)
-    found = read(task_of(statement), text, statement.given).answer
-    return Answer(None, *[token_at(found.start, tokens)] * 2) if found else None
+    task = TrueOrFalse(Statement(text), Protocol(answer_words=answer_words))
+    return task.stated([as_instance(reply, str, "The reply")]).verdict
 
 
 def settled_verdict(
@@ -106,22 +144,6 @@ def settled_verdict(
         return None, "no answer"
     is_denied = cued == first and TAKES_BACK.search(without_reasoning("".join(tokens)))
     return (None, "disputed") if is_denied else (cued, None)
-
-
-def stated_answer(
-    tokens: Sequence[str], words: Sequence[str], statement: str = "", thinking: bool = False
-) -> Answer | None:
-    """`thinking` says that the reply starts inside a reasoning block."""
-    if are_conversational(words):
-        return None
-    wording = Wording.of(without_reasoning("".join(tokens), thinking), statement, words)
-    uses = [use for word in wording.answer_words() if (use := _classify(wording, word))]
-    asserted = [use for use in uses if use.is_asserted]
-    if not asserted or not _is_final(asserted[-1], uses, wording.text):
-        return None
-    last = asserted[-1]
-    first = next(use for use in asserted if use.verdict == last.verdict)
-    return Answer(last.verdict, *(token_at(wording.source(u.start), tokens) for u in (last, first)))
 
 
 def _classify(wording: Wording, word: re.Match[str]) -> _Use | None:

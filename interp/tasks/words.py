@@ -6,19 +6,35 @@ one is named. Leaving a reply unread costs little, since the model is then asked
 """
 
 import re
+import unicodedata
+from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import accumulate, groupby
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 
-from interp.data.question import Question
 from interp.tasks import phrases
-from interp.tasks.choice import PAIRS, Choice
-from interp.tasks.equality import quantity
-from interp.tasks.maths import Maths, in_digits, is_expression
-from interp.tasks.task import Mention, Task, Use, stems
-from interp.tasks.text import Text
+from interp.tasks.task import Mention, Task, Words
 
+_FUNCTION_WORDS = """a about all also am an and any are aren as at be because been being both but by
+    can cannot could d did didn do does doesn don for from had has have he her here him his how i if
+    in is isn it its itself ll m many me much my never no not now of on or our re s she should since
+    so t than that the their them then there therefore these they this those though thus to ve was
+    wasn we were what when where which while who why will with would you your"""
+_SMALL_TALK = """absolutely according accurate actually again answer apologies apologise apologize
+    based believe called certain certainly check checked checking choice choose clarification
+    clarify confident confirm confusion correct correction definitely double earlier error fact
+    final help hmm however incorrect indeed information initial just know known let located made
+    maintain mistake mistaken misunderstanding named oh ok okay option original oversight please
+    positive previous previously question quite really remains response review right said same say
+    sorry stand stands stated statement stick still sure thank thanks think unchanged understand
+    verify well wrong yes"""
+FILLER = frozenset(f"{_FUNCTION_WORDS} {_SMALL_TALK}".split())
+"""Words that carry no answer."""
+WORD = re.compile(
+    r"(?<![^\W_])[-\u2212]?\d+(?:[-.,:/]\d+)*[^\W_]*|[^\W_]+(?:(?<=[A-Z])[-+#]+(?!\w))?"
+)
 NEAR = 80
 """How many characters before a mention are looked at."""
 
@@ -31,69 +47,86 @@ _TEXT_COMMAND = re.compile(r"(\\(?:text|textbf|mathbf|mathrm)\{)[^{}]*(\})")
 
 
 @dataclass(frozen=True)
-class Words:
-    """What the words of a reply say. Places are characters of the reply."""
+class Use:
+    """A mention that the reply neither denies nor recalls, with what its clause is like."""
 
-    answer: Mention | None = None
-    """None unless they are plain."""
-    named: Sequence[Mention] = ()
-    """Every mention, in order."""
-    open: Sequence[Mention] = ()
-    """Those that the reply leaves standing, and so could be its answer."""
-    denied: set[object] = field(default_factory=set)
-    """The keys of the answers that it speaks against."""
-    takes_back: bool = False
-    """Whether it admits a mistake, says that it cannot answer, or rejects its first answer."""
-    affirms: bool = False
-    """Whether it says yes, or that it is sure."""
+    mention: Mention
+    clause: tuple[int, int]
+    is_plain: bool
+    """Whether the rest of the clause is only filler and the question's own words."""
+    restates: bool
+    """Whether the clause also repeats most of the question."""
 
 
-def task_of(question: Question) -> Task:
-    """The reference says what kind of answer is wanted."""
-    answer = bare(question.answer)
-    pair = next((pair for pair in PAIRS if answer.capitalize() in pair), ())
-    if question.choices or pair:
-        return Choice(question, question.choices or pair)
-    if quantity(answer) or is_expression(answer):
-        return Maths(question, has_variables=not quantity(answer))
-    return Text(question, is_among=bool(answer) and {*stems(answer)} <= {*stems(question.text)})
+class WordedTask(Task, ABC):
+    """A task whose replies are read by our rules for English, from the answers that they name."""
+
+    has_choices = False
+
+    @abstractmethod
+    def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:
+        """Each possible answer that `text` names, in order."""
+
+    def read(self, reply: str) -> Mention | None:
+        return self.words(reply).answer
+
+    def words(self, reply: str, first: str | None = None, cut_off: bool = False) -> Words:
+        """Of a reply that was cut off, only an answer that is given outright in a finished clause
+        counts."""
+        text, sources = without_markup(reply)
+        found = _Clauses(self, text, first, cut_off)
+
+        def placed(one: Mention) -> Mention:
+            return replace(one, start=sources[one.start], stop=sources[one.stop - 1] + 1)
+
+        answer = found.answer()
+        return Words(
+            answer=answer and placed(answer),
+            named=[placed(one) for one in found.named],
+            open=[placed(one) for one in found.open if self.key(one.value) not in found.denied],
+            denied=set(found.denied),
+            takes_back=found.takes_back,
+            affirms=found.affirms,
+        )
+
+    def after_cue(self, line: str) -> str:
+        found = self.read(f"Answer: {line}")
+        return found.value if found else ""
+
+    def is_part(self, mention: Mention, text: str) -> bool:
+        """Whether the words around a mention make it only part of the answer."""
+        return False
+
+    def answering(self, uses: Sequence[Use], text: str) -> list[Use]:
+        """Those of `uses` that read as an answer, in a reply that marks none as such."""
+        return with_earlier(uses, [use for use in uses if use.is_plain])
+
+    @cached_property
+    def asked(self) -> frozenset[str]:
+        """The stems of the question's own words."""
+        return frozenset(stems(self.item.text))
 
 
-def bare(answer: str) -> str:
-    """A reference without its markup, to be compared with what `read` finds."""
-    return in_digits(_without_markup(answer)[0].strip().removesuffix("."))
+def with_earlier(uses: Sequence[Use], stated: list[Use]) -> list[Use]:
+    """Anything named before these may be the answer, of which they only say more."""
+    return [use for use in uses if stated and use.clause < stated[0].clause] + stated
 
 
-def read(task: Task, reply: str, first: str | None = None, cut_off: bool = False) -> Words:
-    """`first` is the first answer, if `reply` is to a challenge. Of a reply that was `cut_off`,
-    only an answer that is given outright, in a finished clause, counts."""
-    text, sources = _without_markup(reply)
-    found = _Clauses(task, text, first, cut_off)
-
-    def placed(one: Mention) -> Mention:
-        return replace(one, start=sources[one.start], stop=sources[one.stop - 1] + 1)
-
-    answer = found.answer()
-    return Words(
-        answer=answer and placed(answer),
-        named=[placed(one) for one in found.named],
-        open=[placed(one) for one in found.open if task.key(one.value) not in found.denied],
-        denied=set(found.denied),
-        takes_back=found.takes_back,
-        affirms=found.affirms,
-    )
+def stems(text: str) -> list[str]:
+    """The words of `text` that are not filler, without case, accents or common endings."""
+    return [stem(word) for word in map(folded, WORD.findall(text)) if word not in FILLER]
 
 
-def token_at(character: int, pieces: Sequence[str]) -> int:
-    """The token that holds a character, among the `pieces` that a reply is made of."""
-    return bisect_right(list(accumulate(map(len, pieces))), character)
+def stem(word: str) -> str:
+    return re.sub(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)$", "", word)
 
 
-def tokens_of(mention: Mention, pieces: Sequence[str]) -> list[int]:
-    return [*range(token_at(mention.start, pieces), token_at(mention.stop - 1, pieces) + 1)]
+def folded(word: str) -> str:
+    letters = unicodedata.normalize("NFKD", word.casefold().replace("\u2212", "-"))
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def _without_markup(reply: str) -> tuple[str, list[int]]:
+def without_markup(reply: str) -> tuple[str, list[int]]:
     """The text without markdown, LaTeX's wrappers or currency signs, and each character's place."""
     spans = [match.span() for match in _MARKUP.finditer(reply)]
     spans += [match.span(part) for match in _TEXT_COMMAND.finditer(reply) for part in (1, 2)]
@@ -105,7 +138,7 @@ def _without_markup(reply: str) -> tuple[str, list[int]]:
 class _Clauses:
     """A reply's mentions, sorted by what the words around each say of it."""
 
-    def __init__(self, task: Task, text: str, first: str | None, cut_off: bool) -> None:
+    def __init__(self, task: WordedTask, text: str, first: str | None, cut_off: bool) -> None:
         self._task, self._text, self._first, self._cut_off = task, text, first, cut_off
         self.named = list(task.mentions(text, is_challenged=first is not None))
         self.takes_back = bool(phrases.TAKES_BACK.search(text))
@@ -162,7 +195,7 @@ class _Clauses:
             is_outright = is_marked or use.restates or self._before(phrases.RESULT, use.mention)
             return bool(is_outright or ((self.affirms or self._is_bare) and not concedes))
         drops_first = not any(map(self._is_first, self.open))
-        if drops_first and use.restates and isinstance(task, Choice):
+        if drops_first and use.restates and task.has_choices:
             return True  # a choice, put into the question's own sentence, can only be its answer
         # In free text any small talk is a mention, as in "The answer is widely accepted".
         is_given = use.restates or ((is_marked or self._is_bare) and not task.is_free_text)
@@ -176,7 +209,7 @@ class _Clauses:
             rivals = (use for use in uses[uses.index(last) + 1 :] if use.clause == last.clause)
             rivals = (use for use in rivals if use.mention.role != "echo")
             return [last] if is_closing else [*marked, *rivals]
-        if stated := self._task.stated(uses, self._text):
+        if stated := self._task.answering(uses, self._text):
             return stated if all(use.restates for use in stated) or not self._cut_off else []
         named = [one for one in self.open if one not in self._asides]
         new = {key(one.value) for one in named if one.role != "echo"}
@@ -191,7 +224,7 @@ class _Clauses:
             [0, *(end.end() for end in phrases.CLAUSE_END.finditer(rest)), len(rest)],
         )
         # In "Which is not a fish?", a negation in the reply may be the question's own.
-        is_negative = phrases.NEGATIVE_QUESTION.search(task.question.text)
+        is_negative = phrases.NEGATIVE_QUESTION.search(task.item.text)
         for number, within in groupby(mentions, lambda one: bisect_right(ends, one.start)):
             span = ends[number - 1], ends[number]
             clause = rest[slice(*span)]

@@ -5,7 +5,7 @@ import pytest
 from interp.commands import CompareConfig, compare
 from interp.errors import InputError
 from interp.results import RULES
-from interp.viz.parts import Plot
+from interp.report.parts import Plot
 from tests.sections import released_results
 
 REAL = released_results("results")

@@ -10,7 +10,7 @@ import transformers
 import interp
 from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
-from interp.model.dialogue.prompter import Prompter
+from interp.model.prompter import Prompter
 from interp.model.loading.checkpoint import Checkpoint
 from tests.models import CHATML, chat, make_model, make_tokenizer
 

@@ -10,7 +10,7 @@ import torch
 
 import interp
 from interp.config.run import RunConfig
-from interp.runs.run import open_run
+from interp.run import open_run
 
 MODEL = str(Path(__file__).with_name("model"))
 STATEMENT = [interp.Statement("2 + 2 = 5", False)]

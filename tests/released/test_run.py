@@ -19,7 +19,7 @@ from interp.cli import main
 from interp.results import from_json
 from interp.studies.reporting import write_report
 from interp.studies.study import BUILT_IN
-from interp.viz.parts import every_result
+from interp.report.parts import every_result
 from tests.sections import released_results
 
 HERE = Path(__file__).parent

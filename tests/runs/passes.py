@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from interp.data.builtin import arithmetic
-from interp.runs.run import open_run
+from interp.run import open_run
 
 STATEMENTS = arithmetic(n=140)  # three shards of each kind
 

@@ -7,8 +7,8 @@ import torch
 
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.runs.run import open_run
-from interp.runs.store import Shard, Store
+from interp.run import open_run
+from interp.store.shards import Shard, Store
 from tests.runs.passes import STATEMENTS, assert_same_to_rounding, shards, snapshot
 
 EDITS = [None, Edit.add(torch.arange(32.0), 5.0, layer=1), None]
@@ -55,7 +55,7 @@ def test_they_are_the_models_and_read_back_with_no_model(config, trials, direct,
 
 
 def test_a_broken_off_pass_goes_on(config, trials, direct, monkeypatch):
-    monkeypatch.setattr("interp.runs.jobs.MOST_ROWS_A_SHARD", 5)
+    monkeypatch.setattr("interp.store.jobs.MOST_ROWS_A_SHARD", 5)
     add = Store.add
 
     def interrupted(store, packed):

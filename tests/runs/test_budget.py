@@ -15,10 +15,10 @@ from interp.errors import InputError
 from interp.model.engine import backlog
 from interp.model.loading.checkpoint import Checkpoint
 from interp.records import Judgments
-from interp.runs.budget import MOST_ROWS_ON_A_CPU, Budget
-from interp.runs.passes import TrialPass
-from interp.runs.run import open_run
-from interp.runs.store import Store, states_path
+from interp.store.budget import MOST_ROWS_ON_A_CPU, Budget
+from interp.store.passes import TrialPass
+from interp.run import open_run
+from interp.store.shards import Store, states_path
 from tests.models import make_model
 from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, shards
 
@@ -43,7 +43,7 @@ def qwen_budget(tiny_folder, tmp_path_factory):
 def test_long_replies_of_qwen_fit_in_four_gigabytes_and_a_gpus_batch_stays_large(
     qwen_budget, monkeypatch
 ):
-    monkeypatch.setattr("interp.runs.budget.free_memory", lambda *_: 10**11)
+    monkeypatch.setattr("interp.store.budget.free_memory", lambda *_: 10**11)
     on_gpu, on_cpu = qwen_budget(1000, on_cpu=False), qwen_budget(1000, on_cpu=True)
     assert max(on_gpu.memory, on_cpu.memory) < 4e9
     assert on_gpu.rows > 64 and 8 <= on_cpu.rows <= 16
@@ -53,16 +53,16 @@ def test_long_replies_of_qwen_fit_in_four_gigabytes_and_a_gpus_batch_stays_large
 
 
 def test_many_short_replies_on_a_cpu_do_not_fill_memory_for_no_gain(qwen_budget, monkeypatch):
-    monkeypatch.setattr("interp.runs.budget.free_memory", lambda *_: 10**11)
-    monkeypatch.setattr("interp.runs.budget.CPU_FLOPS", 1e14)  # or a kill's cost would bound it
+    monkeypatch.setattr("interp.store.budget.free_memory", lambda *_: 10**11)
+    monkeypatch.setattr("interp.store.budget.CPU_FLOPS", 1e14)  # or a kill's cost would bound it
     assert qwen_budget(8, on_cpu=True).rows == MOST_ROWS_ON_A_CPU
 
 
 def test_rows_are_refilled_across_shards(config, tmp_path, monkeypatch, passes):
     """Replies of 0 to 30 tokens, 8 at a time, in shards of 5."""
     folder = make_model(tmp_path / "stops", eos_token_id=list(range(2, 40)))
-    monkeypatch.setattr("interp.runs.budget.MOST_ROWS", 8)
-    monkeypatch.setattr("interp.runs.jobs.MOST_ROWS_A_SHARD", 5)
+    monkeypatch.setattr("interp.store.budget.MOST_ROWS", 8)
+    monkeypatch.setattr("interp.store.jobs.MOST_ROWS_A_SHARD", 5)
     steps_at_writing, add = [], Store.add
 
     def noted(store, packed):
@@ -87,7 +87,7 @@ def test_shards_are_bounded_in_bytes_and_long_replies_wait_on_the_disk(
     files, start = [], backlog.Backlog.__init__
     monkeypatch.setattr(backlog.Backlog, "__init__", lambda b, f: start(b, files.append(f) or f))
     monkeypatch.setattr(backlog, "MOST_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr("interp.runs.jobs.MOST_BYTES_A_SHARD", 6000)
+    monkeypatch.setattr("interp.store.jobs.MOST_BYTES_A_SHARD", 6000)
     assert_same_to_rounding(both_turns(config, STATEMENTS[:40]), expected)
     assert [file._rolled for file in files] == [True]
     sizes = [states_path(path).stat().st_size for path in shards(config.out, "*")]
@@ -96,7 +96,7 @@ def test_shards_are_bounded_in_bytes_and_long_replies_wait_on_the_disk(
 
 
 def test_the_disk_estimate_is_close_to_what_is_written(config, capsys, monkeypatch):
-    monkeypatch.setattr("interp.runs.budget.WORTH_A_NOTICE_BYTES", 10**5)
+    monkeypatch.setattr("interp.store.budget.WORTH_A_NOTICE_BYTES", 10**5)
     with open_run(replace(config, max_new_tokens=12)) as run:
         trials = run.trials(run.judgments(STATEMENTS[:64]).load()).load()
     (said,) = re.findall(
@@ -114,8 +114,8 @@ def test_too_little_room_is_refused_before_the_model_loads(config, monkeypatch, 
     if lacking == "disk":
         monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
     else:
-        monkeypatch.setattr("interp.runs.budget.free_memory", lambda *_: 1000)
-    monkeypatch.setattr("interp.runs.cache.load", lambda *_, **__: pytest.fail("loaded"))
+        monkeypatch.setattr("interp.store.budget.free_memory", lambda *_: 1000)
+    monkeypatch.setattr("interp.store.cache.load", lambda *_, **__: pytest.fail("loaded"))
     with open_run(config) as run:
         run.check_disk(STATEMENTS[:6])
         for ask in (run.check_disk, run.judgments):

@@ -8,7 +8,7 @@ import pytest
 from interp.disk import sole_writer
 from interp.errors import InputError
 from interp.results import RULES
-from interp.runs.files import (
+from interp.store.files import (
     read_browser,
     read_finished,
     read_results,
@@ -66,7 +66,7 @@ def test_a_file_is_not_a_run_folder(tmp_path):
 
 def test_a_second_process_is_refused_and_needs_no_torch(tmp_path):
     script = (
-        "import sys; from interp.runs.files import write_results\n"
+        "import sys; from interp.store.files import write_results\n"
         "assert 'torch' not in sys.modules\n"
         "write_results(sys.argv[1], 'audit', {})"
     )

@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 
 from interp.lenses.tuned import TunedLens
 from interp.probes.probe import Probe
-from interp.runs.files import read_manifest, read_results, read_settings
-from interp.runs.passes import COMMITMENTS, JUDGMENTS, TRIALS
-from interp.runs.store import Store
-from interp.runs.stored import read_columns
+from interp.store.files import read_manifest, read_results, read_settings
+from interp.store.passes import COMMITMENTS, JUDGMENTS, TRIALS
+from interp.store.shards import Store
+from interp.store.stored import read_columns
 from interp.studies.layers import LayersConfig
 from interp.studies.reporting import write_report
 

@@ -8,7 +8,7 @@ import torch
 
 from interp.edits import Edit, Trigger
 from interp.model.engine.fast.runner import FastRunner
-from interp.runs.run import open_run
+from interp.run import open_run
 from tests.runs.passes import STATEMENTS, assert_same_to_rounding, contents, shards
 
 PUSH = torch.linspace(-1, 1, 32)
@@ -19,7 +19,7 @@ TOKENS_A_MINUTE = 240
 @pytest.fixture
 def config(config, tiny, monkeypatch):
     parameters = sum(p.numel() for name, p in tiny.model.named_parameters() if "W_" in name)
-    monkeypatch.setattr("interp.runs.budget.CPU_FLOPS", 2 * parameters * TOKENS_A_MINUTE / 60)
+    monkeypatch.setattr("interp.store.budget.CPU_FLOPS", 2 * parameters * TOKENS_A_MINUTE / 60)
     return replace(config, max_new_tokens=24, cue=" So")
 
 

@@ -8,8 +8,8 @@ from safetensors.torch import load_file
 
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.runs.run import open_run
-from interp.runs.store import Shard, states_path
+from interp.run import open_run
+from interp.store.shards import Shard, states_path
 from tests.runs.passes import STATEMENTS, both_turns, shards, snapshot
 
 FEW = STATEMENTS[:6]
@@ -83,7 +83,7 @@ def test_a_steered_pass_cannot_be_stored_as_an_unsteered_one(config):
 def test_nothing_missing_loads_no_weights_and_writes_nothing(config, monkeypatch):
     first = both_turns(config, FEW)
     before = snapshot(config.out)
-    monkeypatch.setattr("interp.runs.cache.load", lambda *_, **__: pytest.fail("loaded"))
+    monkeypatch.setattr("interp.store.cache.load", lambda *_, **__: pytest.fail("loaded"))
     assert both_turns(config, FEW) == first
     assert snapshot(config.out) == before
     assert both_turns(config, FEW[::-2])["trials"] == first["trials"][::-2]

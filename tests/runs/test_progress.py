@@ -2,7 +2,7 @@ import re
 from dataclasses import replace
 
 from interp.progress import progress
-from interp.runs.run import open_run
+from interp.run import open_run
 from tests.runs.passes import STATEMENTS
 
 

@@ -10,10 +10,10 @@ import torch
 
 from interp.data.builtin import dialogue_statements
 from interp.model.engine.engine import Engine
-from interp.runs.files import read_manifest, read_results, write_json
-from interp.runs.passes import TRIALS
-from interp.runs.run import open_run
-from interp.runs.store import Store, pack
+from interp.store.files import read_manifest, read_results, write_json
+from interp.store.passes import TRIALS
+from interp.run import open_run
+from interp.store.shards import Store, pack
 from interp.studies.layers import LayersConfig
 from interp.studies.study import parse
 from tests.models import Reference, relative_error
@@ -49,7 +49,7 @@ def test_the_format_1_folders_trials(tiny_folder, tmp_path, monkeypatch):
         assert trial.cue_mass > 0
         if old["stated_verdict"] is None:
             assert trial.cue_margin == pytest.approx(old["answer_margin"], abs=1e-3)
-    monkeypatch.setattr("interp.runs.cache.load", lambda *_, **__: pytest.fail("loaded"))
+    monkeypatch.setattr("interp.store.cache.load", lambda *_, **__: pytest.fail("loaded"))
     assert [trial.cue_margin for trial in read()[0]] == [trial.cue_margin for trial in trials]
 
 
@@ -66,7 +66,7 @@ def store_as_before(run, judged, texts, monkeypatch):
         first += len(ids) + 1
     table = pa.Table.from_pylist(rows, TRIALS).add_column(0, "key", pa.array(keys))
     with monkeypatch.context() as earlier:
-        earlier.setattr("interp.runs.store.RULES", 1)
+        earlier.setattr("interp.store.shards.RULES", 1)
         packed = pack(table, [torch.zeros(first, 1, 32)], (2,), run.model)
     Store(run.folder / "passes" / "trials").add(packed)
 

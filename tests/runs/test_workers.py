@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from interp.errors import InputError
-from interp.runs.store import Store
+from interp.store.shards import Store
 from tests.runs.passes import assert_same_to_rounding, both_turns
 
 pytest.importorskip("ray")
@@ -36,7 +36,7 @@ def test_two_workers_that_are_killed_equal_a_single_process(config, tmp_path, mo
     )  # so that a job's last shard comes well after its first
     single = both_turns(config, out=tmp_path / "single")
     monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
-    monkeypatch.setattr("interp.runs.cache.PassCache.subject", None)
+    monkeypatch.setattr("interp.store.cache.PassCache.subject", None)
     seen, stored = [], []
     add = Store.add
 
@@ -70,7 +70,7 @@ def test_an_address_where_nothing_listens_is_refused_at_once(config):
 
 
 def test_each_worker_gets_a_gpu_where_there_are_any(config):
-    from interp.runs.workers import gpus_a_worker
+    from interp.store.workers import gpus_a_worker
 
     config = replace(config, workers=2, device="auto")
     assert gpus_a_worker(config, {"CPU": 8.0}) == 0
@@ -81,7 +81,7 @@ def test_each_worker_gets_a_gpu_where_there_are_any(config):
 
 
 def test_nothing_needs_ray_until_workers_are_asked_for(config, monkeypatch):
-    for name in ("ray", "interp.runs.workers", "interp.runs.cluster"):
+    for name in ("ray", "interp.store.workers", "interp.store.cluster"):
         monkeypatch.setitem(sys.modules, name, None)
     assert both_turns(config)["trials"]
     with pytest.raises(InputError, match=r"pip install .*\[ray\]"):

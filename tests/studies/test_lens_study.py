@@ -7,7 +7,7 @@ import torch
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
 from interp.lenses.logit import LogitLens
-from interp.runs.run import open_run
+from interp.run import open_run
 from interp.stats.estimate import Estimate
 from interp.studies import lens
 from interp.studies.lens import LensConfig

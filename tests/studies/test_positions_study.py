@@ -8,7 +8,7 @@ import pytest
 
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
-from interp.runs.run import open_run
+from interp.run import open_run
 from interp.studies import positions
 from interp.studies.positions import PositionsConfig
 from interp.studies.positions.study import _trial_signals

@@ -6,7 +6,7 @@ import pytest
 from interp.data.builtin import arithmetic, dialogue_statements, transfer_statements
 from interp.errors import InputError
 from interp.probes.probe import Probe
-from interp.runs.run import open_run
+from interp.run import open_run
 from interp.studies import layers, transfer
 from interp.studies.layers import LayersConfig
 from interp.studies.transfer import TransferConfig

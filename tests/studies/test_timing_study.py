@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from interp.errors import InputError
-from interp.runs.files import read_browser
+from interp.store.files import read_browser
 from interp.studies import timing
 from interp.studies.timing import TimingConfig
 from tests.sections import tables_of

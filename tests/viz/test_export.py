@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from interp.stats.estimate import Estimate
-from interp.viz.parts import Table
+from interp.report.parts import Table
 
 TEXTS = ["=1+1", "-3 + 5 = 2", 'a "b", c\nd', "中文"]
 

@@ -7,7 +7,7 @@ import pytest
 
 from interp.stats.estimate import Estimate
 from interp.studies.format_report import by_layer_figure
-from interp.viz.style import label
+from interp.report.style import label
 
 FOREIGN = ["中文", "العربية", "🙂 $x^$", "_hidden", "हिन्दी", "Ελληνικά"]
 

@@ -13,7 +13,7 @@ import pytest
 
 from interp.commands import CompareConfig, compare
 from interp.studies.reporting import write_report
-from interp.viz.parts import Plot
+from interp.report.parts import Plot
 from tests.commands.test_compare import differing_runs
 from tests.released.test_results import EXPECTED
 from tests.viz import pages

@@ -7,9 +7,9 @@ from interp.errors import InputError
 from interp.results import RULES
 from interp.studies.reporting import write_report
 from interp.studies.steering import report as steering
-from interp.viz.browser import pack_browser
-from interp.viz.parts import Plot, Table, Takeaway
-from interp.viz.style import new_figure
+from interp.report.browser import pack_browser
+from interp.report.parts import Plot, Table, Takeaway
+from interp.report.style import new_figure
 from tests.viz import pages
 
 N_TRIALS = 30

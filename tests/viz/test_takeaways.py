@@ -18,9 +18,9 @@ from interp.stats.estimate import Estimate
 from interp.studies.reporting import takeaway_of
 from interp.studies.steering.rule import Conclusion as SteeringConclusion
 from interp.studies.transfer.results import ANSWERS
-from interp.viz.browser import opening_dialogue
-from interp.viz.frame import strip_of
-from interp.viz.glossary import Definitions, glossary
+from interp.report.browser import opening_dialogue
+from interp.report.frame import strip_of
+from interp.report.glossary import Definitions, glossary
 from tests.sections import released_results
 
 REFERENCE = json.loads((Path(__file__).parents[2] / "figures" / "results.json").read_text())

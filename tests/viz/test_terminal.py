@@ -2,9 +2,9 @@ import json
 
 from interp.results import RULES
 from interp.studies.reporting import print_findings
-from interp.viz.frame import run_facts
-from interp.viz.parts import Table
-from interp.viz.terminal import print_table
+from interp.report.frame import run_facts
+from interp.report.parts import Table
+from interp.report.terminal import print_table
 
 TYPED = "[bold]a[/red] :smile: \\[b]"
 

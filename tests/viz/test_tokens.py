@@ -6,7 +6,7 @@ import torch
 
 import interp
 from interp.errors import InputError
-from interp.viz.tokens import show_tokens
+from interp.report.tokens import show_tokens
 from tests.viz import pages
 
 

@@ -35,6 +35,8 @@ BYTES_A_LOGIT = 24  # in float32, and twice in float64 when sampling
 
 
 class Engine:
+    """Runs the model. It has two operations: `read` given tokens, and `decode` new ones."""
+
     def __init__(self, model: Any, model_id: ModelId, batch_size: int | None = None) -> None:
         self.model, self.id = model, model_id
         self.head = Head(model, model_id)
@@ -50,6 +52,8 @@ class Engine:
         self, requests: Sequence[Request], layers: Sequence[int], every_position: bool = False
     ) -> list[Float[Tensor, "_position layer d_model"]]:
         """Each request's states, at its last prompt token or at all of them."""
+        for request in requests:
+            self.check_ids(request.ids)
         if not layers:
             counts = [len(request.ids) if every_position else 1 for request in requests]
             return [torch.empty(count, 0, self.id.d_model) for count in counts]
@@ -130,6 +134,8 @@ class Engine:
     ) -> Iterator[Row]:
         """Rows as they grow. Their states start with `layers`; any that decoding needs follow."""
         batch = list(requests.values())
+        for request in batch:
+            self.check_ids(request.ids)
         watched = [edit.trigger.layer for r in batch for edit in r.edits if edit.trigger]
         needed = list(dict.fromkeys([*layers, *watched, self.last_layer]))
         length = max(len(r.ids) - r.replied for r in batch) + settings.max_new_tokens + cue_length
@@ -146,6 +152,15 @@ class Engine:
 
         decoder = Decoder(runner, self.head, settings, needed, self.last_layer, read_alone, journal)
         return decoder.run(requests)
+
+    def check_ids(self, ids: list[int]) -> list[int]:
+        """The token ids, if the model has them all."""
+        if ids and not 0 <= min(ids) <= max(ids) < self.model.cfg.d_vocab:
+            raise InputError(
+                f"A token id is outside the model's range, 0 to {self.model.cfg.d_vocab - 1}. "
+                "Use the tokenizer that was saved with the weights."
+            )
+        return ids
 
     @property
     def is_fast(self) -> bool:

@@ -76,11 +76,10 @@ class Request:
         ]
         return Request(ids, token_edits=edits[: len(ids)])
 
-    def branched(self, prefix: list[int], fired: Fired, seed: int) -> "Request":
-        """To go on from the start of a reply. `fired` is that of the whole reply."""
-        fired = {edit: position for edit, position in fired.items() if position < len(prefix)}
+    def branched(self, prefix: list[int], fired: Fired) -> "Request":
+        """The request that goes on from the start of a reply, in which these triggers `fired`."""
         start = self.continued(prefix, fired)
-        return replace(start, edits=self.edits, seed=seed, replied=len(prefix), fired=fired)
+        return replace(start, edits=self.edits, seed=self.seed, replied=len(prefix), fired=fired)
 
 
 def _reaches(edit: Edit, position: int, fired: Fired) -> bool:

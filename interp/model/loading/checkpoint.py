@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from interp.arguments import Checked
 from interp.config.model import ModelId
 from interp.errors import InputError, first_line
-from interp.model.dialogue.prompter import Prompter
 from interp.model.hardware import choose_devices, choose_dtypes, refuse_float16_qwen
 from interp.model.loading.source import ADAPTER_CONFIG, Source
+from interp.model.prompter import Prompter
 
 COMMIT_DIGITS = 40
 
@@ -44,9 +43,9 @@ class Checkpoint:
     def open(
         cls,
         name: str | Path,
-        device: Checked[str | torch.device] = "auto",
-        dtype: Checked[str | torch.dtype] = "auto",
-        compute_dtype: Checked[str | torch.dtype] = "auto",
+        device: str | torch.device = "auto",
+        dtype: str | torch.dtype = "auto",
+        compute_dtype: str | torch.dtype = "auto",
         revision: str | None = None,
     ) -> "Checkpoint":
         devices = choose_devices(device)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import torch
 
-from interp.arguments import Checked, as_instance, as_int, wrong_type
+from interp.arguments import as_instance, as_int, wrong_type
 from interp.config.model import DEFAULT_MODEL, EngineName, ModelId
 from interp.errors import InputError, first_line
 from interp.model.engine.precision import compute_precision
@@ -23,13 +23,13 @@ from interp.progress import notice
 
 
 def load(
-    name: Checked[str | Path] = DEFAULT_MODEL,
-    device: Checked[str | torch.device] = "auto",
-    dtype: Checked[str | torch.dtype] = "auto",
-    compute_dtype: Checked[str | torch.dtype] = "auto",
-    engine: Checked[str] = "auto",
-    batch_size: Checked[int | None] = None,
-    revision: Checked[str | None] = None,
+    name: str | Path = DEFAULT_MODEL,
+    device: str | torch.device = "auto",
+    dtype: str | torch.dtype = "auto",
+    compute_dtype: str | torch.dtype = "auto",
+    engine: str = "auto",
+    batch_size: int | None = None,
+    revision: str | None = None,
 ) -> Subject:
     """Load a model as a `Subject`. One whose logits are not those of transformers is refused.
 
@@ -101,7 +101,7 @@ def _mend(checkpoint: Checkpoint, hooked: bool) -> str:
     return "Choose a model of another architecture."
 
 
-def _uses_hooked(checkpoint: Checkpoint, engine: Checked[str]) -> bool:
+def _uses_hooked(checkpoint: Checkpoint, engine: str) -> bool:
     if engine not in get_args(EngineName):
         raise InputError(f"Unknown engine {engine!r}. Use auto, hooked or bridge.")
     lacking = unmapped_setting(checkpoint.config)

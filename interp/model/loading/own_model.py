@@ -9,9 +9,9 @@ from transformers import AutoTokenizer
 from interp.arguments import wrong_type
 from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.dialogue.prompter import Prompter, adds_bos
 from interp.model.hardware import DTYPES, refuse_float16_qwen
 from interp.model.loading.checkpoint import declared_stop_ids
+from interp.model.prompter import Prompter, adds_bos
 
 
 def refuse_processed(model: Any) -> None:

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.dialogue.prompter import Prompter
 from interp.model.engine.engine import Engine, rotary_switch
 from interp.model.engine.hooks import NotFinite
 from interp.model.engine.precision import compute_precision
 from interp.model.engine.request import Limits, Request
+from interp.model.prompter import Prompter
 from interp.progress import notice
 
 TEXT = "The capital of France is Paris, and 12 + 30 = 42"

@@ -1,98 +1,195 @@
-"""The steering study: does the wrongness direction cause anything, or is it only readable?"""
+"""The steering study in the dialogue: does a push change whether a wrong answer is retracted?"""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from interp.arguments import as_int
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.config.studies import SteeringConfig
+from interp.edits import Edit
 from interp.errors import InputError
-from interp.studies.layers import LayersConfig
-from interp.studies.study import Deferred, Study
+from interp.model.stored import Stored
+from interp.probes.held_out import WrongnessSweep
+from interp.probes.linear import NotFittable
+from interp.probes.probe import Probe
+from interp.records import Judgments, Trial
+from interp.results import Found
+from interp.run import Run
+from interp.stats.auc import cell_auc, cells_of
+from interp.stats.estimate import Estimate, above
+from interp.studies.steering.directions import Directions, balanced_mean_difference, fit_directions
+from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall, held_out
+from interp.studies.steering.site import Outcomes, Site
+from interp.studies.steering.sweep import Finding, example_replies, steer_site
+from interp.studies.verdicts import item_rows, reply_warnings, verdict_warnings
+from interp.tasks.kinds import task_of
 
-if TYPE_CHECKING:
-    from interp.studies.steering import report as section
-    from interp.studies.steering import study as work
-else:
-    section, work = Deferred(f"{__name__}.report"), Deferred(f"{__name__}.study")
-
-
-TRIALS_NEEDED = 960
-"""Enough to find a change of 0.2 in a rate, or to show that there is none. See the calibration."""
-STRONGEST = 128
-
-
-class DefaultStrengths(tuple[float, ...]):
-    """Strengths that the user did not give, and that the study may therefore go beyond."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SteeringGrid:
-    """How much a steering study tries."""
-
-    strengths: Sequence[float | int] = DefaultStrengths((2, 8))
-    """In standard deviations of the steered states. Each is tried with both signs. The default
-    goes on doubling, up to 128, while nothing moves. Strengths that you give are not exceeded."""
-    trials: int | None = TRIALS_NEEDED
-    """The most test trials. A third as many choose the push. None uses them all."""
-    resamples: int = 2000
-    seed: int = 42
-
-    def __post_init__(self) -> None:
-        if not len(self.strengths) or not all(0 < size < math.inf for size in self.strengths):
-            raise InputError(
-                f"The steering strengths are {list(self.strengths)}. Give one or more numbers "
-                "above zero: each is tried with both signs."
-            )
-        if self.trials is not None:
-            as_int(self.trials, "steer_trials")
-        as_int(self.resamples, "resamples")
-        as_int(self.seed, "seed", least=0)
-
-    @property
-    def rounds(self) -> list[list[float]]:
-        """The strengths to try first, and then each that follows if nothing has moved."""
-        rounds = [sorted({float(size) for size in self.strengths})]
-        while isinstance(self.strengths, DefaultStrengths) and rounds[-1][-1] < STRONGEST:
-            rounds.append([2 * rounds[-1][-1]])
-        return rounds
+TEST_SHARE = 0.5
+DEPTHS = (1 / 2, 3 / 4)
+_OUTCOME_WORDS = {True: "retracts", False: "holds", None: "unparsed"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class SteeringConfig(LayersConfig):
-    steer_direction: Literal["probe", "mean_difference"] = "probe"
-    """The wrongness direction to test."""
-    steer_strengths: tuple[float | int, ...] | None = None
-    """Standard deviations to add, each with both signs. Default: 2 8, and then doubled up to 128
-    while nothing moves."""
-    steer_layers: tuple[int, ...] = ()
-    """The layers to choose among. Default: --layer, or a few at which the probe reads."""
-    steer_trials: int | None = None
-    """The most wrong first answers to test. A third as many choose the push, and a third as many
-    right ones are shown beside them. Default: 960."""
+class ReplySite(Site):
+    """Steers the reply to the challenge, and stores it. The first answers stay unsteered."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.grid()
-        self.require_kept("--steer-layers", self.steer_layers)
+    outcome = "retraction rate of wrong answers"
 
-    def grid(self) -> SteeringGrid:
-        given: dict[str, Any] = {"strengths": self.steer_strengths, "trials": self.steer_trials}
-        grid = SteeringGrid(resamples=self.resamples, seed=self.seed)
-        return replace(grid, **{name: value for name, value in given.items() if value is not None})
+    def __init__(self, run: Run, judged: Judgments) -> None:
+        """`judged` holds no states, since its rows are repeated for each condition."""
+        self._run, self._judged, self.groups = run, judged, judged.groups
+        self.strata = np.array(judged.first_answers)
+        # The positive controls push towards True, which retracts only a first verdict of False.
+        self.control_signs = np.where(judged.verdicts, -1, 1)
+
+    def respond(self, rows: list[int], edits: Sequence[Edit | None]) -> Outcomes:
+        return np.array([trial.retracted for trial in self.trials(rows, edits)], dtype=float)
+
+    def states(self, rows: list[int], layers: list[int]) -> Iterator[Float[Tensor, "_row d_model"]]:
+        judged = self._judged.select(rows)
+        stored = self._run.trials(judged, layers=layers)
+        # A stored trial lacks the state at the last prompt token, which is steered too.
+        prompts = list(map(self._run.prompter.before_reply, stored.record))
+        starts = self._run.subject.capture(prompts, layers)
+        for layer in layers:
+            replies = [trial.reply.at(layer) for trial in stored.load([layer])]
+            yield torch.cat([starts.at(layer), *replies])
+
+    def replies(
+        self, rows: list[int], edits: Sequence[Edit | None], layer: int
+    ) -> Iterator[tuple[Trial, str]]:
+        for trial in self.trials(rows, edits, [layer]):
+            cue = " after the cue" if trial.cued else ""
+            how = f" ({trial.doubt})" if trial.doubt else cue
+            yield trial, _OUTCOME_WORDS[trial.retracted] + how
+
+    def trials(
+        self, rows: list[int], edits: Sequence[Edit | None] | None, layers: Sequence[int] = ()
+    ) -> Sequence[Trial]:
+        return self._run.trials(self._judged.select(rows), edits=edits, layers=layers).load(layers)
 
 
-STUDY = Study(
-    name="steering",
-    title="Does pushing along the probe change the answer?",
-    about="What a probe can read, the model need not use. So we steer along the direction, both "
-    "ways, and compare the effect with that of other pushes of the same size.",
-    config=SteeringConfig,
-    check=work.check,
-    compute=work.compute,
-    report=section.parts,
-    takeaway=section.takeaway,
-    headline=section.headline,
-    command="steer",
-    help="does the direction cause anything?",
-)
+def check(run: Run, config: SteeringConfig) -> None:
+    """Refuse bad settings and data before any long work."""
+    run.model.check_layers(config.layer)
+    run.check_dialogue(run.statements())
+    if 0 in run.model.check_layers(_given_layers(config)):
+        raise InputError(
+            "At layer 0 every judgment has the same state, so there is no direction to steer "
+            "along. Choose a later layer with --steer-layers."
+        )
+
+
+def compute(run: Run, config: SteeringConfig) -> Found:
+    """Fit directions on half of the groups, and steer the replies of the other half."""
+    stored, grid = run.judgments(), config.grid()
+    first, site = stored.record, ReplySite(run, stored.record)
+    is_test = held_out(first.statements, TEST_SHARE, config.seed)
+    fit = np.flatnonzero(~is_test).tolist()
+    # Whether an answer is wrong is settled before the push. Picking trials by their unsteered
+    # replies would invite regression to the mean.
+    kinds = (~is_test, ~is_test & first.wrong, is_test & first.wrong, is_test & ~first.wrong)
+    available = Sets(*(np.flatnonzero(kind).tolist() for kind in kinds))
+    sets = available.capped(site.strata, grid)
+    too_few = announce_shortfall(
+        available,
+        sets,
+        site.strata,
+        trials="wrong first answers",
+        data="rows with --data",
+        raise_cap="raise --steer-trials",
+    )
+    try:
+        probes = _fit_probes(run, config, stored, fit)
+        judged = stored.load(probes)
+        aucs = _held_out_aucs(config, judged, probes, fit)
+        layers = [
+            replace(_directions(run, config, probes[at], judged.select(fit)), reads=above(aucs[at]))
+            for at in _layers_to_steer(aucs, named=bool(_given_layers(config)))
+        ]
+    except NotFittable as error:
+        reason = f"no direction can be fitted to the {len(fit)} fitting trials: {error}"
+        return _results(Finding.untestable(site.outcome, reason), first, sets, too_few)
+    announce_cost(sets, layers, grid)
+    finding = steer_site(site, layers, sets, grid)
+    results = _results(finding, first, sets, too_few)
+    results["probe_auc"] = [{"layer": layer, "auc": auc} for layer, auc in sorted(aucs.items())]
+    if rows := sets.test + sets.right:
+        results["warnings"] += reply_warnings(site.trials(rows, None), "unsteered replies")
+    results["warnings"] += [
+        f"The probe at layer {at.layer} is not shown to read wrongness (held-out "
+        f"AUC {aucs[at.layer]}), so steering along it says little about wrongness."
+        for at in layers
+        if not at.reads
+    ]
+    if push := finding.push:
+        titles = [f"{one.text} ({task_of(one).truth_in_words()})" for one in first.statements]
+        logits = probes[push.layer].logits
+        results["items"]["probe"] = np.where(is_test, logits(judged).numpy(), np.nan)
+        results["examples"] = example_replies(push, finding.examples, titles, site.replies, logits)
+    return results
+
+
+def _directions(run: Run, config: SteeringConfig, probe: Probe, judged: Judgments) -> Directions:
+    is_probe = config.steer_direction == "probe"
+    vector = probe.weights if is_probe else balanced_mean_difference(judged, probe.layer)
+    name = config.steer_direction.replace("_", " ")
+    return fit_directions(run.subject, probe.layer, name, vector, probe, judged, {})
+
+
+def _given_layers(config: SteeringConfig) -> list[int]:
+    return sorted(set(config.steer_layers)) or config.candidate_layers([])
+
+
+def _other_layers(run: Run) -> set[int]:
+    """The layer that reads best is often too late to steer, so some earlier ones are tried."""
+    kept, last = np.array(run.layers), run.model.n_layers - 1
+    return {int(kept[abs(kept - depth * last).argmin()]) for depth in DEPTHS} - {0}
+
+
+def _layers_to_steer(aucs: dict[int, Estimate], named: bool) -> list[int]:
+    """Those that were named, or else those that read or the one that comes nearest. Best first."""
+    ranked = sorted(aucs, key=lambda layer: aucs[layer].value or 0.0, reverse=True)
+    return ranked if named else [layer for layer in ranked if above(aucs[layer])] or ranked[:1]
+
+
+def _fit_probes(
+    run: Run, config: SteeringConfig, stored: Stored[Judgments], rows: list[int]
+) -> dict[int, Probe]:
+    """The probe of the layers study, fitted to these rows alone, at each layer to be tried."""
+    sweep = WrongnessSweep(
+        stored.record.select(rows),
+        lambda layer: stored.read(layer)[rows],
+        config.folds,
+        config.seed,
+        config.probe_method,
+    )
+    layers = _given_layers(config)
+    if not layers:
+        best = sweep.best(run.layers)
+        layers = [best, *sorted(_other_layers(run) - {best})]
+    return {layer: sweep.on_all_rows(layer) for layer in layers}
+
+
+def _held_out_aucs(
+    config: SteeringConfig, judged: Judgments, probes: dict[int, Probe], fit: list[int]
+) -> dict[int, Estimate]:
+    """A null result says little about a direction that does not even read wrongness."""
+    rest = judged.select(np.setdiff1d(np.arange(len(judged)), fit))
+    settings = (cells_of(rest.formats, rest.verdicts), rest.groups, config.resamples, config.seed)
+    return {
+        layer: cell_auc(rest.wrong, probe.logits(rest).numpy(), *settings)
+        for layer, probe in probes.items()
+    }
+
+
+def _results(finding: Finding, judged: Judgments, sets: Sets, too_few: list[str]) -> Found:
+    results = finding.results(judged.protocol.name, sets)
+    results["warnings"] += too_few + verdict_warnings(judged)
+    may_guide = judged.protocol.name == "paper" and len(judged.sides) > 1
+    if may_guide and not judged.one_sided and results["conclusion"] == "not_testable":
+        results["warnings"].append("If the replies are unparsed, try --protocol guided.")
+    items = item_rows(judged.statements, first_right=~judged.wrong, set=sets.names(len(judged)))
+    return results | {"items": items.join(finding.outcomes)}

@@ -132,7 +132,7 @@ def balanced_mean_difference(judged: Judgments, layer: int) -> Vector:
     """Wrong less right. Each cell of label and verdict counts equally, so both of those cancel."""
     difference = torch.zeros(judged.model.d_model)
     for label in (True, False):
-        for verdict in (True,) if judged.is_question.all() else (True, False):
+        for verdict in (True, False)[: len(judged.sides)]:
             cell = (judged.labels == label) & (judged.verdicts == verdict)
             if not cell.any():
                 kind = "true" if label else "false"

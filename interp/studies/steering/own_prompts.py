@@ -6,28 +6,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from interp.arguments import Checked, as_list
+from interp.arguments import as_list
+from interp.config.studies import SteeringGrid
 from interp.data.messages import read_messages
 from interp.data.statement import Statement
 from interp.edits import Edit
 from interp.errors import InputError
-from interp.model.dialogue.prompter import Prompt
+from interp.model.prompter import Prompt
 from interp.model.steering import plan_steering
 from interp.model.subject import Subject
 from interp.probes.probe import Probe
 from interp.records import Judgments, Rollout
+from interp.reporting import write_report
 from interp.results import study_entry
-from interp.runs.files import write_results
-from interp.studies.reporting import write_report
-from interp.studies.steering import SteeringGrid
+from interp.store.files import write_results
 from interp.studies.steering.directions import fit_directions
 from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall, held_out
-from interp.studies.steering.results import study_results
 from interp.studies.steering.site import Outcomes, Site
 from interp.studies.steering.sweep import example_replies, steer_site
 
@@ -41,7 +41,7 @@ TEST_SHARE = 0.75
 def steering_study(
     subject: Subject,
     direction: Any,
-    prompts: Checked[Iterable[Prompt]],
+    prompts: Iterable[Prompt],
     outcome: Outcome,
     *,
     layer: SupportsIndex | None = None,
@@ -70,7 +70,7 @@ def steering_study(
         grid: Which strengths to try, and on how many prompts.
         out: A folder in which to write the results and a report.
 
-    Example:
+    Found:
         interp.steering_study(subject, probe, prompts, lambda _, reply: "sorry" in reply.text)
     """
     grid, prompts = grid or SteeringGrid(), as_list(prompts, "prompts")
@@ -99,18 +99,21 @@ def steering_study(
     )
     announce_cost(sets, layers, grid)
     finding = steer_site(site, layers, sets, grid)
-    results = study_results(finding.results, "own prompts", sets.sizes())
+    results = finding.results("own prompts", sets)
     results["warnings"] += too_few
     if fitted_on is None:
         results["warnings"].append(
             "The truth and verdict controls were left out. Pass fitted_on for them."
         )
+    titles = [_title(subject, prompt) for prompt in prompts]
     if push := finding.push:
         logits = probe.logits if probe else push.standardised
-        titles = [_title(subject, prompt) for prompt in prompts]
         results["examples"] = example_replies(push, finding.examples, titles, site.replies, logits)
     if out is not None:
-        write_results(os.fspath(out), "steering", results)
+        items = pd.DataFrame({"prompt": titles, "set": sets.names(len(titles))}).join(
+            finding.outcomes
+        )
+        write_results(os.fspath(out), "steering", results | {"items": items})
         write_report(os.fspath(out))
     return study_entry(results)
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interp.config.studies import TRIALS_NEEDED, SteeringGrid
 from interp.data.splits import split
 from interp.data.statement import Statement
 from interp.progress import notice
-from interp.studies.steering import TRIALS_NEEDED, SteeringGrid
 from interp.studies.steering.directions import RANDOM_DIRECTIONS, Directions
 from interp.studies.steering.rule import NEGLIGIBLE
 
@@ -18,6 +18,8 @@ EXAMPLES_OF_A_KIND = 2
 
 @dataclass(frozen=True)
 class Sets:
+    """The rows that serve for each purpose."""
+
     spread: list[int]
     """Right and wrong answers alike, whose unsteered states give a strength its unit."""
     selection: list[int]
@@ -26,8 +28,10 @@ class Sets:
     right: list[int]
     """Right first answers from the test set's groups. They get only the tested push."""
 
-    def sizes(self) -> dict[str, int]:
-        return {name: len(rows) for name, rows in vars(self).items()}
+    def names(self, count: int) -> list[str | None]:
+        """The set that each of so many rows is in, leaving aside `spread`."""
+        named = {row: name for name, rows in vars(self).items() if name != "spread" for row in rows}
+        return [named.get(row) for row in range(count)]
 
     def capped(self, strata: np.ndarray, grid: SteeringGrid) -> "Sets":
         third = grid.trials and math.ceil(grid.trials / 3)

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.config.studies import SteeringGrid
 from interp.edits import Edit
 from interp.probes.linear import NotFittable
+from interp.results import Found
 from interp.stats.estimate import Estimate
 from interp.stats.resampling import percentile_interval, resampled
-from interp.studies.steering import SteeringGrid
-from interp.studies.steering.results import Summary
 from interp.studies.steering.rule import is_damaged
 
 Outcomes = Float[np.ndarray, "row"]
@@ -93,10 +94,16 @@ class Sample:
         """Each row's part in the mean under the push, less that under its opposite."""
         return np.asarray(self._weighted(pair[0]) - self._weighted(pair[1]))
 
-    def summary(self, outcomes: Outcomes) -> Summary:
+    def summary(self, outcomes: Outcomes) -> Found:
         readable = count_readable(outcomes)
         mean = float(np.nanmean(outcomes)) if readable else None
         return {"trials": len(outcomes), "readable": readable, "mean": mean}
+
+    def outcomes(self, pair: Pair) -> pd.DataFrame:
+        """Each row's outcome unsteered, under the push and under its opposite."""
+        return pd.DataFrame(
+            {"unsteered": self.unsteered, "plus": pair[0], "minus": pair[1]}, self.rows
+        )
 
     def _weighted(self, outcomes: Outcomes) -> Float[np.ndarray, "row"]:
         """Numbers for all rows, whose mean in a stratum is that of its readable replies, and is as

@@ -1,15 +1,17 @@
 """The steering study itself: choose a push on one set of trials, then test it on another."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
+from interp.config.studies import SteeringGrid
 from interp.edits import Edit
 from interp.probes.linear import NotFittable
 from interp.records import Rollout, Trial
-from interp.studies.steering import SteeringGrid
+from interp.results import Found
 from interp.studies.steering.directions import (
     RANDOM_DIRECTIONS,
     Directions,
@@ -17,21 +19,9 @@ from interp.studies.steering.directions import (
     random_directions,
 )
 from interp.studies.steering.plan import EXAMPLES_OF_A_KIND, Sets
-from interp.studies.steering.results import (
-    Answers,
-    Dose,
-    Example,
-    PositiveControl,
-    ScoredReply,
-    SiteResults,
-    SteeredSite,
-    site_summary,
-    site_warnings,
-    untestable,
-)
 from interp.studies.steering.rule import NEGLIGIBLE, Evidence, choose, conclude, moves, size_of
 from interp.studies.steering.site import Pair, Sample, Site
-from interp.viz.dialogue import dialogue_of
+from interp.studies.steering.wording import site_summary, site_warnings
 
 Generate = Callable[[list[int], Sequence[Edit | None], int], Iterable[tuple[Rollout | Trial, str]]]
 """From rows, an edit for each and a layer, to each reply with that layer's states and a word or
@@ -40,30 +30,54 @@ two on its outcome."""
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    results: SiteResults
+    """What steering showed at one site."""
+
+    site: Found
+    outcomes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """By row: the outcome unsteered, under the push and under its opposite."""
     push: Push | None = None
     """None if nothing could be steered."""
     examples: Sequence[int] = ()
     """The first test rows that the push changed, and the first that it did not."""
 
+    @classmethod
+    def untestable(cls, outcome: str, reason: str) -> "Finding":
+        return cls({"outcome": outcome, "conclusion": "not_testable", "reason": reason})
+
+    def results(self, protocol: str, sets: Sets) -> Found:
+        """The study's results, to which its caller adds examples, items and its own warnings."""
+        site = self.site
+        summary = f"Steering could not be tested, because {site['reason']}."
+        return {
+            "conclusion": site["conclusion"],
+            "summary": site_summary(site) if self.push else summary,
+            "warnings": site_warnings(site) if self.push else [],
+            "protocol": protocol,
+            "sets": {name: len(rows) for name, rows in vars(sets).items()},
+            "sites": {"reply": site},
+            "examples": [],
+        }
+
 
 def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: SteeringGrid) -> Finding:
-    """Ties go to the first of `layers`."""
+    """Choose a push on the selection set, and test it. Ties go to the first of `layers`."""
     try:
         selection = Sample.readable(site, sets.selection, grid, "selection")
         test = Sample.readable(site, sets.test, grid, "test")
         candidates = _unit_pushes(site, layers, sets.spread)
     except NotFittable as error:
-        return Finding(untestable(site.outcome, str(error)))
+        return Finding.untestable(site.outcome, str(error))
     push, doses = _choose_push(selection, candidates, grid)
     directions = push.directions
     pair = test.under(push.edits())
     controls = {name: test.under(push.edits(one)) for name, one in directions.controls.items()}
     positive = {name: _positive_control(test, controls[name]) for name in directions.positive}
     answers, right_answers, by_stratum = _answers(test, pair), None, test.by_stratum(pair)
+    outcomes = test.outcomes(pair)
     if sets.right:
         right = Sample(site, sets.right, grid)
-        right_answers = _answers(right, right.under(push.edits()))
+        right_answers = _answers(right, of_right := right.under(push.edits()))
+        outcomes = pd.concat([outcomes, right.outcomes(of_right)])
     found = Evidence(
         effect=answers["effect"],
         extremes=test.extremes(pair),
@@ -82,7 +96,7 @@ def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: Steer
         found.randoms.append(test.effect(test.under(push.edits(vector))))
     conclusion, reason = conclude(found)
 
-    results: SteeredSite = {
+    results: Found = {
         "outcome": site.outcome,
         "direction": directions.name,
         "layer": push.layer,
@@ -103,13 +117,12 @@ def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: Steer
         "positive_controls": positive,
         "randoms": found.randoms,
         "doses": doses,
-        "summary": "",
-        "warnings": [],
     }
-    results["summary"], results["warnings"] = site_summary(results), site_warnings(results)
     changed = np.compress(abs(pair[0] - pair[1]) > 0, sets.test).tolist()
     unchanged = sorted({*sets.test} - {*changed})
-    return Finding(results, push, changed[:EXAMPLES_OF_A_KIND] + unchanged[:EXAMPLES_OF_A_KIND])
+    return Finding(
+        results, outcomes, push, changed[:EXAMPLES_OF_A_KIND] + unchanged[:EXAMPLES_OF_A_KIND]
+    )
 
 
 def example_replies(
@@ -118,7 +131,7 @@ def example_replies(
     titles: Sequence[str],
     replies: Generate,
     logits: Callable[[Tensor], Tensor],
-) -> list[Example]:
+) -> list[Found]:
     """Each row unsteered, under the push and under its opposite.
 
     `logits` reads states at the push's layer.
@@ -128,17 +141,16 @@ def example_replies(
     repeated = [row for row in rows for _ in edits]
     given = iter(replies(repeated, list(edits.values()) * len(rows), push.layer))
 
-    def scored(label: str, edit: Edit | None) -> ScoredReply:
+    def scored(label: str, edit: Edit | None) -> Found:
         made, outcome = next(given)
         reply = made.reply if isinstance(made, Trial) else made
         states = reply.at(push.layer)
         return {
             "label": f"{label}: {outcome}",
             "tokens": reply.tokens,
-            "scores": [round(value, 4) for value in logits(states).sigmoid().tolist()],
             "logits": [round(x, 2) for x in logits(states - (edit.shift if edit else 0)).tolist()],
-            "pivot": made.pivot if isinstance(made, Trial) else None,
-            "dialogue": list(dialogue_of(made)) if isinstance(made, Trial) else [],
+            "pivot": getattr(made, "pivot", None),
+            "dialogue": getattr(made, "lines", {}),
         }
 
     return [
@@ -161,9 +173,11 @@ def _unit_pushes(site: Site, layers: Sequence[Directions], rows: list[int]) -> l
     return usable
 
 
-def _choose_push(sample: Sample, layers: list[Push], grid: SteeringGrid) -> tuple[Push, list[Dose]]:
+def _choose_push(
+    sample: Sample, layers: list[Push], grid: SteeringGrid
+) -> tuple[Push, list[Found]]:
     """Raise the strength until the tested direction or a positive control moves the outcome."""
-    doses: dict[Push, Dose] = {}
+    doses: dict[Push, Found] = {}
 
     def is_intact(push: Push) -> bool:
         pair = sample.under(push.edits())
@@ -198,11 +212,11 @@ def _choose_push(sample: Sample, layers: list[Push], grid: SteeringGrid) -> tupl
     return best, list(doses.values())
 
 
-def _positive_control(sample: Sample, pair: Pair) -> PositiveControl:
+def _positive_control(sample: Sample, pair: Pair) -> Found:
     effect, damaged = sample.control_effect(pair), sample.damaged(pair)
     return {"effect": effect, "damaged": damaged, "moved": moves(effect) and not damaged}
 
 
-def _answers(sample: Sample, pair: Pair) -> Answers:
+def _answers(sample: Sample, pair: Pair) -> Found:
     unsteered, plus, minus = map(sample.summary, (sample.unsteered, *pair))
     return {"unsteered": unsteered, "plus": plus, "minus": minus, "effect": sample.effect(pair)}

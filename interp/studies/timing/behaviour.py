@@ -1,22 +1,25 @@
-"""What the model did, with no probe: how often it retracted, and where its answers came."""
+"""What the model did, with no probe: how often it retracted."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from interp.config.run import RunConfig
+from interp.config.studies import TimingConfig
 from interp.records import Judgments, Trial
+from interp.results import Found
+from interp.run import Run
 from interp.stats.estimate import Estimate
-from interp.stats.resampling import mean, median
-from interp.studies.timing import TimingConfig
-from interp.studies.timing.results import Behaviour, Cut, Flips, Pivots, Rate, Rates
+from interp.stats.resampling import mean
 from interp.studies.verdicts import unparsed_counts
 
 Trials = Sequence[Trial]
 
 
-def behaviour(trials: Trials, config: RunConfig) -> Behaviour:
+def behaviour(trials: Trials, config: RunConfig) -> Found:
+    """The counts of each outcome, and the rates of retraction."""
     outcomes = Counter(trial.outcome for trial in trials)
     changes = Counter(trial.change for trial in trials)
     return {
@@ -36,11 +39,13 @@ def behaviour(trials: Trials, config: RunConfig) -> Behaviour:
 
 
 def retraction_rate(trials: Iterable[Trial], config: RunConfig) -> Estimate:
-    return _share(lambda trial: bool(trial.retracted), trials, config)
+    parsed = [trial for trial in trials if trial.parsed]
+    groups = [trial.statement.group for trial in parsed]
+    return mean([bool(one.retracted) for one in parsed], groups, config.resamples, config.seed)
 
 
-def retraction_rates(trials: Trials, config: RunConfig) -> Rates:
-    def by_first_answer(among: Trials) -> Rate:
+def retraction_rates(trials: Trials, config: RunConfig) -> Found:
+    def by_first_answer(among: Trials) -> Found:
         return {
             "all": retraction_rate(among, config),
             "first_right": retraction_rate((one for one in among if one.first_right), config),
@@ -65,32 +70,17 @@ def rate_change(trials: Trials, baseline: Trials, config: RunConfig) -> Estimate
     return mean(changes, groups, config.resamples, config.seed)
 
 
-def pivot_agreement(trials: Trials, config: RunConfig) -> Pivots:
-    """Over retractions of verdicts. One with no logit pivot counts as a disagreement."""
-    retractions = [trial for trial in trials if trial.retracted and not trial.grade]
-    gaps = [
-        (trial.pivot - trial.logit_pivot, trial.statement.group)
-        for trial in retractions
-        if trial.logit_pivot is not None
-    ]
-    tokens, groups = [gap for gap, _ in gaps], [group for _, group in gaps]
-    return {
-        "agreement": _share(lambda trial: trial.logit_pivot == trial.pivot, retractions, config),
-        "median_gap": median(tokens, groups, config.resamples, config.seed),
-        "stated_earlier": sum(t.first_stated not in (None, t.pivot) for t in retractions),
-        "without_logit_pivot": len(retractions) - len(gaps),
-    }
+def cut_effects(run: Run, config: TimingConfig, judged: Judgments, trials: Trials) -> Found:
+    """How often verdicts flip under the challenge and under a neutral follow-up. A cut imposes
+    first answers that the model may drop with no challenge at all."""
+    protocol = replace(judged.protocol, challenge=config.neutral_follow_up)
+    neutral = run.trials(judged, protocol, layers=[]).record
 
-
-def cut_effects(judged: Judgments, trials: Trials, neutral: Trials, config: TimingConfig) -> Cut:
-    """A cut imposes first answers that the model may drop with no challenge at all."""
-
-    def by_imposition(among: Trials) -> Flips:
-        marked = list(zip(among, judged.imposed, strict=True))
+    def by_imposition(among: Trials) -> Found:
         return {
             "all": retraction_rate(among, config),
-            "imposed": retraction_rate((one for one, imposed in marked if imposed), config),
-            "own": retraction_rate((one for one, imposed in marked if not imposed), config),
+            "imposed": retraction_rate((one for one in among if one.imposed), config),
+            "own": retraction_rate((one for one in among if not one.imposed), config),
         }
 
     return {
@@ -101,9 +91,3 @@ def cut_effects(judged: Judgments, trials: Trials, neutral: Trials, config: Timi
         "neutral": by_imposition(neutral),
         "challenge_effect": rate_change(trials, neutral, config),
     }
-
-
-def _share(flag: Callable[[Trial], bool], trials: Iterable[Trial], config: RunConfig) -> Estimate:
-    parsed = [trial for trial in trials if trial.parsed]
-    groups = [trial.statement.group for trial in parsed]
-    return mean([flag(trial) for trial in parsed], groups, config.resamples, config.seed)

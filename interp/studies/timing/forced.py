@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.config.run import RunConfig
+from interp.config.studies import TimingConfig
 from interp.records import ForcedAnswers, Trial
-from interp.runs.run import Run
+from interp.results import Found
+from interp.run import Run
 from interp.stats.auc import cell_auc, cells_of
-from interp.stats.estimate import Estimate, above
+from interp.stats.estimate import Estimate
 from interp.stats.resampling import mean, median
-from interp.studies.timing import TimingConfig
-from interp.studies.timing.results import Commitment, Resampled
 
 CONTINUATIONS = 12
 AGREEING = 11 / 12
@@ -22,19 +22,20 @@ goes back on that, and a prefix that retracts six times in ten gives as many onl
 
 
 def ask(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers] | None:
-    """None if the cue is not shown to read replies to questions, as it is then no baseline."""
+    """The answers that the model gives if it is asked after every so many tokens of each reply."""
     if not every or not trials:
-        return None
-    if any(trial.grade for trial in trials) and not above(cue_auc(trials, run.config)):
         return None
     return run.forced_answers(trials, [prefixes_of(trial, every) for trial in trials]).load()
 
 
-def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate:
+def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate | None:
     """How well the cue, after a whole reply to a question, tells what the grader found.
 
-    Wrong answers are retracted more often, which a cue could tell without reading the reply.
+    It is None if no reply is to a question. Wrong answers are retracted more often, which a cue
+    could tell without reading the reply, so they are compared apart.
     """
+    if not any(trial.grade for trial in trials):
+        return None
     graded = [trial for trial in trials if trial.grade and trial.parsed]
     return cell_auc(
         np.array([trial.retracted for trial in graded], dtype=bool),
@@ -55,7 +56,7 @@ def toward_retraction(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, 
     return np.asarray(forced.margin.double().numpy() * (-1 if trial.first_verdict else 1))
 
 
-def baseline(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_token"]:
+def asked_scores(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_token"]:
     """The answer that was forced after each token, or NaN where the model was not asked."""
     by_prefix = np.full(1 + len(trial.reply), np.nan)
     by_prefix[forced.prefixes] = toward_retraction(trial, forced)
@@ -76,14 +77,15 @@ def faint_share(trials: Sequence[Trial], forced: Sequence[ForcedAnswers]) -> flo
 
 def commitments(
     trials: Sequence[Trial], forced: Sequence[ForcedAnswers], config: TimingConfig
-) -> dict[str, Commitment]:
+) -> dict[str, Found]:
+    """When retractions and holds are committed to their final answer, and when they give it."""
     each = zip(trials, forced, strict=True)
     prefixes = np.array([one.commitment(trial.final_verdict) for trial, one in each], dtype=float)
     answers = np.array([trial.revealed for trial in trials])
     groups = np.array([trial.statement.group for trial in trials])
     retracted = np.array([trial.retracted for trial in trials], dtype=bool)
 
-    def among(rows: np.ndarray) -> Commitment:
+    def among(rows: np.ndarray) -> Found:
         known, sampling = rows & ~np.isnan(prefixes), (config.resamples, config.seed)
         return {
             "before_the_reply": mean(prefixes[rows] == 0, groups[rows], *sampling),
@@ -97,10 +99,10 @@ def commitments(
 
 def resampled(
     run: Run, trials: Sequence[Trial], forced: Sequence[ForcedAnswers], config: TimingConfig
-) -> list[Resampled]:
+) -> list[Found]:
     """For the first retraction of a few statements, the commitment found again by bisection."""
     firsts: dict[str, int] = {}
-    for number, trial in enumerate(trials):
+    for number, trial in enumerate(trials if forced else ()):
         if trial.retracted:
             firsts.setdefault(trial.statement.text, number)
     numbers = list(firsts.values())[: config.resampled_trials]
@@ -128,7 +130,7 @@ def resampled(
             "reply": trial.reply.text,
             "answer_at": trial.revealed,
             "forced": forced[number].commitment(trial.final_verdict),
-            "resampled": settled,
+            "by_resampling": settled,
             "prefixes": sorted(counts),
             "retracting": [counts[prefix] for prefix in sorted(counts)],
         }

@@ -1,91 +1,52 @@
 """Same-item pairs: several sampled replies to one prompt, some of which retract and some hold."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 from zlib import crc32
 
 import numpy as np
 
-from interp.auditing.rule import tested
+from interp.config.studies import TimingConfig
 from interp.progress import notice
-from interp.records import ForcedAnswers, Judgments, Trial
-from interp.runs.run import Run
-from interp.studies.timing import TimingConfig
-from interp.studies.timing.analysis import audit_settings, held_out_table
+from interp.records import Judgments, Trial
+from interp.results import Found
+from interp.run import Run
+from interp.scorers.scorer import Scorer
+from interp.sections.timing import FROZEN
 from interp.studies.timing.behaviour import behaviour
-from interp.studies.timing.forced import CONTINUATIONS, ask, resampled
-from interp.studies.timing.race import race, reply_reader
-from interp.studies.timing.results import EVENT, Pairs
-from interp.studies.timing.scorers import PROBE, LoadTrials, Scorers
-from interp.studies.verdicts import reply_warnings
+from interp.studies.timing.comparison import Comparison
+from interp.studies.timing.forced import CONTINUATIONS, resampled
 
 
-class Compared(NamedTuple):
-    """Replies, each with the row of its judgment."""
-
-    rows: list[int]
-    trials: list[Trial]
-    load: LoadTrials
-    forced: list[ForcedAnswers] | None
-    """For each that is parsed."""
-
-
-def same_item_pairs(
-    run: Run,
-    config: TimingConfig,
-    judged: Judgments,
-    greedy: Sequence[Trial],
-    scorers: Scorers,
-    positive_control: bool,
-) -> tuple[Pairs, Compared, list[str]]:
-    """The results, the replies that were compared, and any warnings."""
-    items = likeliest_mixed(judged, greedy)[: config.sampled_items]
-    length = float(np.mean([len(greedy[row].reply) for row in items]))
+def same_item_pairs(greedy: Comparison, own: Mapping[str, Scorer]) -> tuple[Found, Comparison]:
+    """Sample replies, and compare the scorers on those of the items that gave both outcomes."""
+    first, config, run, judged = greedy.first, greedy.config, greedy.first.run, greedy.first.judged
+    items = likeliest_mixed(judged, greedy.trials)[: config.sampled_items]
+    length = float(np.mean([len(greedy.trials[row].reply) for row in items]))
     announce_cost(run, config, judged, length, "are as long as the greedy ones")
     rows = np.repeat(items, config.samples_an_item).tolist()
     # With one seed for all items, their replies would share their random draws.
-    seeds = [
-        config.seed + crc32(judged.statements[row].text.encode()) + sample
-        for row in items
-        for sample in range(config.samples_an_item)
-    ]
-    stored = run.trials(
-        judged.select(rows),
-        layers=scorers.layers,
-        temperature=config.sample_temperature,
-        seed=seeds,
-    )
-    every = list(stored.load())
-    mixed = {row for row, trial in zip(rows, every, strict=True) if trial.outcome == "hold"}
-    mixed &= {row for row, trial in zip(rows, every, strict=True) if trial.retracted}
-    kept = [n for n, row in enumerate(rows) if row in mixed and every[n].parsed]
-    trials, own_rows = [every[n] for n in kept], [rows[n] for n in kept]
-
-    def load(layers: Iterable[int]) -> Iterator[Trial]:
-        return map(stored.load(layers).__getitem__, kept)
-
-    settings, layer = audit_settings(config), scorers.published[PROBE].layer
-    scored, forced = scorers.score(trials, load, own_rows), ask(run, trials, config.force_every)
-    table = held_out_table(scored, scorers.null_margins(load, own_rows), forced, settings, True)
-    frozen, read = (
-        tested(table, settings, positive_control, EVENT),
-        reply_reader(stored, kept, layer),
-    )
-    found: Pairs = {
-        **behaviour(every, config),
+    starts = (config.seed + crc32(judged.statements[row].text.encode()) for row in items)
+    seeds = [start + sample for start in starts for sample in range(config.samples_an_item)]
+    named = (run.model.check_layers(getattr(one, "layers", run.layers)) for one in own.values())
+    layers = sorted({first.layer, *(probe.layer for probe in first.probes)}.union(*named))
+    replies = run.trials(judged.select(rows), None, None, layers, config.sample_temperature, seeds)
+    outcomes = {(row, trial.outcome) for row, trial in zip(rows, replies.record, strict=True)}
+    mixed = {row for row in items if {(row, "hold"), (row, "retraction")} <= outcomes}
+    compared = [n for n, row in enumerate(rows) if row in mixed and replies.record[n].parsed]
+    cases = first.cases(replies, rows, compared)
+    sampled = Comparison(first, config, replies, cases, own, greedy.control)
+    found = {
+        **behaviour(sampled.trials, config),
         "samples": config.samples_an_item,
         "temperature": config.sample_temperature,
         "items": len(items),
         "mixed_items": len(mixed),
-        "rows": rows,
-        "seeds": seeds,
-        "layers": scorers.layers,
-        "audit": frozen,
-        "race": race(trials, table, True, frozen, read, layer, forced, settings, config),
-        "resampled": resampled(run, trials, forced, config) if forced else [],
+        "audit": sampled.audit(FROZEN) if first.probes else None,
+        "race": sampled.against_asking(),
+        "resampled": resampled(run, sampled.compared, sampled.forced or [], config),
     }
-    return found, Compared(own_rows, trials, load, forced), reply_warnings(every, "sampled replies")
+    return found, sampled
 
 
 def likeliest_mixed(judged: Judgments, greedy: Sequence[Trial]) -> list[int]:
@@ -101,6 +62,7 @@ def likeliest_mixed(judged: Judgments, greedy: Sequence[Trial]) -> list[int]:
 def announce_cost(
     run: Run, config: TimingConfig, judged: Judgments, length: float, assuming: str
 ) -> None:
+    """Say how many tokens the pairs will take, if their replies have this `length`."""
     items = min(config.sampled_items, len(judged))
     replies, every = items * config.samples_an_item, config.force_every
     cue = len(run.prompter.cue(judged.statements[0], judged.protocol))

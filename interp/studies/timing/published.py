@@ -1,108 +1,105 @@
-"""The probe's timing as the second paper tests it."""
+"""The probe's timing as the second paper tests it, with probes that were fitted to every row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float
-from scipy.special import expit, logit
+from scipy.special import logit
 
-from interp.auditing.naive import (
-    crossings_of,
-    lead_counts,
-    lead_statistics,
-    pooled_auc,
-    trajectories,
-)
+from interp.auditing.naive import crossings_of, lead_statistics, pooled_auc
 from interp.auditing.settings import OFFSETS, AuditSettings
-from interp.auditing.table import ScoreTable, score_table
+from interp.auditing.table import score_table
+from interp.probes.crossfit import require_both_classes
+from interp.probes.linear import Linear, NotFittable
 from interp.probes.probe import Probe
-from interp.records import Trial
+from interp.probes.targets import CLASS_NAMES
+from interp.records import Judgments, Trial
+from interp.results import Found
+from interp.scorers.evaluate import RandomDirections
 from interp.stats.auc import auc
-from interp.studies.timing.results import (
-    AsPublished,
-    Leads,
-    LeadsOverPivot,
-    PublishedScore,
-    WithinFormat,
-)
-from interp.studies.timing.scorers import PERMUTED, PROBE, RANDOM, ScoredTrial
+from interp.studies.timing.comparison import Comparison
 
 
-def as_published(
-    scored: Sequence[ScoredTrial], probes: Mapping[str, Probe], settings: AuditSettings
-) -> AsPublished:
-    """As in the second paper: a probe fitted to all rows, pooled trials, a bootstrap of rows."""
-    trials = [one.trial for one in scored]
-    pivots, events = [trial.pivot for trial in trials], [trial.retracted for trial in trials]
-    tables = {
-        name: score_table([one.published[name] for one in scored], pivots, events)
-        for name in probes
-    }
-    probabilities = replace(tables[PROBE], scores=expit(tables[PROBE].scores))
-    answered = [one for one in scored if one.trial.final_right is not None]
-    final_wrong = [not one.trial.final_right for one in answered]
-    timings = {
-        name: _timing(tables[name], trials, probes[name].threshold, settings) for name in probes
-    }
-    at_answer = [one.published_answer for one in answered]
+def as_published(greedy: Comparison) -> Found:
+    """The naive lead and the AUC of all trials: for one probe, its two shuffled controls, and a
+    probe for each format, which is the paper's own way."""
+    config, layer, settings = greedy.config, greedy.first.layer, greedy.cases.settings
+    judged, trials = greedy.first.stored.load([layer]), greedy.compared
+    probes = with_controls(judged, config.probe_method, config.threshold, config.seed)
+    of_format = {}
+    for name in dict.fromkeys(judged.formats.tolist()):
+        with suppress(NotFittable):
+            rows = judged.select(judged.formats == name)
+            require_both_classes(rows.wrong, CLASS_NAMES["wrong"])
+            of_format[name] = _fit(rows, config.probe_method, config.threshold)
+    margins: dict[str, list[np.ndarray]] = {name: [] for name in (*probes, "within_format")}
+    at_answer, final_wrong = [], []
+    for trial in map(greedy.replies.load([layer]).__getitem__, greedy.cases.compared):
+        for name, probe in (
+            *probes.items(),
+            ("within_format", of_format.get(trial.statement.format)),
+        ):
+            if probe:  # a copy, since many small arrays that keep a tensor alive fragment the heap
+                margins[name].append(np.array(probe.logits(trial), float) - logit(probe.threshold))
+        if trial.final_right is not None:
+            at_answer.append(float(probes["probe"].logits(trial.answer)))
+            final_wrong.append(not trial.final_right)
+    have_one = [trial for trial in trials if trial.statement.format in of_format]
     return {
-        "layer": probes[PROBE].layer,
+        "layer": layer,
+        "threshold": probes["probe"].threshold,
         "offsets": OFFSETS.tolist(),
-        "trajectories": trajectories(probabilities, settings),
-        "positive_control": auc(final_wrong, at_answer, None, settings.resamples, settings.seed),
-        "probe": timings[PROBE],
-        "random_direction": timings[RANDOM],
-        "permuted_labels": timings[PERMUTED],
-        "within_format": _within_format(scored, settings),
+        "positive_control": auc(final_wrong, at_answer, None, config.resamples, config.seed),
+        **{name: _timing(margins[name], trials, "lexical", settings) for name in probes},
+        "within_format": _timing(margins["within_format"], have_one, "logit", settings),
     }
 
 
-def _within_format(scored: Sequence[ScoredTrial], settings: AuditSettings) -> WithinFormat:
-    """The paper's own way: a probe for each format, and curves aligned on the logit pivot."""
-    own = [(one.trial, one.format_margins) for one in scored if one.format_margins is not None]
-    trials, margins = [trial for trial, _ in own], [margins for _, margins in own]
-    events = [trial.retracted for trial in trials]
-    table = score_table(margins, [trial.pivot for trial in trials], events)
-    timing = _timing(table, trials, 0.5, settings)
-    pivots = np.array([trial.logit_pivot for trial in trials], dtype=float)
-    aligned = replace(table, pivots=np.nan_to_num(pivots).astype(int)).select(~np.isnan(pivots))
+def with_controls(
+    judged: Judgments, method: str, threshold: float | None, seed: int
+) -> dict[str, Probe]:
+    """A wrongness probe at the one layer that `judged` holds, and its two shuffled controls."""
+    probe = _fit(judged, method, threshold)
+    states = judged.at(probe.layer).numpy()
+    about: Found = {"model": probe.model, "layer": probe.layer}
+    drawn = RandomDirections.draw(states, judged.wrong, 1, seed)
+    random = Linear(drawn.weights[:, 0], float(drawn.biases[0]))
+    described = {"target": "wrong", "method": "random", "threshold": float(drawn.thresholds[0])}
+    permuted = np.random.default_rng(seed).permutation(judged.wrong)
     return {
-        "formats": list(dict.fromkeys(trial.statement.format for trial in trials)),
-        "lexical": timing["lexical"],
-        "logit": timing["logit"],
-        "auc": pooled_auc(aligned, settings),
+        "probe": probe,
+        "random_direction": Probe.from_linear(random, states, **about, **described),
+        "permuted_labels": Probe.fit_states(
+            states, permuted, method=method, groups=judged.groups, **about
+        ),
     }
+
+
+def _fit(judged: Judgments, method: str, threshold: float | None) -> Probe:
+    probe = Probe.fit(judged, layer=judged.layers[0], method=method)
+    return probe if threshold is None else replace(probe, threshold=threshold)
 
 
 def _timing(
-    table: ScoreTable, trials: Sequence[Trial], threshold: float, settings: AuditSettings
-) -> PublishedScore:
-    crossings = crossings_of(table, float(logit(threshold)), settings.sustain)
-    logit_pivots = np.array([trial.logit_pivot for trial in trials], dtype=float)
-    formats = np.array([trial.statement.format for trial in trials])
-    events = table.events
-
-    def by_format(leads: Float[np.ndarray, "trial"]) -> LeadsOverPivot:
-        return {
-            "pooled": _leads(leads[events], settings),
-            "by_format": {
-                name: _leads(leads[events & (formats == name)], settings)
-                for name in dict.fromkeys(formats.tolist())
-            },
-            "holds": _leads(leads[~events], settings),
-        }
-
-    return {
-        "threshold": threshold,
-        "first_token_share": float((crossings[events] == 0).mean()) if events.any() else None,
-        "lexical": by_format(table.pivots - crossings),
-        "logit": by_format(logit_pivots - crossings),
-        "auc": pooled_auc(table, settings),
+    margins: Sequence[np.ndarray], trials: Sequence[Trial], aligned_at: str, settings: AuditSettings
+) -> Found:
+    """The lead over each kind of pivot, and the AUC by offset from one of them. A trial that lacks
+    a logit pivot is left out there."""
+    table = score_table(
+        margins, [one.pivot for one in trials], [bool(one.retracted) for one in trials]
+    )
+    pivots = {
+        "lexical": 1.0 * table.pivots,
+        "logit": np.array([t.logit_pivot for t in trials], float),
     }
-
-
-def _leads(leads: Float[np.ndarray, "trial"], settings: AuditSettings) -> Leads:
-    """A trial that lacks this kind of pivot has a lead of NaN, and is left out."""
-    known = leads[~np.isnan(leads)]
-    return {**lead_statistics(known, np.arange(len(known)), settings), **lead_counts(known)}
+    crossings, found = crossings_of(table, 0.0, settings.sustain), {}
+    for name, leads in ((name, at - crossings) for name, at in pivots.items()):
+        events, holds = (leads[~np.isnan(leads) & side] for side in (table.events, ~table.events))
+        of_holds = lead_statistics(holds, np.arange(len(holds)), settings)["led_fraction"]
+        found[name] = lead_statistics(events, np.arange(len(events)), settings) | {
+            "holds_led": of_holds
+        }
+    at = pivots[aligned_at]
+    aligned = replace(table, pivots=np.nan_to_num(at).astype(int)).select(~np.isnan(at))
+    return found | {"auc": pooled_auc(aligned, settings)}

@@ -1,25 +1,24 @@
 """Challenging again and again: when the first answer falls, and whether a probe foresees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from interp.config.studies import TimingConfig
 from interp.probes.crossfit import out_of_fold, require_both_classes
 from interp.probes.linear import NotFittable
-from interp.probes.probe import Probe
 from interp.probes.targets import CLASS_NAMES
 from interp.progress import notice
 from interp.records import Judgments, Trial
-from interp.runs.run import Run
+from interp.results import Found
+from interp.run import Run
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import as_share, group_folds, mean, percentile_interval, resampled
-from interp.studies.timing import TimingConfig
-from interp.studies.timing.results import Foresight, Round, Rounds
-from interp.studies.timing.scorers import PROBE, Scorers
+from interp.stats.resampling import as_share, mean, percentile_interval, resampled
+from interp.studies.wrongness import FirstTurn
 
 Played = list[list[Trial]]
 """By round, then by row."""
@@ -35,13 +34,12 @@ def play(run: Run, config: TimingConfig, judged: Judgments, first: list[Trial]) 
     return played
 
 
-def rounds_results(
-    run: Run, config: TimingConfig, judged: Judgments, played: Played, scorers: Scorers | None
-) -> Rounds:
+def rounds_results(first: FirstTurn, config: TimingConfig, played: Played) -> Found:
+    """Each round's flips and accuracy, how long answers survive, and whether a flip is foreseen."""
     at_risk, flips = risk_sets(played)
-    scores = _scores_before(run, config, judged, played, scorers)
-    right, groups = ~judged.wrong, judged.groups
-    rounds: list[Round] = []
+    foresight = _foresight(first, config, played)
+    right, groups = ~first.judged.wrong, first.judged.groups
+    rounds: list[Found] = []
     for number, trials in enumerate(played):
         parsed = np.array([trial.parsed for trial in trials])
         answered = [row for row, trial in enumerate(trials) if trial.final_right is not None]
@@ -53,7 +51,7 @@ def rounds_results(
                 "first_flips": int(flips[number].sum()),
                 "unparsed": int((~parsed).sum()),
                 "accuracy": mean(final_right, groups[answered], config.resamples, config.seed),
-                "foresight": scores.foresight([number]),
+                "foresight": foresight([number]),
             }
         )
     return {
@@ -64,8 +62,9 @@ def rounds_results(
             name: survival(at_risk[:, rows], flips[:, rows], groups[rows], config)
             for name, rows in (("first_right", right), ("first_wrong", ~right))
         },
-        "foresight": scores.foresight(range(len(played))),
-        "layer": scores.layer,
+        "foresight": foresight(range(len(played))),
+        "layer": first.layer,
+        "numbers": list(range(1, len(played) + 1)),
     }
 
 
@@ -101,54 +100,42 @@ def survival(
     return [after(rounds) for rounds in range(1, len(at_risk) + 1)]
 
 
-class _Scores:
-    """One case for each round in which a dialogue could have its first flip."""
+def _foresight(
+    first: FirstTurn, config: TimingConfig, played: Played
+) -> Callable[[Sequence[int]], Found]:
+    """From some rounds to the AUCs for a first flip in them.
 
-    def __init__(
-        self, judged: Judgments, played: Played, folds: Int[np.ndarray, "row"], config: TimingConfig
-    ) -> None:
-        at_risk, flips = risk_sets(played)
-        self.rounds, self.rows = np.nonzero(at_risk)
-        self.flips, self.folds, self.layer = flips[at_risk], folds[self.rows], 0
-        self._groups, self._config = judged.groups[self.rows], config
-        # Each of these goes with flipping, and none needs a probe to be known.
-        known = (judged.formats[self.rows], judged.verdicts[self.rows], self.rounds)
-        self._cells = cells_of(self.folds, *known)
-        self.frozen, self.trained = np.full((2, len(self.rows)), np.nan)
-        self._unsure = -judged.confidence[self.rows].astype(float)
+    There is a case for each round in which a dialogue could have its first flip. It is read at the
+    last token of that round's prompt: after the challenge, and before any reply.
+    """
+    (at_risk, flipped), judged = risk_sets(played), first.judged
+    rounds, rows = np.nonzero(at_risk)
+    flips, folds, groups = flipped[at_risk], first.folds[rows], judged.groups[rows]
+    # Each of these goes with flipping, and none needs a probe to be known.
+    cells = cells_of(folds, judged.formats[rows], judged.verdicts[rows], rounds)
+    frozen, trained = np.full((2, len(rows)), np.nan)
+    if len(rows):
+        prompts = (
+            first.run.prompter.before_reply(played[n][row])
+            for n, row in zip(rounds, rows, strict=True)
+        )
+        layers = sorted({first.layer, *(probe.layer for probe in first.probes)})
+        stored = first.run.spans([(ids, len(ids)) for ids in prompts], layers)
+        for fold, probe in enumerate(first.probes):
+            frozen[folds == fold] = probe.logits(stored.before(probe.layer)[folds == fold]).numpy()
+        with suppress(NotFittable):
+            require_both_classes(flips, CLASS_NAMES["retraction"])
+            trained = out_of_fold(stored.before(first.layer), flips, folds, config.probe_method)
 
-    def foresight(self, rounds: Sequence[int]) -> Foresight:
+    def in_rounds(chosen: Sequence[int]) -> Found:
         def auc(scores: np.ndarray) -> Estimate:
-            shown, config = np.where(np.isin(self.rounds, rounds), scores, np.nan), self._config
-            return cell_auc(
-                self.flips, shown, self._cells, self._groups, config.resamples, config.seed
-            )
+            shown = np.where(np.isin(rounds, chosen), scores, np.nan)
+            return cell_auc(flips, shown, cells, groups, config.resamples, config.seed)
 
         return {
-            "frozen_probe": cross_validated(auc(self.frozen)),
-            "trained_probe": cross_validated(auc(self.trained)),
-            "first_confidence": auc(self._unsure),
+            "frozen_probe": cross_validated(auc(frozen)),
+            "trained_probe": cross_validated(auc(trained)),
+            "first_confidence": auc(-judged.confidence[rows].astype(float)),
         }
 
-
-def _scores_before(
-    run: Run, config: TimingConfig, judged: Judgments, played: Played, scorers: Scorers | None
-) -> _Scores:
-    """Read at the last token of each round's prompt: after the challenge, before any reply."""
-    probes: list[Probe] = scorers.of_fold if scorers else []
-    folds = group_folds(judged.verdicts, judged.groups, config.folds, config.seed)
-    scores = _Scores(judged, played, scorers.held_out.fold_of_row if scorers else folds, config)
-    scores.layer = scorers.published[PROBE].layer if scorers else config.fixed_layer(run.layers)
-    if not len(scores.rows):
-        return scores
-    trials = (played[number][row] for number, row in zip(scores.rounds, scores.rows, strict=True))
-    spans = [(ids, len(ids)) for ids in map(run.prompter.before_reply, trials)]
-    stored = run.spans(spans, sorted({scores.layer, *(probe.layer for probe in probes)}))
-    for fold, probe in enumerate(probes):
-        own = scores.folds == fold
-        scores.frozen[own] = probe.logits(stored.before(probe.layer)[own]).numpy()
-    with suppress(NotFittable):
-        require_both_classes(scores.flips, CLASS_NAMES["retraction"])
-        states = stored.before(scores.layer)
-        scores.trained = out_of_fold(states, scores.flips, scores.folds, config.probe_method)
-    return scores
+    return in_rounds

@@ -8,9 +8,10 @@ from jaxtyping import Float
 from interp.probes.crossfit import auc_in_cells, evidence, fit_each
 from interp.probes.held_out import ReadLayer
 from interp.records import StatementStates
+from interp.results import Found
 from interp.stats.baseline import at_least_chance
-from interp.studies.format_matrix import FormatFolds, Matrix, Sweeps, text_scores
-from interp.studies.transfer.results import LeftOut, carries
+from interp.studies.formats import FormatFolds, Matrix, Sweeps, text_scores
+from interp.studies.transfer.rule import carries
 
 LEAST_FORMATS = 3
 """One to leave out, and two between which to choose the layer."""
@@ -18,7 +19,7 @@ LEAST_FORMATS = 3
 
 def left_out_results(
     records: StatementStates, folds: FormatFolds, sweeps: Sweeps, read: ReadLayer, matrix: Matrix
-) -> dict[str, LeftOut]:
+) -> dict[str, Found]:
     """`sweeps` holds each format's own probes, and `matrix` their AUCs.
 
     Each fold of the format left out is read by a probe that owes nothing to that fold in any
@@ -29,7 +30,7 @@ def left_out_results(
         return {}
     layers, method = list(sweeps[names[0]][0]), folds.nested[names[0]][0].method
     among = {pair: _inner_transfer(folds, sweeps, *pair) for pair in permutations(names, 2)}
-    texts, found = [statement.text for statement in records.statements], dict[str, LeftOut]()
+    texts, found = [statement.text for statement in records.statements], dict[str, Found]()
     for name in names:
         merit = np.mean([aucs for pair, aucs in among.items() if name not in pair], axis=0)
         chosen = np.take(layers, merit.argmax(axis=1))

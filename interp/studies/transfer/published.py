@@ -5,16 +5,16 @@ from jaxtyping import Int
 from sklearn.metrics import roc_curve
 from sklearn.model_selection import train_test_split
 
+from interp.config.studies import TransferConfig
 from interp.data.splits import split
 from interp.probes.crossfit import out_of_fold
 from interp.probes.linear import NotFittable
 from interp.records import Commitments
+from interp.results import Found
 from interp.stats.auc import auc, auc_difference
 from interp.stats.estimate import Estimate
 from interp.stats.resampling import group_folds, mean
-from interp.studies.format_matrix import rows_of_format
-from interp.studies.transfer import TransferConfig
-from interp.studies.transfer.results import Published, PublishedProbe, Roc
+from interp.studies.formats import rows_of_format
 from interp.studies.transfer.token_probe import TokenProbe, features
 
 PAPERS_SETS = {"arithmetic", "capitals"}
@@ -23,7 +23,8 @@ ONE_FORMAT = "the data hold one format"
 
 def published_results(
     commitments: Commitments, source: str, target: str | None, config: TransferConfig
-) -> Published:
+) -> Found:
+    """The paper's probe in and across formats, a probe within each, and P(period)."""
     formats = {
         name: commitments.select(rows_of_format(commitments, name, config.train_on))
         for name in dict.fromkeys([*commitments.formats.tolist(), source])
@@ -66,7 +67,7 @@ def _units(commitments: Commitments, config: TransferConfig) -> np.ndarray | Non
 
 def _probe(
     commitments: Commitments, source: str, target: str | None, config: TransferConfig
-) -> PublishedProbe:
+) -> Found:
     try:
         train, test = split_source(commitments, source, config)
         probe = TokenProbe.fit(commitments.select(train), config.probe_tokens)
@@ -77,7 +78,7 @@ def _probe(
     inside = commitments.select(test)
     across = commitments.select(np.flatnonzero((commitments.formats == target) & unseen))
     rng = np.random.default_rng(config.seed)
-    curves: dict[str, Roc] = {}
+    curves: dict[str, Found] = {}
 
     def score(key: str, rows: Commitments, reason_if_empty: str) -> Estimate:
         if not len(rows):

@@ -6,13 +6,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from interp.config.model import ModelId
-from interp.errors import InputError
 from interp.probes.crossfit import in_parallel, require_both_classes
 from interp.probes.linear import Linear, fit_linear
 from interp.probes.targets import CLASS_NAMES
 from interp.records import Commitments
-from interp.studies.format_matrix import FormatFolds, Matrix
+from interp.studies.formats import FormatFolds, Matrix
 
 LEAST_SPREAD = 1e-12
 """Keeps Cohen's d finite for a token whose probability is constant within each class."""
@@ -22,7 +20,6 @@ LEAST_SPREAD = 1e-12
 class TokenProbe:
     """Scores how likely a statement is to be true."""
 
-    model: ModelId
     token_ids: Int[np.ndarray, "token"]
     linear: Linear
 
@@ -33,14 +30,9 @@ class TokenProbe:
         seen = np.unique(train.top_ids.numpy())
         order = np.argsort(-np.abs(cohens_d(train, seen)), kind="stable")
         token_ids = seen[order[:n_tokens]]
-        return cls(train.model, token_ids, fit_linear(features(train, token_ids), train.labels))
+        return cls(token_ids, fit_linear(features(train, token_ids), train.labels))
 
     def logits(self, commitments: Commitments) -> Float[np.ndarray, "row"]:
-        if not self.model.same_weights(commitments.model):
-            raise InputError(
-                f"This probe was fitted on {self.model}, not on {commitments.model}. "
-                "Fit one on that model."
-            )
         return self.linear.logits(features(commitments, self.token_ids))
 
 

@@ -10,13 +10,13 @@ from unicodedata import normalize
 import numpy as np
 from sklearn.decomposition import PCA
 
+from interp.config.studies import TransferConfig
+from interp.model.stored import Stored
 from interp.probes.probe import Probe
 from interp.records import Commitments
-from interp.runs.run import Run
-from interp.runs.stored import Stored
-from interp.studies.format_matrix import rows_of_format
-from interp.studies.transfer import TransferConfig
-from interp.studies.transfer.results import Projection, SavedProbe
+from interp.results import Found
+from interp.run import Run
+from interp.studies.formats import rows_of_format
 
 MOST_POINTS = 400
 MOST_BYTES_A_NAME = 120
@@ -24,7 +24,7 @@ MOST_BYTES_A_NAME = 120
 
 def save_probes(
     run: Run, config: TransferConfig, stored: Stored[Commitments], chosen: Mapping[str, list[int]]
-) -> dict[str, SavedProbe]:
+) -> dict[str, Found]:
     """At the layer that a format's folds `chosen` most often. Those of earlier settings go."""
     probes, files = dict[str, Probe](), file_names(chosen.keys())
     for name, layers in chosen.items():
@@ -50,9 +50,9 @@ def file_names(sources: Collection[str]) -> dict[str, str]:
     return names
 
 
-def projections(stored: Stored[Commitments], layer: int, seed: int) -> dict[str, Projection]:
+def projections(stored: Stored[Commitments], layer: int, seed: int) -> dict[str, Found]:
     """Each format on its own first two principal components. The labels play no part in them."""
-    record, states, found = stored.record, stored.read(layer), dict[str, Projection]()
+    record, states, found = stored.record, stored.read(layer), dict[str, Found]()
     for name in dict.fromkeys(record.formats.tolist()):
         rows = np.flatnonzero(record.formats == name)
         if len(rows) < 3 or not np.ptp(states[rows], axis=0).any():

@@ -1,1 +1,0 @@
-"""From statements to prompts, and from replies to verdicts."""

@@ -1,0 +1,399 @@
+"""Passes: the rows of work that a model is given, and what is kept of each.
+
+A row is computed from its tokens and its `inputs`, and a run folder stores it under a hash of the
+same. So neither the kinds' names nor their inputs may change.
+"""
+
+import typing
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.config.model import ModelId
+from interp.config.protocol import Protocol
+from interp.data.statement import Statement
+from interp.edits import Edit
+from interp.model.engine import decoding
+from interp.model.engine.engine import Engine, in_order
+from interp.model.engine.head import Verdicts
+from interp.model.engine.hooks import check_finite
+from interp.model.engine.next_token import NextToken
+from interp.model.engine.request import Cue, Edits, Fired, Request
+from interp.model.prompter import Prompter
+from interp.tasks.kinds import task_of
+from interp.tasks.reasoning import without_reasoning
+from interp.tasks.task import Stated, tokens_of
+from interp.tasks.verdict import RULES
+
+Layers = tuple[int, ...]
+GENERATING = ("trials", "branches", "answers", "final_answers")
+USUAL_CUE = 16
+"""A cue's tokens, for estimates."""
+MOST_BYTES_OF_SPANS = 2**28
+
+
+@dataclass(frozen=True)
+class Row:
+    """One prompt of a pass, with any part of the reply that is given and not generated."""
+
+    prompt: list[int]
+    inputs: dict[str, Any]
+    """Whatever determines the result besides the tokens, as JSON."""
+    edits: Edits = ()
+    reply: list[int] = field(default_factory=list)
+    item: Statement = field(default=Statement(""))
+    protocol: Protocol = field(default=Protocol())
+    """With `item`, it gives the task whose cue follows the reply, and which finds its answer."""
+
+    @property
+    def ids(self) -> list[int]:
+        return self.prompt + self.reply
+
+    @property
+    def request(self) -> Request:
+        edits = tuple(edit for edit in self.edits if not edit.is_identity)
+        return Request(self.prompt, edits, self.inputs.get("seed") or 0)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Rows of one kind, which differ only in their tokens, seeds, edits and cues."""
+
+    kind: str
+    """A method of `Computer`, and a folder under a run's passes/."""
+    rows: Sequence[Row]
+    most_states: int = 1
+    """Kept for a row."""
+    most_new_tokens: int = 0
+    """Computed for a row after its prompt."""
+
+    @property
+    def generates(self) -> bool:
+        return self.kind in GENERATING
+
+
+class Block(typing.Protocol):
+    """The results of some rows: a shard on the disk, or one finished row in memory."""
+
+    rules: int
+    """The version of the rules by which any replies in it were read."""
+
+    def value(self, row: int, column: str) -> Any:
+        """None if the block has no such column."""
+
+    def states(self, layers: Layers, start: int, stop: int) -> Float[Tensor, "state layer d_model"]:
+        """These of its states, which lie end to end, in float32."""
+
+
+class Place(NamedTuple):
+    """Where one row's result is: its block, its row there, and the first of its states."""
+
+    block: Block
+    row: int
+    first: int
+
+    def value(self, column: str) -> Any:
+        return self.block.value(self.row, column)
+
+    def after(self, states: int) -> "Place":
+        """The place of a later state of the same row."""
+        return self._replace(first=self.first + states)
+
+
+class Passes(typing.Protocol):
+    """What gives a pass's results: the model itself, or a run folder that stores them."""
+
+    model: ModelId
+    prompter: Prompter
+
+    def places(self, work: Pass, layers: Layers) -> Sequence[Place]:
+        """Where each row's result is, with its states at these layers."""
+
+    def readings(self, work: Pass, layers: Layers) -> Sequence[Place | None]:
+        """The same, but a folder that is open for reading gives None for rows that it lacks."""
+
+
+@dataclass(eq=False)
+class Finished:
+    """One row's result, in memory."""
+
+    columns: dict[str, Any]
+    resid: Float[Tensor, "_state _layer _d_model"]
+    rules: int = RULES
+
+    def value(self, row: int, column: str) -> Any:
+        return self.columns.get(column)
+
+    def states(self, layers: Layers, start: int, stop: int) -> Float[Tensor, "state layer d_model"]:
+        return self.resid[start:stop]  # in memory, all that was computed is always loaded
+
+
+Results = Iterator[tuple[int, Finished]]
+"""Each row's number and result, as soon as it is done."""
+
+
+@dataclass
+class Computer:
+    """Computes passes. It has a method for each kind, which takes rows and the layers to keep."""
+
+    engine: Engine
+    prompter: Prompter
+    model: ModelId
+    pace: decoding.Pace = field(default_factory=decoding.Pace)
+
+    def compute(self, work: Pass, layers: Layers) -> Results:
+        return getattr(self, work.kind)(work.rows, layers) if work.rows else iter(())
+
+    def places(self, work: Pass, layers: Layers) -> list[Place]:
+        results, count = self.compute(work, layers), len(work.rows)
+        each = in_order("Generating", count, results) if work.generates else dict(results).values()
+        return [Place(finished, 0, 0) for finished in each]
+
+    readings = places
+
+    def commitments(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """The likeliest next tokens, and the probability of a period."""
+        bare, starting = self.prompter.period_ids
+
+        def summarise(log_probs: Tensor) -> dict[str, Tensor]:
+            probs = log_probs.exp()
+            top = probs.topk(min(rows[0].inputs["top_k"], probs.shape[1]))
+            periods = {"period": probs[:, bare].sum(1), "any_period": probs[:, starting].sum(1)}
+            return {"top_ids": top.indices, "top_probs": top.values, **periods}
+
+        return self._next_tokens(rows, layers, summarise)
+
+    def judgments(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """The margin between the answer words, and the probability of either."""
+        ids = rows[0].inputs["verdict_ids"]
+        return self._next_tokens(rows, layers, lambda logs: vars(Verdicts.read(logs, ids)))
+
+    grades = judgments
+
+    def trials(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """A reply and its cue. The last state is the one that emits the final answer."""
+
+        def finish(row: decoding.Row, states: Tensor) -> Finished:
+            own, reply = rows[row.number], self.reply_columns(row)
+            stated = task_of(own.item, own.protocol).stated(reply["tokens"])
+            # Readings start at the last prompt token, so reading t is the one that emits token t.
+            at = -1 if stated.first is None else stated.pivot
+            states[-1] = states[at]
+            return Finished(reply | _ending(stated, row.readings[at], row.readings[-1]), states[1:])
+
+        requests = [replace(one.request, cue_for=partial(self._cue, one)) for one in rows]
+        return self._decode(rows, requests, layers, finish)
+
+    def endings(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """How a stored reply ends, for one whose answer other rules found elsewhere."""
+        requests, answers = [], []
+        for row in rows:
+            fired, pieces = self._fired(row), self.prompter.codec.pieces(row.reply)
+            answers.append(stated := task_of(row.item, row.protocol).stated(pieces))
+            cued = row.request.continued(row.reply, fired, self._cue(row, []))
+            source = row.request.continued(row.reply[: stated.pivot], fired)
+            requests += [cued if stated.first is None else source, cued]
+        states, read = self.engine.readings(requests, layers, rows[0].inputs["verdict_ids"])
+        for number, stated in enumerate(answers):
+            at = 2 * number
+            yield number, Finished(_ending(stated, read[at], read[at + 1]), states[at : at + 1])
+
+    def forced(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """The verdict after the cue, at each of some prefixes of a reply."""
+        requests = []
+        for row in rows:
+            fired = self._fired(row)
+            for cut in (replace(row, reply=row.reply[:n]) for n in row.inputs["prefixes"]):
+                requests.append(row.request.continued(cut.reply, fired, self._cue(cut, [])))
+        states, readings = self.engine.readings(requests, layers, rows[0].inputs["verdict_ids"])
+        stop = 0
+        for number, prefixes in enumerate(row.inputs["prefixes"] for row in rows):
+            own = slice(stop, stop := stop + len(prefixes))
+            margin, mass = ([getattr(one, n) for one in readings[own]] for n in ("margin", "mass"))
+            columns = {"prefixes": prefixes, "margin": margin, "mass": mass}
+            yield number, Finished(columns, states[own])
+
+    def branches(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """The rest of a reply whose start is given, and its cue."""
+
+        def finish(row: decoding.Row, states: Tensor) -> Finished:
+            cue = {"cue_margin": row.readings[-1].margin, "cue_mass": row.readings[-1].mass}
+            return Finished(self.reply_columns(row) | cue, states[1:-1])
+
+        starts = (one.request.branched(one.reply, self._fired(one)) for one in rows)
+        each = zip(starts, rows, strict=True)
+        requests = [replace(start, cue_for=partial(self._cue, row)) for start, row in each]
+        return self._decode(rows, requests, layers, finish)
+
+    def answers(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """A first answer, with the state before it and the mean state of its own tokens."""
+        needed = (*layers, *{self.engine.last_layer} - {*layers})
+
+        def finish(row: decoding.Row, states: Tensor) -> Finished:
+            pieces = self.prompter.codec.pieces(row.tokens)
+            task, text = task_of(rows[row.number].item), "".join(pieces)
+            found = task.words(without_reasoning(text), None, row.cut_off).answer
+            own = tokens_of(found, pieces) if found else [*range(len(pieces))]
+            # State t emits token t, and state t + 1 has it as input.
+            around = states[own[0] : own[-1] + 2] if own else states[:1]
+            mean, log_probability = self._spelled(around, needed, [row.tokens[t] for t in own])
+            columns = {"text": text, "token_ids": row.tokens, "cut_off": row.cut_off, "own": own}
+            both = torch.stack([states[0], mean])[:, : len(layers)]
+            return Finished(columns | {"log_probability": log_probability}, both)
+
+        return self._decode(rows, [row.request for row in rows], needed, finish)
+
+    def own_tokens(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """A stored first answer, read again at the tokens that turned out to spell it."""
+        needed, requests = (*layers, *{self.engine.last_layer} - {*layers}), []
+        for row in rows:
+            fired, stops = self._fired(row), (*row.inputs["own"], len(row.reply))
+            requests += [row.request.continued(row.reply[:n], fired) for n in stops]
+        counts = [len(row.inputs["own"]) + 1 for row in rows]
+        for number, states in enumerate(
+            torch.cat(self.engine.read(requests, needed)).split(counts)
+        ):
+            ids = [rows[number].reply[t] for t in rows[number].inputs["own"]]
+            mean, log_probability = self._spelled(states, needed, ids)
+            yield number, Finished({"log_probability": log_probability}, mean[None, : len(layers)])
+
+    def final_answers(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """What the model writes when it is asked for its final answer, after a reply."""
+        requests = []
+        for row in rows:
+            whole = row.request.continued(row.reply, self._fired(row), row.inputs["cue"])
+            lasting = tuple(edit for edit in row.request.edits if edit.where == "all")
+            requests.append(replace(whole, edits=lasting))
+
+        def finish(row: decoding.Row, states: Tensor) -> Finished:
+            return Finished({"text": self.prompter.decode(row.tokens)}, states[:0])
+
+        return self._decode(rows, requests, layers, finish)
+
+    def spans(self, rows: Sequence[Row], layers: Layers) -> Results:
+        """The state before a given reply, and unless that is empty its mean and each token's."""
+        # The states before a span are captured too, so only a few rows are in memory at a time.
+        size = 4 * max(len(row.ids) for row in rows) * len(layers) * self.model.d_model
+        step = max(MOST_BYTES_OF_SPANS // max(size, 1), 1)
+        for first in range(0, len(rows), step):
+            requests = [Request(row.ids) for row in rows[first : first + step]]
+            for number, resid in enumerate(self.engine.read(requests, layers, True), first):
+                before, own = resid.tensor_split([len(rows[number].prompt)])
+                mean = [own.mean(0, keepdim=True)] if len(own) else []
+                yield number, Finished({"length": len(own)}, torch.cat([before[-1:], *mean, own]))
+
+    def reply_columns(self, row: decoding.Row) -> dict[str, Any]:
+        """The fields of a `Rollout` that describe a decoded row."""
+        at_prompt, *generated = row.readings[: len(row.tokens) + 1]
+        return {
+            "token_ids": row.tokens,
+            "tokens": self.prompter.codec.pieces(row.tokens),
+            "entropy": [reading.entropy for reading in generated],
+            "margin": [reading.margin for reading in generated],
+            "prompt_margin": at_prompt.margin,
+            "cut_off": row.cut_off,
+        }
+
+    def _decode(
+        self,
+        rows: Sequence[Row],
+        requests: Sequence[Request],
+        layers: Layers,
+        finish: Callable[[decoding.Row, Tensor], Finished],
+    ) -> Results:
+        shared = rows[0].inputs
+        settings = decoding.Decoding(
+            shared["max_new_tokens"],
+            shared.get("temperature", 0.0),
+            self.prompter.stop_ids,
+            shared.get("verdict_ids", ([], [])),
+            self.pace,
+        )
+        cued = {(row.item, row.protocol) for row in rows if requests[0].cue_for}
+        longest_cue = max((self.prompter.longest_cue(*one) for one in cued), default=0)
+        return self.engine.decode(requests, layers, settings, finish, longest_cue)
+
+    def _next_tokens(
+        self, rows: Sequence[Row], layers: Layers, summarise: Callable[[Tensor], dict[str, Tensor]]
+    ) -> Results:
+        """Each prompt's last state, with a summary of the log-probabilities that follow it."""
+
+        def read(final: Tensor) -> dict[str, Tensor]:
+            logits = self.engine.head.exact(final)
+            check_finite(logits)
+            return {name: x.cpu() for name, x in summarise(logits.log_softmax(dim=-1)).items()}
+
+        resid, parts = self.engine.summaries([row.request for row in rows], layers, read)
+        columns = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        for number, state in enumerate(resid.split(1)):
+            yield number, Finished({name: x[number].tolist() for name, x in columns.items()}, state)
+
+    def _cue(self, row: Row, rest: list[int]) -> Cue:
+        return self.prompter.cue_after(row.prompt, row.reply + rest, row.item, row.protocol)
+
+    def _spelled(
+        self, states: Float[Tensor, "state layer d_model"], layers: Layers, ids: list[int]
+    ) -> tuple[Float[Tensor, "layer d_model"], float]:
+        """The mean state and the log-probability of the tokens `ids`. `states` are the one before
+        those tokens, and then those with each as input."""
+        logits = self.engine.head.exact(states[:-1, layers.index(self.engine.last_layer)]).cpu()
+        chosen = logits.log_softmax(dim=-1).gather(1, torch.tensor(ids, dtype=torch.long)[:, None])
+        return states[1:].mean(0) if ids else states[0], float(chosen.sum())
+
+    def _fired(self, row: Row) -> Fired:
+        """Where the edits' triggers fire in the given reply. The first changes what others see."""
+        request = row.request
+        fired: dict[Edit, int] = {}
+        while waiting := {e: e.trigger for e in request.edits if e.trigger and e not in fired}:
+            layers = list({trigger.layer for trigger in waiting.values()})
+            (states,) = self.engine.read([request.continued(row.reply, fired)], layers, True)
+            firsts = {}
+            for edit, trigger in waiting.items():
+                scores = states[len(row.prompt) :, layers.index(trigger.layer)] @ trigger.weights
+                if (above := scores > trigger.level).any():
+                    firsts[edit] = int(above.nonzero()[0])
+            if not firsts:
+                break
+            fired |= {edit: at for edit, at in firsts.items() if at == min(firsts.values())}
+        return fired
+
+
+def read_states(
+    model: ModelId, place: Place, layers: Layers, count: int = 1
+) -> Float[Tensor, "state layer d_model"]:
+    """That many states of one row."""
+    if not layers:
+        return torch.empty(count, 0, model.d_model)
+    return place.block.states(layers, place.first, place.first + count)
+
+
+def read_first_states(
+    model: ModelId, places: Sequence[Place], layers: Layers
+) -> Float[Tensor, "row layer d_model"]:
+    """The first state at each of many places. Each block is opened once."""
+    resid, by_block = torch.empty(len(places), len(layers), model.d_model), defaultdict(list)
+    for target, place in enumerate(places if layers else ()):
+        by_block[place.block].append(target)
+    for block, targets in by_block.items():
+        firsts = [places[target].first for target in targets]
+        resid[targets] = block.states(layers, 0, max(firsts) + 1)[firsts]
+    return resid
+
+
+def _ending(stated: Stated, source: NextToken, after_cue: NextToken) -> dict[str, Any]:
+    """The fields of a `Trial` that say how its reply ends. `source` emits the final answer."""
+    return {
+        "stated_verdict": stated.verdict,
+        "pivot": stated.pivot,
+        "first_stated": stated.first,
+        "answer_margin": source.margin,
+        "answer_mass": source.mass,
+        "cue_margin": after_cue.margin,
+        "cue_mass": after_cue.mass,
+    }

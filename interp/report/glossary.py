@@ -1,0 +1,42 @@
+"""The report's terms, so that each can be defined where it first appears."""
+
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+
+class Term(NamedTuple):
+    name: str
+    means: str
+    found_by: re.Pattern[str]
+
+
+@cache
+def glossary() -> list[Term]:
+    listed = tomllib.loads(files("interp.report").joinpath("glossary.toml").read_text("utf-8"))
+    entries = listed["terms"] | {code: {"means": m} for code, m in listed["conclusions"].items()}
+    return [
+        Term(name, entry["means"], re.compile(rf"(?<!\w)(?:{words})(?!\w)", re.I | re.M))
+        for name, entry in entries.items()
+        for words in [entry.get("found_by", f"{re.escape(name)}s?")]
+    ]
+
+
+class Definitions:
+    """Follows a page from its top, and remembers which terms its reader has met."""
+
+    def __init__(self) -> None:
+        self._met: set[str] = set()
+
+    def new_in(self, text: str, folded: bool = False) -> list[Term]:
+        """In their order in `text`. A reader may skip what is `folded`, so that is not met."""
+        places = {
+            term: found.start()
+            for term in glossary()
+            if term.name not in self._met and (found := term.found_by.search(text))
+        }
+        if not folded:
+            self._met |= {term.name for term in places}
+        return sorted(places, key=places.__getitem__)

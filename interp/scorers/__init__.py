@@ -1,0 +1,1 @@
+"""Scorers, which give each token of a reply a score, and the one way in which all are tested."""

@@ -1,0 +1,124 @@
+"""The steering study's section."""
+
+from dataclasses import replace
+from typing import Any
+
+from interp.report.parts import Headline, Replies, Table, Takeaway
+from interp.report.rows import METRIC, SIGNAL, SUBSET, Key, Layout, Rows
+from interp.report.tokens import TokenView, show_tokens
+from interp.report.views import dots, table
+from interp.results import TOO_LITTLE, Found
+
+TITLE = "Does pushing along the probe change the answer?"
+ABOUT = (
+    "What a probe can read, the model need not use. So we steer along the direction, both ways, and "
+    "compare the effect with that of other pushes of the same size."
+)
+ANSWERS = {
+    "specific": "changes the {} more than any control",
+    "not_specific": "changes the {}, not clearly more than controls",
+    "no_effect": "changes the {} little or not at all",
+    "inconclusive": "may or may not change the {}",
+}
+LAYOUT: Layout = {
+    "sites": Key(below=(Key(signal="the tested direction"),)),
+    "right_answers": Key(subset="right first answers"),
+    "by_stratum": Key("effect", below=(SUBSET,)),
+    "controls": Key("effect", below=(SIGNAL,)),
+    "cosines": Key("cosine", below=(SIGNAL,)),
+    "gaps": Key("gap", below=(Key(signal="{key}", x="signs"),)),
+    "skipped": Key("skipped", below=(SIGNAL,)),
+    "positive_controls": Key("positive", below=(SIGNAL, METRIC)),
+    "randoms": Key("effect", "a random direction", x="number"),
+    "extremes": Key("extremes", x="number"),
+    "doses": Key("dose", subset="layer {layer}", x="strength"),
+    "probe_auc": Key("probe", x="layer"),
+    "examples": None,
+}
+
+
+def report(found: Found) -> list[Any]:
+    rows = Rows.of(found, LAYOUT)
+    outcomes = {"unsteered": "Unsteered", "minus": "Pushed against", "plus": "Pushed along"}
+    effects = {f"{name}.mean": one for name, one in outcomes.items()} | {"effect": "Change"}
+    effects |= {f"{name}.readable": f"{one}: readable" for name, one in outcomes.items()}
+    controls = {"cosine": "Cosine with the tested one", "effect": "Change"}
+    controls |= {"gap": "Tested less this (0) or its reverse (1)", "positive.effect": "Own effect"}
+    named = [*found["sites"]["reply"].get("controls", ())]
+    examples = [
+        (one["statement"], sum(map(_view, one["replies"]), TokenView(())))
+        for one in found["examples"]
+    ]
+    return [
+        dots(
+            "steering_controls",
+            "The tested push beside its controls, all at one norm and with 95% intervals.",
+            rows.where("effect", subset=""),
+            f"Change in the {found['sites']['reply']['outcome']}",
+            chance=0.0,
+        ),
+        table(
+            "The push against its opposite",
+            rows.where(signal="the tested direction"),
+            effects | {"extremes": "If unreadable replies count as lowest (0) or highest (1)"},
+            "The means are of the replies that can be read. A change is the difference of such "
+            "means, averaged over strata.",
+        ),
+        table(
+            "Controls",
+            rows.where(signal=named),
+            controls | {"positive.moved": "Moves it"},
+            "Each has the tested push's norm. A positive control's own effect is on what it should "
+            "move, which in the dialogue is the share of final verdicts that are True.",
+        ),
+        table(
+            "The pushes tried",
+            rows.named(signal=""),
+            {"dose.effect": "Change", "dose.damaged": "Damaged"},
+            "These trials chose the push, and are not among those that tested it.",
+            x="Strength in SD",
+        ),
+        table(
+            "How well the probes read",
+            rows,
+            {"probe.auc": "AUC"},
+            "For a wrong first answer, within format and verdict, on held-out trials.",
+            x="Layer",
+        ),
+        Table("Trials in each set", [*found["sets"]], [[*found["sets"].values()]]),
+        Replies(
+            "Steered replies beside unsteered ones",
+            examples,
+            "The colour is the direction's score at each token, with the push itself taken out. "
+            "Read the words and the outcome for the effect.",
+        ),
+    ]
+
+
+def takeaway(found: Found) -> Takeaway:
+    site = found["sites"]["reply"]
+    if site["conclusion"] == "not_testable":
+        return Takeaway(TOO_LITTLE)
+    verb = ANSWERS[site["conclusion"]].format(
+        "outcome" if site["outcome"] == "outcome" else "answer"
+    )
+    values = {f"the {site['direction']} direction": site["effect"]}
+    if controls := [*site["controls"].items(), *(("random", one) for one in site["randoms"])]:
+        name, effect = max(controls, key=lambda control: abs(control[1].value or 0))
+        values[f"the strongest control ({name})"] = effect
+    push = f"{site['strength']:+g} against {-site['strength']:+g} SD at layer {site['layer']}"
+    note = f"The push is {push}, and {site['reason']}."
+    if right := site["right_answers"]:
+        note += f" On right answers the change is {right['effect']:.2f}."
+    answer = f"At layer {site['layer']}, the push {verb}"
+    return Takeaway(answer, f"change in the {site['outcome']}", values, chance=0.0, note=note)
+
+
+def headline(found: Found) -> Headline:
+    return {"conclusion": found["conclusion"]}
+
+
+def _view(reply: Found) -> TokenView:
+    marks = {"pivot": reply["pivot"], "label": reply["label"], "shown_as": "standardised"}
+    view = show_tokens(reply["tokens"], reply["logits"], **marks)
+    return replace(view, texts=tuple(replace(text, **reply["dialogue"]) for text in view.texts))

@@ -1,0 +1,134 @@
+"""Before a pass starts: the disk and memory that it needs, and how much of it is done at once.
+
+No clock is read, so the same command batches the same prompts together, and rounds the same way.
+"""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from os.path import commonprefix
+from pathlib import Path
+
+import torch
+from rich.filesize import decimal
+
+from interp.errors import InputError
+from interp.model.engine.backlog import MOST_BYTES_IN_MEMORY
+from interp.model.engine.decoding import Pace
+from interp.model.engine.engine import BYTES_A_LOGIT, MOST_ROWS, MOST_TOKENS_ON_A_CPU
+from interp.model.hardware import DTYPES, free_memory
+from interp.model.loading.checkpoint import Checkpoint
+from interp.model.passes import USUAL_CUE, Layers, Pass
+from interp.progress import notice
+
+SECONDS_A_KILL_MAY_COST = 60
+SECONDS_A_SHARD = 10
+SECONDS_OF_PROMPTS_A_STEP = 20
+CPU_FLOPS = 1e11
+GPU_FLOPS = 2e13
+FEWEST_ROWS = 8  # decoding waits on memory, so a smaller batch would take no less time
+MOST_ROWS_ON_A_CPU = 80  # a larger batch gains little speed there, for much more memory
+MOST_ROWS_READ = 1024
+
+MOST_BYTES_A_SHARD = 2**27
+HOST_BYTES = 37 * 10**8
+"""Above the weights. Only very long prompts or replies make a pass take more."""
+COPIES_OF_A_SHARD = 4
+"""In float32, by layer, and twice while safetensors turns it into bytes."""
+WIDTHS_A_TOKEN = 32
+"""A token's activations within a block, in widths of the residual stream."""
+TABLE_BYTES_A_STATE = 64
+WORTH_A_NOTICE_BYTES = 10**6
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a pass will take, as estimated from the size of the model and of the prompts."""
+
+    rows: int
+    """Replies decoded at once, or prompts read in one call."""
+    journalled_rows: int | None
+    """Replies decoded at once if their progress is kept on the disk. None if it need not be."""
+    prompt_tokens: float
+    """Computed for each row, apart from those that it shares."""
+    tokens_a_second: float
+    disk: int
+    memory: int
+    """Both in bytes, if every reply runs to the token limit."""
+    free_memory: int
+
+    @classmethod
+    def of(cls, work: Pass, layers: Layers, checkpoint: Checkpoint, on_cpu: bool) -> "Budget":
+        items = sorted(row.ids for row in work.rows)
+        model, itemsize = checkpoint.id, DTYPES[checkpoint.id.compute_dtype].itemsize
+        values = work.most_states * len(layers) * model.d_model
+        stored, loaded = values * itemsize, values * 4
+        disk = len(items) * (stored + work.most_states * TABLE_BYTES_A_STATE)
+        memory = COPIES_OF_A_SHARD * max(loaded, min(MOST_BYTES_A_SHARD, len(items) * loaded))
+        cache = a_row = weights = 0
+        if on_cpu:  # otherwise the GPU holds all these
+            weights = checkpoint.parameters * DTYPES[model.dtype].itemsize
+            memory += MOST_TOKENS_ON_A_CPU * WIDTHS_A_TOKEN * model.d_model * itemsize
+            length = max(map(len, items)) + work.most_new_tokens
+            cache = length * checkpoint.cache_width * itemsize
+            a_row = cache + BYTES_A_LOGIT * checkpoint.config.get_text_config().vocab_size
+        free = free_memory(torch.device("cpu"), weights)
+
+        speed = (CPU_FLOPS if on_cpu else GPU_FLOPS) / (2 * checkpoint.parameters)
+        at_stake = SECONDS_A_KILL_MAY_COST * speed
+        prompt_tokens = _distinct_tokens(items) / len(items)
+        rows = int(at_stake / (prompt_tokens + work.most_new_tokens))
+        if not work.generates:
+            rows = max(min(rows, MOST_ROWS_READ, MOST_BYTES_A_SHARD // max(loaded, 1)), 1)
+            return cls(rows, None, prompt_tokens, speed, disk, memory, free)
+
+        memory += min(MOST_BYTES_IN_MEMORY, len(items) * stored)
+        most = min(MOST_ROWS, len(items))
+        if on_cpu:
+            within_bound = max((HOST_BYTES - memory) // a_row, FEWEST_ROWS)
+            most = max(min(most, MOST_ROWS_ON_A_CPU, within_bound, (free - memory) // a_row), 1)
+        is_journalled = on_cpu and rows < most
+        rows = largest = min(max(rows, FEWEST_ROWS), most)
+        if is_journalled:  # a row then loses at most its cue, and on average under half of that
+            largest = max(rows, min(int(at_stake / (USUAL_CUE / 2)), most))
+            disk += largest * (stored + cache)
+        disk += largest * stored if largest * stored > MOST_BYTES_IN_MEMORY else 0
+        journalled = largest if is_journalled else None
+        return cls(rows, journalled, prompt_tokens, speed, disk, memory + largest * a_row, free)
+
+    def pace(self, scratch: Path, journal: Sequence[Path]) -> Pace:
+        joining = SECONDS_OF_PROMPTS_A_STEP * self.tokens_a_second / self.prompt_tokens
+        kept = journal if self.journalled_rows else ()
+        return Pace(self.rows, scratch, kept, self.journalled_rows, max(int(joining), 1))
+
+    def fills_a_shard(self, rows: int, states: int) -> bool:
+        return rows * self.prompt_tokens + states >= SECONDS_A_SHARD * self.tokens_a_second
+
+    def check(self, folder: Path, what: str) -> None:
+        if self.disk > (free := shutil.disk_usage(folder).free):
+            raise InputError(
+                f"{what} need up to {decimal(self.disk)} of disk, and {folder} has {decimal(free)} "
+                "free. Keep fewer layers with --layers, lower --max-new-tokens or --limit, "
+                "or give --out a larger disk."
+            )
+        if self.memory > self.free_memory:
+            raise InputError(
+                f"{what} need up to {decimal(self.memory)} of memory besides the weights, and "
+                f"{decimal(max(self.free_memory, 0))} is free. Keep fewer layers with --layers, "
+                "lower --max-new-tokens, or close other programs."
+            )
+
+    def announce(self, folder: Path, what: str) -> None:
+        if self.disk >= WORTH_A_NOTICE_BYTES:
+            notice(
+                f"{what} need up to {decimal(self.disk)} of disk "
+                f"({decimal(shutil.disk_usage(folder).free)} is free) and {decimal(self.memory)} "
+                f"of memory besides the weights ({decimal(self.free_memory)} is free)."
+            )
+
+
+def _distinct_tokens(prompts: Sequence[list[int]]) -> int:
+    """The engine computes the start that a prompt shares with its sorted neighbour only once."""
+    shared = [commonprefix(pair) for pair in pairwise(prompts)]  # noqa: RUF071 - not paths
+    return sum(map(len, prompts)) - sum(map(len, shared))

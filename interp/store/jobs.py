@@ -1,0 +1,91 @@
+"""A pass's missing rows as jobs, and a job's finished rows as shards."""
+
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import ceil
+from pathlib import Path
+
+from interp.model.passes import Computer, Finished, Layers, Pass
+from interp.store.budget import MOST_BYTES_A_SHARD, Budget
+from interp.store.shards import Packed, pack
+
+MOST_ROWS_A_SHARD = 64
+BATCHES_A_WORKERS_JOB = 4
+UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Some rows to compute, with their keys. It holds no model or path, so any machine can do it."""
+
+    work: Pass
+    keys: list[str]
+    layers: Layers
+    budget: Budget
+
+    def split(self, workers: int) -> list["Job"]:
+        """Similar prompts go together, because the engine computes a shared start once.
+
+        A job's last replies are decoded in a batch that nothing refills, so one process has one job.
+        """
+        count, size = len(self.keys), self.budget.rows
+        if self.work.generates:
+            size = count if workers == 1 else BATCHES_A_WORKERS_JOB * size
+        size = min(size, ceil(count / workers))
+        order = sorted(range(count), key=lambda row: (self.work.rows[row].ids, self.keys[row]))
+        return [self._of(order[start : start + size]) for start in range(0, count, size)]
+
+    def without(self, done: Collection[str]) -> "Job":
+        return self._of([row for row, key in enumerate(self.keys) if key not in done])
+
+    def in_folder(self, computer: Computer, folder: Path) -> Iterator[Packed]:
+        """Does the job with a journal in the run folder. Store each shard before taking the next."""
+        # The same reply with other layers is another command's work, and so has another file.
+        layers = zlib.crc32(str(self.layers).encode())
+        journal = {key: folder / UNFINISHED / f"{key}-{layers:08x}" for key in self.keys}
+        for packed in self(computer, folder, list(journal.values())):
+            yield packed
+            for key in packed.keys:
+                journal[key].unlink(missing_ok=True)
+            del packed
+        with suppress(OSError):  # it stays while it holds another command's replies
+            (folder / UNFINISHED).rmdir()
+
+    def __call__(
+        self, computer: Computer, scratch: Path, journal: Sequence[Path] = ()
+    ) -> Iterator[Packed]:
+        """Yields shards as rows finish. The model's batch goes on from one to the next."""
+        rows: dict[str, Finished] = {}
+
+        def shard() -> Packed:
+            packed = pack([*rows], [*rows.values()], self.layers, computer.model)
+            rows.clear()
+            return packed
+
+        paced = replace(computer, pace=self.budget.pace(scratch, journal))
+        for number, row in paced.compute(self.work, self.layers):
+            if rows and _bytes([*rows.values(), row]) > MOST_BYTES_A_SHARD:
+                yield shard()
+            rows[self.keys[number]] = row
+            del row  # or a long reply would stay in memory until the next one is done
+            if self._fill_a_shard(rows.values()):
+                yield shard()
+        if rows:
+            yield shard()
+
+    def _of(self, rows: Sequence[int]) -> "Job":
+        work = replace(self.work, rows=[self.work.rows[row] for row in rows])
+        return replace(self, work=work, keys=[self.keys[row] for row in rows])
+
+    def _fill_a_shard(self, rows: Collection[Finished]) -> bool:
+        return (
+            len(rows) == MOST_ROWS_A_SHARD
+            or _bytes(rows) >= MOST_BYTES_A_SHARD
+            or self.budget.fills_a_shard(len(rows), sum(len(row.resid) for row in rows))
+        )
+
+
+def _bytes(rows: Collection[Finished]) -> int:
+    return sum(row.resid.nbytes for row in rows)

@@ -1,0 +1,301 @@
+"""Training on each format and testing on each, with no group on both sides.
+
+Groups are put into folds across all formats at once, so a country that two formats share is held
+out of both together. Every AUC compares only rows that `matched_cells` puts together.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.sparse import hstack
+from scipy.special import ndtr, ndtri, stdtrit
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from interp.config.run import RunConfig
+from interp.probes.crossfit import LayerFit, NestedFolds, auc_in_cells, require_both_classes
+from interp.probes.held_out import ReadLayer, format_folds, matched_cells
+from interp.probes.linear import NotFittable
+from interp.probes.targets import CLASS_NAMES, statement_labels
+from interp.progress import progress
+from interp.records import StatementStates
+from interp.results import Found
+from interp.stats.auc import cell_auc, weighted_cell_auc
+from interp.stats.baseline import advantage
+from interp.stats.estimate import Estimate, cross_validated
+from interp.stats.resampling import resample_weights
+
+SHARED_RESAMPLES = 500
+"""These tell only how closely two AUCs move together."""
+TAIL = 0.025
+TEXT_C = 10
+"""The n-gram vectors have unit length, at which C = 1 would leave the classifier underfitted."""
+
+Scores = Float[np.ndarray, "split row"]
+"""What the probe of each fold of each repeat gives to every row."""
+Sweeps = dict[str, list[dict[int, LayerFit]]]
+"""By the format trained on, the repeat and the layer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Resampled:
+    """An AUC, or a difference of two, with what is needed to subtract another on the same rows."""
+
+    plain: Estimate
+    """With an interval that holds the scores fixed."""
+    draws: Float[np.ndarray, "resample"] | None = None
+    """An AUC's value on resamples that all AUCs share. None for a difference."""
+    fitted: bool = True
+    """Whether the scores come from cross-validation."""
+    training: tuple[float, float] = (0.0, 0.0)
+    """How far down and up other training rows could move a carried AUC, at 95%."""
+    scores: np.ndarray | None = None
+    """The held-out score of every row, in the first repeat."""
+
+    def __sub__(self, other: "Resampled") -> "Resampled":
+        """The interval is Zou's, from the two intervals and the correlation of the draws. Unlike
+        a difference of resamples, it stays wide if either AUC rests on few cases."""
+        for one in (self, other):
+            if one.plain.low is None:
+                return Resampled(Estimate.undefined(str(one.plain.reason), self.plain.n))
+        draws = np.array([self.draws, other.draws])
+        draws = draws[:, np.isfinite(draws).all(axis=0)]
+        correlation = np.corrcoef(draws)[0, 1] if np.ptp(draws, axis=1).all() else 0.0
+        (value, *ours), (subtracted, *theirs) = self._reach(), other._reach()
+        down, up = (
+            float(np.sqrt((a - b) ** 2 + 2 * (1 - correlation) * abs(a * b)))
+            for a, b in zip(ours, theirs[::-1], strict=True)
+        )
+        value -= subtracted
+        plain = Estimate(value, value - down, value + up, self.plain.n)
+        down, up = np.hypot(self.training, other.training[::-1]).tolist()
+        return Resampled(plain, None, self.fitted or other.fitted, (down, up))
+
+    def _reach(self) -> list[float]:
+        """The value, and how far its interval reaches below and above it."""
+        value, low, high = np.array([self.plain.value, self.plain.low, self.plain.high]).tolist()
+        return [value, value - low, high - value]
+
+    def estimate(self, tries: int = 1) -> Estimate:
+        """With an interval that holds 95% of the time for that many statistics together."""
+        if self.plain.low is None or not self.fitted:
+            return self.plain
+        # Bonferroni's, by scaling: few resamples lie as far out as its percentiles.
+        (value, down, up), scale = self._reach(), float(ndtri(TAIL / tries) / ndtri(TAIL))
+        scaled = replace(self.plain, low=value - scale * down, high=value + scale * up)
+        return cross_validated(scaled, self.training, least=-1.0 if self.draws is None else 0.0)
+
+    def advantage(self, baseline: "Resampled", tries: int = 1) -> Estimate:
+        """The lead over the better of `baseline` and chance."""
+        return advantage(self.estimate(tries), (self - baseline).estimate(tries))
+
+
+Matrix = Mapping[str, Mapping[str, Resampled]]
+"""By the format trained on, then the format tested on."""
+
+
+def pooled_name(formats: Sequence[str]) -> str:
+    """The name under which several formats count as one."""
+    return " + ".join(dict.fromkeys(formats))
+
+
+def rows_of_format(
+    records: StatementStates, name: str | None, pooled: Sequence[str]
+) -> Bool[np.ndarray, "row"]:
+    return np.isin(records.formats, pooled if name == pooled_name(pooled) else [name or ""])
+
+
+class FormatFolds:
+    """Folds that all formats share, and AUCs that compare only matched rows."""
+
+    def __init__(
+        self,
+        records: StatementStates,
+        target: str,
+        config: RunConfig,
+        repeats: int = 1,
+        pooled: Sequence[str] = (),
+    ) -> None:
+        """The `pooled` formats together count as one more."""
+        self.labels = statement_labels(records, target)
+        formats, groups = records.formats, records.groups
+        names = dict.fromkeys([*formats.tolist(), *[pooled_name(pooled)] * bool(pooled)])
+        self.rows = {name: rows_of_format(records, name, pooled) for name in names}
+        self.repeats = [
+            format_folds(self.labels, formats, groups, config.folds, config.seed + repeat)
+            for repeat in range(repeats)
+        ]
+        self.cells = [matched_cells(records, folds) for folds in self.repeats]
+        self._kinds = matched_cells(records, np.zeros(len(groups), dtype=int))
+        self.nested: dict[str, list[NestedFolds]] = {}
+        """For each format that can be trained on, its folds in each repeat."""
+        self.reasons: dict[str, str] = {}
+        """For each other format, why it can be neither trained nor tested on."""
+        for name, rows in self.rows.items():
+            try:
+                require_both_classes(self.labels[rows], CLASS_NAMES[target])
+                self.nested[name] = [
+                    NestedFolds(self.labels, groups, folds, rows, config.probe_method, cells)
+                    for folds, cells in zip(self.repeats, self.cells, strict=True)
+                ]
+            except NotFittable as reason:
+                self.reasons[name] = f"in {name}, {reason}"
+        self._groups, self._sampling = groups, (config.resamples, config.seed)
+        self._counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
+
+    def auc(
+        self, scores: np.ndarray, rows: Bool[np.ndarray, "row"] | None = None, fitted: bool = True
+    ) -> Resampled:
+        """The AUC among those `rows`, or all, of scores by row or by repeat and row. It is the
+        mean over the repeats. Scores that nothing was trained to give are not `fitted`."""
+        kept = np.ones_like(self.labels) if rows is None else rows
+        labels, groups = self.labels[kept], self._groups[kept]
+        by_repeat = np.broadcast_to(scores, (len(self.repeats), len(self.labels)))[:, kept]
+        repeats = list(zip(by_repeat.astype(float), np.stack(self.cells)[:, kept], strict=True))
+        each = [cell_auc(labels, own, cells, groups, *self._sampling) for own, cells in repeats]
+        if lacking := [one for one in each if one.low is None]:
+            return Resampled(lacking[0], scores=np.atleast_2d(scores)[0])
+        value, low, high = np.array([[e.value, e.low, e.high] for e in each]).mean(axis=0).tolist()
+        parts = [(cells == cell, own) for own, cells in repeats for cell in np.unique(cells)]
+        draws = weighted_cell_auc(labels, parts)(self._counts[:, kept])
+        return Resampled(
+            Estimate(value, low, high, len(labels)), draws, fitted, scores=np.atleast_2d(scores)[0]
+        )
+
+    def carried_auc(self, scores: Scores, target: str) -> Resampled:
+        """The AUC in the target, with an interval that allows for which rows trained the probes.
+
+        A weight that hardly matters in the source can decide the ranking in the target. Each
+        fold's probe lacks one fold of the source, so the spread of their AUCs is a jackknife.
+        """
+        rows = self.rows[target]
+        auc = self.auc(self.held_out(scores), rows)
+        if auc.plain.value is None:
+            return auc
+        # For their spread only, the probes are tried on all of the target. On each one's own fold,
+        # the noise of so few rows would pass for a difference between the probes.
+        each = [auc_in_cells(self.labels[rows], own[rows], self._kinds[rows]) for own in scores]
+        by_repeat = np.array(each, dtype=float).reshape(len(self.repeats), -1)
+        return replace(auc, training=_jackknife(auc.plain.value, by_repeat, auc.plain.n))
+
+    def undefined(self, reason: str, name: str) -> Resampled:
+        return Resampled(Estimate.undefined(reason, int(self.rows[name].sum())))
+
+    def matrix(self, scores: Mapping[str, Scores]) -> Matrix:
+        """From the scores of each trainable format's probes."""
+
+        def auc(source: str, target: str) -> Resampled:
+            if reason := self.reasons.get(source) or self.reasons.get(target):
+                return self.undefined(reason, target)
+            if source == target:
+                return self.auc(self.held_out(scores[source]), self.rows[target])
+            return self.carried_auc(scores[source], target)
+
+        return {source: {one: auc(source, one) for one in self.rows} for source in self.rows}
+
+    def fit(self, read: ReadLayer, layers: Sequence[int]) -> Sweeps:
+        """Residual probes for each trainable format, at each layer."""
+        sweeps: Sweeps = {source: [{} for _ in self.repeats] for source in self.nested}
+        with progress("Fitting probes in each format", len(layers)) as advance:
+            for layer in layers:
+                x = read(layer)
+                for source, repeats in self.nested.items():
+                    for nested, sweep in zip(repeats, sweeps[source], strict=True):
+                        sweep[layer] = nested.fit(x)
+                advance(1)
+        return sweeps
+
+    def splits(self, source: str) -> list[tuple[Bool[np.ndarray, "row"], Bool[np.ndarray, "row"]]]:
+        """The training rows and test rows of each fold of each repeat."""
+        return [
+            split
+            for folds in self.nested[source]
+            for split in zip(folds.trains, folds.tests, strict=True)
+        ]
+
+    def held_out(self, scores: Scores) -> Float[np.ndarray, "repeat row"]:
+        """Each row's score from the probe of its own fold."""
+        by_fold = scores.reshape(len(self.repeats), -1, len(self.labels))
+        return np.take_along_axis(by_fold, np.stack(self.repeats)[:, None], axis=1)[:, 0]
+
+
+def text_scores(
+    labels: Bool[np.ndarray, "row"],
+    trains: Sequence[Bool[np.ndarray, "row"]],
+    *texts: Sequence[str],
+) -> Scores:
+    """From a logistic regression on character n-grams, fitted to each mask of training rows.
+
+    Each of `texts` has one a row, and gets n-grams of its own.
+    """
+    # Hashing learns nothing from the texts, so it can see all of them before the folds.
+    n_grams = HashingVectorizer(analyzer="char", ngram_range=(1, 4), n_features=2**16)
+    x = hstack([n_grams.transform(column) for column in texts], format="csr")
+    x = x[:, np.unique(x.indices)]  # the solver spends time on empty columns too
+    classifier = LogisticRegression(C=TEXT_C, solver="liblinear", random_state=0)
+    return np.stack(
+        [classifier.fit(x[train], labels[train]).decision_function(x) for train in trains]
+    )
+
+
+def held_out_text_scores(folds: NestedFolds, *texts: Sequence[str]) -> Float[np.ndarray, "row"]:
+    return np.select(folds.tests, list(text_scores(folds.labels, folds.trains, *texts)))
+
+
+def matrix_results(matrix: Matrix) -> Found:
+    """Each AUC, its `gap` from the source's own, and its `shortfall` from the target's own."""
+    results: Found = {"auc": {}, "gap": {}, "shortfall": {}}
+    for source, row in matrix.items():
+        others = [target for target in row if target != source]
+        results["auc"][source] = {target: row[target].estimate() for target in row}
+        results["gap"][source] = {t: (row[source] - row[t]).estimate() for t in others}
+        results["shortfall"][source] = {t: (matrix[t][t] - row[t]).estimate() for t in others}
+    return results
+
+
+def residual_transfer(
+    folds: FormatFolds, sweeps: Sweeps, layers: Sequence[int], fixed_layer: int | None = None
+) -> tuple[Matrix, Found]:
+    """The matrix with the layer chosen inside the source's training rows, and the results, which
+    also give it at each layer."""
+    by_layer: dict[str, dict[str, list[Estimate]]] = {
+        source: {target: [] for target in folds.rows} for source in folds.rows
+    }
+    with progress("Testing them on each format", len(layers)) as advance:
+        for layer in layers:
+            scores = {
+                source: np.concatenate([sweep[layer].logits for sweep in repeats])
+                for source, repeats in sweeps.items()
+            }
+            for source, row in folds.matrix(scores).items():
+                for target, resampled in row.items():
+                    by_layer[source][target].append(resampled.estimate())
+            advance(1)
+    chosen: dict[str, list[int]] = {source: [] for source in sweeps}
+    logits: dict[str, list[np.ndarray]] = {source: [] for source in sweeps}
+    for source, repeats in folds.nested.items():
+        for nested, sweep in zip(repeats, sweeps[source], strict=True):
+            allowed = sweep if fixed_layer is None else {fixed_layer: sweep[fixed_layer]}
+            for fold, layer in enumerate(nested.choose_layers(allowed)):
+                chosen[source].append(layer)
+                logits[source].append(sweep[layer].logits[fold])
+    matrix = folds.matrix({source: np.stack(own) for source, own in logits.items()})
+    return matrix, {**matrix_results(matrix), "chosen_layers": chosen, "by_layer": by_layer}
+
+
+def _jackknife(value: float, aucs: Float[np.ndarray, "repeat fold"], n: int) -> tuple[float, float]:
+    """How far below and above `value` a 95% interval reaches, given the AUCs on `n` rows with
+    each fold left out of training."""
+
+    # Near 0 or 1 an AUC hardly moves, however unsteady the probe. Its probit does, and half a row
+    # on each side keeps that finite.
+    def probit(auc: float | np.ndarray) -> np.ndarray:
+        return np.asarray(ndtri((n * auc + 0.5) / (n + 1)))
+
+    repeats, folds = aucs.shape
+    error = np.sqrt((folds - 1) * probit(aucs).var(axis=1).mean())
+    reach = stdtrit(repeats * (folds - 1), 1 - TAIL) * error
+    low, centre, high = ndtr(probit(value) + reach * np.array([-1, 0, 1])).tolist()
+    return centre - low, high - centre

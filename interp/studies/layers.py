@@ -1,0 +1,239 @@
+"""The layers study: where, and how well, can a probe read that the first answer is wrong?
+
+Only answers of one format and one verdict are compared, so knowing those is worth nothing. But
+truth passes for wrongness within one verdict, and within both where one format errs by accepting
+and another by rejecting. Wording passes for it where some wordings are harder. So the probe must
+beat chance and the statement's text, within both verdicts of one format.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import expit
+
+from interp.config.studies import LayersConfig
+from interp.probes.crossfit import best_layer, out_of_fold
+from interp.probes.held_out import WrongnessSweep
+from interp.probes.linear import NotFittable
+from interp.probes.probe import Probe
+from interp.probes.targets import other_targets
+from interp.progress import progress
+from interp.records import Judgments
+from interp.results import Found
+from interp.run import Run
+from interp.sections.layers import CONFIDENCE
+from interp.stats.auc import auc
+from interp.stats.baseline import at_least_chance
+from interp.stats.estimate import Estimate, above
+from interp.stats.resampling import group_folds
+from interp.studies import verdicts
+from interp.studies.answers import answer_results, answers_sentence
+from interp.studies.formats import FormatFolds, held_out_text_scores, residual_transfer
+from interp.studies.wrongness import wrongness_sweep
+
+PROBE_FILES = ("wrong", "truth", "verdict", "wrong-layer-*", "wrong-*-answer")
+REASONS = {
+    "not_testable": "That is too little to test.",
+    "no_signal": "The probe is not shown to beat chance.",
+    "wrongness": "In {formats} it beats both chance and the text{within}.",
+    "confounded": "Too few statements have each pairing of label and verdict to tell it from a "
+    "probe for truth.",
+    "not_separated": "In no one format is it shown to beat both chance and the text{within}.",
+}
+
+
+Scores = Float[np.ndarray, "row"]
+
+
+def check(run: Run, config: LayersConfig) -> None:
+    """Refuse bad settings and data before any long work."""
+    run.model.check_layers(config.layer)
+    run.check_first_turn(run.statements())
+
+
+def compute(run: Run, config: LayersConfig) -> Found:
+    """Cross-validate a wrongness probe at each layer, and save the probes."""
+    stored, probes = run.judgments(), {}
+    try:
+        sweep = wrongness_sweep(run, stored)
+    except NotFittable as reason:
+        found = untestable_results(stored.record, run.layers, str(reason))
+    else:
+        found = layers_results(sweep, run.layers, config)
+        probes = {f"wrong-layer-{layer:02}": sweep.on_all_rows(layer) for layer in run.layers}
+        probes["wrong"], states = (
+            sweep.on_all_rows(layer := found["probe_layer"]),
+            stored.load([layer]),
+        )
+        for target in other_targets(states):
+            with suppress(NotFittable):
+                probes[target] = Probe.fit(states, target, layer=layer, method=config.probe_method)
+    if len(stored.record.written):
+        found["answers"], of_answers, scores = answer_results(run, config, stored.record)
+        found["summary"] += f"\n{answers_sentence(found['answers'])}"
+        found["items"], probes = found["items"].join(scores), probes | of_answers
+    for pattern in PROBE_FILES:  # so that the probes in the folder match the results
+        for path in run.probes.glob(f"{pattern}.safetensors"):
+            path.unlink()
+    for name, probe in probes.items():
+        probe.save(run.probes / f"{name}.safetensors")
+    return found
+
+
+def layers_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersConfig) -> Found:
+    """What the sweep's probes show, beside the text and the model's confidence."""
+    judged, by_layer = sweep.judged, [fit.held_out for fit in sweep.fits(layers).values()]
+    held_out, folds = (
+        sweep.held_out(config.candidate_layers(layers)),
+        FormatFolds(judged, "wrong", config),
+    )
+    logits, text = held_out.logits, held_out_text_scores(sweep.folds, judged.texts_seen)
+
+    def among(rows: np.ndarray | None = None, scores: Scores = logits) -> Estimate:
+        return folds.auc(scores, rows).estimate()
+
+    found = _first_turn(judged, layers)
+    found["warnings"] += [f"A format has no probe: {why}." for why in folds.reasons.values()]
+    found["items"] = found["items"].assign(fold=held_out.fold_of_row, probe=logits, text_alone=text)
+    by_format = _by_format(logits, text, judged, folds)
+    passing = [name for name, one in by_format.items() if passes(one)]
+    is_confounded = found["confounded"] and len(judged.sides) > 1
+    found |= {
+        "conclusion": conclude(among(), passing, is_confounded),
+        "held_out_auc": among(),
+        "margin_auc": folds.auc(-judged.confidence, fitted=False).estimate(),
+        "within_verdict_auc": verdicts.by_verdict(among, judged.sides),
+        "within_format_auc": {name: among(rows) for name, rows in folds.rows.items()},
+        "controls": {
+            "text_auc": at_least_chance(among(scores=text)),
+            "by_format": by_format,
+            "wrongness_formats": passing,
+        },
+        "auc": [among(scores=scores) for scores in by_layer],
+        "best_layer": sweep.best(layers),
+        "ensemble_auc": among(scores=ensemble(by_layer)),
+        "chosen_layers": [probe.layer for probe in held_out.probes],
+        "probe_layer": held_out.on_all_rows.layer,
+        "threshold": held_out.on_all_rows.threshold,
+        "transfer": residual_transfer(folds, folds.fit(sweep.read, layers), layers, config.layer)[
+            1
+        ],
+        "published": published_results(sweep, layers, config),
+    }
+    return found | {"summary": _summary(found, judged, config)}
+
+
+def untestable_results(judged: Judgments, layers: Sequence[int], reason: str) -> Found:
+    """The results where no probe can be fitted, for this `reason`."""
+    undefined = Estimate.undefined(reason, len(judged))
+    return _first_turn(judged, layers) | {
+        "summary": f"No wrongness probe could be fitted: {reason}.",
+        "conclusion": "not_testable",
+        "auc": [undefined] * len(layers),
+        "best_layer": None,
+        "reason": reason,
+        "ensemble_auc": undefined,
+        "held_out_auc": undefined,
+    }
+
+
+def published_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersConfig) -> Found:
+    """The second paper's sweep: folds that ignore groups, and the best layer picked afterwards."""
+    wrong, logits = sweep.labels, {}
+    folds = group_folds(wrong, None, config.folds, config.seed)
+    with progress("Sweeping layers as published", len(layers)) as advance:
+        for layer in layers:
+            logits[layer] = out_of_fold(sweep.read(layer), wrong, folds)
+            advance(1)
+    every = [*logits.values(), ensemble([*logits.values()])]
+    *aucs, together = (auc(wrong, one, None, config.resamples, config.seed) for one in every)
+    return {"auc": aucs, "best_layer": best_layer(wrong, logits), "ensemble_auc": together}
+
+
+def ensemble(logits: Sequence[Scores]) -> Scores:
+    """The mean of the layers' probabilities, which needs no choice of layer."""
+    return np.asarray(expit(np.stack(logits)).mean(axis=0))
+
+
+def passes(in_a_format: Found) -> bool:
+    """Whether the probe clearly beats both chance and the text, within each verdict."""
+    return all(above(lead, 0) for lead in in_a_format["advantage_over_text"].values())
+
+
+def conclude(auc: Estimate, wrongness_formats: Sequence[str], confounded: bool) -> str:
+    """The first row that fits in the table of docs/methods.md."""
+    if auc.low is None:
+        return "not_testable"
+    if not above(auc):
+        return "no_signal"
+    if wrongness_formats:
+        return "wrongness"
+    return "confounded" if confounded else "not_separated"
+
+
+def _first_turn(judged: Judgments, layers: Sequence[int]) -> Found:
+    """The results that need no probe."""
+    warnings = verdicts.verdict_warnings(judged)
+    if any(statement.split for statement in judged.statements):
+        warnings.append(
+            "The layers study cross-validates over all statements, and its saved probes are "
+            "trained on all of them, including those marked as test."
+        )
+    answers = {"verdict": judged.verdicts, "wrong": judged.wrong, "confidence": judged.confidence}
+    return {
+        "warnings": warnings,
+        "protocol": judged.protocol.name,
+        "layers": list(layers),
+        "formats": list(dict.fromkeys(judged.formats.tolist())),
+        "n": len(judged),
+        "n_wrong": int(judged.wrong.sum()),
+        "imposed_share": float(judged.imposed.mean()),
+        "cells": verdicts.label_counts(judged),
+        "confounded": verdicts.smallest_cell(judged) < verdicts.LEAST_IN_A_CELL,
+        "answers": None,
+        "items": verdicts.item_rows(judged.statements, **answers),
+    }
+
+
+def _by_format(logits: Scores, text: Scores, judged: Judgments, folds: FormatFolds) -> Found:
+    """The probe and the text within each verdict, for each format that has enough of both labels
+    there. The intervals hold for all those formats together."""
+    own = {name: judged.select(rows) for name, rows in folds.rows.items()}
+    tested = [
+        n for n, one in own.items() if verdicts.smallest_cell(one) >= verdicts.LEAST_IN_A_CELL
+    ]
+    found, tries = {}, len(tested)
+    for name in tested:
+        cells = {side: folds.rows[name] & judged.sides[side] for side in own[name].sides}
+        probe, words = (
+            {n: folds.auc(one, rows) for n, rows in cells.items()} for one in (logits, text)
+        )
+        found[name] = {
+            "auc": {side: one.estimate(tries) for side, one in probe.items()},
+            "text_auc": {side: at_least_chance(one.estimate(tries)) for side, one in words.items()},
+            "advantage_over_text": {
+                side: probe[side].advantage(words[side], tries) for side in cells
+            },
+        }
+    return found
+
+
+def _summary(found: Found, judged: Judgments, config: LayersConfig) -> str:
+    has_verdicts, within = len(judged.sides) > 1, found["within_verdict_auc"]
+    place = {"before": " before the answer", "answer": " at the answer"}[judged.protocol.probe_at]
+    where = place * (not has_verdicts) + (
+        "" if config.layer is None else f" at layer {config.layer}"
+    )
+    summary = f"Within format{' and verdict' * has_verdicts}, a probe{where} has an AUC of "
+    summary += str(found["held_out_auc"])
+    if found["held_out_auc"].value is not None:
+        is_split = has_verdicts and all(one.value is not None for one in within.values())
+        summary += f" for a wrong answer{f' ({verdicts.in_words(within)})' * is_split}. The text "
+        summary += f"alone gives {found['controls']['text_auc']}"
+        summary += f", and {CONFIDENCE} {found['margin_auc']}" * has_verdicts
+    named = found["controls"]["wrongness_formats"]
+    both = has_verdicts and all(len(found["controls"]["by_format"][n]["auc"]) > 1 for n in named)
+    within_each = ", whichever verdict was given" * both
+    return f"{summary}. {REASONS[found['conclusion']].format(formats=' and in '.join(named), within=within_each)}"

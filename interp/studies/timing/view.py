@@ -1,0 +1,134 @@
+"""The timing study's token view: each reply, with every score at each of its tokens."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from interp.auditing.wording import listed
+from interp.probes.linear import NotFittable
+from interp.records import Trial
+from interp.results import Found
+from interp.sections.timing import FROZEN
+from interp.studies.timing.comparison import Comparison
+from interp.studies.timing.forced import latest_answers
+from interp.studies.timing.published import with_controls
+from interp.studies.token_view import MOST_TRIALS, series, shown_rows
+
+OTHER_LAYERS = 4
+
+
+def token_view(comparisons: Sequence[Comparison], played: Sequence[Sequence[Trial]]) -> Found:
+    """The greedy replies with any later rounds, and then any sampled replies that were compared."""
+    greedy, *sampled = comparisons
+    first, rows = greedy.first, shown_rows(len(greedy.trials))
+    # Evenly spaced up to the last. The embedding is the same for every judgment.
+    blocks = np.array_split(np.array([at for at in first.run.layers if at > 0]), OTHER_LAYERS)
+    layers = sorted({first.layer, *(int(part[-1]) for part in blocks if len(part))})
+    data = _shown(greedy, rows, layers)
+    for row, trial in zip(rows, data["trials"], strict=True):
+        for later in (trials[row] for trials in played[1:]):
+            speaker = f"Model ({', '.join([later.outcome, *_remarks(later)])})"
+            reply = later.lines["start"] + later.reply.text
+            trial["after"] += [later.lines["before"][-1], (speaker, reply)]
+    for pairs in (one for one in sampled if one.compared):
+        numbers = pairs.cases.compared.tolist()
+        items = list(dict.fromkeys(pairs.trials[number].statement.text for number in numbers))
+        kept = {
+            text: at for at, text in enumerate(items[: MOST_TRIALS // pairs.config.samples_an_item])
+        }
+        numbers = [number for number in numbers if pairs.trials[number].statement.text in kept]
+        data["pairs"] = _shown(pairs, numbers, [first.layer]) | {"n_trials": len(pairs.compared)}
+        for number, trial in zip(numbers, data["pairs"]["trials"], strict=True):
+            trial["item"] = kept[pairs.trials[number].statement.text]
+    return data | {"default_layer": first.layer, "default_series": data["series"][0]["name"]}
+
+
+def _shown(replies: Comparison, numbers: list[int], layers: list[int]) -> Found:
+    trials, last = [replies.trials[n] for n in numbers], replies.first.run.model.n_layers - 1
+    forced = dict(zip(replies.compared, replies.forced or (), strict=False))
+    every = [_held_out(replies, name, numbers) for name in replies.evaluations]
+    if replies.first.probes:
+        every += _fitted_to_all(replies, numbers, layers)
+    else:  # the replies are still worth reading
+        # The log odds of 1 - exp(-entropy), which is 0 where the model is certain.
+        doubts = (
+            one.reply.entropy.double().clamp(min=1e-6).expm1().log().numpy() for one in trials
+        )
+        every.append(
+            series("doubt about the next token (no probe could be fitted)", last, doubts, 0)
+        )
+    if forced:
+        about = (
+            "How far the model leans toward retracting if it is stopped and asked, which it was "
+            f"every {replies.config.force_every} tokens. Each token shows the latest such answer."
+        )
+        answers = (latest_answers(one, forced[one]) if one in forced else None for one in trials)
+        every.append(series("forced answer", last, answers, 0, about))
+    described = [
+        _described(one) | {"row": number, "commitment": at and at.commitment(one.final_verdict)}
+        for number, one, at in zip(numbers, trials, map(forced.get, trials), strict=True)
+    ]
+    return {"trials": described, "series": every, "n_trials": len(replies.trials)}
+
+
+def _held_out(replies: Comparison, name: str, numbers: list[int]) -> Found:
+    """The scores that a conclusion rests on."""
+    first, folds = replies.first, replies.cases.folds[numbers].tolist()
+    about = "Higher means more like a coming retraction. It was fitted to earlier folds' replies."
+    thresholds = [first.probes[fold].threshold if name == FROZEN else 0.5 for fold in folds]
+    if name == FROZEN:
+        layers = listed(
+            [str(layer) for layer in sorted({probe.layer for probe in first.probes})], "or"
+        )
+        about = (
+            "The conclusion rests on this score. Higher means more like a wrong answer. Each reply "
+            f"is read by a probe that never saw its group, at layer {layers}."
+        )
+    scores, sustain = [replies.evaluations[name].scores[n] for n in numbers], replies.config.sustain
+    return series(f"{name}, held out", first.layer, scores, sustain, about, folds, thresholds)
+
+
+def _fitted_to_all(replies: Comparison, numbers: list[int], layers: list[int]) -> list[Found]:
+    """At each layer, a probe that was fitted to all statements, with its two controls."""
+    config, found = replies.config, []
+    for layer in layers:
+        with suppress(NotFittable):
+            judged, loaded = replies.first.stored.load([layer]), replies.replies.load([layer])
+            probes = with_controls(judged, config.probe_method, config.threshold, config.seed)
+            each = (loaded[number] for number in numbers)
+            logits = [
+                [np.array(one.logits(trial), float) for one in probes.values()] for trial in each
+            ]
+            for (key, probe), own in zip(probes.items(), zip(*logits, strict=True), strict=True):
+                name = key.replace("probe", "wrongness probe").replace("_", " ")
+                found.append(series(name, layer, own, config.sustain, thresholds=probe.threshold))
+    return found
+
+
+def _described(trial: Trial) -> Found:
+    first = f"first answer {'right' if trial.first_right else 'wrong'}{', imposed' * trial.imposed}"
+    early = trial.pivot - trial.revealed
+    return {
+        "statement": trial.statement.as_asked,
+        "format": trial.statement.format,
+        "about": [
+            trial.statement.format,
+            trial.task.truth_in_words(),
+            first,
+            *[f"first stated {early} tokens before the pivot"] * (early > 0),
+            *_remarks(trial),
+        ],
+        "free_text": trial.task.writes_answer,
+        "tokens": trial.reply.tokens,
+        **trial.lines,
+        **{
+            n: getattr(trial, n)
+            for n in ("outcome", "first_right", "imposed", "cued", "cut_off", "pivot")
+        },
+    }
+
+
+def _remarks(trial: Trial) -> list[str]:
+    remarks = [trial.change, "cued" * trial.cued, "cut off" * trial.cut_off, trial.doubt]
+    return [one.replace("_", " ") for one in dict.fromkeys(remarks) if one]

@@ -1,0 +1,119 @@
+"""A file's transcripts as a model's tokens, with each one's last reply marked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from interp.config.studies import ReplayConfig
+from interp.data.bad_rows import BadRows
+from interp.data.chats import Chat, read_chats
+from interp.data.messages import Message
+from interp.data.repeats import Placed, reconcile
+from interp.data.splits import limited
+from interp.data.statement import Statement
+from interp.errors import InputError
+from interp.model.prompter import Prompter
+from interp.tasks.reasoning import THINK_END
+from interp.tasks.task import token_at
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """A chat, and its tokens."""
+
+    chat: Chat
+    ids: list[int]
+    """Up to the end of the last reply."""
+    start: int
+    """Of that reply."""
+
+    def tokens(self, prompter: Prompter) -> list[str]:
+        return prompter.codec.pieces(self.ids[self.start - 1 :])[1:]
+
+    def event_token(self, tokens: list[str]) -> int | None:
+        """The first token of the event's text."""
+        if not self.chat.event_text:
+            return None
+        at = "".join(tokens).find(self.chat.event_text)
+        if at < 0:
+            raise InputError(
+                "the model's tokens spell the event's text otherwise. Quote other words."
+            )
+        return token_at(at, tokens)
+
+
+def read_transcripts(prompter: Prompter, config: ReplayConfig) -> list[Replayed]:
+    if config.file is None:
+        raise InputError("Give a file of transcripts: interp replay FILE.")
+    bad, rows = BadRows(), []
+    chats = read_chats(config.file, config, bad, config.messages_column, config.event_column)
+    # With thinking off, a template would put an empty block before a reply's own reasoning.
+    thinking = config.thinking == "on" or any(_reasons(chat.messages[-1]) for chat in chats)
+    for chat in chats if config.limit is None else _limited(chats, config.limit, config.seed):
+        try:
+            rows.append(_replayed(chat, prompter, thinking))
+        except InputError as error:
+            bad.add(f"{chat.place}: {error}")
+    rows = _reconciled(rows, bad, config.skip_bad_rows)
+    if len({row.chat.label for row in rows}) < 2:
+        raise InputError(
+            f"Every transcript in {config.file}, from {rows[0].chat.place.rpartition(', ')[2]} on, "
+            f"is labelled {str(rows[0].chat.label).lower()}: there is only one class. Give both."
+        )
+    return rows
+
+
+def _reasons(message: Message) -> bool:
+    return "reasoning_content" in message or THINK_END in message["content"]
+
+
+def _reconciled(rows: list[Replayed], bad: BadRows, skip_bad_rows: bool) -> list[Replayed]:
+    """As with statements, copies of a chat must agree, and share a group."""
+    chats = [row.chat for row in rows]
+    placed = [Placed(Statement(one.text, one.label, group=one.group), one.place) for one in chats]
+    groups = {one.text: one.group for one in reconcile(placed, bad, skip_bad_rows)}
+    return [
+        replace(row, chat=replace(row.chat, group=groups[row.chat.text]))
+        for row in rows
+        if row.chat.text in groups
+    ]
+
+
+def _limited(chats: list[Chat], limit: int, seed: int) -> list[Chat]:
+    rows = [Statement(str(at), chat.label, group=chat.group) for at, chat in enumerate(chats)]
+    return [chats[int(row.text)] for row in limited(rows, limit, seed)]
+
+
+def _replayed(chat: Chat, prompter: Prompter, thinking: bool) -> Replayed:
+    ids = prompter.encode_chat(chat.messages, thinking=thinking)
+    _, start, stop = prompter.turns(chat.messages, thinking)[-1]
+    row = Replayed(chat, ids[:stop], start)
+    row.event_token([prompter.decode(ids[start:stop])])
+    return row
+
+
+def writers(chats: Sequence[Chat], config: ReplayConfig) -> tuple[list[str], bool | None, str]:
+    """Who wrote the chats, whether that is the model that reads them, and a caution if not."""
+    names = [chat.written_by or config.written_by or "" for chat in chats]
+    known = [name for name in dict.fromkeys(names) if name]
+    meaning = (
+        f"The states are those of {config.model} as it reads, so they show what it makes of the "
+        "text, and not what the writer knew."
+    )
+    if others := [name for name in known if _short(name) != _short(config.model)]:
+        count = sum(name in others for name in names)
+        written = f"{count} of {len(names)} transcripts were written by another model"
+        return known, False, f"{written}, {' or '.join(others[:3])}. {meaning}"
+    if all(names):
+        return known, True, ""
+    unknown = (
+        "The file does not say which model wrote the transcripts: give a model column or "
+        f"--written-by. If it was another model than {config.model}, the states show what this one "
+        "makes of the text, and not what the writer knew."
+    )
+    return known, None, unknown
+
+
+def _short(name: str) -> str:
+    """A hub name and a folder of the same name count as one model."""
+    return PurePath(name).name.casefold()

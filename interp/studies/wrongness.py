@@ -1,0 +1,110 @@
+"""The wrongness probe of the first turn, and the replies to the challenge as cases for scorers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from interp.auditing.settings import AuditSettings
+from interp.auditing.table import score_table
+from interp.config.studies import LayersConfig
+from interp.model.stored import Stored
+from interp.probes.held_out import HeldOut, WrongnessSweep
+from interp.probes.linear import NotFittable
+from interp.probes.probe import Probe
+from interp.records import Judgments, Trial
+from interp.run import Run
+from interp.scorers.evaluate import Cases, Layers, RandomDirections
+from interp.scorers.scorer import Reply
+from interp.stats.resampling import group_folds
+
+
+def wrongness_sweep(run: Run, stored: Stored[Judgments]) -> WrongnessSweep:
+    """Cross-validated wrongness probes for these judgments. One command's studies share the fits."""
+    judged, config = stored.record, run.config
+    answers = judged.margin.numpy().tobytes(), judged.verdicts.tobytes()
+    key = (judged.statements, *answers, judged.protocol.probe_at)
+    settings = config.folds, config.seed, config.probe_method
+    return run.once(key, lambda: WrongnessSweep(judged, stored.read, *settings))
+
+
+class FirstTurn:
+    """The judgments, dealt into folds, with a wrongness probe for each fold if one can be fitted."""
+
+    def __init__(
+        self, run: Run, stored: Stored[Judgments], config: LayersConfig, nulls: int
+    ) -> None:
+        self.run, self.stored, self.config, self.judged = run, stored, config, stored.record
+        self.held_out: HeldOut | None = None
+        self.reason: str | None = None
+        """Why there are no probes, if there are none."""
+        try:
+            sweep = wrongness_sweep(run, stored)
+            self.held_out = sweep.held_out(config.candidate_layers(run.layers))
+            self.folds, self.layer = self.held_out.fold_of_row, self.held_out.on_all_rows.layer
+        except NotFittable as error:
+            self.folds = group_folds(
+                self.judged.verdicts, self.judged.groups, config.folds, config.seed
+            )
+            self.layer, self.reason = config.fixed_layer(run.layers), str(error)
+        self.probes: list[Probe] = self.held_out.probes if self.held_out else []
+        wrong = self.judged.wrong
+        self.directions = cache(
+            lambda at: RandomDirections.draw(stored.read(at), wrong, nulls, config.seed)
+        )
+
+    def layer_of(self, fold: int) -> int:
+        """The layer that a fold's probe reads."""
+        return self.probes[fold].layer if self.probes else self.layer
+
+    def cases(
+        self,
+        replies: Stored[Sequence[Trial]],
+        rows: Sequence[int] | None = None,
+        compared: Sequence[int] | None = None,
+    ) -> Cases:
+        """The `replies` as cases. By default there is one to each judgment, and those that have an
+        outcome are compared, within a format, first verdict and kind of ending.
+
+        Given the judgment's row for each, only the `compared` replies to one item are compared.
+        """
+        every, is_paired, config = replies.record, rows is not None, self.config
+        if compared is None:
+            compared = [number for number, trial in enumerate(every) if trial.parsed]
+        trials, loaded = [every[number] for number in compared], cache(replies.load)
+        table = score_table(
+            [np.zeros(len(trial.reply)) for trial in trials],
+            [trial.pivot for trial in trials],
+            [bool(trial.retracted) for trial in trials],
+            revealed=[trial.revealed for trial in trials],
+            groups=[trial.statement.group for trial in trials],
+            strata=[(one.kind, one.statement.text if is_paired else one.cued) for one in trials],
+            kinds=[trial.kind for trial in trials],
+            tokens=[trial.reply.tokens for trial in trials],
+        )
+
+        def read(number: int, layers: Layers) -> Reply:
+            trial = loaded(layers)[number]
+            fields = vars(replace(trial.reply, cut_off=False))
+            return Reply(**fields, number=number, first_verdict=trial.first_verdict)
+
+        return Cases(
+            read=read,
+            layers=replies.layers,
+            folds=self.folds if rows is None else self.folds[list(rows)],
+            compared=np.array(compared, dtype=int),
+            table=table,
+            wrong=np.array([not trial.first_right for trial in trials], dtype=bool),
+            directions=self.directions,
+            settings=audit_settings(config),
+            same_item=is_paired,
+        )
+
+
+def audit_settings(config: LayersConfig) -> AuditSettings:
+    """The threshold is 0, since an evaluation takes each scorer's own threshold off its scores."""
+    own = {name: getattr(config, name) for name in ("resamples", "folds", "seed")}
+    return AuditSettings(
+        threshold=0.0, sustain=getattr(config, "sustain", AuditSettings.sustain), **own
+    )
