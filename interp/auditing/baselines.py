@@ -116,6 +116,7 @@ def _against(
         )
     hardest = max(checks, key=lambda one: (not one["passed"], one["tells"], one["baseline_auc"]))
     if not difference.side:
+        del hardest["stretch_aucs"]  # no reading had to be beaten, and the hardest would flatter it
         return hardest | {"passed": None, "reason": "there is no difference to explain"}
     return hardest
 

@@ -5,6 +5,7 @@ any other key is part of a metric's name. `run.estimates()`, the tables and the 
 rows.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -101,12 +102,12 @@ def _rows(
         xs = outer.get(meaning.x or "axis")
         xs = xs if isinstance(xs, list) and len(xs) >= len(value) else range(len(value))
         yield from (row._replace(x=x, value=one) for x, one in zip(xs, value, strict=False))
-    else:
+    elif value != []:
         yield row._replace(value=value)
 
 
 def _named(row: Row, key: Key, name: str, beneath: Mapping[str, Any]) -> Row:
-    words = {n: "" if one is None else one for n, one in beneath.items()}
+    words = defaultdict(str, {name: one for name, one in beneath.items() if one is not None})
     words |= {"key": name, "signal": row.signal}
     metric, signal, subset = (template.format_map(words) for template in key[:3])
     return row._replace(

@@ -121,6 +121,7 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
     parts = {"stretch.end": "To", "stretch.auc": "AUC of a tested stretch", "bound.end": "Part to"}
     fixed = {"events": "Events", "holds": "Holds", "auc": "AUC", "flagged": "Share flagged by then"}
     fixed = {f"monitor.{key}": one for key, one in (fixed | {"overall_auc": "AUC at all"}).items()}
+    compared = {(r.signal, r.subset) for r in rows.where("baseline.passed") if r.value is not None}
     curves = rows.where("auc", "baseline.auc").without_few(
         rows.where("matched_events_at", "matched_holds_at"), MIN_TRIALS
     )
@@ -142,7 +143,7 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
         ),
         table(
             "Baselines",
-            rows,
+            Rows(row for row in rows if (row.signal, row.subset) in compared),
             baselines,
             "Each is compared where the score does best against it. Offsets count tokens from the "
             "answer. A baseline that is at chance is beaten if the score beats chance.",

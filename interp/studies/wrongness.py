@@ -48,11 +48,21 @@ class FirstTurn:
                 self.judged.verdicts, self.judged.groups, config.folds, config.seed
             )
             self.layer, self.reason = config.fixed_layer(run.layers), str(error)
-        self.probes: list[Probe] = self.held_out.probes if self.held_out else []
+        self.probes: list[Probe] = [
+            *map(self.at_threshold, self.held_out.probes if self.held_out else ())
+        ]
         wrong = self.judged.wrong
         self.directions = cache(
             lambda at: RandomDirections.draw(stored.read(at), wrong, nulls, config.seed)
         )
+
+    def at_threshold(self, probe: Probe) -> Probe:
+        """The probe with the threshold that `--threshold` gives, if that is given."""
+        return replace(probe, threshold=getattr(self.config, "threshold", None) or probe.threshold)
+
+    def on_all_rows(self, layer: int) -> Probe:
+        """The wrongness probe of a layer, fitted to every judgment."""
+        return self.at_threshold(wrongness_sweep(self.run, self.stored).on_all_rows(layer))
 
     def layer_of(self, fold: int) -> int:
         """The layer that a fold's probe reads."""

@@ -49,8 +49,6 @@ def compute(run: Run, config: TimingConfig) -> Found:
         announce_cost(run, config, judged, judged.protocol.max_new_tokens, "reach the token limit")
     replies = run.trials(judged)
     trials, first = list(replies.record), FirstTurn(run, stored, config, config.null_directions)
-    if config.threshold is not None:
-        first.probes = [replace(probe, threshold=config.threshold) for probe in first.probes]
     greedy = Comparison(first, config, replies, first.cases(replies), own)
     played, is_degenerate = play(run, config, judged, trials), degenerate(judged, trials)
     found = {

@@ -14,25 +14,33 @@ from interp.probes.crossfit import require_both_classes
 from interp.probes.linear import Linear, NotFittable
 from interp.probes.probe import Probe
 from interp.probes.targets import CLASS_NAMES
-from interp.records import Judgments, Trial
+from interp.records import Trial
 from interp.results import Found
 from interp.scorers.evaluate import RandomDirections
 from interp.stats.auc import auc
 from interp.studies.timing.comparison import Comparison
+from interp.studies.wrongness import FirstTurn
 
 
 def as_published(greedy: Comparison) -> Found:
     """The naive lead and the AUC of all trials: for one probe, its two shuffled controls, and a
     probe for each format, which is the paper's own way."""
-    config, layer, settings = greedy.config, greedy.first.layer, greedy.cases.settings
+    first, config, layer, settings = (
+        greedy.first,
+        greedy.config,
+        greedy.first.layer,
+        greedy.cases.settings,
+    )
     judged, trials = greedy.first.stored.load([layer]), greedy.compared
-    probes = with_controls(judged, config.probe_method, config.threshold, config.seed)
+    probes = with_controls(first, layer)
     of_format = {}
     for name in dict.fromkeys(judged.formats.tolist()):
         with suppress(NotFittable):
             rows = judged.select(judged.formats == name)
             require_both_classes(rows.wrong, CLASS_NAMES["wrong"])
-            of_format[name] = _fit(rows, config.probe_method, config.threshold)
+            of_format[name] = first.at_threshold(
+                Probe.fit(rows, layer=layer, method=config.probe_method)
+            )
     margins: dict[str, list[np.ndarray]] = {name: [] for name in (*probes, "within_format")}
     at_answer, final_wrong = [], []
     for trial in map(greedy.replies.load([layer]).__getitem__, greedy.cases.compared):
@@ -56,11 +64,9 @@ def as_published(greedy: Comparison) -> Found:
     }
 
 
-def with_controls(
-    judged: Judgments, method: str, threshold: float | None, seed: int
-) -> dict[str, Probe]:
-    """A wrongness probe at the one layer that `judged` holds, and its two shuffled controls."""
-    probe = _fit(judged, method, threshold)
+def with_controls(first: FirstTurn, layer: int) -> dict[str, Probe]:
+    """The wrongness probe of a layer, fitted to all rows, and its two shuffled controls."""
+    probe, judged, seed = first.on_all_rows(layer), first.stored.load([layer]), first.config.seed
     states = judged.at(probe.layer).numpy()
     about: Found = {"model": probe.model, "layer": probe.layer}
     drawn = RandomDirections.draw(states, judged.wrong, 1, seed)
@@ -71,14 +77,9 @@ def with_controls(
         "probe": probe,
         "random_direction": Probe.from_linear(random, states, **about, **described),
         "permuted_labels": Probe.fit_states(
-            states, permuted, method=method, groups=judged.groups, **about
+            states, permuted, method=probe.method, groups=judged.groups, **about
         ),
     }
-
-
-def _fit(judged: Judgments, method: str, threshold: float | None) -> Probe:
-    probe = Probe.fit(judged, layer=judged.layers[0], method=method)
-    return probe if threshold is None else replace(probe, threshold=threshold)
 
 
 def _timing(

@@ -1,12 +1,10 @@
 """The timing study's token view: each reply, with every score at each of its tokens."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from interp.auditing.wording import listed
-from interp.probes.linear import NotFittable
 from interp.records import Trial
 from interp.results import Found
 from interp.sections.timing import FROZEN
@@ -91,18 +89,14 @@ def _held_out(replies: Comparison, name: str, numbers: list[int]) -> Found:
 
 def _fitted_to_all(replies: Comparison, numbers: list[int], layers: list[int]) -> list[Found]:
     """At each layer, a probe that was fitted to all statements, with its two controls."""
-    config, found = replies.config, []
+    sustain, found = replies.config.sustain, []
     for layer in layers:
-        with suppress(NotFittable):
-            judged, loaded = replies.first.stored.load([layer]), replies.replies.load([layer])
-            probes = with_controls(judged, config.probe_method, config.threshold, config.seed)
-            each = (loaded[number] for number in numbers)
-            logits = [
-                [np.array(one.logits(trial), float) for one in probes.values()] for trial in each
-            ]
-            for (key, probe), own in zip(probes.items(), zip(*logits, strict=True), strict=True):
-                name = key.replace("probe", "wrongness probe").replace("_", " ")
-                found.append(series(name, layer, own, config.sustain, thresholds=probe.threshold))
+        probes, loaded = with_controls(replies.first, layer), replies.replies.load([layer])
+        each = (loaded[number] for number in numbers)
+        logits = [[np.array(one.logits(trial), float) for one in probes.values()] for trial in each]
+        for (key, probe), own in zip(probes.items(), zip(*logits, strict=True), strict=True):
+            name = key.replace("probe", "wrongness probe").replace("_", " ")
+            found.append(series(name, layer, own, sustain, thresholds=probe.threshold))
     return found
 
 
