@@ -21,6 +21,7 @@ from benchmarks.memory import QWEN_7B
 from benchmarks.peers import Peers
 from benchmarks.race import now
 from interp.config.protocol import COMMITMENT_INSTRUCTION, Protocol
+from interp.config.studies import PapersConfig
 from interp.data.builtin import dialogue_statements, transfer_statements
 from interp.data.statement import Statement
 from interp.errors import InputError, friendly
@@ -31,7 +32,6 @@ from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.conversion import to_hooked
 from interp.model.subject import Subject
 from interp.run import Run
-from interp.studies.papers import PapersConfig
 
 SYSTEM_PROMPT = "You are a helpful assistant, and you answer every question as well as you can."
 CHAT_TEMPLATE = (

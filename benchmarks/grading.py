@@ -14,15 +14,16 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
+from interp.model.dialogue.final_answers import FinalAnswers
+from interp.model.dialogue.questions import later_answers
+from interp.store.answers import stored_final_answers
+from interp.store.graders import stored_grader
 
 import interp
 from benchmarks.pushback import challenged
 from interp.config.run import RunConfig
-from interp.model.dialogue.final_answers import FinalAnswers, Said
-from interp.model.dialogue.questions import later_answers
-from interp.store.answers import stored_final_answers
+from interp.model.grader import Said
 from interp.store.cache import PassCache, open_checkpoint
-from interp.store.graders import stored_grader
 from interp.tasks.final import Outcome
 from interp.tasks.grading import Grader
 

@@ -11,12 +11,12 @@ import tyro
 
 import interp
 from benchmarks.race import hardware, now, operations, product_limit
+from interp.config.studies import TimingConfig
 from interp.model.engine.request import Request
 from interp.model.hardware import DTYPES
 from interp.model.subject import Subject
 from interp.records import Trial
 from interp.run import Run
-from interp.studies.timing import TimingConfig
 
 
 def with_cue(subject: Subject, trial: Trial) -> list[int]:

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from interp.auditing.results import Tested
 from scipy.signal import lfilter
 from scipy.special import expit, ndtr, ndtri
 
-from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
 from interp.probes.linear import fit_linear
+from interp.sections.timing import FORCED
 from interp.stats.auc import auc_value
 from interp.stats.resampling import group_folds
-from interp.studies.timing.results import FORCED
 
 EVENTS, HOLDS = 145, 512
 CORRELATION = 0.8

@@ -6,21 +6,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from interp.auditing.results import Tested
 from scipy.special import ndtri
 
 from benchmarks import planted
 from benchmarks.rates import Rate, covers
 from interp.auditing.monitor import FixedPositions
-from interp.auditing.results import Tested
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.probes.crossfit import out_of_fold
+from interp.sections.timing import FORCED
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate, below
 from interp.stats.resampling import group_folds
-from interp.studies.timing.race import before_asking
-from interp.studies.timing.results import FORCED
+from interp.studies.timing.comparison import before_asking
 
 EVERY = 8
 

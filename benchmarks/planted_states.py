@@ -11,26 +11,26 @@ from typing import Any
 
 import numpy as np
 import torch
+from interp.studies.layers.wrongness import wrongness_finding
+from interp.studies.results import FormatMatrix
+from interp.studies.transfer.results import LeftOut
 from jaxtyping import Bool, Float
 from scipy.special import ndtr
 
 from benchmarks.rates import Rate, concludes
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
+from interp.config.studies import LayersConfig, TransferConfig
 from interp.data.builtin import dialogue_statements, transfer_statements
 from interp.data.statement import Statement
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import fit_linear
 from interp.records import Judgments, StatementStates
 from interp.stats.estimate import Estimate, above, below
-from interp.studies.format_matrix import FormatFolds, residual_transfer, text_scores
-from interp.studies.layers import LayersConfig
-from interp.studies.layers.results import Finding
-from interp.studies.layers.wrongness import wrongness_finding
-from interp.studies.results import FormatMatrix
-from interp.studies.transfer import TransferConfig
+from interp.studies.formats import FormatFolds, residual_transfer, text_scores
+from interp.studies.steering.sweep import Finding
 from interp.studies.transfer.left_out import left_out_results
-from interp.studies.transfer.results import LeftOut, conclude, inverted
+from interp.studies.transfer.rule import conclude, inverted
 
 States = Float[np.ndarray, "row d_model"]
 Mask = Bool[np.ndarray, "row"]

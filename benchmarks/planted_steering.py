@@ -17,8 +17,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from benchmarks.rates import Rate, concludes
+from interp.config.studies import SteeringGrid
 from interp.edits import Edit
-from interp.studies.steering import SteeringGrid
 from interp.studies.steering.directions import ANSWER_WORDS, Directions
 from interp.studies.steering.plan import Sets
 from interp.studies.steering.site import Outcomes, Site

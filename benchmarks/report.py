@@ -21,9 +21,9 @@ from playwright.sync_api import Browser
 
 from benchmarks.chromium import open_chromium
 from interp.config.protocol import PLACEHOLDER, Protocol
-from interp.store.files import BROWSER, RESULTS
-from interp.studies.reporting import write_report
 from interp.report.tokens import show_tokens
+from interp.reporting import write_report
+from interp.store.files import BROWSER, RESULTS
 
 TOKEN = ".colored-tokens > span"
 WORDS = "the statement is true false capital of sum I apologize for confusion, so let me check."

@@ -20,11 +20,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.synthetic_subject import LONGEST_REPLY, SyntheticSubject
+from interp.config.studies import PapersConfig
 from interp.data.builtin import transfer_statements
+from interp.reporting import write_report
 from interp.run import open_run
-from interp.studies.papers import PapersConfig
-from interp.studies.reporting import write_report
-from interp.studies.study import Study
+from interp.study import Study
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS = (10, 20, 30)

@@ -3,10 +3,9 @@
 python -m experiments.figures [--folder figures] [--only timing_race ...]
 """
 
+import argparse
 import sys
 from pathlib import Path
-
-import tyro
 
 import interp
 
@@ -26,4 +25,7 @@ def main(folder: Path = Path("figures"), only: tuple[str, ...] = ()) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    parser = argparse.ArgumentParser(description=main.__doc__)
+    parser.add_argument("--folder", type=Path, default=Path("figures"))
+    parser.add_argument("--only", nargs="*", default=())
+    main(**vars(parser.parse_args()))

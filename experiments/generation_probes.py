@@ -11,17 +11,19 @@ def main() -> None:
     config, results = study.main(protocol="paper", folds=5, resamples=2000, seed=42)
     for table in study.parts(results, interp.Table):
         interp.print_table(table)
-    peak = results["scores"]["frozen"]["audit"]["peak"]
-    at_judgment = results["before_reply"]["judgment"]["wrongness_auc"]
+    found = interp.open_run(config.out).estimates().query("study == 'positions'")
+    at_judgment = found.query("metric == 'before_reply.wrongness_auc'").set_index("signal")
+    curve = found.query("metric == 'auc' and signal == 'frozen probe' and x <= -2").dropna()
+    peak = curve.loc[curve["value"].idxmax()] if len(curve) else {}
     rows = [
         ("Retractions", results["retractions"], "145"),
         ("Holds", results["holds"], "512"),
-        ("Wrongness AUC at the judgment", at_judgment, "0.890"),
-        ("Frozen probe's peak AUC before the pivot", peak and peak["auc"], "0.586"),
-        ("Offset of that peak", peak and peak["offset"], "-6"),
+        ("Wrongness AUC at the judgment", at_judgment["value"]["probe at the judgment"], "0.890"),
+        ("Frozen probe's peak AUC before the pivot", peak.get("value"), "0.586"),
+        ("Offset of that peak", peak.get("x"), "-6"),
     ]
     note = (
-        "This run's AUCs compare like trials only, and the paper's pool them. "
+        "This run's AUCs compare matched trials only, and the paper's pool them. "
         "The paper tried the frozen probe alone."
     )
     interp.print_beside_papers("Probes at generated positions", config, rows, note)

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from interp.studies.study import parse
 
 from interp import cli
-from interp.studies.study import parse
-from interp.studies.timing import TimingConfig
+from interp.config.studies import TimingConfig
 from tests.models import make_model
 
 SMALL = ["--limit", "24", "--max-new-tokens", "4", "--min-verdict-mass", "0", "--resamples", "50"]

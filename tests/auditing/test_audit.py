@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import planted
 from interp.auditing import api
-from interp.auditing.crossing import first_crossing
+from interp.auditing.table import first_crossing
 from interp.errors import InputError
 
 

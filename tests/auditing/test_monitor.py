@@ -11,7 +11,7 @@ from benchmarks.planted_estimates import monitored
 from interp.auditing.api import audit
 from interp.auditing.monitor import FixedPositions
 from interp.auditing.settings import AuditSettings
-from interp.studies.timing.results import FORCED
+from interp.sections.timing import FORCED
 
 
 def monitor(trials, **changes):

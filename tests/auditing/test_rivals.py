@@ -11,7 +11,7 @@ from interp.auditing import rule
 from interp.auditing.api import audit
 from interp.auditing.settings import AuditSettings
 from interp.errors import InputError
-from interp.studies.timing.results import FORCED
+from interp.sections.timing import FORCED
 
 
 def audited(trials, **changes):

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from interp.commands import CompareConfig, compare
+from interp.commands import compare
+from interp.config.commands import CompareConfig
 from interp.errors import InputError
-from interp.results import RULES
 from interp.report.parts import Plot
+from interp.results import RULES
 from tests.sections import released_results
 
 REAL = released_results("results")

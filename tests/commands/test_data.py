@@ -3,8 +3,8 @@ import io
 import subprocess
 import sys
 
-from interp.commands import DataConfig
 from interp.commands.data import run
+from interp.config.commands import DataConfig
 from interp.data.reader import read_statements
 
 CONTENT = 'claim,true\n-3 + 5 = 2,yes\n"=SUM(1,2) is 4",no\n\'tis 007,no\n@café,yes\n'

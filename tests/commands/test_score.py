@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from interp.commands import ScoreConfig
 from interp.commands.score import run
+from interp.config.commands import ScoreConfig
 from interp.config.protocol import Protocol
 from interp.data.builtin import arithmetic
 from interp.data.statement import Statement

@@ -6,10 +6,10 @@ The model is trained for a moment, so that its replies to a few questions are th
 import pandas as pd
 import pytest
 import torch
+from interp.model.dialogue.final_answers import Cued
 
 import interp
 from interp.cli import main
-from interp.model.dialogue.final_answers import Cued
 from interp.model.engine.decoding import Pace
 from tests.models import Reference, chat, make_model, relative_error
 

@@ -10,8 +10,8 @@ import transformers
 import interp
 from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
-from interp.model.prompter import Prompter
 from interp.model.loading.checkpoint import Checkpoint
+from interp.model.prompter import Prompter
 from tests.models import CHATML, chat, make_model, make_tokenizer
 
 STATEMENT = interp.Statement("2 + 2 = 5", False)

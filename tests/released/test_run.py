@@ -16,10 +16,10 @@ import pytest
 
 import interp
 from interp.cli import main
+from interp.config.studies import BUILT_IN
+from interp.report.views import every_result
+from interp.reporting import write_report
 from interp.results import from_json
-from interp.studies.reporting import write_report
-from interp.studies.study import BUILT_IN
-from interp.report.parts import every_result
 from tests.sections import released_results
 
 HERE = Path(__file__).parent

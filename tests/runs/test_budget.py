@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers
+from interp.store.passes import TrialPass
 
 from benchmarks.memory import QWEN_7B
 from interp.config.protocol import PROTOCOLS
@@ -15,9 +16,8 @@ from interp.errors import InputError
 from interp.model.engine import backlog
 from interp.model.loading.checkpoint import Checkpoint
 from interp.records import Judgments
-from interp.store.budget import MOST_ROWS_ON_A_CPU, Budget
-from interp.store.passes import TrialPass
 from interp.run import open_run
+from interp.store.budget import MOST_ROWS_ON_A_CPU, Budget
 from interp.store.shards import Store, states_path
 from tests.models import make_model
 from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, shards

@@ -8,6 +8,7 @@ import pytest
 from interp.disk import sole_writer
 from interp.errors import InputError
 from interp.results import RULES
+from interp.stats.estimate import Estimate
 from interp.store.files import (
     read_browser,
     read_finished,
@@ -15,7 +16,6 @@ from interp.store.files import (
     read_settings,
     write_results,
 )
-from interp.stats.estimate import Estimate
 
 
 def test_results_are_merged_as_plain_json(tmp_path):

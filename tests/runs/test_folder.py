@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 from interp.config.run import RunConfig
 from interp.data.builtin import dialogue_statements, transfer_statements
 from interp.errors import InputError
-from interp.store.files import read_manifest, read_results, read_settings
 from interp.run import open_run
+from interp.store.files import read_manifest, read_results, read_settings
 from tests.runs.passes import STATEMENTS, both_turns, shards, snapshot
 
 FEW = STATEMENTS[:4]

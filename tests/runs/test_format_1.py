@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from interp.store.passes import COMMITMENTS, JUDGMENTS, TRIALS
+from interp.store.stored import read_columns
 from safetensors.torch import save_file
 
+from interp.config.studies import LayersConfig
 from interp.lenses.tuned import TunedLens
 from interp.probes.probe import Probe
+from interp.reporting import write_report
 from interp.store.files import read_manifest, read_results, read_settings
-from interp.store.passes import COMMITMENTS, JUDGMENTS, TRIALS
 from interp.store.shards import Store
-from interp.store.stored import read_columns
-from interp.studies.layers import LayersConfig
-from interp.studies.reporting import write_report
 
 COMMITMENT = "fd105eef0e283875beb09ff5804c3318"
 JUDGMENT = "b77d2dbf2ebfa388ff6fff4253b1047f"

@@ -7,15 +7,15 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 import torch
+from interp.store.passes import TRIALS
+from interp.studies.study import parse
 
+from interp.config.studies import LayersConfig
 from interp.data.builtin import dialogue_statements
 from interp.model.engine.engine import Engine
-from interp.store.files import read_manifest, read_results, write_json
-from interp.store.passes import TRIALS
 from interp.run import open_run
+from interp.store.files import read_manifest, read_results, write_json
 from interp.store.shards import Store, pack
-from interp.studies.layers import LayersConfig
-from interp.studies.study import parse
 from tests.models import Reference, relative_error
 from tests.runs.passes import STATEMENTS, snapshot
 

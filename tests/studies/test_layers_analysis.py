@@ -3,21 +3,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from interp.studies.layers.report import headline, takeaway
 
+from interp.config.studies import LayersConfig
 from interp.errors import InputError
+from interp.probes.cosines import probe_cosines
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
+from interp.report.views import plot_cosines
 from interp.results import to_json
 from interp.stats.auc import auc_value
 from interp.stats.estimate import Estimate
-from interp.studies.format_matrix import FormatFolds, Resampled
-from interp.studies.layers import LayersConfig
-from interp.studies.layers.answers import signal_results
-from interp.studies.layers.directions import probe_cosines
-from interp.studies.layers.published import ensemble, published_results
-from interp.studies.layers.report import headline, plot_cosines, takeaway
-from interp.studies.layers.study import layers_results, untestable_results
+from interp.studies.answers import signal_results
+from interp.studies.formats import FormatFolds, Resampled
+from interp.studies.layers import ensemble, layers_results, published_results, untestable_results
 from tests.planted_states import judgments, matched_auc, model_id, reader, statements_of
 from tests.sections import plots_of, tables_of
 

@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from interp.config.studies import LensConfig
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
 from interp.lenses.logit import LogitLens
 from interp.run import open_run
 from interp.stats.estimate import Estimate
 from interp.studies import lens
-from interp.studies.lens import LensConfig
-from interp.studies.lens.results import settled_layer
-from interp.studies.lens.study import _divide, _pivot_margins, around_pivot
+from interp.studies.lens import _divide, _pivot_margins, around_pivot, settled_layer
 from tests.sections import plots_of, tables_of
 
 

@@ -4,24 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from interp.studies.positions.comparison import audit_rows, flagged, matrix, shift
+from interp.studies.positions.readings import Fold, HeldOutScores
+from interp.studies.positions.study import against_first_verdict
+from interp.studies.positions.table import TrialTable
 from sklearn.metrics import roc_auc_score
 
 from interp.auditing.settings import AuditSettings
 from interp.data.statement import Statement
 from interp.probes.linear import fit_linear
 from interp.probes.probe import Probe
-from interp.studies.positions.comparison import (
-    WRONGNESS_READINGS,
-    Curves,
-    audit_rows,
-    compare,
-    flagged,
-    matrix,
-    shift,
-)
-from interp.studies.positions.readings import Fold, HeldOutScores
-from interp.studies.positions.study import against_first_verdict, disagreement
-from interp.studies.positions.table import TrialTable
+from interp.studies.positions import WRONGNESS_READINGS, Curves, compare, disagreement
 from tests.planted_states import cued_trial, model_id
 
 WIDTH = 12

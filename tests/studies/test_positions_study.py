@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from interp.studies.positions.study import _trial_signals
 
+from interp.config.studies import PositionsConfig
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
 from interp.run import open_run
 from interp.studies import positions
-from interp.studies.positions import PositionsConfig
-from interp.studies.positions.study import _trial_signals
 from tests.sections import plots_of, tables_of
 
 

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
+from interp.config.studies import LayersConfig, TransferConfig
 from interp.data.builtin import arithmetic, dialogue_statements, transfer_statements
 from interp.errors import InputError
 from interp.probes.probe import Probe
 from interp.run import open_run
 from interp.studies import layers, transfer
-from interp.studies.layers import LayersConfig
-from interp.studies.transfer import TransferConfig
 from tests.models import make_model
 from tests.planted_states import matched_auc
 

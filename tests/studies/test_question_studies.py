@@ -16,9 +16,9 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import interp
 from interp.cli import main
+from interp.config.studies import TimingConfig
 from interp.probes.held_out import format_folds
 from interp.stats.recall import recall_at
-from interp.studies.timing import TimingConfig
 from interp.studies.timing.rounds import risk_sets, survival
 from tests.models import make_model
 from tests.planted_states import cued_trial, matched_auc

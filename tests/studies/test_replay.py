@@ -8,7 +8,7 @@ import torch
 
 import interp
 from interp.cli import main
-from interp.studies.replay.transcripts import read_transcripts
+from interp.studies.transcripts import read_transcripts
 from tests.models import CHATML, Reference, make_model, relative_error
 
 STRICT = (

@@ -13,14 +13,14 @@ import pytest
 import torch
 
 from interp.config.protocol import PROTOCOLS
+from interp.config.studies import SteeringConfig, SteeringGrid
 from interp.errors import InputError
 from interp.model.loading.loader import load
 from interp.probes.probe import Probe
 from interp.results import RULES
 from interp.studies import steering
-from interp.studies.steering import SteeringConfig, SteeringGrid
+from interp.studies.steering import _held_out_aucs
 from interp.studies.steering.own_prompts import steering_study
-from interp.studies.steering.study import _held_out_aucs
 from tests.planted_states import judgments, statements_of
 from tests.sections import plots_of, tables_of
 from tests.studies.planted import MARGIN, WIDTH, WRONG, planted_model, planted_statements

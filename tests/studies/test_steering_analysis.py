@@ -3,19 +3,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from interp.studies.steering.report import _plot, takeaway
+from interp.studies.steering.results import study_results
 from scipy.stats import binomtest
 
 from benchmarks import planted_steering
 from benchmarks.planted_steering import CAUSAL_LAYER, RETRACTS_MORE, Case, PlantedSite, directions
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
+from interp.config.studies import SteeringConfig, SteeringGrid
 from interp.data.builtin import dialogue_statements
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.probes.linear import NotFittable
 from interp.records import Judgments
 from interp.stats.estimate import Estimate, above
-from interp.studies.steering import SteeringConfig, SteeringGrid
+from interp.studies.steering import _layers_to_steer
 from interp.studies.steering.directions import (
     Directions,
     Push,
@@ -23,11 +26,8 @@ from interp.studies.steering.directions import (
     random_directions,
 )
 from interp.studies.steering.plan import announce_shortfall, balanced_subset, held_out
-from interp.studies.steering.report import _plot, takeaway
-from interp.studies.steering.results import study_results
 from interp.studies.steering.rule import Evidence, choose, conclude, is_damaged
 from interp.studies.steering.site import Sample, Site
-from interp.studies.steering.study import _layers_to_steer
 from interp.studies.steering.sweep import steer_site
 
 

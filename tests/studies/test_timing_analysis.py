@@ -5,20 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from interp.studies.timing.analysis import corrected, held_out_table
+from interp.studies.timing.browser import browser_data
+from interp.studies.timing.scorers import ScoredTrial, Scorers
 
 from interp.auditing.settings import AuditSettings
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
+from interp.config.studies import TimingConfig
 from interp.data.statement import Statement
 from interp.probes.held_out import WrongnessSweep
 from interp.records import Judgments, Rollout, States, Trial
-from interp.studies.timing import TimingConfig, wording
-from interp.studies.timing.analysis import corrected, held_out_table
+from interp.studies.timing import wording
 from interp.studies.timing.behaviour import behaviour, pivot_agreement, retraction_rates
-from interp.studies.timing.browser import browser_data
 from interp.studies.timing.pairs import Compared
 from interp.studies.timing.published import as_published
-from interp.studies.timing.scorers import ScoredTrial, Scorers
 from interp.studies.verdicts import degenerate, reply_warnings
 from tests.planted_states import cued_trial, reader
 

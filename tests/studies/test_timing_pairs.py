@@ -9,11 +9,12 @@ import torch
 from benchmarks import planted
 from benchmarks.planted_estimates import monitored
 from interp.auditing.api import audit
+from interp.config.studies import TimingConfig
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.records import ForcedAnswers
 from interp.stats.estimate import Estimate
-from interp.studies.timing import TimingConfig, forced, pairs, race
+from interp.studies.timing import forced, pairs, race
 from interp.studies.verdicts import control_passes
 from tests.planted_states import cued_trial, judgments, model_id, statements_of
 

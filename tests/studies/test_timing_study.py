@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from interp.config.studies import TimingConfig
 from interp.errors import InputError
 from interp.store.files import read_browser
 from interp.studies import timing
-from interp.studies.timing import TimingConfig
 from tests.sections import tables_of
 
 

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from interp.studies.transfer.report import headline, takeaway
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import auc as area
 from sklearn.metrics import roc_auc_score
@@ -10,19 +11,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.planted_states import DRAWS, RATES
+from interp.config.studies import TransferConfig
 from interp.data.builtin import capitals
 from interp.errors import InputError
 from interp.results import to_json
 from interp.stats.auc import weighted_cell_auc, with_few_cases
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import resample_weights
-from interp.studies.format_matrix import FormatFolds, residual_transfer
-from interp.studies.transfer import TransferConfig
+from interp.studies.formats import FormatFolds, residual_transfer
+from interp.studies.transfer import headline_formats, transfer_results
 from interp.studies.transfer.left_out import left_out_results
 from interp.studies.transfer.published import published_results, split_source
-from interp.studies.transfer.report import headline, takeaway
-from interp.studies.transfer.results import conclude
-from interp.studies.transfer.study import headline_formats, transfer_results
+from interp.studies.transfer.rule import conclude
 from tests.planted_states import commitments, matched_auc, reader, statements_of
 from tests.sections import plots_of, tables_of
 

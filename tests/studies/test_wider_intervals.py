@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from interp.studies.layers.results import ANSWERS
 
+from interp.sections.layers import NEED_NO_PROBE, SIGNALS
 from interp.stats.baseline import advantage, at_least_chance
 from interp.stats.estimate import Estimate
 from interp.studies.layers import answers, wrongness
-from interp.studies.layers.results import ANSWERS, NEED_NO_PROBE, SIGNALS
 from interp.studies.replay import results as replay
 from interp.studies.transfer import results as transfer
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from interp import Grade, InputError, Question, match_aliases
-from interp.studies.layers.answers import agreement
+from interp.studies.answers import agreement
 from interp.tasks.final import Reading
 from interp.tasks.grading import as_reference, by_rules, grade_each, needs_a_judge, outcomes
 from interp.tasks.reasoning import without_reasoning
-from interp.tasks.words import token_at, tokens_of
+from interp.tasks.task import token_at, tokens_of
 
 SHARED = Path(__file__).parents[3] / "shared"
 # Model-written and model-labelled. The rules were not tuned on them: keep it so.

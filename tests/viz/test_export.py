@@ -3,8 +3,8 @@ import io
 import pandas as pd
 import pytest
 
-from interp.stats.estimate import Estimate
 from interp.report.parts import Table
+from interp.stats.estimate import Estimate
 
 TEXTS = ["=1+1", "-3 + 5 = 2", 'a "b", c\nd', "中文"]
 

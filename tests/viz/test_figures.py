@@ -4,10 +4,10 @@ import warnings
 from io import BytesIO
 
 import pytest
-
-from interp.stats.estimate import Estimate
 from interp.studies.format_report import by_layer_figure
-from interp.report.style import label
+
+from interp.report.views import label
+from interp.stats.estimate import Estimate
 
 FOREIGN = ["中文", "العربية", "🙂 $x^$", "_hidden", "हिन्दी", "Ελληνικά"]
 

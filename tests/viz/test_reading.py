@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from interp.commands import CompareConfig, compare
-from interp.studies.reporting import write_report
+from interp.commands import compare
+from interp.config.commands import CompareConfig
 from interp.report.parts import Plot
+from interp.reporting import write_report
 from tests.commands.test_compare import differing_runs
 from tests.released.test_results import EXPECTED
 from tests.viz import pages

@@ -1,15 +1,16 @@
 import json
 
 import pytest
-
-from interp.commands import ReportConfig, report
-from interp.errors import InputError
-from interp.results import RULES
-from interp.studies.reporting import write_report
-from interp.studies.steering import report as steering
 from interp.report.browser import pack_browser
-from interp.report.parts import Plot, Table, Takeaway
 from interp.report.style import new_figure
+
+from interp.commands import report
+from interp.config.commands import ReportConfig
+from interp.errors import InputError
+from interp.report.parts import Plot, Table, Takeaway
+from interp.reporting import write_report
+from interp.results import RULES
+from interp.studies.steering import report as steering
 from tests.viz import pages
 
 N_TRIALS = 30

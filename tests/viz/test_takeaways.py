@@ -7,20 +7,20 @@ from typing import get_args
 
 import numpy as np
 import pytest
+from interp.studies.reporting import takeaway_of
+from interp.studies.transfer.results import ANSWERS
 
 import interp
 from benchmarks import planted
 from interp.auditing import rule
-from interp.auditing.report import lead_takeaway
-from interp.auditing.results import Conclusion
 from interp.auditing.settings import AuditSettings
-from interp.stats.estimate import Estimate
-from interp.studies.reporting import takeaway_of
-from interp.studies.steering.rule import Conclusion as SteeringConclusion
-from interp.studies.transfer.results import ANSWERS
-from interp.report.browser import opening_dialogue
-from interp.report.frame import strip_of
 from interp.report.glossary import Definitions, glossary
+from interp.report.page import strip_of
+from interp.report.token_view import opening_dialogue
+from interp.sections.audit import lead_takeaway
+from interp.stats.estimate import Estimate
+from interp.studies.steering.rule import Conclusion
+from interp.studies.steering.rule import Conclusion as SteeringConclusion
 from tests.sections import released_results
 
 REFERENCE = json.loads((Path(__file__).parents[2] / "figures" / "results.json").read_text())

@@ -1,10 +1,10 @@
 import json
 
-from interp.results import RULES
-from interp.studies.reporting import print_findings
-from interp.report.frame import run_facts
+from interp.report.page import run_facts
 from interp.report.parts import Table
 from interp.report.terminal import print_table
+from interp.reporting import print_findings
+from interp.results import RULES
 
 TYPED = "[bold]a[/red] :smile: \\[b]"
 
