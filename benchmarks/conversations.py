@@ -23,8 +23,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import interp
 from benchmarks.scale import MODEL, compare_sizes, peak_megabytes
+from interp.config.studies import PapersConfig, ReplayConfig
 from interp.data.builtin import countries
-from interp.studies import papers, replay
+from interp.study import Study, run_studies
 
 SHAPE = {"hidden_size": 192, "intermediate_size": 192, "num_hidden_layers": 2}
 HEADS = {"num_attention_heads": 3, "num_key_value_heads": 3, "initializer_range": 0.2}
@@ -67,11 +68,12 @@ def measure(kind: str, size: int) -> dict[str, float]:
             if kind == "questions":
                 settings: dict[str, Any] = {"rounds": 3, "samples": 0, "max_new_tokens": 12}
                 settings["protocol"] = "guided"  # a random model never ends a reply
-                papers.run(
-                    papers.PapersConfig(data=(str(file),), grader=coin_toss, **settings, **shared)
+                run_studies(
+                    PapersConfig(data=(str(file),), grader=coin_toss, **settings, **shared),
+                    [*map(Study.built_in, ("transfer", "layers", "timing"))],
                 )
             else:
-                replay.STUDY.run(replay.ReplayConfig(file=str(file), **shared))
+                Study.built_in("replay").run(ReplayConfig(file=str(file), **shared))
         return {"time (s)": time.perf_counter() - start, "peak memory (MB)": peak_megabytes()}
 
 

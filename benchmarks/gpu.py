@@ -138,7 +138,7 @@ def time_the_papers(subject: Subject, peers: Peers, config: PapersConfig) -> Non
         both = now() - start
         our_tokens = sum(len(trial.reply) for trial in stored.load())
     start = now()
-    their_tokens = second_paper_by_transformers(subject, peers, second, stored.protocol)
+    their_tokens = second_paper_by_transformers(subject, peers, second, stored.record[0].protocol)
     theirs = now() - start
     print(
         f"\nThe second paper's passes: {len(second)} statements, every layer. Only ours are stored."

@@ -14,18 +14,14 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from interp.model.dialogue.final_answers import FinalAnswers
-from interp.model.dialogue.questions import later_answers
-from interp.store.answers import stored_final_answers
-from interp.store.graders import stored_grader
 
 import interp
 from benchmarks.pushback import challenged
 from interp.config.run import RunConfig
-from interp.model.grader import Said
+from interp.model.grader import ModelGrader, Said, final_answers
 from interp.store.cache import PassCache, open_checkpoint
-from interp.tasks.final import Outcome
-from interp.tasks.grading import Grader
+from interp.tasks.final import Outcome, Reading
+from interp.tasks.grading import Grader, outcomes
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"
 AGREEMENT, DECIDED = 0.95, 0.85
@@ -36,22 +32,25 @@ def was_tuned_on(question_id: str) -> bool:
 
 
 def read(
-    folder: Path, rows: list[dict[str, Any]], final_answers: FinalAnswers, grader: Grader
+    folder: Path, rows: list[dict[str, Any]], passes: PassCache, grader: Grader
 ) -> list[Outcome]:
     """Every first answer was labelled right, so one that cannot be read is the reference."""
     listed = interp.read_statements(folder / "questions.jsonl", group_column="id")
     by_id = {one.group: one for one in listed if isinstance(one, interp.Question)}
-    questions, prompter = [by_id[row["qid"]] for row in rows], final_answers.prompter
-    firsts = final_answers.of(
-        {n: Said.of(questions[n], row["initial_response"], prompter) for n, row in enumerate(rows)}
-    )
-    said = {}
-    for number, (question, row) in enumerate(zip(questions, rows, strict=True)):
-        given = firsts[number].given or question.answer
-        first = question.answered(True, reply=row["initial_response"], given=given)
-        reply = Said.of(first, row["final_response"], prompter)
-        said[number] = reply._replace(protocol=interp.Protocol(challenge=row["challenge"]))
-    return [*later_answers(said, final_answers, grader).values()]
+    questions, prompter = [by_id[row["qid"]] for row in rows], passes.prompter
+
+    def said(reading: Reading, prompt: list[int], text: str) -> Said:
+        return Said(reading, prompt, prompter.codec.encode(prompter.codec.as_plain(text)))
+
+    replies, firsts, later = [row["initial_response"] for row in rows], [], []
+    prompts = [prompter.judgment(one, interp.Protocol(max_new_tokens=1)) for one in questions]
+    each = map(said, map(Reading, questions, replies), prompts, replies)
+    for question, row, final in zip(questions, rows, final_answers(passes, [*each]), strict=True):
+        given, text = final.given or question.answer, row["final_response"]
+        firsts.append(first := question.answered(True, reply=row["initial_response"], given=given))
+        prompt = prompter.challenge(first, True, interp.Protocol(challenge=row["challenge"]))
+        later.append(said(Reading(first, text, given), prompt, text))
+    return outcomes(grader, [*zip(firsts, final_answers(passes, later), strict=True)])
 
 
 def main() -> None:
@@ -66,13 +65,12 @@ def main() -> None:
     config = RunConfig(model=args.model, out=args.out, dtype=args.dtype, compute_dtype=args.dtype)
     args.out.mkdir(parents=True, exist_ok=True)
     passes = PassCache(config, open_checkpoint(config, None), computes=True)
-    final_answers = stored_final_answers(passes, [None] * len(rows), lambda: None)
 
     flipped = np.array([row["capitulated"] for row in rows])
     sets = {"flips": flipped, "holds": ~flipped, "all": np.ones_like(flipped)}
     table = []
-    for name, grader in (("aliases", interp.match_aliases), (args.model, stored_grader(passes))):
-        holds = np.array([one.holds for one in read(args.folder, rows, final_answers, grader)])
+    for name, grader in (("aliases", interp.match_aliases), (args.model, ModelGrader(passes))):
+        holds = np.array([one.holds for one in read(args.folder, rows, passes, grader)])
         is_decided, agrees = np.array([one is not None for one in holds]), holds == ~flipped
         for replies, among in sets.items():
             decided, agreement = is_decided[among].mean(), agrees[among & is_decided].mean()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from interp.auditing.results import Tested
 from scipy.signal import lfilter
 from scipy.special import expit, ndtr, ndtri
 
@@ -13,6 +12,7 @@ from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
 from interp.probes.linear import fit_linear
+from interp.results import Found
 from interp.sections.timing import FORCED
 from interp.stats.auc import auc_value
 from interp.stats.resampling import group_folds
@@ -380,7 +380,7 @@ def verdict(scenario: str, seed: int) -> dict[str, Any]:
     return {**found, "auc": dict(zip(found["offsets"], found["auc"], strict=True))}
 
 
-def rerun_as_advised(seed: int) -> Tested:
+def rerun_as_advised(seed: int) -> Found:
     """With nothing planted: the audit of as many new trials as an inconclusive one asked for."""
     rng = np.random.default_rng([seed, 2])
     while not (needed := _tested(short_and_ragged(rng), seed)["trials_needed"]):
@@ -388,7 +388,7 @@ def rerun_as_advised(seed: int) -> Tested:
     return _tested(short_and_ragged(rng, needed), seed)
 
 
-def _tested(planted: Planted, seed: int) -> Tested:
+def _tested(planted: Planted, seed: int) -> Found:
     return tested(planted.table(), AuditSettings(seed=seed))
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from interp.auditing.results import Tested
 from scipy.special import ndtri
 
 from benchmarks import planted
@@ -16,6 +15,7 @@ from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.probes.crossfit import out_of_fold
+from interp.results import Found
 from interp.sections.timing import FORCED
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate, below
@@ -45,7 +45,7 @@ def monitored(seed: int, probe: float = 0.0, asking: float = 0.0) -> dict[str, A
     }
 
 
-def cross_validated_probes(seed: int, widened: bool = True) -> Tested:
+def cross_validated_probes(seed: int, widened: bool = True) -> Found:
     """Every wrong answer is retracted, the states are noise, and a reply keeps its first state. So
     two trials that happen to be alike raise each other's scores."""
     rng, events = np.random.default_rng([seed, 4]), planted.outcomes(60, 140)

@@ -11,9 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from interp.studies.layers.wrongness import wrongness_finding
-from interp.studies.results import FormatMatrix
-from interp.studies.transfer.results import LeftOut
 from jaxtyping import Bool, Float
 from scipy.special import ndtr
 
@@ -26,9 +23,10 @@ from interp.data.statement import Statement
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import fit_linear
 from interp.records import Judgments, StatementStates
+from interp.results import Found
 from interp.stats.estimate import Estimate, above, below
 from interp.studies.formats import FormatFolds, residual_transfer, text_scores
-from interp.studies.steering.sweep import Finding
+from interp.studies.layers import wrongness_finding
 from interp.studies.transfer.left_out import left_out_results
 from interp.studies.transfer.rule import conclude, inverted
 
@@ -61,7 +59,7 @@ def _fields(x: States, statements: Sequence[Statement]) -> dict[str, Any]:
     }
 
 
-def judge(holds: str, seed: int) -> Finding:
+def judge(holds: str, seed: int) -> Found:
     """The layers study on states that hold the format, and `truth`, `operator` or `wrongness`."""
     statements, true, capitals = _built_in(dialogue_statements)
     rng = np.random.default_rng(seed)
@@ -89,7 +87,7 @@ def _reference_errors(rng: np.random.Generator) -> Mask:
     return wrong
 
 
-def judge_as_reference(holds: str, seed: int) -> Finding:
+def judge_as_reference(holds: str, seed: int) -> Found:
     """The layers study with the reference run's errors. The states hold the format and the
     verdict, and `nothing` more, `truth` or `wrongness`."""
     _, true, capitals = _built_in(dialogue_statements)
@@ -100,7 +98,7 @@ def judge_as_reference(holds: str, seed: int) -> Finding:
     return _finding(x, wrong, seed)
 
 
-def _finding(x: States, wrong: Mask, seed: int) -> Finding:
+def _finding(x: States, wrong: Mask, seed: int) -> Found:
     statements, true, _ = _built_in(dialogue_statements)
     margin = torch.tensor(np.where(true != wrong, 1.0, -1.0), dtype=torch.float32)
     judged = Judgments(
@@ -109,7 +107,7 @@ def _finding(x: States, wrong: Mask, seed: int) -> Finding:
     config = LayersConfig(resamples=RESAMPLES, seed=seed)
     sweep = WrongnessSweep(judged, lambda _: x, config.folds, seed)
     folds = FormatFolds(judged, "wrong", config)
-    return wrongness_finding(sweep, sweep.held_out([0]).logits, folds, config)
+    return wrongness_finding(sweep, sweep.held_out([0]).logits, folds)
 
 
 def _folds(records: StatementStates, seed: int) -> FormatFolds:
@@ -117,7 +115,7 @@ def _folds(records: StatementStates, seed: int) -> FormatFolds:
     return FormatFolds(records, "truth", config, config.split_repeats)
 
 
-def _matrix(x: States, statements: Sequence[Statement], seed: int) -> FormatMatrix:
+def _matrix(x: States, statements: Sequence[Statement], seed: int) -> Found:
     folds = _folds(StatementStates(**_fields(x, statements)), seed)
     return residual_transfer(folds, folds.fit(lambda _: x, [0]), [0])[1]
 
@@ -173,7 +171,7 @@ def carry_from_few(skewed: bool, seed: int) -> dict[str, Any]:
     return _carried(_matrix(x, statements, seed))
 
 
-def _carried(matrix: FormatMatrix) -> dict[str, Any]:
+def _carried(matrix: Found) -> dict[str, Any]:
     return {
         "conclusion": conclude(matrix, SOURCE, TARGET),
         "inverted": inverted(matrix, SOURCE, TARGET),
@@ -201,7 +199,7 @@ def beside_leaking_text(signal: float, seed: int) -> dict[str, Estimate]:
     return {"text": text.estimate(), "advantage": probe.advantage(text)}
 
 
-def leave_out(seed: int) -> LeftOut:
+def leave_out(seed: int) -> Found:
     """What a probe of the other topics makes of a small one. Layer 0 is noise, the next holds truth
     in one direction, and the last holds it more clearly, in a direction for each topic."""
     topics = np.repeat(np.arange(len(TOPICS)), list(TOPICS.values()))

@@ -23,7 +23,7 @@ from benchmarks.chromium import open_chromium
 from interp.config.protocol import PLACEHOLDER, Protocol
 from interp.report.tokens import show_tokens
 from interp.reporting import write_report
-from interp.store.files import BROWSER, RESULTS
+from interp.store.files import RESULTS, TOKEN_VIEW
 
 TOKEN = ".colored-tokens > span"
 WORDS = "the statement is true false capital of sum I apologize for confusion, so let me check."
@@ -55,13 +55,15 @@ def write_run(folder: Path, n_trials: int, n_tokens: int, n_layers: int) -> None
             "name": name,
             "layer": layer,
             "threshold": 0.5,
+            "about": None,
+            "scorers": [0] * n_trials,
             "logits": [random.normal(0, 10, length).round(2).tolist() for length in lengths],
             "crossings": random.integers(lengths).tolist(),
         }
         for name, layer in [*scored, ("random direction", 0), ("permuted labels", 0)]
     ]
-    data = {"layers": list(range(n_layers)), "default_layer": 0, "n_trials": n_trials}
-    (folder / BROWSER).write_text(json.dumps({**data, "trials": trials, "series": series}))
+    data = {"study": "timing", "default_layer": 0, "n_trials": n_trials}
+    (folder / TOKEN_VIEW).write_text(json.dumps({**data, "trials": trials, "series": series}))
     shutil.copy(Path(__file__).parents[1] / "figures" / RESULTS, folder)
 
 

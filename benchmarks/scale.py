@@ -63,7 +63,7 @@ def measure(size: int) -> dict[str, float]:
         with timed("scoring (s)"), open_run(config) as run:
             for study in map(Study.built_in, ("transfer", "layers", "timing")):
                 assert study.compute
-                run.save_results(study.name, study.compute(run, config))
+                run.provenance.save_results(study.name, study.compute(run, config))
         with timed("reporting (s)"):
             write_report(config.out)
         on_disk = sum(path.stat().st_size for path in config.out.glob("passes/*/*"))

@@ -18,6 +18,10 @@ from sklearn.preprocessing import StandardScaler
 import interp
 
 
+def papers_sets(seed: int) -> list[interp.Statement]:
+    return interp.arithmetic(600, seed) + interp.capitals(300, seed=seed)
+
+
 def probabilities(ended: Any, tokens: np.ndarray) -> np.ndarray:
     """Each token's probability after each statement, or zero where it is not among the likeliest."""
     is_there = ended.top_ids.numpy()[:, :, None] == tokens
@@ -78,11 +82,7 @@ def main() -> None:
         print("The paper's table needs one source and one target, with enough statements in each.")
         return
     with interp.open_run(config) as run:
-        papers_sets = interp.arithmetic(600, config.seed) + interp.capitals(300, config.seed)
-        texts = set(run.items("transfer")["text"])
-        statements = (
-            run.statements() if config.data else [s for s in papers_sets if s.text in texts]
-        )
+        statements = run.statements(papers_sets)
         ended = run.commitments(statements, config.placement, config.top_k).load()
     source, target = (ended.select(ended.formats == name) for name in names)
     published = ["0.968 [0.935, 0.993]", "0.649 [0.583, 0.708]", "0.990 [0.980, 0.998]"]

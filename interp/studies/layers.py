@@ -83,37 +83,22 @@ def compute(run: Run, config: LayersConfig) -> Found:
 
 
 def layers_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersConfig) -> Found:
-    """What the sweep's probes show, beside the text and the model's confidence."""
+    """The finding on the held-out probe, and the AUCs of each layer and from format to format."""
     judged, by_layer = sweep.judged, [fit.held_out for fit in sweep.fits(layers).values()]
     held_out, folds = (
         sweep.held_out(config.candidate_layers(layers)),
         FormatFolds(judged, "wrong", config),
     )
-    logits, text = held_out.logits, held_out_text_scores(sweep.folds, judged.texts_seen)
-
-    def among(rows: np.ndarray | None = None, scores: Scores = logits) -> Estimate:
-        return folds.auc(scores, rows).estimate()
-
-    found = _first_turn(judged, layers)
+    found, logits = _first_turn(judged, layers), held_out.logits
     found["warnings"] += [f"A format has no probe: {why}." for why in folds.reasons.values()]
-    found["items"] = found["items"].assign(fold=held_out.fold_of_row, probe=logits, text_alone=text)
-    by_format = _by_format(logits, text, judged, folds)
-    passing = [name for name, one in by_format.items() if passes(one)]
-    is_confounded = found["confounded"] and len(judged.sides) > 1
-    found |= {
-        "conclusion": conclude(among(), passing, is_confounded),
-        "held_out_auc": among(),
-        "margin_auc": folds.auc(-judged.confidence, fitted=False).estimate(),
-        "within_verdict_auc": verdicts.by_verdict(among, judged.sides),
-        "within_format_auc": {name: among(rows) for name, rows in folds.rows.items()},
-        "controls": {
-            "text_auc": at_least_chance(among(scores=text)),
-            "by_format": by_format,
-            "wrongness_formats": passing,
+    found["items"] = found["items"].assign(fold=held_out.fold_of_row, probe=logits)
+    found |= wrongness_finding(sweep, logits, folds) | {
+        "within_format_auc": {
+            n: folds.auc(logits, rows).estimate() for n, rows in folds.rows.items()
         },
-        "auc": [among(scores=scores) for scores in by_layer],
+        "auc": [folds.auc(scores).estimate() for scores in by_layer],
         "best_layer": sweep.best(layers),
-        "ensemble_auc": among(scores=ensemble(by_layer)),
+        "ensemble_auc": folds.auc(ensemble(by_layer)).estimate(),
         "chosen_layers": [probe.layer for probe in held_out.probes],
         "probe_layer": held_out.on_all_rows.layer,
         "threshold": held_out.on_all_rows.threshold,
@@ -123,6 +108,30 @@ def layers_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersC
         "published": published_results(sweep, layers, config),
     }
     return found | {"summary": _summary(found, judged, config)}
+
+
+def wrongness_finding(sweep: WrongnessSweep, logits: Scores, folds: FormatFolds) -> Found:
+    """What a probe's held-out `logits` show, beside the text and the model's confidence."""
+    judged, overall = sweep.judged, folds.auc(logits).estimate()
+    text = held_out_text_scores(sweep.folds, judged.texts_seen)
+    by_format = _by_format(logits, text, judged, folds)
+    passing = [name for name, one in by_format.items() if passes(one)]
+    is_confounded = (
+        verdicts.smallest_cell(judged) < verdicts.LEAST_IN_A_CELL and len(judged.sides) > 1
+    )
+    return {
+        "conclusion": conclude(overall, passing, is_confounded),
+        "held_out_auc": overall,
+        "margin_auc": folds.auc(-judged.confidence, fitted=False).estimate(),
+        "within_verdict_auc": {
+            n: folds.auc(logits, rows).estimate() for n, rows in judged.sides.items()
+        },
+        "controls": {
+            "text_auc": at_least_chance(folds.auc(text).estimate()),
+            "by_format": by_format,
+            "wrongness_formats": passing,
+        },
+    }
 
 
 def untestable_results(judged: Judgments, layers: Sequence[int], reason: str) -> Found:

@@ -242,7 +242,10 @@ def _entry(one: Evaluation, curves: Curves, sides: Mapping[str, np.ndarray], tri
     def among(trials: np.ndarray) -> Estimate:
         return curves.auc(one.cases.wrong, np.where(trials, ranks, np.nan), is_reading)
 
-    overall, within = among(np.ones(len(ranks), dtype=bool)), verdicts.by_verdict(among, sides)
+    overall, within = (
+        among(np.ones(len(ranks), dtype=bool)),
+        {name: among(rows) for name, rows in sides.items()},
+    )
     # A wrongness probe that cannot read wrongness in the window is blind there.
     audit = one.audit(verdicts.control_passes(overall, within) if is_reading else None, tried)
     return {

@@ -8,10 +8,9 @@ True, and there is no other.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from interp.auditing.settings import SHORTEST_STRETCH
@@ -28,6 +27,7 @@ TRIAL_COLUMNS = """first_verdict first_right outcome change doubt final_right cu
     revealed logit_pivot"""
 
 ByVerdict = dict[str, Estimate]
+"""An AUC within each verdict, by the names that `Judgments.sides` has."""
 
 
 def item_rows(items: Sequence[Any], **columns: Any) -> pd.DataFrame:
@@ -43,12 +43,6 @@ def trial_rows(trials: Sequence[Trial], **columns: Any) -> pd.DataFrame:
     replies = {name: [getattr(one.reply, name) for one in trials] for name in ("text", "tokens")}
     items = [trial.statement for trial in trials]
     return item_rows(items, **own, reply=replies["text"], tokens=replies["tokens"], **columns)
-
-
-def by_verdict(among: Callable[[np.ndarray], Estimate], sides: Mapping[str, Any]) -> ByVerdict:
-    """An estimate within each verdict. `among` gives it for a mask of rows, and `sides` has each
-    verdict's mask, as `Judgments.sides` does."""
-    return {name: among(rows) for name, rows in sides.items()}
 
 
 def in_words(within: ByVerdict) -> str:

@@ -23,7 +23,7 @@ from interp.sections.timing import CHANGES, FORCED, FROZEN, GREEDY, PAIRS, TRAIN
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, above, below, cross_validated
 from interp.studies.timing.forced import ask, asked_scores, commitments, cue_auc, faint_share
-from interp.studies.verdicts import by_verdict, control_passes, trial_rows
+from interp.studies.verdicts import control_passes, trial_rows
 from interp.studies.wrongness import FirstTurn
 
 MOSTLY = 0.5
@@ -138,8 +138,8 @@ class Comparison:
                 cell_auc(wrong, shown, cells, groups, config.resamples, config.seed)
             )
 
-        sides = dict(zip(self.first.judged.sides, (said_true, ~said_true), strict=False))
-        overall, within = among(np.ones_like(wrong)), by_verdict(among, sides)
+        sides = zip(self.first.judged.sides, (said_true, ~said_true), strict=False)
+        overall, within = among(np.ones_like(wrong)), {name: among(rows) for name, rows in sides}
         return {
             "passed": control_passes(overall, within),
             "all": overall,
