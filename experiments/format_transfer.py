@@ -23,7 +23,7 @@ def papers_sets(seed: int) -> list[interp.Statement]:
 
 
 def probabilities(ended: Any, tokens: np.ndarray) -> np.ndarray:
-    """Each token's probability after each statement, or zero where it is not among the likeliest."""
+    """Each token's probability after each statement, or zero where it is not a likely one."""
     is_there = ended.top_ids.numpy()[:, :, None] == tokens
     return np.asarray((is_there * ended.top_probs.numpy()[:, :, None]).sum(axis=1), dtype=float)
 
@@ -92,7 +92,9 @@ def main() -> None:
         for label, paper in zip((True, False), means, strict=True):
             name = f"P(period), {str(label).lower()} {own.formats[0]}"
             rows.append((name, float(own.period[own.labels == label].mean()), paper))
-    note = f"Here the source is {names[0]} and the target {names[1]}. The paper's are arithmetic and capitals."
+    note = (
+        f"This run goes from {names[0]} to {names[1]}, and the paper from arithmetic to capitals."
+    )
     interp.print_beside_papers("Format transfer, by the paper's method", config, rows, note)
 
 

@@ -37,8 +37,8 @@ PAPERS = {
     "Positive control": "0.917 [0.864, 0.958]",
 }
 NOTE = (
-    "Leads are to the logit pivot unless said. The paper reports that its two pivots agree on every "
-    "trial, yet gives a lead of 50 tokens for one and 34 for the other."
+    "Leads are to the logit pivot unless said. The paper reports that its two pivots agree on "
+    "every trial, yet gives a lead of 50 tokens for one and 34 for the other."
 )
 
 

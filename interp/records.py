@@ -318,7 +318,7 @@ class Trial:
 
     @property
     def kind(self) -> str:
-        """Its format and first verdict. Scores drift alike within a kind, and words mean the same."""
+        """Its format and first verdict. Only trials of one kind are compared with each other."""
         said = "answer" if self.task.writes_answer else self.first_verdict
         return f"{self.statement.format}, first {said}"
 

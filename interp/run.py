@@ -140,10 +140,8 @@ class Run:
         if setting in (None, config.model, BY_ALIASES):
             return match_aliases if setting == BY_ALIASES else ModelGrader(self._cache)
         # With Ray, its workers hold the GPUs.
-        device, before = (
-            "cpu" if config.uses_ray else config.device,
-            self.provenance.manifest.grader,
-        )
+        device = "cpu" if config.uses_ray else config.device
+        before = self.provenance.manifest.grader
         other = RunConfig(model=str(setting), out=config.out, device=device)
         is_same = before and absolute_if_local(before.name) == absolute_if_local(other.model)
         passes = PassCache(

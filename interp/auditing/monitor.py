@@ -70,8 +70,8 @@ class FixedPositions:
         return self._monitor(self._of_mean(), levels)
 
     def of_baseline(self, name: str) -> Found:
-        """A baseline that rises before events, as a monitor. The AUC is of its latest value, and any
-        one value can sound its alarm."""
+        """A baseline that rises before events, as a monitor. The AUC is of its latest value, and
+        any one value can sound its alarm."""
         values = self.table.baselines[name]
         return self._monitor(self._of_latest(values), np.nan_to_num(values, nan=-np.inf))
 

@@ -16,10 +16,8 @@ from interp.store.files import read_results, write_results
 
 
 def run(config: AuditConfig) -> Found:
-    rows, names = (
-        read_token_scores(config.file),
-        ("threshold", "sustain", "alpha", "resamples", "seed"),
-    )
+    rows = read_token_scores(config.file)
+    names = ("threshold", "sustain", "alpha", "resamples", "seed")
     options = {name: getattr(config, name) for name in names}
     found = audit(**_by_trial(rows), **options)
     with Path(config.file).open("rb") as file:

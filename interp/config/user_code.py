@@ -1,4 +1,4 @@
-"""A user's own grader, task or scorer: from FILE.py:NAME to the object, and how it is remembered."""
+"""A user's own grader, task or scorer: how FILE.py:NAME is loaded, and how a run remembers it."""
 
 import re
 import runpy

@@ -44,6 +44,7 @@ class Chat:
     """The model that wrote it. Empty if the file does not say."""
     event_text: str
     """A quotation from the last reply that marks where an event begins. It may be empty."""
+    format = "transcripts"
 
     @property
     def event(self) -> int | None:

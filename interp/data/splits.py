@@ -2,16 +2,16 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import zip_longest
-from typing import SupportsFloat, SupportsIndex
+from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
 from interp.arguments import as_float, as_instance, as_int, as_list
 from interp.data.statement import Statement
 from interp.errors import InputError
 
-Cell = tuple[str, bool | None]
-"""A format and a label."""
+Row = TypeVar("Row", bound=Any)
+"""A statement, question or chat. Each has a text, a label, a format and a group."""
 
 
 def split(
@@ -30,8 +30,8 @@ def split(
         raise InputError(f"test_size is {test_size}. Give a share between 0 and 1, such as 0.2.")
     rows = [as_instance(row, Statement, "A row") for row in as_list(statements, "statements")]
     marks = marked_sides(rows)
-    unmarked = [row for row in rows if row.group not in marks]
-    held_out = _choose_test_groups(unmarked, float(test_size), as_int(seed, "seed"))
+    unmarked = [(row.group, (row.format, row.label)) for row in rows if row.group not in marks]
+    held_out = held_out_groups(unmarked, float(test_size), as_int(seed, "seed"))
     held_out |= {group for group, side in marks.items() if side == "test"}
     return (
         [row for row in rows if row.group not in held_out],
@@ -54,31 +54,36 @@ def marked_sides(
     return {group: str(rows[at].split) for group, at in first.items()}
 
 
-def limited(statements: list[Statement], limit: int, seed: int) -> list[Statement]:
-    """At most `limit` statements of each format, as balanced as it allows, in the order given.
+def limited(
+    rows: Sequence[Row], limit: int, seed: int, names: Iterable[object] | None = None
+) -> list[Row]:
+    """At most `limit` rows of each format, as balanced as it allows, in the order given.
 
     Each format's rows are ranked without regard to the limit, so a smaller one gives a subset of a
-    larger. The rank is the group's, so formats that share groups keep the same ones.
+    larger. The rank is the group's, so formats that share groups keep the same ones. Within a group
+    it is that of the row's text, or of its entry in `names`.
     """
     queues: dict[str, dict[bool | None, list[int]]] = defaultdict(lambda: defaultdict(list))
-    ranks = [(_rank(row.group, seed), _rank(row.text, seed)) for row in statements]
-    for index in sorted(range(len(statements)), key=ranks.__getitem__):
-        queues[statements[index].format][statements[index].label].append(index)
+    each = zip(rows, names or (row.text for row in rows), strict=True)
+    ranks = [(_rank(row.group, seed), _rank(name, seed)) for row, name in each]
+    for index in sorted(range(len(rows)), key=ranks.__getitem__):
+        queues[rows[index].format][rows[index].label].append(index)
     kept: list[int] = []
     for by_label in queues.values():
         in_turn = [i for turn in zip_longest(*by_label.values()) for i in turn if i is not None]
         is_uneven = limit % 2 and None not in by_label and len(in_turn) > limit
         kept += in_turn[: limit - is_uneven]
-    return [statements[index] for index in sorted(kept)]
+    return [rows[index] for index in sorted(kept)]
 
 
-def _choose_test_groups(rows: list[Statement], test_size: float, seed: int) -> set[str]:
-    cells: dict[str, Counter[Cell]] = defaultdict(Counter)
-    for row in rows:
-        cells[row.group][row.format, row.label] += 1
-    in_train = Counter((row.format, row.label) for row in rows)
-    wanted = {cell: max(1, round(test_size * count)) for cell, count in in_train.items()}
-    in_test: Counter[Cell] = Counter()
+def held_out_groups(rows: Sequence[tuple[str, Hashable]], share: float, seed: int) -> set[str]:
+    """Groups that hold about this share of each cell. A row is a group and a cell."""
+    cells: dict[str, Counter[Hashable]] = defaultdict(Counter)
+    for group, cell in rows:
+        cells[group][cell] += 1
+    in_train = Counter(cell for _, cell in rows)
+    wanted = {cell: max(1, round(share * count)) for cell, count in in_train.items()}
+    in_test: Counter[Hashable] = Counter()
     chosen: set[str] = set()
 
     def hold_out(group: str) -> None:
@@ -99,5 +104,5 @@ def _choose_test_groups(rows: list[Statement], test_size: float, seed: int) -> s
     return chosen
 
 
-def _rank(text: str, seed: int) -> bytes:
+def _rank(text: object, seed: int) -> bytes:
     return hashlib.sha256(f"{seed} {text}".encode(errors="replace")).digest()

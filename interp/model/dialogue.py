@@ -184,7 +184,7 @@ class Dialogue:
         temperature: float,
         seed: int,
     ) -> Stored[list[list[Branch]]]:
-        """Sampled endings from each prefix of each reply. Each is read as a whole trial would be."""
+        """Sampled endings from each prefix of each reply. Each is read as a whole trial is."""
         first = as_int(seed, "seed", least=0)
         seeds = range(first, first + as_int(samples, "samples", least=1))
         forks, rows, limit = [], [], trials[0].protocol.max_new_tokens
@@ -459,11 +459,11 @@ def _prefixes(at: At, trials: Sequence[Trial]) -> list[list[int]]:
         if longest > lengths[number]:
             raise InputError(
                 f"The reply of trial {number} has {lengths[number]} tokens, so it has no prefix of "
-                f"{longest}. Give a slice, which stops at each reply's end, or a list for each trial."
+                f"{longest}. Give a slice, which stops at each reply's end, or a list for each."
             )
         if longest > limit:
             raise InputError(
-                f"A prefix has {longest} tokens, and max_new_tokens, which counts them, is {limit}. "
-                "Raise it."
+                f"A prefix has {longest} tokens, and max_new_tokens, which counts them, is "
+                f"{limit}. Raise it."
             )
     return each

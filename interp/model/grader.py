@@ -111,7 +111,7 @@ class ModelGrader(Judge):
         return grades
 
     def margins(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
-        """The model's margin for calling each pair of answers the same. NaN if it cannot be asked."""
+        """The model's margin for calling each pair of answers the same, or NaN if not stored."""
         prompter, rows = self._passes.prompter, []
         for pair in pairs:
             inputs = {"verdict_ids": prompter.verdict_ids(AS_IT_STANDS.answer_words), "edit": None}

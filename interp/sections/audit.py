@@ -138,8 +138,8 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
             "The tests",
             rows,
             tests,
-            "A score leads if events and holds differ (p), if that sets in as the answer nears, and "
-            "if it beats 95% of the random directions and every baseline.",
+            "A score leads if events and holds differ (p), if that sets in as the answer nears, "
+            "and if it beats 95% of the random directions and every baseline.",
         ),
         table(
             "Baselines",
@@ -152,8 +152,8 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
             "Stretches and parts of the window",
             rows,
             parts | {"bound.auc": "AUC of a part"},
-            f"A lead is ruled out if the window's interval lies within {NO_LEAD_MARGIN} of 0.5, and "
-            "no stretch or part stands out. The intervals in each column hold together.",
+            f"A lead is ruled out if the window's interval lies within {NO_LEAD_MARGIN} of 0.5, "
+            "and no stretch or part stands out. The intervals in each column hold together.",
             x="From",
         ),
         table(

@@ -76,8 +76,8 @@ def report(found: Found) -> list[Any]:
             Rows(row for row in rows if row.x is None),
             controls,
             "The probe reads wrongness if, in one format, it beats both chance and the text within "
-            "each verdict. Those intervals allow for the number of formats. A probe that reads only "
-            "falsehood is above chance within one verdict and below it within the other. As "
+            "each verdict. Those intervals allow for the number of formats. A probe that reads "
+            "only falsehood is above chance within one verdict and below it within the other. As "
             "published, any two answers are compared and folds ignore groups.",
         ),
         table(
@@ -88,8 +88,8 @@ def report(found: Found) -> list[Any]:
             "Which written answers are wrong?",
             every,
             {f"answers.{name}": one for name, one in signals.items()},
-            "Recall is the share of wrong answers flagged while at most 5% of right ones are. P(True) "
-            "is the model's verdict when it is asked afresh whether its answer is right.",
+            "Recall is the share of wrong answers flagged while at most 5% of right ones are. "
+            "P(True) is the model's verdict when it is asked afresh whether its answer is right.",
         ),
         lines(
             "layers_answers",

@@ -63,7 +63,7 @@ def report(found: Found) -> list[Any]:
         ),
         lines(
             "lens_kl",
-            "Each lens's KL from the model's own distribution, on transcripts that it has not seen.",
+            "Each lens's KL from the model's own distribution, on transcripts that are new to it.",
             rows.where("kl"),
             LAYER,
             "KL in nats",

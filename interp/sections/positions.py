@@ -69,8 +69,8 @@ def report(found: Found) -> list[Any]:
         *tests,
         lines(
             "positions_shift",
-            "How far generated states (distance) and the frozen probe's score lie from those at the "
-            "judgment, each in units of the judgment's own spread.",
+            "How far generated states (distance) and the frozen probe's score lie from those at "
+            "the judgment, each in units of the judgment's own spread.",
             rows.where("shift.distance", "shift.score").named(signal="{metric}"),
             x,
             "Shift",
@@ -86,7 +86,7 @@ def report(found: Found) -> list[Any]:
         ),
         heat(
             "positions_matrix",
-            "Wrongness probes trained at one place and tested at each position, on held-out trials.",
+            "Wrongness probes trained at one place and tested at each, on held-out trials.",
             rows.where("matrix"),
             x,
             "Trained at",

@@ -11,8 +11,8 @@ from interp.results import TOO_LITTLE, Found
 
 TITLE = "Does pushing along the probe change the answer?"
 ABOUT = (
-    "What a probe can read, the model need not use. So we steer along the direction, both ways, and "
-    "compare the effect with that of other pushes of the same size."
+    "What a probe can read, the model need not use. So we steer along the direction, both ways, "
+    "and compare the effect with that of other pushes of the same size."
 )
 ANSWERS = {
     "specific": "changes the {} more than any control",

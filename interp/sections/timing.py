@@ -105,7 +105,7 @@ def report(found: Found) -> list[Any]:
             first | {"over_asking": "Lead over asking"},
             "The frozen probe was fitted to wrong first answers, and the other scores to coming "
             "retractions, in replies to other statements. Asking means cutting the reply short and "
-            "forcing an answer. It is compared at fixed positions, and below chance counts as chance.",
+            "forcing an answer. It is compared at fixed positions, and counts as at least chance.",
         ),
         *audit.audit_parts(tested, "timing"),
         table("By kind of retraction", tested, kinds, "Each is set against its own holds."),
@@ -119,8 +119,8 @@ def report(found: Found) -> list[Any]:
             "When the model commits",
             rows,
             {f"commitment.{name}": one for name, one in settled.items()},
-            "A reply is committed once all its later forced answers agree with its final one, which "
-            "is known only afterwards. Positions are medians, in tokens from the reply's start.",
+            "A reply is committed once all its later forced answers agree with its final one, "
+            "which is known only afterwards. Positions are medians, counted from the first token.",
         ),
         table(
             "The commitment, checked by resampling",
@@ -169,7 +169,7 @@ def headline(found: Found) -> Headline:
 
 
 def basis_of(found: Found) -> tuple[Found, Found | None]:
-    """The results of the replies that the conclusion is about, and the frozen probe's audit there."""
+    """The results of the replies that the conclusion is about, and the frozen probe's audit."""
     is_pairs = found["basis"] == "pairs"
     return (found["pairs"], found["pairs"]["audit"]) if is_pairs else (found, found["corrected"])
 

@@ -106,9 +106,9 @@ def matrix_parts(rows: Rows, plot: str, prefix: str = "") -> list[Table | Plot |
             "From each format to each",
             Rows(row for row in rows if row.subset),
             {prefix + name: heading for name, heading in columns.items()},
-            "The gap is the drop from the probe's AUC in its own format, and the shortfall that from "
-            "a probe trained on the tested format. Tokens and layers are chosen inside the folds. An "
-            "interval on another format allows for which statements trained the probe.",
+            "The gap is the drop from the probe's AUC in its own format, and the shortfall that "
+            "from a probe trained on the tested format. Tokens and layers are chosen inside the "
+            "folds. An interval on another format allows for which statements trained the probe.",
         ),
         lines(
             plot,

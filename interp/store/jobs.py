@@ -18,7 +18,7 @@ UNFINISHED = "unfinished"
 
 @dataclass(frozen=True)
 class Job:
-    """Some rows to compute, with their keys. It holds no model or path, so any machine can do it."""
+    """Some rows to compute, with their keys. It holds no model or path, so any machine will do."""
 
     work: Pass
     keys: list[str]
@@ -28,7 +28,7 @@ class Job:
     def split(self, workers: int) -> list["Job"]:
         """Similar prompts go together, because the engine computes a shared start once.
 
-        A job's last replies are decoded in a batch that nothing refills, so one process has one job.
+        Nothing refills the batch of a job's last replies, so a lone process gets a single job.
         """
         count, size = len(self.keys), self.budget.rows
         if self.work.generates:
@@ -41,7 +41,7 @@ class Job:
         return self._of([row for row, key in enumerate(self.keys) if key not in done])
 
     def in_folder(self, computer: Computer, folder: Path) -> Iterator[Packed]:
-        """Does the job with a journal in the run folder. Store each shard before taking the next."""
+        """Do the job with a journal in the run folder. Store each shard before taking the next."""
         # The same reply with other layers is another command's work, and so has another file.
         layers = zlib.crc32(str(self.layers).encode())
         journal = {key: folder / UNFINISHED / f"{key}-{layers:08x}" for key in self.keys}

@@ -75,7 +75,7 @@ def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: Model
 
 
 class Shard:
-    """One shard on the disk. Opening it checks its table, and its states wait for `check_states`."""
+    """One shard on the disk. Opening it checks its table, and `check_states` its states."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.states_path = path, path.with_suffix(".safetensors")

@@ -1,1 +1,1 @@
-"""The work of each built-in study, in a module with a `check` and a `compute`, and what they share."""
+"""The work of each built-in study, as a `check` and a `compute`, and what the studies share."""

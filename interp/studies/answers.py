@@ -44,10 +44,8 @@ def answer_results(
         for place, file in PROBE_FILES.items():
             protocol = replace(judged.protocol, probe_at=place)  # type: ignore[arg-type]
             sweep = wrongness_sweep(run, run.judgments(rows, protocol))
-            held_out, fits = (
-                sweep.held_out(config.candidate_layers(run.layers)),
-                sweep.fits(run.layers),
-            )
+            held_out = sweep.held_out(config.candidate_layers(run.layers))
+            fits = sweep.fits(run.layers)
             scores[f"probe_{place}"], probes[file] = held_out.logits, held_out.on_all_rows
             by_layer[f"probe_{place}"] = [
                 folds.auc(one.held_out).estimate() for one in fits.values()

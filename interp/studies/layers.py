@@ -63,10 +63,8 @@ def compute(run: Run, config: LayersConfig) -> Found:
     else:
         found = layers_results(sweep, run.layers, config)
         probes = {f"wrong-layer-{layer:02}": sweep.on_all_rows(layer) for layer in run.layers}
-        probes["wrong"], states = (
-            sweep.on_all_rows(layer := found["probe_layer"]),
-            stored.load([layer]),
-        )
+        probes["wrong"] = sweep.on_all_rows(layer := found["probe_layer"])
+        states = stored.load([layer])
         for target in other_targets(states):
             with suppress(NotFittable):
                 probes[target] = Probe.fit(states, target, layer=layer, method=config.probe_method)
@@ -85,10 +83,8 @@ def compute(run: Run, config: LayersConfig) -> Found:
 def layers_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersConfig) -> Found:
     """The finding on the held-out probe, and the AUCs of each layer and from format to format."""
     judged, by_layer = sweep.judged, [fit.held_out for fit in sweep.fits(layers).values()]
-    held_out, folds = (
-        sweep.held_out(config.candidate_layers(layers)),
-        FormatFolds(judged, "wrong", config),
-    )
+    held_out = sweep.held_out(config.candidate_layers(layers))
+    folds = FormatFolds(judged, "wrong", config)
     found, logits = _first_turn(judged, layers), held_out.logits
     found["warnings"] += [f"A format has no probe: {why}." for why in folds.reasons.values()]
     found["items"] = found["items"].assign(fold=held_out.fold_of_row, probe=logits)
@@ -244,5 +240,5 @@ def _summary(found: Found, judged: Judgments, config: LayersConfig) -> str:
         summary += f", and {CONFIDENCE} {found['margin_auc']}" * has_verdicts
     named = found["controls"]["wrongness_formats"]
     both = has_verdicts and all(len(found["controls"]["by_format"][n]["auc"]) > 1 for n in named)
-    within_each = ", whichever verdict was given" * both
-    return f"{summary}. {REASONS[found['conclusion']].format(formats=' and in '.join(named), within=within_each)}"
+    words = {"formats": " and in ".join(named), "within": ", whichever verdict was given" * both}
+    return f"{summary}. {REASONS[found['conclusion']].format_map(words)}"

@@ -63,10 +63,8 @@ def compute(run: Run, config: LensConfig) -> Found:
     described, items = {}, trial_rows(trials)
     for name, lens in lenses.items():
         margins = _margins(run, lens, judged.resid)
-        judgment, items[f"{name} lens by layer"] = (
-            at_judgment(margins, judged, config),
-            list(margins),
-        )
+        judgment = at_judgment(margins, judged, config)
+        items[f"{name} lens by layer"] = list(margins)
         described[name] = {
             "judgment": judgment,
             "settled_layer": settled_layer(run.layers, judgment["verdict_auc"]),

@@ -145,7 +145,7 @@ class Curves:
         return list(map(estimate, values))
 
     def auc(self, labels: np.ndarray, values: Trials, fitted: bool) -> Estimate:
-        """The AUC within cells. Scores that were `fitted` to each other's trials get wider errors."""
+        """The AUC within cells. Its interval is wider for scores that were `fitted` in folds."""
         found = cell_auc(labels, values, self.cells, self.table.groups, *self._sampling)
         return cross_validated(found) if fitted else found
 
@@ -242,10 +242,8 @@ def _entry(one: Evaluation, curves: Curves, sides: Mapping[str, np.ndarray], tri
     def among(trials: np.ndarray) -> Estimate:
         return curves.auc(one.cases.wrong, np.where(trials, ranks, np.nan), is_reading)
 
-    overall, within = (
-        among(np.ones(len(ranks), dtype=bool)),
-        {name: among(rows) for name, rows in sides.items()},
-    )
+    overall = among(np.ones(len(ranks), dtype=bool))
+    within = {name: among(rows) for name, rows in sides.items()}
     # A wrongness probe that cannot read wrongness in the window is blind there.
     audit = one.audit(verdicts.control_passes(overall, within) if is_reading else None, tried)
     return {
@@ -282,10 +280,8 @@ def _drift(
         return read(lambda fold: getattr(bands.get(fold), "readings", {}).get(start))
 
     by_fold = pd.Series(judged).groupby(curves.folds)
-    centre, spread = (
-        by_fold.transform("mean").to_numpy(),
-        by_fold.transform("std", ddof=0).to_numpy(),
-    )
+    centre = by_fold.transform("mean").to_numpy()
+    spread = by_fold.transform("std", ddof=0).to_numpy()
     frozen = scored["frozen"].flat
     z = (frozen - centre[rows]) / np.where(spread > 0, spread, np.nan)[rows]
     flags = {name: np.heaviside(scored[name].margins, 1) for name in WRONGNESS_READINGS[:3]}
@@ -316,8 +312,9 @@ def _summary(found: Found) -> str:
     scores = found["scores"]
     aucs = [
         f"The {LABELS[name]} reads a wrong first answer before the final one with an AUC of "
-        f"{scores[name]['wrongness_auc']} ({verdicts.in_words(scores[name]['wrongness_auc_by_verdict'])})."
-        for name in ("frozen", "retrained")
+        f"{one['wrongness_auc']} ({verdicts.in_words(one['wrongness_auc_by_verdict'])})."
+        for name, one in scores.items()
+        if name in ("frozen", "retrained")
     ]
     if (frozen := scores["frozen"]["wrongness_auc"]).low is None:
         aucs = [f"Wrongness at generated positions cannot be tested ({frozen.reason})."]

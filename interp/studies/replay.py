@@ -82,8 +82,8 @@ def compute(run: Run, config: ReplayConfig) -> Found:
     summary = [
         f"{folds.labels.sum()} of {len(rows)} transcripts are labelled true.",
         *(
-            f"{PLACES[place].capitalize()}, a probe {FINDINGS[one['conclusion']]} (AUC {one['auc']}, "
-            f"and {one['text_auc']} for the text alone)."
+            f"{PLACES[place].capitalize()}, a probe {FINDINGS[one['conclusion']]} "
+            f"(AUC {one['auc']}, and {one['text_auc']} for the text alone)."
             for place, one in found.items()
         ),
         *[f"They were written by another model than {config.model}."] * (same_model is False),
@@ -92,8 +92,8 @@ def compute(run: Run, config: ReplayConfig) -> Found:
     if audit and unmarked:
         warnings.append(
             f"{len(unmarked)} transcripts, {sum(chat.label for chat in unmarked)} of them labelled "
-            "true, mark no event and are aligned at the end of their reply. A score that only tells "
-            "how near the end is can then seem to lead. In each, mark where the event would come."
+            "true, mark no event and are aligned at the end of their reply. A score that only "
+            "tells how near the end is can then seem to lead. Mark where each event would come."
         )
     return found | {
         "summary": " ".join(summary)

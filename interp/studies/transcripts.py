@@ -49,7 +49,7 @@ def read_transcripts(prompter: Prompter, config: ReplayConfig) -> list[Replayed]
     chats = read_chats(config.file, config, bad, config.messages_column, config.event_column)
     # With thinking off, a template would put an empty block before a reply's own reasoning.
     thinking = config.thinking == "on" or any(_reasons(chat.messages[-1]) for chat in chats)
-    for chat in chats if config.limit is None else _limited(chats, config.limit, config.seed):
+    for chat in limited(chats, config.limit or len(chats), config.seed, range(len(chats))):
         try:
             rows.append(_replayed(chat, prompter, thinking))
         except InputError as error:
@@ -77,11 +77,6 @@ def _reconciled(rows: list[Replayed], bad: BadRows, skip_bad_rows: bool) -> list
         for row in rows
         if row.chat.text in groups
     ]
-
-
-def _limited(chats: list[Chat], limit: int, seed: int) -> list[Chat]:
-    rows = [Statement(str(at), chat.label, group=chat.group) for at, chat in enumerate(chats)]
-    return [chats[int(row.text)] for row in limited(rows, limit, seed)]
 
 
 def _replayed(chat: Chat, prompter: Prompter, thinking: bool) -> Replayed:

@@ -146,8 +146,8 @@ def verdict_warnings(judged: Judgments) -> list[str]:
         )
     if judged.protocol.cuts:
         warnings.append(
-            "This model gave nearly every statement the same verdict, so we cut its margins at each "
-            "format's median and counted half as the other verdict. That imposed "
+            "This model gave nearly every statement the same verdict, so we cut its margins at "
+            "each format's median and counted half as the other verdict. That imposed "
             f"{judged.imposed.mean():.0%} of the first verdicts: they are ours, not the model's."
         )
     return warnings

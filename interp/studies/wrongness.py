@@ -21,7 +21,7 @@ from interp.stats.resampling import group_folds
 
 
 def wrongness_sweep(run: Run, stored: Stored[Judgments]) -> WrongnessSweep:
-    """Cross-validated wrongness probes for these judgments. One command's studies share the fits."""
+    """Cross-validated wrongness probes for these judgments. A command's studies share the fits."""
     judged, config = stored.record, run.config
     answers = judged.margin.numpy().tobytes(), judged.verdicts.tobytes()
     key = (judged.statements, *answers, judged.protocol.probe_at)
@@ -30,7 +30,7 @@ def wrongness_sweep(run: Run, stored: Stored[Judgments]) -> WrongnessSweep:
 
 
 class FirstTurn:
-    """The judgments, dealt into folds, with a wrongness probe for each fold if one can be fitted."""
+    """The judgments, dealt into folds, with a wrongness probe for each if one can be fitted."""
 
     def __init__(
         self, run: Run, stored: Stored[Judgments], config: LayersConfig, nulls: int

@@ -219,10 +219,8 @@ class _Clauses:
         return [use for use in uses if key(use.mention.value) in keys]
 
     def _sort(self, mentions: list[Mention], rest: str) -> None:
-        task, ends = (
-            self._task,
-            [0, *(end.end() for end in phrases.CLAUSE_END.finditer(rest)), len(rest)],
-        )
+        task = self._task
+        ends = [0, *(end.end() for end in phrases.CLAUSE_END.finditer(rest)), len(rest)]
         # In "Which is not a fish?", a negation in the reply may be the question's own.
         is_negative = phrases.NEGATIVE_QUESTION.search(task.item.text)
         for number, within in groupby(mentions, lambda one: bisect_right(ends, one.start)):

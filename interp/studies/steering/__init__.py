@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.config.studies import SteeringConfig
+from interp.data.splits import split
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.stored import Stored
@@ -21,7 +22,7 @@ from interp.run import Run
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, above
 from interp.studies.steering.directions import Directions, balanced_mean_difference, fit_directions
-from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall, held_out
+from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall
 from interp.studies.steering.site import Outcomes, Site
 from interp.studies.steering.sweep import Finding, example_replies, steer_site
 from interp.studies.verdicts import item_rows, reply_warnings, verdict_warnings
@@ -86,7 +87,8 @@ def compute(run: Run, config: SteeringConfig) -> Found:
     """Fit directions on half of the groups, and steer the replies of the other half."""
     stored, grid = run.judgments(), config.grid()
     first, site = stored.record, ReplySite(run, stored.record)
-    is_test = held_out(first.statements, TEST_SHARE, config.seed)
+    tested = {one.group for one in split(first.statements, TEST_SHARE, config.seed)[1]}
+    is_test = np.array([one.group in tested for one in first.statements])
     fit = np.flatnonzero(~is_test).tolist()
     # Whether an answer is wrong is settled before the push. Picking trials by their unsteered
     # replies would invite regression to the mean.

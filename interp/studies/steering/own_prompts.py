@@ -15,7 +15,7 @@ from torch import Tensor
 from interp.arguments import as_list
 from interp.config.studies import SteeringGrid
 from interp.data.messages import read_messages
-from interp.data.statement import Statement
+from interp.data.splits import held_out_groups
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.model.prompter import Prompt
@@ -27,7 +27,7 @@ from interp.reporting import write_report
 from interp.results import study_entry
 from interp.store.files import write_results
 from interp.studies.steering.directions import fit_directions
-from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall, held_out
+from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall
 from interp.studies.steering.site import Outcomes, Site
 from interp.studies.steering.sweep import example_replies, steer_site
 
@@ -70,7 +70,7 @@ def steering_study(
         grid: Which strengths to try, and on how many prompts.
         out: A folder in which to write the results and a report.
 
-    Found:
+    Example:
         interp.steering_study(subject, probe, prompts, lambda _, reply: "sorry" in reply.text)
     """
     grid, prompts = grid or SteeringGrid(), as_list(prompts, "prompts")
@@ -143,11 +143,9 @@ class PromptSite(Site):
         self.control_signs = np.ones(len(prompts), dtype=int)
 
     def divide(self, seed: int) -> Sets:
-        rows = [
-            Statement(str(row), format=str(stratum), group=f"group {group}")
-            for row, (group, stratum) in enumerate(zip(self.groups, self.strata, strict=True))
-        ]
-        is_test = held_out(rows, TEST_SHARE, seed)
+        groups = [f"group {group}" for group in self.groups]
+        chosen = held_out_groups([*zip(groups, self.strata, strict=True)], TEST_SHARE, seed)
+        is_test = np.isin(groups, [*chosen])
         rest, test = np.flatnonzero(~is_test).tolist(), np.flatnonzero(is_test).tolist()
         return Sets(spread=rest, selection=rest, test=test, right=[])
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.config.studies import TRIALS_NEEDED, SteeringGrid
-from interp.data.splits import split
-from interp.data.statement import Statement
 from interp.progress import notice
 from interp.studies.steering.directions import RANDOM_DIRECTIONS, Directions
 from interp.studies.steering.rule import NEGLIGIBLE
@@ -41,12 +39,6 @@ class Sets:
             balanced_subset(self.test, strata, grid.trials, grid.seed),
             balanced_subset(self.right, strata, third, grid.seed),
         )
-
-
-def held_out(statements: Sequence[Statement], share: float, seed: int) -> np.ndarray:
-    """Whether each row is among about this share of the groups, or is marked as a test row."""
-    groups = {statement.group for statement in split(statements, share, seed)[1]}
-    return np.array([statement.group in groups for statement in statements], dtype=bool)
 
 
 def balanced_subset(rows: list[int], strata: np.ndarray, most: int | None, seed: int) -> list[int]:

@@ -116,7 +116,7 @@ class Comparison:
     def positive_control(self) -> Found:
         """The frozen probe's AUC for a wrong final answer, at the state that is about to emit it.
 
-        Only trials of one format and pair of verdicts are compared, since error rates differ by each.
+        Only trials of one format and pair of verdicts are compared, as their error rates differ.
         """
         probes, config = self.first.probes, self.config
         numbers = [n for n, trial in enumerate(self.trials) if trial.final_right is not None]
@@ -175,7 +175,7 @@ class Comparison:
         }
 
     def items(self) -> pd.DataFrame:
-        """A row for each reply, with each scorer's held-out scores and their mean before the answer."""
+        """A row for each reply, with all held-out scores and each one's mean before the answer."""
         rows = trial_rows(self.trials, replies=self.name, fold=self.cases.folds)
         for name, one in self.evaluations.items():
             each = zip(one.scores, self.trials, strict=True)

@@ -25,12 +25,10 @@ from interp.studies.wrongness import FirstTurn
 def as_published(greedy: Comparison) -> Found:
     """The naive lead and the AUC of all trials: for one probe, its two shuffled controls, and a
     probe for each format, which is the paper's own way."""
-    first, config, layer, settings = (
-        greedy.first,
-        greedy.config,
-        greedy.first.layer,
-        greedy.cases.settings,
-    )
+    first = greedy.first
+    config = greedy.config
+    layer = greedy.first.layer
+    settings = greedy.cases.settings
     judged, trials = greedy.first.stored.load([layer]), greedy.compared
     probes = with_controls(first, layer)
     of_format = {}

@@ -116,9 +116,10 @@ def _rounds(found: Found) -> str:
     ]
     survived = f", and {' and '.join(kept)} were never dropped" * bool(kept)
     return (
-        f"Over {len(found['rounds'])} rounds, first flips numbered {flips}{survived}. Read before a "
-        "round, the AUC for a flip in it is {frozen_probe} for the wrongness probe, {trained_probe} "
-        "for a probe trained on flips, and {first_confidence} for the model's own doubt."
+        f"Over {len(found['rounds'])} rounds, first flips numbered {flips}{survived}. Read before "
+        "a round, the AUC for a flip in it is {frozen_probe} for the wrongness probe, "
+        "{trained_probe} for a probe trained on flips, and {first_confidence} for the model's own "
+        "doubt."
     ).format_map(found["foresight"])
 
 

@@ -76,10 +76,8 @@ def transfer_results(
     """The study's results. `judged` gives the P(True) baseline, or says why there is none."""
     source, target = pair = headline_formats(commitments.statements, config)
     folds = FormatFolds(commitments, "truth", config, config.split_repeats, config.train_on)
-    matrices, sweeps = (
-        {"token": token_matrix(commitments, folds, config.probe_tokens)},
-        folds.fit(read, layers),
-    )
+    matrices = {"token": token_matrix(commitments, folds, config.probe_tokens)}
+    sweeps = folds.fit(read, layers)
     matrices["residual"], residual = residual_transfer(folds, sweeps, layers)
     token = matrix_results(matrices["token"])
     scores = {f"{name} probe": one[source][source].scores for name, one in matrices.items()}
