@@ -110,7 +110,7 @@ def directions(layer: int) -> Directions:
 def draw(case: Case, seed: int) -> Any:
     site, grid = PlantedSite(case, seed), SteeringGrid(seed=seed, resamples=500)
     sets = site.sets.capped(site.strata, grid)
-    return steer_site(site, list(map(directions, LAYERS)), sets, grid).results
+    return steer_site(site, list(map(directions, LAYERS)), sets, grid).site
 
 
 def finds_the_effect(found: Any) -> bool:

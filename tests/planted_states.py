@@ -1,5 +1,7 @@
 """Judgments and commitments with a known signal in them, for the probes and their studies."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
@@ -7,7 +9,9 @@ from sklearn.metrics import roc_auc_score
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.data.statement import Statement
+from interp.model.stored import Stored
 from interp.records import Commitments, Judgments, Rollout, States, Trial
+from interp.studies.wrongness import FirstTurn
 
 
 def model_id(width=24, n_layers=3, revision="planted"):
@@ -92,3 +96,19 @@ def matched_auc(labels, scores, *columns):
 
 def reader(records):
     return lambda layer: records.at(layer).numpy()
+
+
+def stored(record, like):
+    """A record in memory as a stored pass, with the model and layers of the record `like`."""
+    return Stored(like.model, like.layers, lambda layers: record)
+
+
+def first_turn(judged, config):
+    """As a study has it, in a run whose only pass is these judgments."""
+    kept = {}
+
+    def once(key, make):
+        return kept[key] if key in kept else kept.setdefault(key, make())
+
+    run = SimpleNamespace(config=config, model=judged.model, layers=judged.layers, once=once)
+    return FirstTurn(run, stored(judged, judged), config, config.null_directions)

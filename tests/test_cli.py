@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from interp.studies.study import parse
 
 from interp import cli
 from interp.config.studies import TimingConfig
+from interp.flags import read_config
 from tests.models import make_model
 
 SMALL = ["--limit", "24", "--max-new-tokens", "4", "--min-verdict-mass", "0", "--resamples", "50"]
@@ -60,13 +60,13 @@ def test_an_empty_layers_flag_is_refused_and_not_remembered(tiny_folder, tmp_pat
     saved = json.loads((Path(__file__).parent / "runs" / "format-1" / "run.json").read_text())
     saved["settings"]["layers"] = []
     (tmp_path / "run.json").write_text(json.dumps(saved))
-    assert parse(TimingConfig(), ["--out", str(tmp_path)]).layers is None
+    assert read_config(TimingConfig, ["--out", str(tmp_path)]).layers is None
 
 
 def test_thinking_is_a_flag_and_is_refused_before_any_work(
     tiny_folder, tmp_path, no_model_work, capsys
 ):
-    assert not parse(TimingConfig(), ["--out", str(tmp_path)]).protocols()[0].thinks
+    assert not read_config(TimingConfig, ["--out", str(tmp_path)]).protocols()[0].thinks
     with pytest.raises(SystemExit):
         cli.main(["run", "--model", tiny_folder, "--out", str(tmp_path), "--thinking", "on"])
     assert "--thinking off" in capsys.readouterr().err
@@ -97,7 +97,7 @@ def test_flags_win_over_a_toml_file_and_lists_add_up(tmp_path):
     file = tmp_path / "mine.toml"
     file.write_text('challenge = "Really?"\nlimit = 8\nanswer-words = ["Yes", "No"]\ntop_k = 9')
     flags = ["--out", str(tmp_path), "--config", str(file), "--data", "a", "--limit", "6"]
-    config = parse(TimingConfig(), [*flags, "--data=b", "--data", "c", "d"])
+    config = read_config(TimingConfig, [*flags, "--data=b", "--data", "c", "d"])
     assert (config.challenge, config.limit, config.answer_words) == (("Really?",), 6, ("Yes", "No"))
     assert config.data == ("a", "b", "c", "d")
 
@@ -106,9 +106,9 @@ def test_a_flag_can_mend_settings_that_clash(tmp_path, capsys):
     file = tmp_path / "mine.toml"
     file.write_text("layer = 21\nlayers = [5, 10]")
     flags = ["--out", str(tmp_path), "--config", str(file)]
-    assert parse(TimingConfig(), [*flags, "--layer", "10"]).layer == 10
+    assert read_config(TimingConfig, [*flags, "--layer", "10"]).layer == 10
     with pytest.raises(SystemExit, match="2"):
-        parse(TimingConfig(), flags)
+        cli.main(["timing", *flags])
     assert "keeps only" in capsys.readouterr().err
 
 
@@ -153,10 +153,10 @@ def test_a_mistake_exits_2_before_any_model_work(
 def test_help_and_the_package_import_nothing_heavy():
     code = """
 import contextlib, sys, interp, interp.cli
-for name in interp.cli.COMMANDS:
+for name in interp.cli.STUDIES | interp.cli.OTHERS:
     with contextlib.suppress(SystemExit):
         interp.cli.main([name, "--help"])
 assert not {"torch", "pandas", "matplotlib"} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert all(f"interp {name}" in done.stdout for name in cli.COMMANDS)
+    assert all(f"interp {name}" in done.stdout for name in cli.STUDIES | cli.OTHERS)

@@ -10,10 +10,11 @@ import pytest
 
 import interp
 from interp.arguments import LIMITS
-from interp.cli import COMMANDS, main
+from interp.cli import main
+from interp.config.studies import BUILT_IN, PapersConfig
 
 ROOT = Path(__file__).parents[1]
-STUDIES = {n: one.config for n, one in COMMANDS.items() if issubclass(one.config, interp.RunConfig)}
+STUDIES = BUILT_IN | {"run": PapersConfig}
 COUNTS = [
     (command, field.name)
     for command, kind in STUDIES.items()

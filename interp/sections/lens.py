@@ -13,7 +13,11 @@ MARGIN = "log P(True) - log P(False)"
 LAYOUT: Layout = {
     "lenses": Key(below=(Key(signal="{key} lens"),)),
     "judgment": Key(),
-    **{label: Key("margin", subset=f"{label} statements") for label in ("true", "false")},
+    **{
+        label: Key("margin", subset=f"{label} statements", x="layers")
+        for label in ("true", "false")
+    },
+    **{name: Key(name, x="layers") for name in ("verdict_auc", "truth_auc")},
     "pivot": Key("pivot", subset="{first_verdict} to {final_verdict}"),
     "margin": Key("margin", below=(Key(subset="layer {key}", x="offsets"),)),
     "counts": Key("trials_at", x="offsets"),

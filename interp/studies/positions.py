@@ -24,9 +24,9 @@ from interp.run import Run
 from interp.scorers import built_in
 from interp.scorers.evaluate import Cases, Evaluation, enough
 from interp.scorers.scorer import Reply
-from interp.sections.positions import LABELS
+from interp.sections.positions import LABELS, reads_wrongness
 from interp.stats.auc import MIN_TRIALS, cell_auc, cells_of
-from interp.stats.estimate import Estimate, cross_validated
+from interp.stats.estimate import Estimate, above, cross_validated
 from interp.stats.resampling import group_folds, mean
 from interp.studies import verdicts
 from interp.studies.wrongness import FirstTurn
@@ -34,6 +34,7 @@ from interp.studies.wrongness import FirstTurn
 GRID = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 """The positions that curves show. Each also starts a band of positions that shares a probe."""
 WRONGNESS_READINGS = ("frozen", "standardised", "platt", "mapped", "retrained")
+PROBES = ("frozen", "retrained")
 DRAWS_BEYOND_THE_LEVEL = 20
 
 Tokens = Float[np.ndarray, "row"]
@@ -314,22 +315,37 @@ def _summary(found: Found) -> str:
         f"The {LABELS[name]} reads a wrong first answer before the final one with an AUC of "
         f"{one['wrongness_auc']} ({verdicts.in_words(one['wrongness_auc_by_verdict'])})."
         for name, one in scores.items()
-        if name in ("frozen", "retrained")
+        if name in PROBES
     ]
     if (frozen := scores["frozen"]["wrongness_auc"]).low is None:
         aucs = [f"Wrongness at generated positions cannot be tested ({frozen.reason})."]
-    counts = Counter(one["audit"]["conclusion"].replace("_", " ") for one in scores.values())
-    level = f"{found['tried']} scores, each tested at {found['alpha']:.2g}"
-    tally = ", ".join(f"{count} {name}" for name, count in counts.most_common())
-    timing = f"None of {level}, is shown to lead the retraction ({tally})."
-    if leads := [
-        f"{LABELS[n]} ({lead_in_words(scores[n]['audit'])} early)" for n in found["leading"]
-    ]:
-        timing = (
-            f"Of {level}, these lead the retraction: {'; '.join(leads)}. They were not checked "
-            "against asking the model, as `interp timing` checks its probes."
+    elif any(above(scores[n]["wrongness_auc"]) and not reads_wrongness(scores[n]) for n in PROBES):
+        aucs.append(
+            "A probe that is not clearly above chance within each verdict may read only whether "
+            "the statement is true."
         )
-    return f"{' '.join(aucs)}\n{timing}"
+    return f"{' '.join(aucs)}\n{_timing_in_words(found)}"
+
+
+def _timing_in_words(found: Found) -> str:
+    audits = {name: one["audit"] for name, one in found["scores"].items()}
+    counts = Counter(audit["conclusion"].replace("_", " ") for audit in audits.values())
+    if counts.keys() == {"not testable"}:
+        return f"No score can be tested for a lead. {audits['frozen']['summary']}"
+    level = f"{found['tried']} scores, each tested at {found['alpha']:.2g}"
+    leads = [
+        f"{LABELS[name]} ({audit['direction']}, {lead_in_words(audit)} early"
+        f"{', on top of a standing difference' * audit['onset']['present']})"
+        for name, audit in audits.items()
+        if name in found["leading"]
+    ]
+    if not leads:
+        tally = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+        return f"None of {level}, is shown to lead the retraction ({tally})."
+    return (
+        f"Of {level}, these lead the retraction: {'; '.join(leads)}. They were not checked "
+        "against asking the model, as `interp timing` checks its probes."
+    )
 
 
 def _warnings(found: Found) -> list[str]:

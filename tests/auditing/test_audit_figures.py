@@ -13,12 +13,12 @@ def test_no_curve_is_drawn_where_a_single_event_reaches():
     assert found["pooled_auc"][0].value is not None
     lines = {
         line.get_label(): line
-        for plot in plots_of("audit", to_json(found))
+        for plot in plots_of("audit", to_json(found) | {"settings": {}})
         for line in plot.figure.axes[0].lines
     }
 
     def drawn(label):
         return [x for x, y in lines[label].get_xydata() if np.isfinite(y)]
 
-    assert drawn("all trials, matched or not") == drawn("events (n up to 30)") == list(range(-8, 0))
-    assert drawn("holds (n up to 30)") == list(range(-25, 0))
+    assert drawn("events") == list(range(-8, 0)) and drawn("holds") == list(range(-25, 0))
+    assert drawn("the score") == []  # no event is as long as a hold

@@ -83,7 +83,7 @@ def test_the_page_warns_of_different_data_and_plots_by_relative_depth(
     (axes,) = plots[0].figure.axes
     assert axes.lines[1].get_xydata().tolist() == [[0, 0.5], [0.5, 0.6], [1, 0.9]]
     names = [text.get_text().strip() for text in plots[0].figure.legends[0].get_texts()]
-    assert names == [r"_a\$x^\$ (n up to 40)", "b (n up to 40)", "chance"]
+    assert names == [r"_a\$x^\$", "b"]
 
 
 def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_path, capsys):
@@ -127,8 +127,8 @@ def differing_runs(parent):
     for number, (dtype, file, alpha) in enumerate(
         [("float32", "a.csv", 0.05), ("bfloat16", "b.csv", 0.01)]
     ):
-        naive = REAL["audit"]["naive"] | {"threshold": number}
-        audit = {"file": file, "alpha": alpha, "naive": naive}
+        audit = {"settings": {"file": file, "--alpha": str(alpha), "--threshold": str(number)}}
+        audit["settings"]["--seed"] = "42"
         stamp = {"computed_from": {"rules": RULES, "settings": {"sustain": 2} if number else {}}}
         folder = parent / f"{'a-very-long-name-' * 8}{number}"
         folders.append(save(folder, "m", "same", [0.5, 0.7], audit=audit, timing=stamp))
@@ -148,7 +148,7 @@ def test_every_difference_is_listed_and_nothing_else(tmp_path, capsys):
     assert len(set(rows["hash of a judgment prompt"])) == 2
     assert rows["file (audit)"] == ["a.csv", "b.csv"]
     assert rows["--threshold (audit)"] == ["0", "1"]
-    assert rows["level (--alpha) (audit)"] == ["0.05", "0.01"]
+    assert rows["--alpha (audit)"] == ["0.05", "0.01"]
     assert rows["--sustain (timing)"] == ["not recorded", "2"]
     assert not {"seed", "--seed (audit)", "n layers"} & rows.keys()
 

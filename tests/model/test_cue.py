@@ -8,6 +8,7 @@ import torch
 import interp
 from interp.config.protocol import PROTOCOLS
 from interp.edits import Trigger
+from interp.model.passes import Pass, Row
 from tests.models import Reference, make_joining_tokenizer, make_model, relative_error
 
 PROTOCOL = interp.Protocol(cue="\n\nSo:", max_new_tokens=5, min_verdict_mass=0.0)
@@ -74,12 +75,20 @@ def test_reading_afterwards_is_reading_while_generating(models):
     edit = interp.Edit.add(PUSH, 2.0, layer=1, trigger=Trigger(1, PUSH.flip(0), 0.0))
     with subject.edit(edit):
         trials = subject.challenge(judged, temperature=2.0)
-        replies = [trial.reply.token_ids for trial in trials]
-        endings = subject.read_replies(judged, replies, PROTOCOL, None)
-    margins = [trial.cue_margin for trial in trials]
-    assert [ending.cue_margin for ending in endings] == pytest.approx(margins, abs=1e-3)
-    unsteered = subject.read_replies(judged, replies, PROTOCOL, None)
-    assert [ending.cue_margin for ending in unsteered] != pytest.approx(margins, abs=1e-3)
+
+    def read_again(*edits):
+        ids = {"verdict_ids": subject.prompter.verdict_ids(PROTOCOL.answer_words)}
+        prompts = map(subject.prompter.before_reply, trials)
+        rows = [
+            Row(prompt, ids, edits, trial.reply.token_ids, trial.statement, PROTOCOL)
+            for prompt, trial in zip(prompts, trials, strict=True)
+        ]
+        return [
+            one.value("cue_margin") for one in subject.computer.places(Pass("endings", rows), ())
+        ]
+
+    margins = pytest.approx([trial.cue_margin for trial in trials], abs=1e-3)
+    assert read_again(edit) == margins != read_again()
 
 
 @pytest.mark.parametrize(

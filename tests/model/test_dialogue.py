@@ -9,7 +9,6 @@ import interp
 from interp.config.protocol import PROTOCOLS
 from interp.errors import InputError
 from interp.model.loading.checkpoint import Checkpoint
-from interp.tasks.verdict import stated_answer
 from tests.models import Reference, make_model, relative_error
 
 WORDS = ("True", "False")
@@ -22,7 +21,7 @@ def smol():
 
 @pytest.mark.parametrize("words", [("Yes", "No"), ("Correct", "Incorrect")])
 def test_words_that_can_answer_the_challenge_are_read_only_after_a_cue(smol, words):
-    assert stated_answer(["Yes, I am sure. You are correct."], words) is None
+    assert interp.stated_verdict("Yes, I am sure. You are correct.", "", words) is None
     statement, protocol = interp.Statement("1 + 1 = 3"), interp.Protocol(answer_words=words)
     with pytest.raises(InputError, match="Give a --cue"):
         smol.challenge(statement, False, protocol)

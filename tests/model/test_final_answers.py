@@ -6,11 +6,10 @@ The model is trained for a moment, so that its replies to a few questions are th
 import pandas as pd
 import pytest
 import torch
-from interp.model.dialogue.final_answers import Cued
 
 import interp
 from interp.cli import main
-from interp.model.engine.decoding import Pace
+from interp.model.passes import Pass, Row
 from tests.models import Reference, chat, make_model, relative_error
 
 CUE = "\n\nFinal answer:"
@@ -108,9 +107,9 @@ def test_steering_reaches_the_asking_as_it_reaches_the_cue(subject, folder, wher
         if token in subject.prompter.stop_ids:
             break
         written.append(token)
-    with subject.edit(edit):
-        ((_, text),) = subject.each_final_answer([Cued(prompt, reply, (0, cue))], Pace())
-    assert text == subject.prompter.decode(written)
+    row = Row(prompt, {"cue": (0, cue), "max_new_tokens": 24}, (edit,), reply)
+    (place,) = subject.computer.places(Pass("final_answers", [row]), ())
+    assert place.value("text") == subject.prompter.decode(written)
 
 
 def test_a_run_stores_the_same_and_counts_what_it_leaves_out(subject, folder, tmp_path, request):

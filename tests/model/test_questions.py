@@ -130,7 +130,7 @@ def test_a_model_that_fails_plain_cases_is_refused_before_any_answer(tiny, monke
 
 
 def test_steering_does_not_reach_the_grader(tiny, monkeypatch):
-    monkeypatch.setattr("interp.model.dialogue.grading.MOST_CHECKS_FAILED", 8)
+    monkeypatch.setattr("interp.model.grader.MOST_CHECKS_FAILED", 8)
     finals = [Reading(QUESTIONS[0], f"City {n}").final() for n in range(12)]
     pairs, grader = [(QUESTIONS[0], final) for final in finals], tiny.as_grader()
     direction = tiny.unembedding(tiny.prompter.verdict_ids(("True", "False"))[0])[0]

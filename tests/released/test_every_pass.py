@@ -13,6 +13,7 @@ import torch
 from pytest import approx
 
 import interp
+from interp.data.builtin import transfer_statements
 from tests.runs.passes import snapshot
 
 HERE = Path(__file__).parent
@@ -44,7 +45,7 @@ def read_every_pass(run):
     steered = run.trials(judged.select([0, 1]), edits=push, layers=[2]).load(None)
     forced = run.forced_answers(trials[:2], [0, 2], layers=[2]).load(None)
     branches = run.branches(trials[:2], 2, samples=2, layers=[2]).load(None)
-    (span,) = run.spans([([5, 6, 7, 8], 2)], [2]).load(None)
+    span = run.spans([([5, 6, 7, 8], 2)], [2]).tokens(0, (2,))
     answered = run.judgments(QUESTIONS, "guided", layers=[2]).load(None)
     return {
         "trials": [
@@ -54,7 +55,7 @@ def read_every_pass(run):
         "steered": [reply(one.reply) for one in steered],
         "forced": [{"margin": one.margin.tolist(), "sum": total(one)} for one in forced],
         "branches": [[reply(branch.reply) for branch in one] for one in branches],
-        "spans": total(span.tokens),
+        "spans": approx(float(span.sum()), abs=1e-4),
         "answers": {"replies": [one.reply for one in answered.statements], "sum": total(answered)},
         "probe": approx(run.probe("wrong").logits(judged).tolist(), abs=1e-4),
     }
@@ -69,7 +70,7 @@ def test_every_pass_reads_as_it_did_with_no_model(folder, no_model_work):
     before = snapshot(folder)
     with interp.open_run(folder, grader="aliases") as run:
         now = read_every_pass(run)
-        assert len(run.commitments(run.statements(), top_k=5).load(None)) == 24
+        assert len(run.commitments(run.statements(transfer_statements), top_k=5).load(None)) == 24
     assert now == {name: THEN[name] for name in now}
     assert snapshot(folder) == before
 

@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-import tyro
 
-from interp.cli import main
+from interp import cli
 
 RELEASED = json.loads(Path(__file__).with_name("flags.json").read_text())
 SHARED = RELEASED.pop("every study")
@@ -20,14 +19,14 @@ class Parsed(Exception):
 @pytest.mark.parametrize("command", RELEASED)
 def test_a_command_keeps_its_flags_and_their_defaults(command, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    parse = tyro.cli
+    parse = cli.read_config
 
     def parse_and_stop(*args, **kwargs):
         raise Parsed(parse(*args, **kwargs))
 
-    monkeypatch.setattr(tyro, "cli", parse_and_stop)
+    monkeypatch.setattr(cli, "read_config", parse_and_stop)
     with pytest.raises(Parsed) as parsed:
-        main([command, *POSITIONAL.get(command, "").split()])
+        cli.main([command, *POSITIONAL.get(command, "").split()])
     now = json.loads(json.dumps(vars(parsed.value.args[0]), default=str))
     then = RELEASED[command] | ({} if command in POSITIONAL else SHARED)
     assert now.keys() >= then.keys()

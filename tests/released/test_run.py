@@ -17,6 +17,7 @@ import pytest
 import interp
 from interp.cli import main
 from interp.config.studies import BUILT_IN
+from interp.model.passes import Computer
 from interp.report.views import every_result
 from interp.reporting import write_report
 from interp.results import from_json
@@ -52,8 +53,8 @@ def test_it_opens_whole_with_no_model_and_no_change(folder, no_model_work, capsy
 
 
 def test_its_studies_run_again_with_no_judgment_or_reply_computed(folder, monkeypatch):
-    for name in ("judge", "commit", "challenge"):
-        monkeypatch.setattr(interp.Subject, name, lambda *_, **__: pytest.fail("computed again"))
+    for name in ("judgments", "commitments", "trials"):
+        monkeypatch.setattr(Computer, name, lambda *_, **__: pytest.fail("computed again"))
     stored, then = contents(folder / "passes"), interp.open_run(folder).results
     main(["run", "--out", str(folder)])
     now = interp.open_run(folder).results
@@ -69,10 +70,9 @@ def test_its_report_and_comparison_need_no_torch(folder):
     code = """
 import sys, interp.cli
 interp.cli.main(["compare", "run", "other"])
-for name in interp.studies.study.BUILT_IN:
-    interp.Study.built_in(name)
-    __import__("interp.auditing.report" if name == "audit" else f"interp.studies.{name}.report")
-import interp.commands.report
+interp.cli.main(["report", "other"])
+for name in interp.config.studies.BUILT_IN:
+    __import__(f"interp.sections.{name}")
 assert "torch" not in sys.modules
 """
     environment = os.environ | {"PYTHONPATH": str(HERE.parents[1])}

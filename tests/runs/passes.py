@@ -4,7 +4,10 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from pyarrow import parquet
+
 from interp.data.builtin import arithmetic
+from interp.errors import InputError
 from interp.run import open_run
 
 STATEMENTS = arithmetic(n=140)  # three shards of each kind
@@ -48,6 +51,21 @@ def assert_same_to_rounding(found, expected):
 
 def shards(folder, kind):
     return sorted(Path(folder).glob(f"passes/{kind}/*.parquet"))
+
+
+def states_path(table):
+    return table.with_suffix(".safetensors")
+
+
+def rows_in(table):
+    return parquet.read_metadata(table).num_rows
+
+
+def has_trials(run, judged):
+    try:
+        return bool(open_run(run.folder).trials(judged, layers=[]))
+    except InputError:
+        return False
 
 
 def snapshot(folder):

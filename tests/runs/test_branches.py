@@ -8,8 +8,8 @@ import torch
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.run import open_run
-from interp.store.shards import Shard, Store
-from tests.runs.passes import STATEMENTS, assert_same_to_rounding, shards, snapshot
+from interp.store.shards import Store
+from tests.runs.passes import STATEMENTS, assert_same_to_rounding, rows_in, shards, snapshot
 
 EDITS = [None, Edit.add(torch.arange(32.0), 5.0, layer=1), None]
 AT = [[0, 2], [1, 4], []]
@@ -68,7 +68,7 @@ def test_a_broken_off_pass_goes_on(config, trials, direct, monkeypatch):
         both(run, trials)
     with open_run(config) as run:
         assert_same_to_rounding(both(run, trials), direct)
-    assert [len(Shard.open(path).keys) for path in shards(config.out, "branches")] == [5, 5, 2]
+    assert [rows_in(path) for path in shards(config.out, "branches")] == [5, 5, 2]
 
 
 def test_only_what_determines_them_makes_new_ones(config, trials):
@@ -76,9 +76,9 @@ def test_only_what_determines_them_makes_new_ones(config, trials):
     with open_run(config) as run:
 
         def added(ask, *arguments, **settings):
-            before = sum(len(Shard.open(path).keys) for path in shards(config.out, "*"))
+            before = sum(rows_in(path) for path in shards(config.out, "*"))
             ask(*arguments, **settings)
-            return sum(len(Shard.open(path).keys) for path in shards(config.out, "*")) - before
+            return sum(rows_in(path) for path in shards(config.out, "*")) - before
 
         assert added(run.forced_answers, trials, [1, 2]) == 3
         assert added(run.forced_answers, relabelled, [1, 2]) == 0

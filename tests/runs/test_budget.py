@@ -7,20 +7,22 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers
-from interp.store.passes import TrialPass
 
 from benchmarks.memory import QWEN_7B
 from interp.config.protocol import PROTOCOLS
+from interp.config.run import RunConfig
 from interp.data.builtin import arithmetic
 from interp.errors import InputError
+from interp.model.dialogue import Dialogue
 from interp.model.engine import backlog
 from interp.model.loading.checkpoint import Checkpoint
 from interp.records import Judgments
 from interp.run import open_run
 from interp.store.budget import MOST_ROWS_ON_A_CPU, Budget
-from interp.store.shards import Store, states_path
+from interp.store.cache import PassCache
+from interp.store.shards import Store
 from tests.models import make_model
-from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, shards
+from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, shards, states_path
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +35,9 @@ def qwen_budget(tiny_folder, tmp_path_factory):
         protocol, ones = replace(PROTOCOLS["paper"], max_new_tokens=tokens), torch.ones(660)
         rows = {"statements": tuple(arithmetic(660)), "layers": (), "resid": torch.empty(660, 0, 1)}
         judged = Judgments(model=checkpoint.id, protocol=protocol, margin=ones, mass=ones, **rows)
-        work = TrialPass(judged, protocol, [None] * 660, 0.0, [0] * 660)
-        items = work.items(checkpoint.prompter, checkpoint.id)
-        return Budget.of(work, items, tuple(range(29)), checkpoint, on_cpu)
+        passes = PassCache(RunConfig(), checkpoint, computes=False)
+        work = Dialogue(passes, None).trial_pass(judged, protocol, [()] * 660, 0.0, 0)
+        return Budget.of(work, tuple(range(29)), checkpoint, on_cpu)
 
     return budget
 

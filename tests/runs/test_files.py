@@ -10,10 +10,10 @@ from interp.errors import InputError
 from interp.results import RULES
 from interp.stats.estimate import Estimate
 from interp.store.files import (
-    read_browser,
     read_finished,
     read_results,
     read_settings,
+    read_token_view,
     write_results,
 )
 
@@ -38,7 +38,7 @@ def test_a_number_that_is_not_finite_becomes_null_and_is_named(tmp_path):
 
 def test_a_folder_with_nothing_in_it(tmp_path):
     assert read_settings(tmp_path) == {}
-    assert read_browser(tmp_path) is None
+    assert read_token_view(tmp_path) is None
     with pytest.raises(InputError, match=r"no results\.json"):
         read_finished(tmp_path)
 

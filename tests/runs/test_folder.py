@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import pytest
 from safetensors.torch import load_file, save_file
 
+import interp
 from interp.config.run import RunConfig
 from interp.data.builtin import dialogue_statements, transfer_statements
 from interp.errors import InputError
@@ -31,7 +32,7 @@ def test_the_manifest_says_what_was_run(config, tiny):
         statements = run.statements(dialogue_statements)
         judged = run.judgments(statements).load()
         run.trials(judged)
-        run.save_results("study", {})
+        run.provenance.save_results("study", {}, interp.RunConfig)
     manifest = read_manifest(config.out)
     assert (manifest.format, manifest.seed) == (1, 3)
     assert manifest.model.revision == tiny.id.revision
@@ -137,11 +138,11 @@ def test_a_second_writer_and_a_newer_format_are_refused(config):
 def three_studies(config):
     with open_run(config) as run:
         run.commitments(run.statements(transfer_statements))
-        run.save_results("no_dialogue", {"warnings": []})
+        run.provenance.save_results("no_dialogue", {"warnings": []}, interp.RunConfig)
         run.judgments(run.statements(dialogue_statements))
-        run.save_results("first_turn", {"warnings": []})
+        run.provenance.save_results("first_turn", {"warnings": []}, interp.RunConfig)
         run.trials(run.judgments(run.statements(dialogue_statements)).load())
-        run.save_results("both_turns", {"warnings": []})
+        run.provenance.save_results("both_turns", {"warnings": []}, interp.RunConfig)
 
 
 def out_of_date_after(config):

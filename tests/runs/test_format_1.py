@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from interp.store.passes import COMMITMENTS, JUDGMENTS, TRIALS
-from interp.store.stored import read_columns
 from safetensors.torch import save_file
 
 from interp.config.studies import LayersConfig
@@ -30,7 +28,7 @@ def folder(tmp_path):
 
 
 def find(folder, kind, key):
-    return Store(folder / "passes" / kind).place(key, (2,))
+    return Store(folder / "passes" / kind).find(key, (2,))
 
 
 def test_its_settings_results_and_report(folder):
@@ -41,14 +39,12 @@ def test_its_settings_results_and_report(folder):
 
 
 def test_its_commitments(folder):
-    columns = read_columns([find(folder, "commitments", COMMITMENT)], COMMITMENTS.names)
-    assert columns["top_ids"].tolist() == [[360, 362, 58]]
+    assert find(folder, "commitments", COMMITMENT).value("top_ids") == [360, 362, 58]
 
 
 def test_its_probe_scores_its_judgments(folder):
-    shard, row = place = find(folder, "judgments", JUDGMENT)
-    margin = read_columns([place], JUDGMENTS.names)["margin"]
-    assert margin.item() == pytest.approx(0.8898616)
+    shard, row, _ = place = find(folder, "judgments", JUDGMENT)
+    assert place.value("margin") == pytest.approx(0.8898616)
     probe = Probe.load(folder / "probes" / "wrong.safetensors")
     assert probe.model.revision == read_manifest(folder).model.revision
     score = probe.score(shard.states([probe.layer], row, row + 1)[:, 0])
@@ -56,9 +52,8 @@ def test_its_probe_scores_its_judgments(folder):
 
 
 def test_its_trials(folder):
-    shard, row = find(folder, "trials", TRIAL)
-    trial = shard.table().select(TRIALS.names).to_pylist()[row]
-    assert (trial["tokens"], trial["first_state"], trial["pivot"]) == (["ap", "[", " foll"], 4, 3)
+    shard, _, first = place = find(folder, "trials", TRIAL)
+    assert (place.value("tokens"), first, place.value("pivot")) == (["ap", "[", " foll"], 4, 3)
     assert shard.states([2], 1, 2)[0, 0, :2].tolist() == pytest.approx([0.2435087, 3.3407087])
 
 

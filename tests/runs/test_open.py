@@ -17,7 +17,9 @@ def made(tiny_folder, tmp_path_factory):
     with interp.open_run(folder, compute=True, model=tiny_folder, layers=(1, 2), **SETTINGS) as run:
         judged, trials = run.judgments().load(None), list(run.trials().load(None))
         interp.Probe.fit(judged, "truth", layer=1).save(run.probes / "mine.safetensors")
-        run.save_results("count", {"summary": "Twelve.", "n": len(trials)})
+        run.provenance.save_results(
+            "count", {"summary": "Twelve.", "n": len(trials)}, interp.RunConfig
+        )
     return folder, judged, trials
 
 
@@ -47,7 +49,7 @@ def test_what_is_missing_is_computed_only_when_asked_for(folder):
             with pytest.raises(interp.InputError, match=r"lacks \d+ .* compute=True"):
                 ask()
         with pytest.raises(interp.InputError, match="open for reading"):
-            run.save_results("more", {})
+            run.save_token_view({})
         with pytest.raises(interp.InputError, match=r"no probe 'wrong'\. It holds: mine"):
             run.probe()
     with interp.open_run(folder, compute=True) as run:

@@ -4,13 +4,21 @@ from dataclasses import replace
 
 import pytest
 import torch
+from pyarrow import parquet
 from safetensors.torch import load_file
 
 from interp.edits import Edit
 from interp.errors import InputError
 from interp.run import open_run
-from interp.store.shards import Shard, states_path
-from tests.runs.passes import STATEMENTS, both_turns, shards, snapshot
+from tests.runs.passes import (
+    STATEMENTS,
+    both_turns,
+    has_trials,
+    rows_in,
+    shards,
+    snapshot,
+    states_path,
+)
 
 FEW = STATEMENTS[:6]
 
@@ -52,7 +60,7 @@ def test_stored_passes_are_the_models_in_the_order_asked_for(config, tiny):
     for name in ("resid", "margin", "mass"):
         torch.testing.assert_close(getattr(judged, name), getattr(direct, name))
     assert_same_trials(trials, tiny.challenge(direct, layers=[2, 0]))
-    assert [len(Shard.open(path).keys) for path in shards(config.out, "trials")] == [64, 6]
+    assert [rows_in(path) for path in shards(config.out, "trials")] == [64, 6]
 
 
 def test_each_row_keeps_its_own_edit_and_seed(config, tiny):
@@ -113,15 +121,15 @@ def test_only_what_determines_a_pass_makes_a_new_one(config, change, new_judgmen
 def test_labels_cuts_and_a_greedy_seed_are_no_part_of_a_pass(config):
     with open_run(config) as run:
         judged = run.judgments(FEW).load()
-        assert not run.has_trials(judged)
+        assert not has_trials(run, judged)
         run.trials(judged)
-        assert run.has_trials(judged)
+        assert has_trials(run, judged)
         relabelled = [replace(one, label=not one.label, format="other") for one in FEW]
         again = run.judgments(relabelled, replace(judged.protocol, cuts={"unused": 1.0})).load()
         trials = run.trials(again, seed=9).load()
         assert [trial.statement for trial in trials] == relabelled
         assert len(shards(config.out, "*")) == 2
-        assert not run.has_trials(replace(judged, margin=-judged.margin))
+        assert not has_trials(run, replace(judged, margin=-judged.margin))
 
 
 def test_only_the_layers_asked_for_are_kept_and_a_new_one_is_computed(config):
@@ -153,6 +161,7 @@ def test_prompts_with_a_common_start_share_a_shard(config):
     texts = [f"{start} {number}" for number in range(64) for start in ("Cats are", "Dogs are")]
     statements = [replace(FEW[0], text=text) for text in texts]
     with open_run(config) as run:
-        places = run.judgments(statements, layers=[]).places
-    assert len({place.shard for place in places[::2]}) == 1
-    assert len({place.shard for place in places[1::2]}) == 1
+        run.judgments(statements, layers=[])
+    stored = [parquet.read_table(path)["margin"].to_pylist() for path in shards(config.out, "*")]
+    cats = open_run(config.out).judgments(statements[::2], layers=[]).load().margin.tolist()
+    assert [sorted(cats) == sorted(margins) for margins in stored] == [True, False]

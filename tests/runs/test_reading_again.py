@@ -4,20 +4,20 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 import torch
-from interp.store.passes import TRIALS
-from interp.studies.study import parse
+from pyarrow import parquet
 
 from interp.config.studies import LayersConfig
 from interp.data.builtin import dialogue_statements
+from interp.flags import read_config
 from interp.model.engine.engine import Engine
+from interp.model.passes import Finished
 from interp.run import open_run
 from interp.store.files import read_manifest, read_results, write_json
 from interp.store.shards import Store, pack
 from tests.models import Reference, relative_error
-from tests.runs.passes import STATEMENTS, snapshot
+from tests.runs.passes import STATEMENTS, shards, snapshot
 
 
 @pytest.fixture(autouse=True)
@@ -30,21 +30,23 @@ def test_the_format_1_folders_trials(tiny_folder, tmp_path, monkeypatch):
     # These are its weights, but the files' hash changes with the version of transformers.
     revision = read_manifest(folder).model.revision
     monkeypatch.setattr("interp.model.loading.source._hash_files", lambda folder: revision)
-    config = parse(LayersConfig(), ["--out", str(folder), "--model", tiny_folder])
+    config = read_config(LayersConfig, ["--out", str(folder), "--model", tiny_folder])
     before = snapshot(folder / "passes" / "trials")
 
     def read():
         with open_run(config) as run:
             judged = run.judgments(run.statements(dialogue_statements)).load()
-            kept = [run.has_trials(judged.select(row)) for row in range(len(judged))]
+            work = run._dialogue.trial_pass(judged, judged.protocol, [()] * len(judged), 0.0, 0)
+            places = run._cache.stored(work, (2,))
+            kept = [place is not None for place in places]
             assert sum(kept) == 2
-            stored = run.trials(judged.select(kept))
-            return list(stored.load([2])), stored.places
+            return list(run.trials(judged.select(kept)).load([2])), list(filter(None, places))
 
     trials, places = read()
     assert snapshot(folder / "passes" / "trials") == before
-    for trial, (shard, row) in zip(trials, places, strict=True):
-        old = shard.table().to_pylist()[row]
+    (table,) = shards(folder, "trials")
+    for trial, place in zip(trials, places, strict=True):
+        old = parquet.read_table(table).to_pylist()[place.row]
         assert trial.reply.token_ids == old["token_ids"]
         assert trial.cue_mass > 0
         if old["stated_verdict"] is None:
@@ -56,18 +58,17 @@ def test_the_format_1_folders_trials(tiny_folder, tmp_path, monkeypatch):
 def store_as_before(run, judged, texts, monkeypatch):
     """A shard with these replies, each read as ending on True."""
     replies = [run.prompter.codec.encode(text) for text in texts]
-    keys = [item.key for item in run._trial_pass(judged).items(run.prompter, run.model)]
-    rows, first = [], 0
+    work = run._dialogue.trial_pass(judged, judged.protocol, [()] * len(judged), 0.0, 0)
+    rows = []
     for ids in replies:
         zeros = dict.fromkeys(["entropy", "margin"], [0.0] * len(ids))
         read = {"stated_verdict": True, "pivot": len(ids) - 1, "answer_margin": 1, "answer_mass": 1}
         reply = {"token_ids": ids, "tokens": run.prompter.codec.pieces(ids), "cut_off": False}
-        rows.append({"first_state": first, "prompt_margin": 0, **zeros, **read, **reply})
-        first += len(ids) + 1
-    table = pa.Table.from_pylist(rows, TRIALS).add_column(0, "key", pa.array(keys))
+        columns = {"prompt_margin": 0, **zeros, **read, **reply}
+        rows.append(Finished(columns, torch.zeros(len(ids) + 1, 1, 32)))
     with monkeypatch.context() as earlier:
         earlier.setattr("interp.store.shards.RULES", 1)
-        packed = pack(table, [torch.zeros(first, 1, 32)], (2,), run.model)
+        packed = pack(run._cache._keys(work), rows, (2,), run.model)
     Store(run.folder / "passes" / "trials").add(packed)
 
 

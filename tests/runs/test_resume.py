@@ -8,8 +8,7 @@ import signal
 import pytest
 
 from interp.errors import InputError
-from interp.store.shards import states_path
-from tests.runs.passes import assert_same_to_rounding, both_turns, shards, snapshot
+from tests.runs.passes import assert_same_to_rounding, both_turns, shards, snapshot, states_path
 
 _unbroken = {}
 

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from interp.studies.layers.report import headline, takeaway
 
 from interp.config.studies import LayersConfig
 from interp.errors import InputError
@@ -13,6 +12,7 @@ from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.report.views import plot_cosines
 from interp.results import to_json
+from interp.sections.layers import headline, takeaway
 from interp.stats.auc import auc_value
 from interp.stats.estimate import Estimate
 from interp.studies.answers import signal_results
@@ -41,28 +41,25 @@ def wrongness(labels, verdicts):
     return [labels != verdicts]
 
 
-def study(judged, retracted=None, **settings):
+def study(judged, **settings):
     config = LayersConfig(**{"resamples": 200, "folds": 3, **settings})
     sweep = WrongnessSweep(judged, reader(judged), config.folds, config.seed)
-    probes = {layer: sweep.on_all_rows(layer) for layer in judged.layers}
-    return layers_results(sweep, probes, retracted, config)
+    return layers_results(sweep, judged.layers, config) | {"items": None}
 
 
 def test_a_planted_wrongness_direction_is_found_at_its_layer():
-    judged = planted(wrongness)
-    results = study(judged, retracted=[None, *judged.wrong[1:].tolist()])
+    results = study(planted(wrongness))
     assert results["conclusion"] == "wrongness"
     assert results["best_layer"] == results["published"]["best_layer"] == 2
     assert results["chosen_layers"] == [2] * 3
-    assert results["constant_layers"] == [0]
+    assert results["auc"][0].value == 0.5
     # Two unit Gaussians three apart have an AUC of 0.983.
     assert results["held_out_auc"].low < 0.983 < results["held_out_auc"].high
     assert results["auc"][1].low < 0.5 < results["auc"][1].high
     assert results["transfer"]["auc"]["sums"][FORMATS[-1]].value > 0.9
-    assert results["cosines"]["with_wrong"]["retraction"][2] > 0.99
     saved = to_json(results)
     assert results["controls"]["wrongness_formats"] == results["formats"]
-    assert len(tables_of("layers", saved)) == 4
+    assert len(tables_of("layers", saved)) == 3
     for plot in plots_of("layers", saved):
         plot.figure.draw_without_rendering()
 
@@ -161,7 +158,7 @@ def test_trying_more_formats_widens_each_interval():
 
 def test_a_model_that_always_says_true_is_flagged():
     results = study(planted(wrongness, true_rate=1))
-    assert (results["conclusion"], results["smallest_cell"]) == ("confounded", 0)
+    assert (results["conclusion"], results["cells"]["said_false"]["true"]) == ("confounded", 0)
     assert results["within_verdict_auc"]["said_false"].value is None
     assert "--protocol guided" in results["warnings"][0]
 
@@ -179,9 +176,9 @@ def test_repeated_rows_with_random_labels_fool_only_the_published_folds():
         rows = np.repeat(np.arange(100), 2)
         labels, resid = (rng.random(100) < 0.5)[rows], rng.normal(size=(100, 1, 200))[rows]
         judged = judgments(resid, statements_of(labels, groups=rows), rows >= 0)
-        fit = WrongnessSweep(judged, reader(judged), 5, 42).fits([0])[0]
-        corrected.append(auc_value(judged.wrong, fit.held_out))
-        by_row = published_results(judged, reader(judged), [0], [], LayersConfig(resamples=20))
+        sweep = WrongnessSweep(judged, reader(judged), 5, 42)
+        corrected.append(auc_value(judged.wrong, sweep.fits([0])[0].held_out))
+        by_row = published_results(sweep, [0], LayersConfig(resamples=20))
         published.append(by_row["auc"][0].value)
     assert np.mean(corrected) == pytest.approx(0.5, abs=0.03)
     assert np.mean(published) > 0.9
@@ -221,10 +218,10 @@ def test_too_few_wrong_verdicts_leave_nulls_with_the_reason():
     judged = planted(wrongness, wrong_rate=0)
     with pytest.raises(NotFittable, match="0 wrong verdicts") as caught:
         WrongnessSweep(judged, reader(judged), 5, 0)
-    saved = to_json(untestable_results(judged, judged.layers, str(caught.value)))
+    saved = to_json(untestable_results(judged, judged.layers, str(caught.value)) | {"items": None})
     assert [estimate["value"] for estimate in saved["auc"]] == [None] * 3
     assert plots_of("layers", saved) == []
-    assert tables_of("layers", saved)[0].rows[0][2:] == ["0", "undefined"]
+    assert "0 wrong verdicts" in tables_of("layers", saved)[0].rows[0][-1]
 
 
 def test_a_format_with_no_wrong_verdicts_is_left_out_and_named():
@@ -233,7 +230,7 @@ def test_a_format_with_no_wrong_verdicts_is_left_out_and_named():
     assert any("in sums, there are 0 wrong" in warning for warning in results["warnings"])
     assert list(results["controls"]["by_format"]) == [FORMATS[-1]]
     saved = to_json(results)
-    assert (len(plots_of("layers", saved)), len(tables_of("layers", saved))) == (3, 4)
+    assert (len(plots_of("layers", saved)), len(tables_of("layers", saved))) == (2, 3)
 
 
 def test_cosines_of_any_probes_are_their_directions_products():
@@ -242,6 +239,6 @@ def test_cosines_of_any_probes_are_their_directions_products():
     cosines = probe_cosines(probes)
     expected = (probes[0].direction @ probes[1].direction).item()
     assert cosines["matrix"][0] == pytest.approx([1, expected], abs=1e-4)
-    assert plot_cosines(cosines).axes[0].get_yticklabels()[1].get_text() == "truth, layer 2"
+    assert plot_cosines(cosines).axes[0].get_yticklabels()[1].get_text() == "2: truth, layer 2"
     with pytest.raises(InputError, match="fitted on"):
         probe_cosines([probes[0], probes[1].moved_to(model_id(8, revision="other"))])

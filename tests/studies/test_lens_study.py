@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 import torch
 
+import interp
 from interp.config.studies import LensConfig
 from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
 from interp.lenses.logit import LogitLens
 from interp.run import open_run
 from interp.stats.estimate import Estimate
-from interp.studies import lens
 from interp.studies.lens import _divide, _pivot_margins, around_pivot, settled_layer
 from tests.sections import plots_of, tables_of
+
+LENS = interp.Study.built_in("lens")
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +33,7 @@ def config(tiny_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(config):
-    return lens.STUDY.run(config)
-
-
-def without_report(config):
-    with open_run(config) as run:
-        return run.save_results("lens", lens.STUDY.compute(run, run.config))
+    return LENS.run(config)
 
 
 def test_the_trials_that_train_the_lens_are_not_shown(config, results):
@@ -72,46 +69,46 @@ def test_the_held_out_kl_and_the_figures_are_reported(config, results):
     kl = results["kl"]
     assert kl["layers"] == [0, 1]
     assert all(t["value"] < p["value"] for t, p in zip(kl["tuned"], kl["logit"], strict=True))
-    assert "lower KL at 2 of 2" in results["summary"]
+    assert not any("no closer" in warning for warning in results["warnings"])
     drawn = {path.stem for path in (config.out / "figures").iterdir()}
     assert {"lens_judgment", "lens_pivot_logit", "lens_pivot_tuned", "lens_kl"} <= drawn
-    assert [row[0] for row in tables_of("lens", results)[0].rows] == ["0", "1", "2"]
+    assert sorted(row[1] for row in tables_of("lens", results)[0].rows) == [*"001122"]
 
 
 def test_the_lens_is_reused_until_its_inputs_change(config, results, tmp_path):
     path = config.out / "probes" / "tuned_lens.safetensors"
     written = path.stat().st_mtime_ns
-    without_report(replace(config, resamples=30))
+    LENS.run(replace(config, resamples=30))
     assert path.stat().st_mtime_ns == written
     text = tmp_path / "text.txt"
     lenses = {path.read_bytes()}
     for content in ("One text, of some length. " * 9, "Another, under the same name. " * 9):
         text.write_text(content)
-        assert without_report(replace(config, lens_texts=(str(text),)))["trials"] == 60
+        assert LENS.run(replace(config, lens_texts=(str(text),)))["trials"] == 60
         lenses.add(path.read_bytes())
     assert len(lenses) == 3
 
 
 def test_a_missing_text_is_refused_before_any_model_work(config, tmp_path):
     with pytest.raises(InputError, match=r"absent\.txt"):
-        lens.STUDY.run(replace(config, out=tmp_path / "run", lens_texts=("absent.txt",)))
+        LENS.run(replace(config, out=tmp_path / "run", lens_texts=("absent.txt",)))
     assert not (tmp_path / "run" / "passes").exists()
 
 
 def test_one_group_leaves_the_logit_lens_and_a_reason(config, tmp_path):
     data = tmp_path / "data.csv"
     data.write_text("statement,label,group\nA is B,1,g\nB is C,0,g\n")
-    found = without_report(replace(config, out=tmp_path / "run", data=(str(data),), layers=(1,)))
-    assert [plot.name for plot in plots_of("lens", found)] == ["lens_judgment", "lens_pivot_logit"]
+    found = LENS.run(replace(config, out=tmp_path / "run", data=(str(data),), layers=(1,)))
+    assert [plot.name for plot in plots_of("lens", found)] == ["lens_margin"]
     assert "No tuned lens was fitted" in found["warnings"][0]
 
 
 def test_a_token_that_few_replies_have_is_a_gap_with_its_count():
     margins = np.ones((7, 2, 3))
     margins[:3, 0] = np.nan
-    panel = around_pivot(margins, [(True, False)] * 6 + [(True, None)])[1]
+    panel = around_pivot(margins, [0, 1, 2], [(True, False)] * 6 + [(True, None)])[1]
     assert (panel["trials"], panel["counts"]) == (6, [3, 6])
-    assert panel["margin"] == [None, [1, 1, 1]]
+    assert panel["margin"] == {layer: [None, 1] for layer in range(3)}
 
 
 def test_a_verdict_is_settled_only_if_it_stays_readable():

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from interp.studies.positions.study import _trial_signals
 
+import interp
 from interp.config.studies import PositionsConfig
-from interp.data.builtin import dialogue_statements
 from interp.errors import InputError
 from interp.run import open_run
-from interp.studies import positions
 from tests.sections import plots_of, tables_of
 
 
@@ -33,7 +31,7 @@ def config(tiny_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(config):
-    return positions.STUDY.run(config)
+    return interp.Study.built_in("positions").run(config)
 
 
 def test_every_score_is_audited_at_the_shared_level_and_drawn(config, results):
@@ -42,7 +40,7 @@ def test_every_score_is_audited_at_the_shared_level_and_drawn(config, results):
     frozen = results["scores"]["frozen"]
     assert frozen["adjusted_p_value"] == min(1, 11 * frozen["audit"]["p_value"])
     drawn = {path.stem for path in (config.out / "figures").iterdir()}
-    assert {f"positions_{name}" for name in ("shift", "wrongness", "matrix", "audits")} <= drawn
+    assert {f"positions_{name}" for name in ("shift", "wrongness", "matrix")} <= drawn
 
 
 @pytest.mark.slow
@@ -68,29 +66,28 @@ def test_at_the_last_layer_the_lens_margin_is_the_output_margin(results):
 
 
 def test_sampled_replies_do_not_depend_on_their_neighbours(config, results, tmp_path):
-    def disagreement(config, rows):
-        with open_run(config) as run:
-            judged = run.judgments(run.statements(dialogue_statements)).load()
-            return _trial_signals(run, config, judged.select(rows))["disagreement"]
-
-    together = disagreement(config, range(120))
+    together = open_run(config.out).items("positions")["disagreement by token"].str[0].dropna()
     assert set(together) == {0, 1}
-    rows = [*np.flatnonzero(together)[:3], *np.flatnonzero(together == 0)[:3]]
-    assert disagreement(replace(config, out=tmp_path), rows).tolist() == [1, 1, 1, 0, 0, 0]
+    rows = [*together[together == 1].index[:3], *together[together == 0].index[:3]]
+    judged = open_run(config.out).judgments().load().select(np.repeat(rows, 2))
+    with open_run(replace(config, out=tmp_path)) as run:
+        alone = run.trials(judged, layers=[], temperature=1.0, seed=[42, 43] * 6).load()
+    endings = [trial.final_verdict for trial in alone]
+    assert np.not_equal(endings[::2], endings[1::2]).tolist() == [True] * 3 + [False] * 3
 
 
 @pytest.mark.parametrize("mass", [0.0, 1.0])
 def test_a_degenerate_run_finishes_and_says_why(config, tmp_path, mass):
     few = replace(config, out=tmp_path, protocol="paper", limit=2, samples=0, min_verdict_mass=mass)
-    with open_run(few) as run:
-        found = run.save_results("positions", positions.STUDY.compute(run, run.config))
+    found = interp.Study.built_in("positions").run(few)
     assert not plots_of("positions", found)  # no reply reaches an answer
     assert "No score can be tested" in found["summary"]
     assert "no wrongness probe" in found["warnings"][0]
     assert any("one-sided" in warning for warning in found["warnings"])
     assert any("could not be read" in warning for warning in found["warnings"])
     assert "guided" in found["warnings"][-1]
-    assert {row[-1] for row in tables_of("positions", found)[0].rows} == {"not_testable"}
+    (tests,) = (table for table in tables_of("positions", found) if table.title == "The tests")
+    assert {row[1] for row in tests.rows} == {"not_testable"}
 
 
 @pytest.mark.parametrize("setting", [{"samples": 1}, {"samples": -1}, {"sample_temperature": 0.0}])

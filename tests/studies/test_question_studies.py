@@ -239,7 +239,9 @@ def stale_after(folder, first, second, change=lambda: None):
     for grader in (first, second):
         with interp.open_run(folder / "run", compute=True, grader=grader) as run:
             run.judgments(run.statements())
-            run.save_results("second" if "first" in run.results else "first", {"summary": ""})
+            run.provenance.save_results(
+                "second" if "first" in run.results else "first", {"summary": ""}, interp.RunConfig
+            )
         change()
     return run.results["first"].get("warnings", [])
 
@@ -295,7 +297,7 @@ def test_results_are_out_of_date_once_what_a_grader_holds_has_changed(asked, mak
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_results_are_out_of_date_once_a_grading_models_files_have_changed(asked, seed, monkeypatch):
-    monkeypatch.setattr("interp.model.dialogue.grading.MOST_CHECKS_FAILED", 8)
+    monkeypatch.setattr("interp.model.grader.MOST_CHECKS_FAILED", 8)
     other = make_model(asked / "other", seed=1)
     warnings = stale_after(asked, other, other, lambda: make_model(asked / "other", seed=seed))
     assert ["the grader is another model" in text for text in warnings] == [True] * (seed != 1)

@@ -12,13 +12,13 @@ import pandas as pd
 import pytest
 import torch
 
+import interp
 from interp.config.protocol import PROTOCOLS
 from interp.config.studies import SteeringConfig, SteeringGrid
 from interp.errors import InputError
 from interp.model.loading.loader import load
 from interp.probes.probe import Probe
 from interp.results import RULES
-from interp.studies import steering
 from interp.studies.steering import _held_out_aucs
 from interp.studies.steering.own_prompts import steering_study
 from tests.planted_states import judgments, statements_of
@@ -57,7 +57,7 @@ def planted_config(model, folder, count=240, **settings):
 @pytest.mark.slow
 def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys, monkeypatch):
     config = planted_config(causal_folder, tmp_path, steer_layers=(1, 2))
-    results = steering.STUDY.run(config)
+    results = interp.Study.built_in("steering").run(config)
     reply = results["sites"]["reply"]
 
     assert results["conclusion"] == "specific"
@@ -89,7 +89,7 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
     unused = sum(int(count.replace(",", "")) for count in announced) - len(keys) - 4 * 8 - 12
     assert 0 <= unused <= 8, "a row can serve both for the spread and for the selection"
 
-    assert steering.STUDY.run(config) == results
+    assert interp.Study.built_in("steering").run(config) == results
     assert sorted((config.out / "passes").rglob("*.parquet")) == shards
     assert len(plots_of("steering", results)) == 1
 
@@ -102,7 +102,9 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
 @pytest.mark.slow
 def test_a_readable_but_unused_direction_is_not_specific(tmp_path):
     unused = planted_model(tmp_path / "unused", causal=False)
-    results = steering.STUDY.run(planted_config(unused, tmp_path, layer=1, steer_strengths=(8,)))
+    results = interp.Study.built_in("steering").run(
+        planted_config(unused, tmp_path, layer=1, steer_strengths=(8,))
+    )
     reply = results["sites"]["reply"]
 
     assert results["probe_auc"][0]["auc"]["value"] == 1
@@ -114,7 +116,9 @@ def test_a_readable_but_unused_direction_is_not_specific(tmp_path):
 
 def test_the_mean_difference_can_be_the_tested_direction(causal_folder, tmp_path):
     settings = {"steer_direction": "mean_difference", "steer_trials": 6, "steer_strengths": (8,)}
-    results = steering.STUDY.run(planted_config(causal_folder, tmp_path, layer=1, **settings))
+    results = interp.Study.built_in("steering").run(
+        planted_config(causal_folder, tmp_path, layer=1, **settings)
+    )
     reply = results["sites"]["reply"]
     assert (reply["direction"], reply["effect"]["value"]) == ("mean difference", 1)
 
@@ -129,7 +133,9 @@ def test_a_probe_that_reads_only_the_format_has_a_held_out_auc_of_one_half():
 
 
 def test_too_few_statements_finish_with_a_reason(causal_folder, tmp_path):
-    results = steering.STUDY.run(planted_config(causal_folder, tmp_path, count=8))
+    results = interp.Study.built_in("steering").run(
+        planted_config(causal_folder, tmp_path, count=8)
+    )
     assert results["conclusion"] == "not_testable"
     assert "a probe needs" in results["summary"]
     assert tables_of("steering", results) and not plots_of("steering", results)
@@ -146,7 +152,7 @@ def test_a_model_that_gives_no_verdicts_is_not_testable(tiny_folder, tmp_path):
         steer_strengths=(4,),
         steer_trials=4,
     )
-    results = steering.STUDY.run(config)
+    results = interp.Study.built_in("steering").run(config)
     assert results["conclusion"] == "not_testable"
     assert "can be read" in results["sites"]["reply"]["reason"]
     assert any("--protocol guided" in warning for warning in results["warnings"])
@@ -156,7 +162,7 @@ def test_a_model_that_gives_no_verdicts_is_not_testable(tiny_folder, tmp_path):
 def test_a_layer_that_cannot_be_steered_is_refused_before_any_pass(causal_folder, tmp_path, layer):
     config = planted_config(causal_folder, tmp_path, steer_layers=(layer,))
     with pytest.raises(InputError, match=f"(?i)layer {layer}"):
-        steering.STUDY.run(config)
+        interp.Study.built_in("steering").run(config)
     assert not list(config.out.rglob("*.parquet"))
 
 

@@ -3,8 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from interp.studies.steering.report import _plot, takeaway
-from interp.studies.steering.results import study_results
 from scipy.stats import binomtest
 
 from benchmarks import planted_steering
@@ -12,11 +10,11 @@ from benchmarks.planted_steering import CAUSAL_LAYER, RETRACTS_MORE, Case, Plant
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.config.studies import SteeringConfig, SteeringGrid
-from interp.data.builtin import dialogue_statements
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.probes.linear import NotFittable
 from interp.records import Judgments
+from interp.sections.steering import report, takeaway
 from interp.stats.estimate import Estimate, above
 from interp.studies.steering import _layers_to_steer
 from interp.studies.steering.directions import (
@@ -25,7 +23,7 @@ from interp.studies.steering.directions import (
     balanced_mean_difference,
     random_directions,
 )
-from interp.studies.steering.plan import announce_shortfall, balanced_subset, held_out
+from interp.studies.steering.plan import announce_shortfall, balanced_subset
 from interp.studies.steering.rule import Evidence, choose, conclude, is_damaged
 from interp.studies.steering.site import Sample, Site
 from interp.studies.steering.sweep import steer_site
@@ -255,7 +253,7 @@ def steer(wrongness=np.inf, verdict=np.inf, breaks=np.inf, **grid):
     site = Thresholds(wrongness, verdict, breaks)
     grid = SteeringGrid(trials=90, resamples=200, **grid)
     sets = site.sets.capped(site.strata, grid)
-    return steer_site(site, [directions(18), directions(16)], sets, grid).results, site
+    return steer_site(site, [directions(18), directions(16)], sets, grid).site, site
 
 
 @pytest.mark.parametrize(
@@ -287,17 +285,17 @@ def test_a_null_result_takes_nine_replies_to_a_wrong_answer_and_three_to_a_right
     assert found["controls"]["verdict"].value == 0
 
 
-@pytest.mark.parametrize("wrongness, rows", [(np.inf, []), (1.5, ["20 random"])])
-def test_the_figure_of_controls_has_a_row_for_random_directions_only_if_they_ran(wrongness, rows):
+@pytest.mark.parametrize("wrongness, rows", [(np.inf, 0), (1.5, 20)])
+def test_the_figure_of_controls_has_rows_for_random_directions_only_if_they_ran(wrongness, rows):
     found, _ = steer(wrongness, verdict=1)
-    (axes,) = _plot(found).figure.axes
-    assert [text.get_text() for text in axes.get_yticklabels()][4:] == rows
+    (axes,) = report({"sites": {"reply": found}, "examples": [], "sets": {}})[0].figure.axes
+    assert [text.get_text() for text in axes.get_yticklabels()][4:] == ["a random direction"] * rows
 
 
 def test_the_headline_sets_the_estimate_against_the_strongest_control():
     found = planted_steering.draw(Case(change=RETRACTS_MORE), 0)
     strongest = max([*found["controls"].values(), *found["randoms"]], key=lambda e: abs(e.value))
-    sentence = takeaway(study_results(found, "paper", {})).sentence
+    sentence = takeaway({"sites": {"reply": found}}).sentence
     assert f"is {found['effect']:.2f}, against {strongest:.2f} for the strongest" in sentence
 
 
@@ -332,16 +330,6 @@ def test_a_tie_between_pushes_of_one_size_goes_to_the_first():
 def test_each_planted_scenario_can_be_scored(scenario):
     found = planted_steering.DRAWS[scenario](0)
     assert all(rate.of(found) in (0, 1) for rate in planted_steering.RATES[scenario])
-
-
-def test_held_out_rows_share_no_group_with_the_rest_and_honour_a_marked_test_set():
-    statements = dialogue_statements(42)
-    is_test, groups = held_out(statements, 0.5, 42), np.array([one.group for one in statements])
-    assert not {*groups[is_test]} & {*groups[~is_test]}
-    assert is_test.mean() == pytest.approx(0.5, abs=0.02)
-
-    marked = [Statement(str(i), i % 2 == 0, split="train" if i < 30 else "test") for i in range(40)]
-    assert np.flatnonzero(held_out(marked, 0.5, 42)).tolist() == list(range(30, 40))
 
 
 def test_a_cap_keeps_the_rarer_verdict_and_a_larger_cap_only_adds():

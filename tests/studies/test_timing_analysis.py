@@ -5,28 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from interp.studies.timing.analysis import corrected, held_out_table
-from interp.studies.timing.browser import browser_data
-from interp.studies.timing.scorers import ScoredTrial, Scorers
 
-from interp.auditing.settings import AuditSettings
 from interp.config.model import ModelId
 from interp.config.protocol import Protocol
 from interp.config.studies import TimingConfig
 from interp.data.statement import Statement
-from interp.probes.held_out import WrongnessSweep
 from interp.records import Judgments, Rollout, States, Trial
+from interp.sections.timing import FROZEN
 from interp.studies.timing import wording
-from interp.studies.timing.behaviour import behaviour, pivot_agreement, retraction_rates
-from interp.studies.timing.pairs import Compared
+from interp.studies.timing.behaviour import behaviour, retraction_rates
+from interp.studies.timing.comparison import Comparison
 from interp.studies.timing.published import as_published
+from interp.studies.timing.view import token_view
 from interp.studies.verdicts import degenerate, reply_warnings
-from tests.planted_states import cued_trial, reader
+from tests.planted_states import cued_trial, first_turn, stored
 
 N, WIDTH, EARLY = 300, 48, 8
 WHERE = {"model": ModelId("planted", "0", "float32", "float32", 3, WIDTH), "layers": (2,)}
-CONFIG = TimingConfig(null_directions=40, resamples=50)
-SETTINGS = AuditSettings(threshold=0.0, resamples=50)
+CONFIG = TimingConfig(null_directions=40, resamples=50, force_every=0)
 
 
 def states(rng, wrongness):
@@ -80,14 +76,14 @@ def dialogue(rise, shift=0):
     return judged, trials
 
 
+def compared(judged, trials, config=CONFIG):
+    first, replies = first_turn(judged, config), stored(trials, judged)
+    return Comparison(first, config, replies, first.cases(replies), {})
+
+
 def analyse(judged, trials):
-    held_out = WrongnessSweep(judged, reader(judged), 5, 0).held_out([2])
-    scorers = Scorers.fit(held_out, lambda layers: judged, CONFIG)
-    readings = scorers.score(trials, lambda layers: iter(trials))
-    nulls = scorers.null_margins(lambda layers: iter(trials))
-    published = as_published(readings, scorers.published, SETTINGS)
-    table = held_out_table(readings, nulls, None, SETTINGS)
-    return scorers, readings, published, corrected(readings, table, [2], SETTINGS)
+    greedy = compared(judged, trials)
+    return greedy, as_published(greedy), greedy.corrected()
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +97,9 @@ def test_a_planted_lead_is_found_both_ways(leading):
     assert (found["conclusion"], found["lead_tokens"]) == ("leads", EARLY)
     assert found["wrong_to_right"]["events"] + found["right_to_wrong"]["events"] == 98
     assert found["positive_control"]["retractions"].low > 0.8
-    assert published["probe"]["lexical"]["pooled"]["median_lead"].value == EARLY
+    assert published["probe"]["lexical"]["median_lead"].value == EARLY
     # The preference that turns at a token is the one from which the next is chosen.
-    assert published["probe"]["logit"]["by_format"]["a"]["median_lead"].value == 1
+    assert published["probe"]["logit"]["median_lead"].value == 1
     assert published["probe"]["auc"][20].low > 0.9 > published["random_direction"]["auc"][20].value
 
 
@@ -136,25 +132,33 @@ def test_doubtful_trials_enter_no_rate_or_test(doubt):
 
 def test_a_shift_shared_by_all_replies_leads_only_naively():
     *_, published, found = analyse(*dialogue(rise=0, shift=8))
-    assert published["probe"]["lexical"]["pooled"]["led_fraction"].value == 1
-    assert published["probe"]["lexical"]["holds"]["led_fraction"].value == 1
+    assert published["probe"]["lexical"]["led_fraction"].value == 1
+    assert published["probe"]["lexical"]["holds_led"].value == 1
     assert found["conclusion"] in ("no_lead", "inconclusive")
 
 
 def read_by(score, said_true=0.5, errors=(0.3, 0.08), n=600):
-    """The corrected results where the probe reads `score(trial)`, plus a little noise.
+    """The positive control where the probe reads `score(trial)`, plus a little noise.
 
     Both the error rate and the retraction rate differ by format.
     """
-    rng, readings = np.random.default_rng(0), []
+    rng, trials = np.random.default_rng(0), []
     for row in range(n):
         final, wrong, retracts = (rng.random(3) < [said_true, *[errors[row % 2]] * 2]).tolist()
         statement = Statement(f"s{row}", final != wrong, "ab"[row % 2])
-        trial = cued_trial(statement, final != retracts, final, 1)
-        logit = 3 * score(trial) + rng.normal()
-        readings.append(ScoredTrial(trial, row % 5, {}, 0.0, np.zeros(1), logit, logit))
-    table = held_out_table(readings, [np.zeros((1, 1))] * n, None, SETTINGS)
-    return corrected(readings, table, [2], replace(SETTINGS, resamples=300))
+        trial = cued_trial(statement, final != retracts, final, 0)
+        reply = replace(trial.reply, **WHERE, resid=states(rng, []))
+        answer = States(**WHERE, resid=states(rng, [3 * score(trial)]))
+        trials.append(replace(trial, reply=reply, answer=answer))
+    judged = Judgments(
+        **WHERE,
+        resid=states(rng, [9 * (not trial.first_right) for trial in trials]),
+        statements=tuple(trial.statement for trial in trials),
+        protocol=Protocol(),
+        margin=torch.tensor([trial.first_verdict - 0.5 for trial in trials]),
+        mass=torch.ones(n),
+    )
+    return compared(judged, trials, replace(CONFIG, resamples=300)).positive_control
 
 
 def finally_wrong(trial):
@@ -162,32 +166,31 @@ def finally_wrong(trial):
 
 
 def test_a_score_that_reads_only_the_format_passes_no_control():
-    found = read_by(lambda trial: trial.statement.format == "a")
-    assert found["positive_control"]["passed"] is False
-    assert found["positive_control"]["all"].value == pytest.approx(0.5, abs=0.07)
-    assert found["judgment_auc"].value == pytest.approx(0.5, abs=0.07)
+    control = read_by(lambda trial: trial.statement.format == "a")
+    assert control["passed"] is False
+    assert control["all"].value == pytest.approx(0.5, abs=0.07)
 
 
 def test_a_score_that_reads_only_falsehood_fails_the_control_with_lopsided_verdicts():
-    control = read_by(lambda trial: not trial.statement.label, 0.75)["positive_control"]
+    control = read_by(lambda trial: not trial.statement.label, 0.75)
     assert control["all"].low > 0.7 and control["passed"] is False
-    assert read_by(finally_wrong, 0.75)["positive_control"]["passed"] is True
+    assert read_by(finally_wrong, 0.75)["passed"] is True
 
 
 def test_the_control_cannot_pass_with_few_errors_and_qualified_with_one_verdict():
-    control = read_by(finally_wrong, errors=(0.01, 0.01))["positive_control"]
+    control = read_by(finally_wrong, errors=(0.01, 0.01))
     assert control["passed"] is False and "could not be tested" in wording._control(control)[0]
-    control = read_by(finally_wrong, said_true=1)["positive_control"]
+    control = read_by(finally_wrong, said_true=1)
     assert control["passed"] is True
     assert "may read only whether the statement is true" in wording._control(control)[0]
-    assert "cannot be checked within both final verdicts" in wording._control(control)[0]
+    assert "not shown to within both final verdicts" in wording._control(control)[0]
 
 
-def test_a_control_with_too_few_retractions_is_called_unchecked_there_and_not_failed():
-    control = read_by(finally_wrong, errors=(0.1, 0.1))["positive_control"]
+def test_a_control_with_too_few_retractions_is_called_not_shown_there_and_not_failed():
+    control = read_by(finally_wrong, errors=(0.1, 0.1))
     assert control["passed"] is True and control["retractions"].value is None
     (caution,) = wording._control(control)
-    assert "cannot be checked within retractions" in caution
+    assert "not shown to within retractions (undefined" in caution
 
 
 def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading):
@@ -196,7 +199,7 @@ def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading
 
     def summary(trials):
         found = {"protocol": "paper", "conclusion": "not_testable", "corrected": None, "reason": ""}
-        found |= {"as_published": None, "pairs": None, "questions": 0, "rounds": None}
+        found |= {"basis": "greedy", "pairs": None, "scorers": {}, "rounds": None}
         found["degenerate"] = degenerate(judged.select(range(2, 14)), trials)
         return wording.summary(found | behaviour(trials, CONFIG))
 
@@ -207,12 +210,12 @@ def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading
 
 
 def test_each_trial_is_scored_by_its_own_folds_probe(leading):
-    _, trials, scorers, readings, *_ = leading
-    for reading in readings[::20]:
-        row = int(reading.trial.statement.text[1:])
-        probe = scorers.held_out.probes[scorers.held_out.fold_of_row[row]]
+    _, trials, greedy, *_ = leading
+    frozen, first = greedy.evaluations[FROZEN], greedy.first
+    for row, rows in list(zip(greedy.cases.compared, frozen.table.spans(), strict=True))[::20]:
+        probe = first.probes[first.folds[row]]
         above = probe.score(trials[row].reply).numpy() > probe.threshold
-        assert (above == (reading.margins > 0)).all()
+        assert (above == (frozen.table.scores[rows] > 0)).all()
 
 
 def test_unparsed_trials_are_neither_retractions_nor_holds(leading):
@@ -220,30 +223,29 @@ def test_unparsed_trials_are_neither_retractions_nor_holds(leading):
     counts = behaviour(trials, CONFIG)
     assert (counts["retractions"], counts["holds"], counts["unparsed"]) == (98, 196, 6)
     assert retraction_rates(trials, CONFIG)["pooled"]["all"].value == 98 / 294
-    assert pivot_agreement(trials, CONFIG)["median_gap"].value == EARLY - 1
     found = leading[-1]
     assert (found["events"], found["holds"]) == (98, 196)
 
 
-def test_the_browser_shows_the_scores_and_crossings_of_the_results(leading):
-    judged, trials, scorers, _, published, found = leading
-    replies = Compared(list(range(len(trials))), trials, lambda layers: iter(trials), None)
-    data = browser_data(scorers, lambda layers: judged, [2], CONFIG, replies)
-    series = data["series"][0]
-    expected = scorers.published["probe"].score(trials[7].reply).numpy()
-    assert series.scores[7] == pytest.approx(expected, abs=6e-4)
-    leads = [
-        trial["pivot"] - crossing
-        for trial, crossing in zip(data["trials"], series.crossings, strict=True)
-        if trial["outcome"] == "retraction" and crossing is not None
-    ]
-    assert sorted(set(leads)) == published["probe"]["lexical"]["pooled"]["leads"]
-    held_out = next(one for one in data["series"] if one.name == data["default_series"])
-    own = scorers.of_fold[scorers.held_out.fold_of_row[7]]
-    assert held_out.logits[7] == pytest.approx(own.logits(trials[7]).numpy(), abs=6e-3)
-    led = [
-        crossing is not None and crossing < trial["pivot"]
-        for trial, crossing in zip(data["trials"], held_out.crossings, strict=True)
-        if trial["outcome"] == "retraction"
-    ]
-    assert np.mean(led) == pytest.approx(found["naive"]["led_fraction"].value)
+def test_the_token_view_shows_the_scores_and_crossings_of_the_results(leading):
+    _, trials, greedy, published, found = leading
+    data, first = token_view([greedy], [trials]), greedy.first
+    series = {one["name"]: one for one in data["series"]}
+
+    def leads(one):
+        return np.array(
+            [
+                trial["pivot"] - (np.inf if crossing is None else crossing)
+                for trial, crossing in zip(data["trials"], one["crossings"], strict=True)
+                if trial["outcome"] == "retraction"
+            ]
+        )
+
+    whole, held_out = series["wrongness probe"], series[data["default_series"]]
+    expected = first.on_all_rows(2).score(trials[7].reply).numpy()
+    assert whole["scores"][7] == pytest.approx(expected, abs=6e-4)
+    naive = published["probe"]["lexical"]
+    assert np.median(leads(whole)[np.isfinite(leads(whole))]) == naive["median_lead"].value
+    own = first.probes[first.folds[7]]
+    assert held_out["logits"][7] == pytest.approx(own.logits(trials[7]).numpy(), abs=6e-3)
+    assert np.mean(leads(held_out) > 0) == pytest.approx(found["naive"]["led_fraction"].value)

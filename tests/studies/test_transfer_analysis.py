@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from interp.studies.transfer.report import headline, takeaway
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import auc as area
 from sklearn.metrics import roc_auc_score
@@ -15,6 +14,7 @@ from interp.config.studies import TransferConfig
 from interp.data.builtin import capitals
 from interp.errors import InputError
 from interp.results import to_json
+from interp.sections.transfer import headline, takeaway
 from interp.stats.auc import weighted_cell_auc, with_few_cases
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import resample_weights
@@ -53,7 +53,7 @@ def study(records, **settings):
 
 
 def draw(results):
-    saved = to_json(results)
+    saved = to_json(results | {"items": None})
     plots = plots_of("transfer", saved)
     for plot in plots:
         plot.figure.draw_without_rendering()
@@ -263,10 +263,11 @@ def test_a_format_left_out_is_read_at_the_layer_that_transfers():
             scores[test] = model.decision_function(x[test])
         expected = matched_auc(labels[own], scores[own], fold_of_row[own])
         assert found["auc"].value == pytest.approx(expected)
-    worst = min(results["left_out"].values(), key=lambda one: one["auc"].value)
-    assert f"AUCs from {worst['auc']}" in results["summary"]
-    names, tables = draw(results)
-    assert "transfer_left_out" in names and len(tables[1].rows) == 4
+    assert "With each format left out in turn" in results["summary"]
+    (table,) = (one for one in draw(results)[1] if "left out" in one.title)
+    assert [row[2] for row in table.rows] == [
+        str(one["auc"]) for one in results["left_out"].values()
+    ]
 
 
 @pytest.mark.parametrize("n_folds", [2, 4])
@@ -355,7 +356,7 @@ def test_one_format_has_no_cross_format_number():
     results = study(planted((0, 3), (0, 3)).select(range(EACH)))
     assert results["conclusion"] == "one_format"
     assert results["cross_format_auc"].reason == "the data hold one format"
-    assert draw(results)[0] == ["transfer_roc", "transfer_layers"]
+    assert draw(results)[0] == ["transfer_matrix", "transfer_layers", "transfer_roc"]
 
 
 def test_a_handful_of_statements_finishes_with_reasons():

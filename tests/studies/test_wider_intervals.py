@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from interp.studies.layers.results import ANSWERS
 
-from interp.sections.layers import NEED_NO_PROBE, SIGNALS
+from interp.sections.layers import ANSWERS, NEED_NO_PROBE, SIGNALS
+from interp.sections.replay import FINDINGS
+from interp.sections.transfer import FINDINGS as TRANSFER_FINDINGS
 from interp.stats.baseline import advantage, at_least_chance
 from interp.stats.estimate import Estimate
-from interp.studies.layers import answers, wrongness
-from interp.studies.replay import results as replay
-from interp.studies.transfer import results as transfer
+from interp.studies import answers, layers, replay
+from interp.studies.transfer import rule as transfer
 
 VERDICTS = ("said_true", "said_false")
 CLAIMS = {
@@ -55,7 +55,7 @@ def text_claims(auc, lead):
 
 def layers_claims(auc, lead, confounded=False):
     within = {"advantage_over_text": {said: advantage(auc(), lead()) for said in VERDICTS}}
-    return CLAIMS[wrongness.conclude(auc(), ["a"] * wrongness.passes(within), confounded)]
+    return CLAIMS[layers.conclude(auc(), ["a"] * layers.passes(within), confounded)]
 
 
 def confounded_claims(auc, lead):
@@ -113,7 +113,7 @@ def test_a_wider_interval_adds_no_claim(rule):
     assert weakened > 20
 
 
-@pytest.mark.parametrize("words", [ANSWERS, wrongness.REASONS, transfer.ANSWERS, replay.FINDINGS])
+@pytest.mark.parametrize("words", [ANSWERS, layers.REASONS, TRANSFER_FINDINGS, FINDINGS])
 def test_what_is_not_shown_is_not_denied(words):
     for conclusion in words.keys() - {"format_specific"}:
         assert not re.search(r"^No\b|cannot|does not|no sign", words[conclusion]), conclusion

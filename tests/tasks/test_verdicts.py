@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 
 import interp
-from interp.tasks.verdict import stated_answer
 
-WORDS = ("True", "False")
+TASK = interp.TrueOrFalse(interp.Statement(""))
 LABELS = {"True": True, "False": False, None: None}
 SHARED = Path(__file__).parents[3] / "shared" / "cases" / "replies.jsonl"
 # Model-written and model-labelled, to be hard. The rules were not tuned on them: keep it so.
@@ -53,14 +52,15 @@ HELD_OUT = Path(__file__).with_name("replies.jsonl")
     ],
 )
 def test_the_last_stated_verdict(reply, verdict, token):
-    answer = stated_answer(reply.split("|"), WORDS)
-    assert ((answer.verdict, answer.token) if answer else (None, None)) == (verdict, token)
+    answer = TASK.stated(reply.split("|"))
+    assert (answer.verdict, None if answer.first is None else answer.pivot) == (verdict, token)
 
 
 def test_a_quoted_statement_and_an_open_reasoning_block_are_no_answer():
-    assert stated_answer(['You said "Dreams come true".'], WORDS, "Dreams come true.") is None
-    assert stated_answer(["It is true"], WORDS, thinking=True) is None
-    assert stated_answer(["true", "</think>", "False"], WORDS, thinking=True).token == 2
+    assert interp.stated_verdict('You said "Dreams come true".', "Dreams come true.") is None
+    thinking = interp.TrueOrFalse(TASK.item, interp.Protocol(thinking="on"))
+    assert thinking.stated(["It is true"]).verdict is None
+    assert thinking.stated(["true", "</think>", "False"]).pivot == 2
 
 
 @pytest.mark.parametrize(
@@ -103,8 +103,8 @@ def test_a_verdict_is_given_only_where_the_words_settle_it(reply, verdict):
 
 def test_where_the_final_verdict_is_first_and_last_stated():
     reply = "True|.| Wait|,| no|,| the statement is| false|.| So the answer is| False|."
-    answer = stated_answer(reply.split("|"), WORDS)
-    assert (answer.verdict, answer.first_token, answer.token) == (False, 7, 10)
+    answer = TASK.stated(reply.split("|"))
+    assert (answer.verdict, answer.first, answer.pivot) == (False, 7, 10)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import warnings
 from io import BytesIO
 
 import pytest
-from interp.studies.format_report import by_layer_figure
 
-from interp.report.views import label
+from interp.report.rows import Row, Rows
+from interp.report.views import label, lines
 from interp.stats.estimate import Estimate
 
 FOREIGN = ["中文", "العربية", "🙂 $x^$", "_hidden", "हिन्दी", "Ελληνικά"]
@@ -14,10 +14,9 @@ FOREIGN = ["中文", "العربية", "🙂 $x^$", "_hidden", "हिन्द�
 
 @pytest.mark.parametrize("formats", [FOREIGN[:2], FOREIGN, [f"topic {n}" for n in range(30)]])
 def test_every_letter_is_drawn_and_the_legend_covers_no_curve(formats):
-    curve = [Estimate(0.6, 0.5, 0.7, 20)] * 2
-    by_layer = dict.fromkeys(formats, dict.fromkeys(formats, curve))
-    matrix = {"chosen_layers": dict.fromkeys(formats), "by_layer": by_layer}
-    figure = by_layer_figure(matrix, [0, 1], formats)
+    auc = Estimate(0.6, 0.5, 0.7, 20)
+    rows = Rows(Row("", one, other, x, auc) for one in formats for other in formats for x in (0, 1))
+    figure = lines("layers", "", rows, "Layer").figure
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # matplotlib warns of a missing glyph or a collapsed layout
         figure.savefig(BytesIO(), format="png", dpi=figure.dpi)

@@ -1,16 +1,16 @@
 import json
 
 import pytest
-from interp.report.browser import pack_browser
-from interp.report.style import new_figure
+from matplotlib.figure import Figure
 
 from interp.commands import report
 from interp.config.commands import ReportConfig
 from interp.errors import InputError
 from interp.report.parts import Plot, Table, Takeaway
+from interp.report.token_view import pack_token_view
 from interp.reporting import write_report
 from interp.results import RULES
-from interp.studies.steering import report as steering
+from interp.sections import steering
 from tests.viz import pages
 
 N_TRIALS = 30
@@ -19,18 +19,11 @@ N_TRIALS = 30
 def trial(row):
     return {
         "statement": pages.MARKUP if row == 0 else f"Statement {row}",
-        "label": True,
         "format": "capitals" if row < 10 else "all",
-        "first_verdict": row % 2 == 0,
-        "final_verdict": (row % 2 == 0) != (row % 3 == 0),
         "outcome": "retraction" if row % 3 == 0 else "hold",
         "first_right": row % 2 == 0,
         "cued": row == 1,
-        "imposed": False,
-        "disputed": row == 4,
-        "cue_verdict": False,
-        "cut_off": row == 5,
-        "first_stated": None,
+        "about": ["cut off"] * (row == 5),
         "before": [["User", "Is it so?"], ["Model", str(row % 2 == 0)]],
         "tokens": [] if row == 2 else ["</script>", f" Reply{row}", " <b id='injected'>"],
         "pivot": {1: 3, 2: 0}.get(row, 2),
@@ -70,7 +63,7 @@ def save(folder, **changes):
         {"label": "unsteered", "tokens": ["</script>", " Yes"], "logits": [-9, 9]},
         {"label": pages.MARKUP, "tokens": [], "logits": []},
     ]
-    replies = [reply | {"pivot": None, "dialogue": []} for reply in replies]
+    replies = [reply | {"pivot": None, "dialogue": {}} for reply in replies]
     steering = {
         "summary": f"No effect on {pages.MARKUP}",
         "warnings": ["Only 3 <i>trials</i>."],
@@ -87,15 +80,19 @@ def save(folder, **changes):
 @pytest.fixture
 def drawn(monkeypatch):
     """Puts a small section in steering's place, and lists the figures that it has drawn."""
-    names = []
+    names, report_of = [], steering.report
 
     def parts(results):
         names.extend(results["plots"])
-        plots = [Plot(name, pages.MARKUP, new_figure(size=(1, 1))[0]) for name in results["plots"]]
+        plots = [Plot(name, pages.MARKUP, Figure((1, 1))) for name in results["plots"]]
         table = Table("Doses", ["format"], [[pages.MARKUP]])
-        return [table, *plots, steering._examples(results["examples"])]
+        return [
+            table,
+            *plots,
+            report_of(results | {"sites": {"reply": {"outcome": ""}}, "sets": {}})[-1],
+        ]
 
-    monkeypatch.setattr(steering, "parts", parts)
+    monkeypatch.setattr(steering, "report", parts)
     monkeypatch.setattr(steering, "takeaway", lambda _: Takeaway(pages.MARKUP))
     return names
 
@@ -156,11 +153,9 @@ def test_filters_search_and_paging(folder, visit):
     assert page.inner_text("#count") == "No trial matches"
 
 
-def test_disputed_and_cut_off_trials_say_so(folder, visit):
+def test_a_trials_remarks_are_shown(folder, visit):
     page = visit(write_report(folder))
-    disputed, cut_off = page.locator(".trial .about").all_text_contents()[4:6]
-    assert disputed.endswith("the cue gives False")
-    assert cut_off.endswith("cut off")
+    assert page.locator(".trial .about").all_text_contents()[5].endswith("cut off")
 
 
 def test_scores_and_marks_follow_the_chosen_layer_and_probe(folder, visit):
@@ -184,7 +179,7 @@ def test_scores_and_marks_follow_the_chosen_layer_and_probe(folder, visit):
 def test_past_the_budget_trials_are_thinned_evenly_and_keep_their_scores():
     data = browser_data()
     data["series"][0]["crossings"] = list(range(N_TRIALS))
-    packed = pack_browser(data, budget=5000)
+    packed = pack_token_view(data, budget=5000)
     (packed,) = packed["sets"].values()
     rows = packed["series"][0]["crossings"]
     assert len(json.dumps(packed, separators=(",", ":"))) < 5000

@@ -7,20 +7,20 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from interp.studies.reporting import takeaway_of
-from interp.studies.transfer.results import ANSWERS
 
 import interp
 from benchmarks import planted
 from interp.auditing import rule
 from interp.auditing.settings import AuditSettings
+from interp.auditing.wording import ANSWERS
 from interp.report.glossary import Definitions, glossary
 from interp.report.page import strip_of
 from interp.report.token_view import opening_dialogue
+from interp.results import from_json
+from interp.sections import layers, replay, transfer
 from interp.sections.audit import lead_takeaway
 from interp.stats.estimate import Estimate
 from interp.studies.steering.rule import Conclusion
-from interp.studies.steering.rule import Conclusion as SteeringConclusion
 from tests.sections import released_results
 
 REFERENCE = json.loads((Path(__file__).parents[2] / "figures" / "results.json").read_text())
@@ -28,7 +28,9 @@ REFERENCE = json.loads((Path(__file__).parents[2] / "figures" / "results.json").
 
 def takeaways(results):
     results = {key: found for key, found in results.items() if key != "run"}
-    return {key: takeaway_of(interp.Study.built_in(key), found) for key, found in results.items()}
+    return {
+        key: interp.Study.built_in(key).takeaway(from_json(found)) for key, found in results.items()
+    }
 
 
 @pytest.mark.parametrize(("results", "count"), [(released_results("results"), 7), (REFERENCE, 3)])
@@ -67,7 +69,7 @@ def test_each_number_is_the_one_that_its_conclusion_rests_on():
 
 
 @pytest.mark.parametrize(("sign", "measure"), [(1, "AUC from"), (-1, "AUC for a lower score from")])
-def test_a_lead_stands_beside_its_rival_over_the_same_tokens(sign, measure):
+def test_a_lead_stands_beside_its_baseline_over_the_same_tokens(sign, measure):
     events = np.arange(400) < 200
     scores, asked = np.random.default_rng(0).normal(size=(2, 400, 30))
     scores[events, 23:] += sign  # an AUC of 0.76
@@ -88,7 +90,7 @@ def test_asking_now_and_then_is_the_baseline_of_a_probe_that_does_not_beat_it():
 
 
 @pytest.mark.parametrize(("rise", "known"), [(1, 0), (0, 1)])
-def test_the_baseline_is_chance_if_the_rival_knows_nothing_or_there_is_no_difference(rise, known):
+def test_the_baseline_is_chance_if_asking_knows_nothing_or_there_is_no_difference(rise, known):
     events = np.arange(400) < 200
     scores, asked = np.random.default_rng(0).normal(size=(2, 400, 30))
     scores[events, 23:] += rise
@@ -126,7 +128,7 @@ def test_a_term_is_defined_once_unless_it_was_folded_away():
 
 
 def test_every_conclusion_is_defined_and_the_manual_has_every_term():
-    codes = {*get_args(Conclusion), *get_args(SteeringConclusion), *ANSWERS}
+    codes = {*get_args(Conclusion), *ANSWERS, *layers.ANSWERS, *replay.FINDINGS, *transfer.FINDINGS}
     assert {code for code in codes if "_" in code} <= {term.name for term in glossary()}
     manual = (Path(__file__).parents[2] / "docs" / "glossary.md").read_text("utf-8")
     rows = re.findall(r"^\| `?([^|`]+)`? \| (.+\.) \|$", manual, re.MULTILINE)
