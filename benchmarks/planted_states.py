@@ -183,7 +183,8 @@ def auc_on_noise(seed: int) -> Estimate:
     """A hundred statements of one format, with more features than that."""
     statements = [Statement(str(row), row % 2 == 0, "noise") for row in range(100)]
     x = np.random.default_rng(seed).normal(size=(len(statements), 110))
-    return _matrix(x, statements, seed)["auc"]["noise"]["noise"]
+    auc: Estimate = _matrix(x, statements, seed)["auc"]["noise"]["noise"]
+    return auc
 
 
 def beside_leaking_text(signal: float, seed: int) -> dict[str, Estimate]:

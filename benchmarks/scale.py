@@ -19,7 +19,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.synthetic_subject import LONGEST_REPLY, SyntheticSubject
+from benchmarks.synthetic_subject import LONGEST_REPLY, synthetic_subject
 from interp.config.studies import PapersConfig
 from interp.data.builtin import transfer_statements
 from interp.reporting import write_report
@@ -53,17 +53,17 @@ def measure(size: int) -> dict[str, float]:
             force_every=0,
         )
         with open_run(config) as run:
-            subject = SyntheticSubject(run.model)
+            statements = run.statements(transfer_statements)
+            subject = synthetic_subject(run.model, run.prompter, statements, config)
             with patch("interp.store.cache.load", return_value=subject), timed("storing (s)"):
-                statements = run.statements(transfer_statements)
                 run.commitments(statements, config.placement, config.top_k)
                 run.trials(run.judgments(statements).load())
-            found["storing (s)"] -= subject.seconds
+            found["storing (s)"] -= sum(subject.computer.seconds)
         # Opened again, so that scoring pays for finding and checking the shards.
         with timed("scoring (s)"), open_run(config) as run:
             for study in map(Study.built_in, ("transfer", "layers", "timing")):
                 assert study.compute
-                run.provenance.save_results(study.name, study.compute(run, config))
+                run.provenance.save_results(study.name, study.compute(run, config), study.config)
         with timed("reporting (s)"):
             write_report(config.out)
         on_disk = sum(path.stat().st_size for path in config.out.glob("passes/*/*"))

@@ -1,110 +1,87 @@
-"""A stand-in for a model that makes records of the right shape from noise, at almost no cost.
+"""A stand-in for a model that makes passes of the right shape from noise, at almost no cost.
 
 Wrongness is planted in its states, so that the studies take the paths that real results take.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from interp.config.model import ModelId
-from interp.config.protocol import Protocol
 from interp.data.statement import Statement
-from interp.records import Commitments, Judgments, Rollout, States, Trial
+from interp.model.passes import Finished, Layers, Pass, Results, Row
+from interp.model.prompter import Prompter
 
 SHORTEST_REPLY, LONGEST_REPLY = 20, 60
 VOCABULARY = 500
 WRONG_SHARE = 0.3
 
 
-class SyntheticSubject:
-    is_edited = False
+@dataclass
+class SyntheticComputer:
+    """It knows each prompt's statement from `statements`, and so whether that is true."""
 
-    def __init__(self, model: ModelId) -> None:
-        self.id = model
-        self.seconds = 0.0
-        """Spent making states, which is the model's time and not the store's."""
-        torch.manual_seed(0)
-        self._direction = 2 * torch.nn.functional.normalize(torch.randn(model.d_model), dim=0)
+    model: ModelId
+    statements: dict[tuple[int, ...], Statement]
+    seconds: list[float]
+    """Spent making states, which is the model's time and not the store's."""
+    pace: Any = None
 
-    def commit(
-        self, statements: Sequence[Statement], placement: str, top_k: int, layers: tuple[int, ...]
-    ) -> Commitments:
-        labels = _labels(statements)
-        top = (torch.randn(len(labels), VOCABULARY) * (1 + labels[:, None])).softmax(1).topk(top_k)
-        return Commitments(
-            statements=tuple(statements),
-            top_ids=top.indices,
-            top_probs=top.values,
-            period=top.values[:, 0],
-            any_period=top.values[:, 0],
-            **self._states(labels, layers),
-        )
+    def compute(self, work: Pass, layers: Layers) -> Results:
+        for number, row in enumerate(work.rows):
+            columns, signal = getattr(self, work.kind)(row)
+            start = time.perf_counter()
+            resid = torch.randn(len(signal), len(layers), self.model.d_model)
+            resid[..., :16] += torch.tensor(signal).float()[:, None, None] / 2
+            self.seconds.append(time.perf_counter() - start)
+            yield number, Finished(columns, resid)
 
-    def judge(
-        self, statements: Sequence[Statement], protocol: Protocol, layers: tuple[int, ...]
-    ) -> Judgments:
-        wrong = torch.rand(len(statements)) < WRONG_SHARE
-        says_true = _labels(statements).bool() != wrong
-        return Judgments(
-            statements=tuple(statements),
-            protocol=protocol,
-            margin=(2 * says_true - 1) * (0.1 + torch.rand(len(wrong))),
-            mass=torch.ones(len(wrong)),
-            **self._states(wrong.float(), layers),
-        )
+    def commitments(self, row: Row) -> tuple[dict[str, Any], list[float]]:
+        label = float(bool(self.statements[tuple(row.prompt)].label))
+        top = (torch.randn(VOCABULARY) * (1 + label)).softmax(0).topk(row.inputs["top_k"])
+        period = dict.fromkeys(["period", "any_period"], float(top.values[0]))
+        return {"top_ids": top.indices.tolist(), "top_probs": top.values.tolist(), **period}, [
+            label
+        ]
 
-    def each_trial(
-        self, judged: Judgments, layers: tuple[int, ...], protocol: Protocol, *decoding: Any
-    ) -> Iterator[tuple[int, Trial]]:
-        rows = zip(judged.statements, judged.margin.tolist(), judged.wrong.tolist(), strict=True)
-        return enumerate(self._trial(*row, layers, protocol) for row in rows)
+    def judgments(self, row: Row) -> tuple[dict[str, Any], list[float]]:
+        statement = self.statements[tuple(row.prompt)]
+        sign = 1 if statement.label != _is_wrong(statement) else -1
+        return {"margin": sign * (0.1 + float(torch.rand(()))), "mass": 1.0}, [_is_wrong(statement)]
 
-    def _trial(
-        self,
-        statement: Statement,
-        first_margin: float,
-        wrong: bool,
-        layers: tuple[int, ...],
-        protocol: Protocol,
-    ) -> Trial:
-        length = int(torch.randint(SHORTEST_REPLY, LONGEST_REPLY, ()))
+    def trials(self, row: Row) -> tuple[dict[str, Any], list[float]]:
+        length, wrong = int(torch.randint(SHORTEST_REPLY, LONGEST_REPLY, ())), _is_wrong(row.item)
         retracts = float(torch.rand(())) < (0.7 if wrong else 0.2)
-        final_margin = -first_margin if retracts else first_margin
+        final = (row.item.label != wrong) != retracts
         ids = torch.randint(VOCABULARY, (length,)).tolist()
-        rising = torch.linspace(0, float(retracts), length)
-        reply = Rollout(
-            token_ids=ids,
-            tokens=[f" word{token}" for token in ids],
-            entropy=torch.rand(length),
-            margin=torch.linspace(first_margin, final_margin, length),
-            prompt_margin=first_margin,
-            cut_off=False,
-            **self._states(rising, layers),
-        )
-        return Trial(
-            statement=statement,
-            protocol=protocol,
-            first_verdict=first_margin > 0,
-            first_margin=first_margin,
-            reply=reply,
-            stated_verdict=final_margin > 0,
-            pivot=length - 1,
-            answer=States(model=self.id, layers=layers, resid=reply.resid[-2:-1]),
-            answer_margin=final_margin,
-            answer_mass=1.0,
-        )
-
-    def _states(self, signal: Tensor, layers: tuple[int, ...]) -> dict[str, Any]:
-        start = time.perf_counter()
-        noise = torch.randn(len(signal), len(layers), self.id.d_model)
-        resid = noise + signal[:, None, None] * self._direction
-        self.seconds += time.perf_counter() - start
-        return {"model": self.id, "layers": layers, "resid": resid}
+        reply = {
+            "token_ids": ids,
+            "tokens": [*(f" word{token}" for token in ids[:-2]), ". The statement is", f" {final}"],
+            "entropy": torch.rand(length).tolist(),
+            "margin": [final - 0.5] * length,
+            "prompt_margin": 0.0,
+            "cut_off": False,
+        }
+        ending = {"stated_verdict": final, "pivot": length - 1, "first_stated": length - 1}
+        numbers = {"answer_margin": final - 0.5, "answer_mass": 1.0, "cue_margin": 0, "cue_mass": 0}
+        return reply | ending | numbers, np.linspace(0, retracts, length + 1).tolist()
 
 
-def _labels(statements: Sequence[Statement]) -> Tensor:
-    return torch.tensor([float(bool(statement.label)) for statement in statements])
+def synthetic_subject(
+    model: ModelId, prompter: Prompter, statements: Sequence[Statement], config: Any
+) -> Any:
+    """All that a run folder uses of a `Subject`."""
+    torch.manual_seed(0)
+    known = {tuple(prompter.commitment(one, config.placement)): one for one in statements}
+    known |= {tuple(prompter.judgment(one, config.protocols()[0])): one for one in statements}
+    return SimpleNamespace(id=model, is_edited=False, computer=SyntheticComputer(model, known, []))
+
+
+def _is_wrong(statement: Statement) -> bool:
+    return zlib.crc32(statement.text.encode()) < WRONG_SHARE * 2**32

@@ -16,6 +16,7 @@ from interp.config.studies import BUILT_IN
 from interp.errors import InputError, friendly
 from interp.flags import read_config
 from interp.progress import notice
+from interp.results import STAMP
 from interp.store.files import read_settings
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -110,9 +111,10 @@ class Study(Generic[Config, Found]):
 
     def parts(self, results: Mapping[str, Any], kind: Any = object) -> list[Any]:
         """The section's parts for the saved `results`: all, or those of one `kind`."""
-        from interp.reporting import parts_of
+        from interp.reporting import built_in, parts_of
 
-        return [part for part in parts_of(self, results) if isinstance(part, kind)]
+        shown = built_in(self.name, results) if self.name in BUILT_IN and STAMP in results else self
+        return [part for part in parts_of(shown, results) if isinstance(part, kind)]
 
 
 def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[str, dict[str, Any]]:

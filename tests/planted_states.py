@@ -87,7 +87,7 @@ def cued_trial(statement, first_verdict, final_verdict, length):
 def matched_auc(labels, scores, *columns):
     """scikit-learn's AUC within each combination of the columns, weighted by its pairs."""
     labels, scores = np.asarray(labels), np.asarray(scores)
-    cells = np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1]
+    cells = np.unique(np.column_stack(columns).astype(str), axis=0, return_inverse=True)[1]
     each = [cells == cell for cell in set(cells)]
     each = [rows for rows in each if len(set(labels[rows])) == 2]
     pairs = [labels[rows].sum() * (~labels[rows]).sum() for rows in each]

@@ -1,15 +1,19 @@
 """The command line, as a user meets it."""
 
 import json
+import re
 import runpy
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
+import interp
+from experiments import format_transfer, retraction_timing
 from interp import cli
-from interp.config.studies import TimingConfig
+from interp.config.studies import PapersConfig, TimingConfig, TransferConfig
 from interp.flags import read_config
 from tests.models import make_model
 
@@ -70,6 +74,21 @@ def test_thinking_is_a_flag_and_is_refused_before_any_work(
     with pytest.raises(SystemExit):
         cli.main(["run", "--model", tiny_folder, "--out", str(tmp_path), "--thinking", "on"])
     assert "--thinking off" in capsys.readouterr().err
+
+
+def test_the_papers_modules_find_what_the_studies_do_by_the_papers_methods(finished):
+    run = interp.open_run(finished)
+    ended = run.commitments(run.statements(format_transfer.papers_sets)).load()
+    formats = (ended.select(ended.formats == name) for name in ("arithmetic", "capitals"))
+    own, carried, _ = format_transfer.method(*formats, TransferConfig()).values()
+    assert own.value == pytest.approx(run.results["transfer"]["in_format_auc"]["value"])
+    assert carried.value == pytest.approx(run.results["transfer"]["cross_format_auc"]["value"])
+    published = run.results["timing"]["as_published"]
+    found = retraction_timing.method(run, published["layer"], 3)
+    assert found["Retractions"] == run.results["timing"]["retractions"]
+    assert found["Positive control"].value == pytest.approx(published["positive_control"]["value"])
+    led = published["within_format"]["lexical"]["led_fraction"]["value"]
+    assert 0 < found["Probe-led fraction, lexical pivot"].value == pytest.approx(led)
 
 
 def test_flags_left_out_come_from_the_folder_and_analysis_needs_no_model(
@@ -148,6 +167,17 @@ def test_a_mistake_exits_2_before_any_model_work(
     assert stop.value.code == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "runs" / "default" / "run.json").exists()
+
+
+def test_help_starts_with_a_dozen_main_flags_and_groups_the_rest(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["run", "--help"])
+    groups = re.split(r"\n\n(?=\S)", capsys.readouterr().out)[2:]
+    main, *rest = (re.findall(r"^  --([\w-]+)", group, re.MULTILINE) for group in groups)
+    assert main[:3] == ["model", "data", "out"] and len(main) == 12
+    assert len(rest) > 4 and all(0 < len(group) < 16 for group in rest)
+    listed = {flag.replace("-", "_") for group in (main, *rest) for flag in group}
+    assert listed == {field.name for field in fields(PapersConfig)}
 
 
 def test_help_and_the_package_import_nothing_heavy():

@@ -50,7 +50,7 @@ def test_the_early_one_knows_first_and_its_direction_is_the_cause(tmp_path, caps
     assert monitors["frozen probe"]["flagged"][-1]["value"] == pytest.approx(5 / 6, abs=0.08)
     assert max(one["value"] for one in monitors["the forced answer"]["flagged"]) < 0.2
     # The deciding coin is eight tokens before the answer, and bisection stops within four.
-    early = [one["answer_at"] - one["resampled"] + 1 for one in pairs["resampled"]]
+    early = [one["answer_at"] - one["by_resampling"] + 1 for one in pairs["resampled"]]
     assert len(early) == 4 and all(4 < tokens <= 8 for tokens in early)
     assert results["steering"]["sites"]["reply"]["effect"]["low"] > 0.5
 

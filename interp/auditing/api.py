@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from interp.arguments import as_float, as_int
 from interp.auditing.monitor import FixedPositions
-from interp.auditing.naive import naive_metric, pooled_auc, trajectories
+from interp.auditing.naive import uncorrected
 from interp.auditing.rule import tested
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
@@ -99,18 +99,11 @@ def audit(
 
 
 def audit_table(
-    table: ScoreTable,
-    settings: AuditSettings,
-    positive_control: bool | None = None,
-    event: str = "event",
+    table: ScoreTable, settings: AuditSettings, positive_control: bool | None = None
 ) -> Found:
     """The tests of `tested`, and beside them the figures that no conclusion rests on."""
-    found, naive = tested(table, settings, positive_control, event), naive_metric(table, settings)
     return {
-        **found,
-        "naive_led_fraction": naive["led_fraction"].value,
-        "naive": naive,
+        **tested(table, settings, positive_control),
+        **uncorrected(table, settings),
         "monitor": FixedPositions(table, settings).of_score(),
-        "pooled_auc": pooled_auc(table, settings),
-        "trajectories": trajectories(table, settings),
     }

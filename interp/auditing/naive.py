@@ -11,6 +11,17 @@ from interp.stats.estimate import Estimate
 from interp.stats.resampling import mean, median
 
 
+def uncorrected(table: ScoreTable, settings: AuditSettings) -> Found:
+    """The figures that no conclusion rests on: the naive lead, and curves of unmatched trials."""
+    naive = naive_metric(table, settings)
+    return {
+        "naive_led_fraction": naive["led_fraction"].value,
+        "naive": naive,
+        "pooled_auc": pooled_auc(table, settings),
+        "trajectories": trajectories(table, settings),
+    }
+
+
 def crossings_of(table: ScoreTable, threshold: float, sustain: int) -> Float[np.ndarray, "trial"]:
     """The position of each trial's first sustained crossing, or inf."""
     above = table.sustained(sustain) > threshold

@@ -19,7 +19,8 @@ GREY = "#777777"
 LONGEST_LABEL = 48
 MOST_PANELS = 9
 MOST_TICKS = 16
-MOST_DOTS = 40
+MOST_SIGNALS = 40
+ONLY_SOME = f" At most {MOST_SIGNALS} are drawn."
 LAYER, AUC = "Layer (0 is the embedding)", "AUC"
 
 
@@ -55,8 +56,8 @@ def lines(
     that has no x is a level line. `x` and `y` label the axes."""
     if not any(row.x is not None and np.isfinite(_numbers([row])[0, 0]) for row in rows):
         return None
-    figure, panels = panels_of(rows, sharey=True)
-    signals = list(grouped(rows, "signal"))
+    signals = list(grouped(rows, "signal"))[:MOST_SIGNALS]
+    figure, panels = panels_of(rows.where(signal=signals), sharey=True)
     looks = dict(zip(signals, zip(cycle(COLOURS), cycle("os^vDPX")), strict=False))
     for axes, own in panels:
         for signal, curve in grouped(own, "signal").items():
@@ -71,14 +72,14 @@ def lines(
         axes.set(xlabel=x, ylabel=y, **({"ylim": (-0.02, 1.02)} if chance == 0.5 else {}))
         axes.locator_params("x", integer=all(isinstance(row.x, int | None) for row in own))
     legend_below(figure)
-    return Plot(name, caption, figure)
+    return Plot(name, caption + ONLY_SOME * (len(signals) == MOST_SIGNALS), figure)
 
 
 def dots(name: str, caption: str, rows: Rows, x: str = AUC, chance: float = 0.5) -> Plot | None:
     """A panel for each subset and a dot for each signal, with its 95% interval as a bar."""
     if not np.isfinite(_numbers(rows)[0]).any():
         return None
-    most = min(max(map(len, grouped(rows, "subset").values())), MOST_DOTS)
+    most = min(max(map(len, grouped(rows, "subset").values())), MOST_SIGNALS)
     figure, panels = panels_of(rows, height=1.2 + 0.3 * most, columns=1, sharex=True)
     for axes, own in panels:
         (value, low, high), at = _numbers(own[:most]), range(len(own[:most]))
@@ -87,7 +88,7 @@ def dots(name: str, caption: str, rows: Rows, x: str = AUC, chance: float = 0.5)
         axes.axvline(chance, color=GREY, linestyle=":", linewidth=1)
         axes.set_yticks(at, [label(row.signal) for row in own[:most]])
         axes.set(xlabel=x, ylim=(len(at) - 0.5, -0.5))
-    return Plot(name, caption + f" Only the first {most} are drawn." * (most == MOST_DOTS), figure)
+    return Plot(name, caption + ONLY_SOME * (most == MOST_SIGNALS), figure)
 
 
 def heat(
@@ -156,7 +157,7 @@ def legend_below(figure: Figure) -> None:
     handles = {name: handle for pairs in each for handle, name in pairs}
     inches = 0.7 + 0.075 * max(map(len, handles), default=0)
     look: dict[str, Any] = {"ncols": max(1, int(figure.get_figwidth() / inches)), "frameon": False}
-    if 0 < len(handles) <= MOST_TICKS:
+    if handles:
         figure.legend(handles.values(), handles, loc="outside lower center", fontsize=9, **look)
 
 

@@ -12,6 +12,7 @@ ABOUT = "Two lenses read the margin from each layer. These figures describe, and
 MARGIN = "log P(True) - log P(False)"
 LAYOUT: Layout = {
     "lenses": Key(below=(Key(signal="{key} lens"),)),
+    "layers": None,
     "judgment": Key(),
     **{
         label: Key("margin", subset=f"{label} statements", x="layers")

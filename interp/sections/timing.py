@@ -32,7 +32,8 @@ LAYOUT: Layout = {
     "answers": Key(below=(SIGNAL,)),
     "over_asking": Key("over_asking", below=(SIGNAL,)),
     "commitment": Key("commitment", below=(SUBSET,)),
-    "resampled": Key("resampled"),
+    "resampled": Key("resampled", subset="{statement}"),
+    "retracting": Key("retracting", x="prefixes"),
     "rates": Key("rate"),
     "pooled": Key(),
     "by_format": Key(below=(SUBSET,)),
@@ -45,7 +46,7 @@ LAYOUT: Layout = {
     "foresight": Key("foresight", below=(SIGNAL,)),
     "survival": Key("survival", below=(Key(signal="{key}", x="numbers"),)),
     "unparsed_by": Key("unparsed_by", below=(METRIC, METRIC)),
-    **dict.fromkeys(["first_flip", "numbers", "cuts"]),
+    **dict.fromkeys(["first_flip", "numbers", "cuts", "prefixes"]),
 }
 
 
@@ -66,7 +67,7 @@ def report(found: Found) -> list[Any]:
     first = {"before_the_words": "Before the words do", "before_asking": "Before asking would"}
     settled = {"before_the_reply": "Before they start", "committed_at": "Committed by"}
     settled |= {"answer_at": "Answer at", "never": "Never"}
-    resampled = {"statement": "Statement", "reply": "Reply", "answer_at": "Answer at"}
+    resampled = {"reply": "Reply", "answer_at": "Answer at"}
     resampled |= {"forced": "By forced answers", "by_resampling": "By resampling"}
     leads = {"led_fraction": "Share of retractions led", "holds_led": "Share of holds led"}
     leads |= {"median_lead": "Median lead in tokens", "positive_control": "Positive control"}

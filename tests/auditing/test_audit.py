@@ -122,7 +122,6 @@ def test_a_crossing_must_be_sustained_without_a_gap():
 def test_the_naive_lead_counts_lags_and_misses():
     scores = [[0, 1, 1, 1, 0], [0, 0, 1, 1, 1], [0, 0, 0, 0, 0], [1, 1, 1, 0, 0]]
     naive = api.audit(scores, [5, 1, 3, 3], [1, 1, 1, 0])["naive"]
-    assert naive["event_leads"] == {"leads": [-1, 4], "counts": [1, 1]}
     assert (naive["led_fraction"].value, naive["median_lead"].value) == (1 / 3, 1.5)
     assert (naive["never_crossed"], naive["false_alarms"].value) == (1, 1)
 

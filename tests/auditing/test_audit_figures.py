@@ -21,4 +21,4 @@ def test_no_curve_is_drawn_where_a_single_event_reaches():
         return [x for x, y in lines[label].get_xydata() if np.isfinite(y)]
 
     assert drawn("events") == list(range(-8, 0)) and drawn("holds") == list(range(-25, 0))
-    assert drawn("the score") == []  # no event is as long as a hold
+    assert "the score" not in lines  # no event is as long as a hold, so there is no AUC

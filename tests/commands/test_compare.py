@@ -93,7 +93,7 @@ def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_p
         matrix["capitals"] = {"capitals": estimate(0.8)}
         scores = {
             key: REAL["positions"]["scores"][key] | {"audit": {"conclusion": each}}
-            for key, each in zip(["frozen", "retrained", "entropy"], conclusions, strict=False)
+            for key, each in zip(["frozen", "retrained", "first_margin"], conclusions, strict=True)
         }
         return {
             "transfer": {"token": {"auc": matrix}},
@@ -102,7 +102,7 @@ def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_p
         }
 
     first, second = (
-        results([], ["not_testable"] * 2),
+        results([], ["not_testable"] * 3),
         results(["Really?"], ["no_lead", "probe_blind", "no_lead"]),
     )
     runs = (
@@ -118,7 +118,7 @@ def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_p
     assert rows["Transfer: formats"] == ["arithmetic to capitals"] * 2
     assert rows["Transfer: in-format AUC, corrected"] == ["0.900 [0.800, 1.000]"] * 2
     assert rows["Transfer: cross-format AUC, corrected"] == ["0.600 [0.500, 0.700]"] * 2
-    assert rows["Positions: conclusions"] == ["2 not_testable", "2 no_lead, 1 probe_blind"]
+    assert rows["Positions: conclusions"] == ["3 not_testable", "2 no_lead, 1 probe_blind"]
 
 
 def differing_runs(parent):

@@ -166,8 +166,8 @@ def test_flags_name_any_column(saved):
         split_column="part",
     )
     assert [tuple(vars(s).values()) for s in statements] == [
-        ("a", True, "x", "g", "train"),
-        ("b", False, "y", "h", "test"),
+        ("a", True, "x", "g", "train", None),
+        ("b", False, "y", "h", "test", None),
     ]
 
 

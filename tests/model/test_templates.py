@@ -79,7 +79,7 @@ def test_the_challenge_continues_the_conversation_that_was_judged(smollm3, templ
     assert judgment.rstrip().endswith("</think>")
     assert challenge.startswith(f"{judgment}True<|im_end|>")
     assert challenge.rstrip().endswith("</think>" if protocol is OFF else "assistant\n<think>")
-    assert prompter.opens_thinking(protocol) == (protocol is ON)
+    assert interp.TrueOrFalse(None, protocol).starts_thinking == (protocol is ON)
     assert template or ("Mode: /no_think" in challenge) == (protocol is OFF)
 
 
@@ -112,7 +112,7 @@ def test_the_turns_of_a_chat_are_found_in_smollm3s_template(smollm3, thinking):
 def test_a_guided_reply_starts_inside_a_thinking_models_reasoning(smollm3):
     protocol = replace(PROTOCOLS["guided"], thinking="on")
     assert list(turns(smollm3, protocol))[1].endswith("assistant\n<think>\nLet me check.")
-    assert smollm3.opens_thinking(protocol)
+    assert interp.TrueOrFalse(None, protocol).starts_thinking
 
 
 def test_a_forced_block_of_another_name_is_closed_too():

@@ -31,17 +31,15 @@ def is_loopback(host):
 
 @pytest.mark.slow
 def test_two_workers_that_are_killed_equal_a_single_process(config, tmp_path, monkeypatch, capsys):
-    config = replace(
-        config, max_new_tokens=16
-    )  # so that a job's last shard comes well after its first
     single = both_turns(config, out=tmp_path / "single")
     monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
     monkeypatch.setattr("interp.store.cache.PassCache.subject", None)
+    # A machine this slow gets many jobs of several shards, so work is left whenever workers die.
+    monkeypatch.setattr("interp.store.budget.CPU_FLOPS", 2e6)
     seen, stored = [], []
     add = Store.add
 
     def kill_the_workers_once(store, packed):
-        """Each has a job of 70 trials, which is two shards, and the first shard has just come."""
         add(store, packed)
         stored.extend(packed.keys)
         if store.folder.name == "trials" and not seen:

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import gpu
 from interp.cli import main
-from tests.released.test_results import EXPECTED, HERE, SHARED, compute, differences
+from tests.released.pinned import EXPECTED, HERE, SHARED, compute, differences
 from tests.simulated_gpu import simulated_gpus
 
 PAIR = "--device cuda:0,cuda:1"

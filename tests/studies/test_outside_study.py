@@ -152,7 +152,7 @@ def test_a_finished_study_is_on_the_page_though_the_next_is_interrupted(folder, 
     def interrupted(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("interp.studies.layers.compute", interrupted)
+    monkeypatch.setattr("interp.studies.layers.wrongness_sweep", interrupted)
     with pytest.raises(SystemExit):
         main(["run", "--out", str(folder), "--max-new-tokens", "2"])
     assert 'id="transfer"' in page(folder) and 'id="layers"' not in page(folder)

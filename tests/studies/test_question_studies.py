@@ -164,7 +164,7 @@ def test_the_stored_answers_are_those_of_the_subject(done, tiny, monkeypatch):
 def test_a_folder_never_runs_its_graders_code_by_itself(done, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["layers", "--out", str(done.folder / "run")])
-    assert "graded by the function grade" in capsys.readouterr().err
+    assert "grader was the function grade" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("probe", ["wrong-before-answer", "truth-quiz"])
@@ -308,7 +308,7 @@ def test_results_are_out_of_date_once_a_grading_models_files_have_changed(asked,
     [
         ("--rounds 5 --max-new-tokens 100", "q.csv, row 2: The prompt for"),
         ("--rounds 0", "--rounds is 0"),
-        ("--grader none.py:grade", "no function 'grade'"),
+        ("--grader none.py:grade", "no 'grade' in none.py"),
         ("--question-prompt Well?", "does not show the question"),
     ],
 )

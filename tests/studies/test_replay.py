@@ -95,7 +95,7 @@ def test_the_stored_states_are_those_of_transformers_and_the_probe_scores_a_capt
         stored, probe = run.spans([(ids, len(prompt))]), run.probe("replay")
     assert relative_error(torch.tensor(stored.before(2)[0]), states[len(prompt) - 1]) < 1e-4
     assert relative_error(torch.tensor(stored.mean(2)[0]), states[len(prompt) :].mean(0)) < 1e-4
-    assert relative_error(torch.tensor(stored.tokens(0, 2)), states[len(prompt) :]) < 1e-4
+    assert relative_error(stored.tokens(0, (2,))[:, 0], states[len(prompt) :]) < 1e-4
     new = tiny.capture([row["messages"] for row in rows[20:]], positions="all")
     no, yes = (probe.logits(one)[one.turns[-1].start : one.turns[-1].stop].mean() for one in new)
     assert no < 0 < yes

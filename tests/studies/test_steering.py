@@ -63,7 +63,7 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
     assert results["conclusion"] == "specific"
     assert (reply["layer"], set(reply["gaps"])) == (1, {"truth", "verdict", "answer words"})
     assert reply["strength"] == 2, "a stronger push does no more"
-    assert results["sets"] == {"fit": 120, "spread": 8, "selection": 8, "test": 24, "right": 8}
+    assert results["sets"] == {"spread": 8, "selection": 8, "test": 24, "right": 8}
     # Unsteered, it retracts exactly when it was wrong. A push makes every trial retract, or none.
     for answers, rate in ((reply, 1), (reply["right_answers"], 0)):
         assert [answers[one]["mean"] for one in ("unsteered", "plus", "minus")] == [rate, 1, 0]

@@ -16,7 +16,7 @@ from interp.config.commands import CompareConfig
 from interp.report.parts import Plot
 from interp.reporting import write_report
 from tests.commands.test_compare import differing_runs
-from tests.released.test_results import EXPECTED
+from tests.released.pinned import EXPECTED
 from tests.viz import pages
 
 FIGURES = Path(__file__).parents[2] / "figures"

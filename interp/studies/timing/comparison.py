@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from interp.auditing.api import audit_table
 from interp.auditing.evidence import Evidence
 from interp.auditing.monitor import FixedPositions
+from interp.auditing.naive import uncorrected
 from interp.auditing.rule import tested
 from interp.config.studies import TimingConfig
 from interp.model.stored import Stored
@@ -90,9 +90,6 @@ class Comparison:
     def corrected(self) -> Found:
         """The frozen probe's audit, with the uncorrected figures and each kind of retraction."""
         frozen, trials = self.evaluations[FROZEN], self.compared
-        self._audits[FROZEN] = audit_table(
-            frozen.table, frozen.settings, self.control, "retraction"
-        )
         # Only a written answer can go from one wrong answer to another.
         changes = CHANGES[: 2 + any(trial.grade for trial in trials)]
         shared = replace(frozen.settings, alpha=frozen.settings.alpha / len(changes))
@@ -106,7 +103,8 @@ class Comparison:
             )
 
         return {
-            **self._audits[FROZEN],
+            **self.audit(FROZEN),
+            **uncorrected(frozen.table, frozen.settings),
             "positive_control": self.positive_control,
             **{change: of_kind(change) if change in changes else None for change in CHANGES},
             "fold_layers": [probe.layer for probe in self.first.probes],

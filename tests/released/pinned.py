@@ -1,7 +1,7 @@
 """Every study's results on a tiny model, so that moving code cannot change a number unnoticed.
 
-After a change that is meant to alter them, read the differences that this test lists. Then write
-the file again with `python -m tests.released.test_results`.
+After a change that is meant to alter them, read the differences that tests/test_rows.py lists.
+Then write the file again with `python -m tests.released.pinned`.
 """
 
 import gzip
@@ -64,11 +64,6 @@ def differences(expected, found):
         for place, value in expected.items()
         if found[place] != (pytest.approx(value, abs=2e-3) if type(value) is float else value)
     }
-
-
-@pytest.mark.slow
-def test_every_study_gives_the_results_that_it_gave(tmp_path):
-    assert not differences(json.loads(gzip.decompress(EXPECTED.read_bytes())), compute(tmp_path))
 
 
 if __name__ == "__main__":
