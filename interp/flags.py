@@ -65,15 +65,14 @@ def _parser(kind: Any, prog: str | None, defaults: Mapping[str, Any]) -> Argumen
     groups, is_study = cache(parser.add_argument_group), issubclass(kind, RunConfig)
     main = [name for name in MAIN.split() if name in own and is_study]
     helps: dict[str, str | None] = {}
-    group_of: dict[str, str | None] = {}
+    group_of: dict[str, str] = {}
     for parent in reversed(kind.__mro__[:-1]):
         described = parse_from_object(parent)
         helps |= {one.arg_name: one.description for one in described.params}
-        group_of |= dict.fromkeys(
-            vars(parent).get("__annotations__", ()), described.short_description
-        )
+        title = (described.short_description or "Other settings").removesuffix(".")
+        group_of |= dict.fromkeys(vars(parent).get("__annotations__", ()), title)
     for name in [*main, *sorted(own.keys() - {*main}, key=[*own].index)]:
-        group = groups("Main settings." if name in main else group_of[name])
+        group = groups("Main settings" if name in main else group_of[name])
         default = defaults.get(name, own[name].default)
         shown = "" if default in (MISSING, None, (), False) else f" Default: {default}."
         names, options = _argument(own[name], hints[name])
@@ -81,7 +80,9 @@ def _parser(kind: Any, prog: str | None, defaults: Mapping[str, Any]) -> Argumen
             names, help=f"{helps.get(name) or ''}{shown}".replace("%", "%%"), **options
         )
     if is_study:
-        parser.add_argument("--config", type=Path, metavar="FILE", help=TOML_HELP)
+        groups("Settings from a file").add_argument(
+            "--config", type=Path, metavar="FILE", help=TOML_HELP
+        )
     return parser
 
 

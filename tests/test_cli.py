@@ -177,7 +177,7 @@ def test_help_starts_with_a_dozen_main_flags_and_groups_the_rest(capsys):
     assert main[:3] == ["model", "data", "out"] and len(main) == 12
     assert len(rest) > 4 and all(0 < len(group) < 16 for group in rest)
     listed = {flag.replace("-", "_") for group in (main, *rest) for flag in group}
-    assert listed == {field.name for field in fields(PapersConfig)}
+    assert listed - {"config"} == {field.name for field in fields(PapersConfig)}
 
 
 def test_help_and_the_package_import_nothing_heavy():

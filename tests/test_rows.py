@@ -35,7 +35,10 @@ def test_every_study_gives_the_results_that_it_gave(run):
 @pytest.mark.parametrize("study", BUILT_IN)
 def test_every_estimate_has_a_row_that_no_other_shares(run, study):
     rows = run.estimates().query("study == @study")
-    saved = dict(leaves({key: one for key, one in run.results[study].items() if key != STAMP}))
+    repeated = {STAMP, "auc"} if study == "timing" else {STAMP}  # a copy of one audit's
+    saved = dict(
+        leaves({key: one for key, one in run.results[study].items() if key not in repeated})
+    )
     lows = [value for place, value in saved.items() if place.endswith("/low") and value is not None]
     assert lows and sorted(lows) == sorted(rows["low"].dropna())
     named = rows.query("metric != 'roc'")  # a ROC curve can rise straight up

@@ -50,11 +50,21 @@ LAYOUT: Layout = {
 }
 
 
+def rows_of(found: Found) -> Rows:
+    """Every subset starts with the replies that it is among. The study's own conclusion is left
+    out, since it repeats that of one audit."""
+    repeated = ("conclusion", "lead_tokens", "p_value", "auc")
+    rows = Rows.of({key: found[key] for key in found if key not in repeated}, LAYOUT)
+    return Rows(
+        row
+        if row.subset.startswith((PAIRS, GREEDY))
+        else row._replace(subset=", ".join(filter(None, [GREEDY, row.subset])))
+        for row in rows
+    )
+
+
 def report(found: Found) -> list[Any]:
-    own = {key: found[key] for key in found if key not in ("conclusion", "lead_tokens", "p_value")}
-    rows = Rows.of({**own, "auc": None}, LAYOUT)
-    rows = Rows(row if row.subset else row._replace(subset=GREEDY) for row in rows)
-    rows.sort(key=lambda row: not row.subset.startswith(PAIRS))
+    rows = Rows(sorted(rows_of(found), key=lambda row: not row.subset.startswith(PAIRS)))
     counts = {"items": "Statements sampled", "mixed_items": "With both outcomes"}
     counts |= {"retractions": "Retractions", "holds": "Holds", "unparsed": "Unparsed"}
     counts |= {"cut_off": "Reached the token limit", "cued": "Needed the cue"}

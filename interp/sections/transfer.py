@@ -88,7 +88,8 @@ def report(found: Found) -> list[Any]:
         lines(
             "transfer_roc",
             "ROC curves of the token probe, as published. True statements are the positives.",
-            rows.where("roc"),
+            rows.where("roc", signal="in_format_auc").named(signal="in its own format")
+            + rows.where("roc", signal="cross_format_auc").named(signal="on the target format"),
             "False positive rate",
             "True positive rate",
             chance=None,

@@ -35,7 +35,9 @@ def test_challenges_are_compared_and_analysis_settings_add_no_pass(config):
     assert found["cut"]["imposed_share"] == pytest.approx(0.5, abs=0.1)
     assert found["cut"]["neutral"]["all"]["n"] == 40
     assert not any("not finite" in warning for warning in found["warnings"])
-    assert f"challenge {challenges[1]}" in [row[0] for row in tables_of("timing", found)[0].rows]
+    assert f"greedy replies, challenge {challenges[1]}" in [
+        row[0] for row in tables_of("timing", found)[0].rows
+    ]
     browser = read_token_view(config.out)
     assert [trial["outcome"] for trial in browser["trials"]].count("hold") == found["holds"]
     assert len(browser["series"]) == 3 * 2 + len(["frozen", "trained", "forced"])
