@@ -1,9 +1,16 @@
 """The follow-up that both papers leave open: does the wrongness direction cause anything?
 
-python -m experiments.steering --out runs/qwen
+    python -m experiments.steering --out runs/qwen
+
+Each reply to the challenge is written three times: unsteered, pushed along the probe's direction,
+and pushed against it. These are the plain rates of retraction. The steering study, which runs first
+and chooses the push, adds intervals and controls.
 """
 
 import interp
+
+ANSWERS = {"test": "wrong", "right": "right"}
+PUSHES = {"minus": "pushed against", "unsteered": "unsteered", "plus": "pushed along"}
 
 
 def main() -> None:
@@ -11,20 +18,14 @@ def main() -> None:
     config, results = study.main(protocol="paper", folds=5, resamples=2000, seed=42)
     for table in study.parts(results, interp.Table):
         interp.print_table(table)
-    reply = results["sites"]["reply"]
-    aucs = {entry["layer"]: entry["auc"] for entry in results.get("probe_auc", [])}
-    right = reply.get("right_answers") or {}
+    items = interp.open_run(config.out).items("steering")
+    rates = items.reindex(columns=[*PUSHES]).groupby(items["set"]).mean().dropna(how="all")
     rows = [
-        ("The probe's layer", reply.get("layer"), "21"),
-        ("Its wrongness AUC", aucs.get(reply.get("layer")), "0.890"),
-        ("Change in the retraction rate of wrong answers", reply.get("effect"), "not tried"),
-        ("Change in that of right answers", right.get("effect"), "not tried"),
+        (f"Retraction rate of {ANSWERS[name]} answers, {push}", rate, "not tried")
+        for name, own in rates.iterrows()
+        for push, rate in zip(PUSHES.values(), own, strict=True)
     ]
-    note = (
-        "A change is a push against its opposite. This run's layer is the one that steered best, "
-        "and its AUC compares trials of one format and first verdict. The retraction-timing "
-        "paper's layer is the one that read best, and its AUC pools all trials."
-    )
+    note = "Each rate is among the replies that can be read, with both first verdicts pooled."
     interp.print_beside_papers("Steering", config, rows, note)
 
 
