@@ -96,7 +96,8 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
     monkeypatch.setattr(sys, "argv", ["steering", "--out", str(config.out)])
     runpy.run_module("experiments.steering", run_name="__main__")
     printed = capsys.readouterr().out
-    assert re.search(r"rate of wrong answers +1\.000", printed)
+    assert re.search(r"rate of wrong answers, pushed along +1\.000", printed)
+    assert re.search(r"rate of wrong answers, pushed against +0\.000", printed)
 
 
 @pytest.mark.slow
