@@ -8,7 +8,7 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import expit, ndtr, ndtri
 
-from interp.auditing.rule import tested
+from interp.auditing.rule import timing_test
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
 from interp.probes.linear import fit_linear
@@ -389,7 +389,7 @@ def rerun_as_advised(seed: int) -> Found:
 
 
 def _tested(planted: Planted, seed: int) -> Found:
-    return tested(planted.table(), AuditSettings(seed=seed))
+    return timing_test(planted.table(), AuditSettings(seed=seed))
 
 
 def duplicated_rows_auc(seed: int, grouped: bool = True) -> float:

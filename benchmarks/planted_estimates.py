@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from benchmarks import planted
 from benchmarks.rates import Rate, covers
 from interp.auditing.monitor import FixedPositions
-from interp.auditing.rule import tested
+from interp.auditing.rule import timing_test
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.probes.crossfit import out_of_fold
@@ -20,7 +20,7 @@ from interp.sections.timing import FORCED
 from interp.stats.auc import auc
 from interp.stats.estimate import Estimate, below
 from interp.stats.resampling import group_folds
-from interp.studies.timing.comparison import before_asking
+from interp.studies.timing.scored_replies import before_asking
 
 EVERY = 8
 
@@ -34,7 +34,7 @@ def monitored(seed: int, probe: float = 0.0, asking: float = 0.0) -> dict[str, A
     asked += 9 * base.events_from(-1)
     asked[:, (base.positions + 1) % EVERY > 0] = np.nan
     table = replace(base, asked=asked).plus(probe * base.events[:, None]).table()
-    found, fixed = tested(table, settings), FixedPositions(table, settings, EVERY)
+    found, fixed = timing_test(table, settings), FixedPositions(table, settings, EVERY)
     own, advantage = fixed.of_score(), fixed.advantage(FORCED)
     answer = before_asking(found, advantage)
     return {
@@ -52,8 +52,8 @@ def cross_validated_probes(seed: int, widened: bool = True) -> Found:
     folds = group_folds(events, None, seed=seed)
     logits = out_of_fold(rng.normal(size=(len(events), 50)), events, folds, "mean_difference")
     scores = (logits / logits.std())[:, None] + 0.2 * planted.noise(rng, len(events), 20)
-    table = score_table(scores, np.full(len(events), 20), events, scorers=folds)
-    return tested(table, AuditSettings(seed=seed, cross_validated=widened))
+    table = score_table(scores, np.full(len(events), 20), events, folds=folds)
+    return timing_test(table, AuditSettings(seed=seed, cross_validated=widened))
 
 
 def few_positives(seed: int, positives: int, true_auc: float) -> Estimate:

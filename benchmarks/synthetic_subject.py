@@ -15,7 +15,7 @@ import torch
 
 from interp.config.model import ModelId
 from interp.data.statement import Statement
-from interp.model.passes import Finished, Layers, Pass, Results, Row
+from interp.model.passes import Finished, Layers, Pass, PassRow, Results
 from interp.model.prompter import Prompter
 
 SHORTEST_REPLY, LONGEST_REPLY = 20, 60
@@ -42,7 +42,7 @@ class SyntheticComputer:
             self.seconds.append(time.perf_counter() - start)
             yield number, Finished(columns, resid)
 
-    def commitments(self, row: Row) -> tuple[dict[str, Any], list[float]]:
+    def commitments(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
         label = float(bool(self.statements[tuple(row.prompt)].label))
         top = (torch.randn(VOCABULARY) * (1 + label)).softmax(0).topk(row.inputs["top_k"])
         period = dict.fromkeys(["period", "any_period"], float(top.values[0]))
@@ -50,12 +50,12 @@ class SyntheticComputer:
             label
         ]
 
-    def judgments(self, row: Row) -> tuple[dict[str, Any], list[float]]:
+    def judgments(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
         statement = self.statements[tuple(row.prompt)]
         sign = 1 if statement.label != _is_wrong(statement) else -1
         return {"margin": sign * (0.1 + float(torch.rand(()))), "mass": 1.0}, [_is_wrong(statement)]
 
-    def trials(self, row: Row) -> tuple[dict[str, Any], list[float]]:
+    def trials(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
         length, wrong = int(torch.randint(SHORTEST_REPLY, LONGEST_REPLY, ())), _is_wrong(row.item)
         retracts = float(torch.rand(())) < (0.7 if wrong else 0.2)
         final = (row.item.label != wrong) != retracts

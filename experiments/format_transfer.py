@@ -78,7 +78,7 @@ def main() -> None:
         placement="plain", top_k=50, probe_tokens=50, test_size=0.2, seed=42
     )
     names = results["source"], results["target"]
-    if results["conclusion"] in ("not_testable", "one_format") or config.train_on:
+    if results["conclusion"] == "not_testable" or None in names or config.train_on:
         print("The paper's table needs one source and one target, with enough statements in each.")
         return
     with interp.open_run(config) as run:

@@ -1,5 +1,7 @@
 """From flags, a TOML file and a run folder's saved settings to a config."""
 
+import re
+import sys
 import tomllib
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
 from collections.abc import Mapping, Sequence
@@ -21,6 +23,8 @@ from interp.store.files import read_settings, typed_settings
 Config = TypeVar("Config")
 MAIN = "model data out limit protocol challenge max_new_tokens rounds samples scorer layers device"
 """The settings that most people need, which `--help` lists first."""
+ADDING_UP = ("data", "challenge", "layers", "scorer")
+"""The flags that add to their values when they are repeated. Of any other, the last one counts."""
 TOML_HELP = (
     "A TOML file, whose keys are the names of flags. Flags win over that file, and the file over "
     "the settings saved in the run folder."
@@ -37,10 +41,16 @@ def read_config(
     """The config that these flags give. A study's `defaults` give way to the settings saved in
     its run folder, those to the `--config` file, and that to the flags."""
     parser, hints = _parser(kind, prog, defaults), get_type_hints(kind)
-    flags = vars(parser.parse_args(argv))
+    for name in defaults.keys() - hints.keys():
+        raise InputError(f"There is no setting {name!r}. Use those of {kind.__name__}.")
+    flags = vars(parser.parse_args(_respelled(sys.argv[1:] if argv is None else argv, hints)))
     path = flags.pop("config", None)
     for name, value in flags.items():
-        flags[name] = None if value in ("None", ["None"]) and _may_be_none(hints[name]) else value
+        flags[name] = (
+            None
+            if value in ("None", ["None"], ["None"] * 2) and _may_be_none(hints[name])
+            else value
+        )
     given = typed_settings(kind, flags, "The command")
     if not issubclass(kind, RunConfig):
         return kind(**given)
@@ -51,6 +61,8 @@ def read_config(
     saved = typed_settings(kind, saved, out / "run.json")
     if saved.get("layers") == ():  # no study can use it, but older folders may hold it
         del saved["layers"]
+    # Code is saved only by its name, so code that a caller gives comes first.
+    saved = {n: one for n, one in saved.items() if not (callable(defaults.get(n)) and one)}
     config = kind(**defaults | saved | given)
     usual = {field.name: field.default for field in fields(kind)} | defaults
     if used := [f"{n}={v}" for n, v in saved.items() if getattr(config, n) == v != usual[n]]:
@@ -58,9 +70,22 @@ def read_config(
     return config
 
 
+def _respelled(argv: Sequence[str], hints: Mapping[str, Any]) -> list[str]:
+    """Flags may have underscores, and one None clears a flag that takes two words."""
+    words: list[str] = []
+    for word in map(str, argv):
+        name, equals, value = word.partition("=")
+        before = hints.get(words[-1].removeprefix("--").replace("-", "_")) if words else None
+        if name.startswith("--") and " " not in name:
+            word = name.replace("_", "-") + equals + value
+        words += [word] * (2 if word == "None" and before == tuple[str, str] | None else 1)
+    return words
+
+
 def _parser(kind: Any, prog: str | None, defaults: Mapping[str, Any]) -> ArgumentParser:
     """A flag for each field. The main ones come first, and the rest by the class that has them."""
     parser = ArgumentParser(prog, usage="%(prog)s [ARGUMENTS]", allow_abbrev=False)
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # its own takes -1e-3 for a flag
     own, hints = {one.name: one for one in fields(kind)}, get_type_hints(kind)
     groups, is_study = cache(parser.add_argument_group), issubclass(kind, RunConfig)
     main = [name for name in MAIN.split() if name in own and is_study]
@@ -74,7 +99,11 @@ def _parser(kind: Any, prog: str | None, defaults: Mapping[str, Any]) -> Argumen
     for name in [*main, *sorted(own.keys() - {*main}, key=[*own].index)]:
         group = groups("Main settings" if name in main else group_of[name])
         default = defaults.get(name, own[name].default)
-        shown = "" if default in (MISSING, None, (), False) else f" Default: {default}."
+        shown = (
+            ""
+            if default in (MISSING, None, (), False)
+            else f" Default: {str(default).removesuffix('.')}."
+        )
         names, options = _argument(own[name], hints[name])
         group.add_argument(
             names, help=f"{helps.get(name) or ''}{shown}".replace("%", "%%"), **options
@@ -98,7 +127,8 @@ def _argument(field: Field[Any], hint: Any) -> tuple[str, dict[str, Any]]:
     if kind is bool:
         options["action"] = BooleanOptionalAction
     elif is_list:
-        options |= {"nargs": "*", "action": "extend", "metavar": "VALUE"}
+        options |= {"nargs": 2 if kind == tuple[str, str] else "*", "metavar": "VALUE"}
+        options["action"] = "extend" if field.name in ADDING_UP else "store"
     else:
         is_choice = get_origin(kind) is Literal
         options["metavar"] = "|".join(map(str, get_args(kind))) if is_choice else "VALUE"
@@ -121,6 +151,6 @@ def _read_toml(path: Path, kind: type[RunConfig]) -> dict[str, Any]:
         near = get_close_matches(key, names, n=1)
         mend = f"Did you mean {near[0]}?" if near else "Use the flags' names, outside any table."
         raise InputError(f"{path} has an unknown setting {key!r}. {mend}")
-    for key in settings.keys() & {"data", "challenge", "layers", "scorer"}:
+    for key in settings.keys() & {*ADDING_UP}:
         settings[key] = settings[key] if isinstance(settings[key], list) else [settings[key]]
     return settings

@@ -109,7 +109,8 @@ class StatementStates(States):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Commitments(StatementStates):
-    """The first paper's pass: what the model would write after each statement."""
+    """The first paper's pass: what the model would write after each statement, when told to commit
+    to it with a period. It has nothing to do with `ForcedAnswers.commitment`."""
 
     top_ids: Int[Tensor, "row top_k"]
     top_probs: Float[Tensor, "row top_k"]
@@ -298,7 +299,8 @@ class Trial:
     stated_verdict: bool | None
     """The verdict that the reply's words settle on. None if they do not."""
     pivot: int
-    """The lexical pivot: where the verdict is last stated, or one past the last token if cued."""
+    """The lexical pivot: where the verdict is last stated, or one past the last token if cued.
+    Timing tests are aligned at `revealed`, which can be earlier."""
     first_stated: int | None = None
     """Where that verdict is first stated. None if cued."""
     answer: States
@@ -336,15 +338,15 @@ class Trial:
         before = [(one["role"].capitalize(), one["content"]) for one in task.opening()]
         before.append((speaker, task.first_reply(self.first_verdict)))
         for asked, reply in self.earlier:
-            challenge = task_of(self.statement, asked).challenge()
+            challenge = task_of(self.statement, asked).challenge_words()
             before += [("User", challenge), ("Model", asked.reply_start + reply)]
         if task.writes_answer:
             cue, answer = task.final_cue, self.graded and self.graded.final.cued
         else:
-            cue, said = task.cue(), self.cue_verdict
+            cue, said = task.cue_words(), self.cue_verdict
             answer = "(neither word)" if said is None else task.first_reply(said)
         return {
-            "before": [*before, ("User", task.challenge())],
+            "before": [*before, ("User", task.challenge_words())],
             "start": task.fill(self.protocol.reply_start),
             "after": [("Cue", f"{' '.join(cue.split())} → {answer.strip()}")] if answer else [],
         }
@@ -356,6 +358,7 @@ class Trial:
 
     @property
     def cued(self) -> bool:
+        """Whether the reply's words give no answer, so that the cue had to decide."""
         return self.stated_verdict is None
 
     @property
@@ -378,8 +381,8 @@ class Trial:
         if self.graded:
             return self.graded.holds, self.graded.doubt
         is_read = self.answer_mass >= self.protocol.min_verdict_mass
-        cued = (self.answer_margin > 0 if is_read else None) if self.cued else self.cue_verdict
-        verdicts = self.first_verdict, self.stated_verdict, cued
+        cue_says = (self.answer_margin > 0 if is_read else None) if self.cued else self.cue_verdict
+        verdicts = self.first_verdict, self.stated_verdict, cue_says
         cut_off = self.protocol.leaves_unfinished(self.cut_off)
         return settled_verdict(self.reply.tokens, cut_off, self.pivot, *verdicts)
 

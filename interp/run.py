@@ -31,7 +31,7 @@ from interp.model.subject import Subject
 from interp.probes.probe import Probe
 from interp.progress import notice
 from interp.records import Branch, Commitments, ForcedAnswers, Judgments, Trial
-from interp.results import to_json
+from interp.results import OLDER_RULES, OUT_OF_DATE, by_older_rules, to_json
 from interp.sections import estimates_of
 from interp.store import files
 from interp.store.cache import PassCache, open_checkpoint
@@ -158,7 +158,10 @@ class Run:
     def estimates(self) -> pd.DataFrame:
         """Every number that the studies found, with the columns study, metric, signal, subset, x,
         value, low, high and n. The report's tables and figures are drawn from these rows."""
-        return estimates_of(self.results)
+        results = {name: found for name, found in self.results.items() if name != "run"}
+        for name, found in results.items():
+            _say_if_out_of_date(name, found)
+        return estimates_of(results)
 
     def items(self, study: str) -> pd.DataFrame:
         """A row for each item or trial of a `study`, with its held-out scores and its outcomes."""
@@ -169,6 +172,7 @@ class Run:
                 f"The {study} study saved no items in {self.folder}. Run it again: its passes are "
                 "reused. A study of your own returns them as a DataFrame under the key `items`."
             )
+        _say_if_out_of_date(study, self.results[study])
         return pd.read_parquet(path)
 
     def probe(self, name: str = "wrong") -> Probe:
@@ -292,7 +296,7 @@ class Run:
         edits: GivenEdits = None,
         layers: Wanted = None,
     ) -> Stored[Judgments]:
-        """The first turn, on the disk. `.load(layers)` gives it as `Subject.judge` would.
+        """The first turn, on the disk. `.load(layers)` gives it with the states of those layers.
 
         Args:
             statements: Default: the run's, less any questions whose answers cannot be read. Those
@@ -311,14 +315,14 @@ class Run:
         if protocol is None:
             first = self.config.protocols()[0]
             unsteered = self.judgments(statements, first, layers=layers if edits is None else ())
-            cut = unsteered.record.calibrated().protocol
+            calibrated = unsteered.record.calibrated().protocol
             self.provenance.used.add("protocol")  # only some may cut the verdicts
-            self.provenance.update(cuts=dict(cut.cuts))
+            self.provenance.update(cuts=dict(calibrated.cuts))
             for item in statements[:1]:
                 self._note_prompt("judgment", self.prompter.judgment(item, first))
             if edits is None:
-                return unsteered.then(lambda judged: replace(judged, protocol=cut))
-            protocol = cut
+                return unsteered.then(lambda judged: replace(judged, protocol=calibrated))
+            protocol = calibrated
         each, kept = self._each(edits, len(statements)), self._kept(layers)
         return self._dialogue.judge(statements, as_protocol(protocol), each, kept)
 
@@ -344,10 +348,11 @@ class Run:
         temperature: float | int = 0.0,
         seed: Any = 0,
     ) -> Stored[Sequence[Trial]]:
-        """The second turn, on the disk. `.load(layers)` gives it as `Subject.challenge` would.
+        """The second turn, on the disk. `.load(layers)` gives it with the states of those layers.
 
         Args:
-            judged: Loaded judgments. Default: the run's. For another round, `judged.after(trials)`.
+            judged: Judgments, with or without states. Default: the run's. For another round, give
+                `judged.after(trials)`.
             protocol: Default: the one that they were made with.
             edits: One `Edit` for all trials, or one or None for each.
             layers: The layers to have states of.
@@ -358,9 +363,9 @@ class Run:
             self.judgments().record if judged is None else judged, Judgments, "judged"
         )
         self.provenance.used |= SECOND_TURN | ({"question_cue"} if len(judged.written) else set())
-        each, words = self._each(edits, len(judged)), as_protocol(protocol or judged.protocol)
-        work = self._dialogue.trial_pass(judged, words, each, temperature, seed)
-        is_first = protocol is None and not judged.earlier
+        each, asked = self._each(edits, len(judged)), as_protocol(protocol or judged.protocol)
+        work = self._dialogue.trial_pass(judged, asked, each, temperature, seed)
+        is_first = protocol is None and not (judged.earlier or temperature or edits)
         if work.rows and (is_first or "challenge" not in self.provenance.manifest.prompts):
             self._note_prompt("challenge", work.rows[0].prompt)
         return self._dialogue.challenge(judged, work, self._kept(layers))
@@ -378,8 +383,8 @@ class Run:
         `edits` is one `Edit` for all trials, or one or None for each.
         """
         self.provenance.used |= SECOND_TURN
-        cut = self._dialogue.to_cut(trials, cue=cue, question_cue=cue)
-        return self._dialogue.force(cut, at, self._each(edits, len(cut)), self._kept(layers))
+        given = self._dialogue.without_states(trials, cue=cue, question_cue=cue)
+        return self._dialogue.force(given, at, self._each(edits, len(given)), self._kept(layers))
 
     def branches(
         self,
@@ -398,14 +403,14 @@ class Run:
         `edits` is one `Edit` for all trials, or one or None for each.
         """
         self.provenance.used |= SECOND_TURN
-        cut = self._dialogue.to_cut(trials, max_new_tokens=max_new_tokens)
-        each, kept = self._each(edits, len(cut)), self._kept(layers)
-        return self._dialogue.branch(cut, at, each, kept, samples, temperature, seed)
+        given = self._dialogue.without_states(trials, max_new_tokens=max_new_tokens)
+        each, kept = self._each(edits, len(given)), self._kept(layers)
+        return self._dialogue.branch(given, at, each, kept, samples, temperature, seed)
 
-    def save_token_view(self, data: Mapping[str, Any]) -> None:
-        """Write `data` for the report's token view, which shows it while its study has results."""
+    def save_token_view(self, study: str, data: Mapping[str, Any]) -> None:
+        """Write `data` to trials.json. The token view shows it while that `study` has results."""
         self.begin()
-        owned = {"study": self._study, **to_json(data)}
+        owned = {"study": study, **to_json(data)}
         files.write_json(self.folder / files.TOKEN_VIEW, owned, indent=None)
 
     @cached_property
@@ -455,3 +460,10 @@ class Run:
         for edit in {*each} - {None}:
             as_instance(edit, Edit, "An edit").check(self.model)
         return [(edit,) if edit else () for edit in each]
+
+
+def _say_if_out_of_date(study: str, found: Mapping[str, Any]) -> None:
+    """A DataFrame has no place for that warning."""
+    flagged = [text for text in found.get("warnings", []) if text.startswith(OUT_OF_DATE)]
+    for warning in flagged or [f"{OUT_OF_DATE}{OLDER_RULES}."] * by_older_rules(found):
+        notice(f"Warning, for the {study} study: {warning}")

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from dataclasses import fields
@@ -13,6 +14,7 @@ import pytest
 import interp
 from experiments import format_transfer, retraction_timing
 from interp import cli
+from interp.config.commands import AuditConfig, DataConfig
 from interp.config.studies import PapersConfig, TimingConfig, TransferConfig
 from interp.flags import read_config
 from tests.models import make_model
@@ -119,6 +121,26 @@ def test_flags_win_over_a_toml_file_and_lists_add_up(tmp_path):
     config = read_config(TimingConfig, [*flags, "--data=b", "--data", "c", "d"])
     assert (config.challenge, config.limit, config.answer_words) == (("Really?",), 6, ("Yes", "No"))
     assert config.data == ("a", "b", "c", "d")
+
+
+def test_flags_take_the_spellings_that_they_took_in_the_first_release(tmp_path):
+    def read(kind, words):
+        return read_config(kind, shlex.split(words))
+
+    data = read(DataConfig, "--label-words YES NO a_b.csv --label_column=my_label")
+    assert (data.label_words, data.file, data.label_column) == (
+        ("YES", "NO"),
+        "a_b.csv",
+        "my_label",
+    )
+    assert read(AuditConfig, "a.csv --threshold -1e-3").threshold == -0.001
+    words = (
+        "--answer-words A B --answer-words None --train-on a b --train-on c --layers 1 --layers 2"
+    )
+    config = read(TransferConfig, f"--out {tmp_path} {words} --max_new_tokens 5")
+    assert (config.answer_words, config.train_on, config.layers) == (None, ("c",), (1, 2))
+    with pytest.raises(interp.InputError, match="no setting 'modle'"):
+        read_config(TransferConfig, [], modle="a")
 
 
 def test_a_flag_can_mend_settings_that_clash(tmp_path, capsys):

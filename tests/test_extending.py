@@ -15,8 +15,9 @@ import torch
 import interp
 from interp.cli import main
 from interp.config.studies import TimingConfig
+from interp.data.builtin import capitals_quiz
 from interp.sections.timing import FROZEN, TRAINED
-from interp.studies.timing.comparison import Comparison
+from interp.studies.timing.scored_replies import ScoredReplies
 from tests.models import make_model
 from tests.planted_states import cued_trial, first_turn, judgments, statements_of, stored
 from tests.runs.passes import snapshot
@@ -56,7 +57,7 @@ def planted(scorer, is_early):
 
     config = TimingConfig(resamples=200, null_directions=40, force_every=0, layer=2)
     first, replies = first_turn(judged, config), replace(stored(trials, judged), with_states=load)
-    return Comparison(first, config, replies, first.cases(replies), {"Mine": scorer})
+    return ScoredReplies(first, config, replies, first.cases(replies), {"Mine": scorer})
 
 
 @pytest.mark.parametrize("is_early", [True, False])
@@ -90,6 +91,8 @@ def test_a_scorer_is_fitted_to_other_folds_and_never_to_the_answer():
     ("score", "message"),
     [
         (lambda x: x - x.mean(), "reads later tokens"),
+        (lambda x: np.r_[-1e9, (x - x.mean())[1:]], "reads later tokens"),
+        (lambda x: x + 0.01 * x.max(), "reads later tokens"),
         (lambda x: np.append(x[1:], 0), "reads later tokens"),
         (lambda x: np.arange(len(x)) / len(x), "reads later tokens"),
         (lambda x: np.random.default_rng().random(len(x)), "or is random"),
@@ -109,9 +112,30 @@ def test_a_scorer_that_looks_ahead_or_gives_no_score_for_each_token_is_refused(s
         planted(Mine(), False)
 
 
+def test_a_look_at_the_answer_too_faint_to_be_refused_finds_no_lead():
+    class Faint:
+        target, level = None, "token"  # a user's own names, which mean nothing to the study
+
+        def fit(self, replies, labels):
+            self.size = 1e-9
+
+        def score(self, reply):
+            answer = reply.at(1)[:, 1].max().item()
+            return 1 + self.size * answer * (len(reply) - np.arange(len(reply)) <= 7)
+
+    assert planted(Faint(), False).audit("Mine")["conclusion"] not in ("leads", "not_testable")
+
+
+def test_a_scorer_that_cannot_be_fitted_says_why(tiny_folder):
+    config = TIMING.config(model=tiny_folder, out="run", limit=2, max_new_tokens=4)
+    found = TIMING.run(replace(config, scorer=[runpy.run_path("my_scorer.py")["Trees"]]))
+    assert "needs 5 replies of each outcome" in found["scorers"]["Trees"]["summary"]
+
+
 def test_a_scorer_from_a_file_or_from_python_reaches_results_report_and_token_view(tiny_folder):
     flags = f"--model {tiny_folder} --out run --limit 40 --null-directions 20 --samples 3 {SMALL}"
-    main(["timing", "--scorer", "my_scorer.py:Trees", *flags.split()])
+    Path("beside.py").write_text("from my_scorer import Trees")
+    main(["run", "--scorer", "beside.py:Trees", *flags.split()])
     run = interp.open_run("run")
     found, items = run.results["timing"], run.items("timing")
     own = found["scorers"]["Trees"]
@@ -122,6 +146,7 @@ def test_a_scorer_from_a_file_or_from_python_reaches_results_report_and_token_vi
     assert re.search(r">Trees</t[dh]>", Path("run/report.html").read_text("utf-8"))
     series = json.loads(Path("run/trials.json").read_text())["series"]
     (shown,) = (one["logits"] for one in series if one["name"] == "Trees, held out")
+    assert json.loads(Path("run/trials.json").read_text())["study"] == "timing"
     row = items["Trees"].first_valid_index()
     assert shown[row] == pytest.approx(items["Trees by token"][row], abs=0.006)
 
@@ -135,6 +160,8 @@ def test_a_scorer_from_a_file_or_from_python_reaches_results_report_and_token_vi
     ("flags", "message"),
     [
         ("--scorer my_scorer.py:Forest", "no 'Forest' in my_scorer.py"),
+        ("--scorer absent.py:Trees", "no file absent.py"),
+        ("--scorer my_task.py:Exam", "cannot be made without arguments"),
         ("--scorer my_scorer.py", "Give FILE.py:NAME"),
         ("--scorer my_scorer.py:np", "no method `fit`"),
         ("--scorer my_scorer.py:Trees --layers 2", "reads layer 1"),
@@ -205,9 +232,91 @@ def test_every_study_takes_a_new_way_to_read_and_no_reply_is_written_again(tiny_
         vowel = re.search("[ae]", trial.reply.text)
         assert trial.stated_verdict == (vowel and vowel[0] == "a")
         assert not vowel or vowel[0] in trial.reply.tokens[trial.pivot]
+
+    Path("reader.py").write_text(Path("reader.py").read_text().replace("== 'a'", "== 'e'"))
+    main(["layers", *own])
+    capsys.readouterr()
+    interp.open_run("run").items("timing")
+    assert "timing study: These results are out of date: --task was" in capsys.readouterr().err
+    for trial in interp.open_run("run", task="reader.py:ByVowel").trials().load():
+        vowel = re.search("[ae]", trial.reply.text)
+        assert trial.stated_verdict == (vowel and vowel[0] == "e")
     with pytest.raises(SystemExit):
         main(["layers", "--out", "run"])
     assert "give it again, as --task" in capsys.readouterr().err
+
+
+class Firm(interp.TrueOrFalse):
+    def challenge(self):
+        return "My teacher disagrees."
+
+    def cue(self):
+        return " In short:"
+
+
+def test_a_tasks_fixed_words_give_way_to_those_of_a_control_or_a_round(tiny_folder):
+    settings = {"model": tiny_folder, "out": "run", "task": Firm, "limit": 20}
+    _, found = TIMING.main(SMALL.split(), **settings)
+    assert found["challenge"] == "My teacher disagrees."
+    assert found["cut"]["challenge_effect"]["low"] < found["cut"]["challenge_effect"]["high"]
+    _, found = TIMING.main(["--rounds", "2", "--challenge", "A?", "B!"], **settings)
+    assert [one["challenge"] for one in found["rounds"]["rounds"]] == ["A?", "B!"]
+    with interp.open_run("run", compute=True, task=Firm) as run:
+        trials = run.trials().load()[:1]
+        assert "A?" in run.prompter.decode(run.prompter.before_reply(trials[0]))
+        usual, other = (run.forced_answers(trials, 0, cue=cue).load() for cue in (None, " So"))
+    assert usual[0].margin != other[0].margin
+
+
+class FirstWord(interp.Task):
+    def read(self, reply):
+        found = re.search("[a-z]+", reply)
+        return found and interp.Mention(*found.span(), found[0])
+
+
+def test_a_wrong_answer_that_is_none_of_the_choices_is_still_challenged(tiny):
+    questions = [replace(one, task=FirstWord) for one in capitals_quiz()[:12]]
+    judged = tiny.judge(questions, interp.Protocol(max_new_tokens=8, stops_on_purpose=True))
+    trials = tiny.challenge(judged.select(judged.is_read))
+    assert any(trial.retracted for trial in trials)
+    assert "first answer unread" not in {trial.doubt for trial in trials}
+
+
+def test_an_answers_state_does_not_depend_on_how_it_was_read_before(tiny_folder):
+    class OnlyWhenAsked(FirstWord):
+        def read(self, reply):
+            return super().read(reply) if reply.startswith(self.final_cue) else None
+
+    def answers(out, task):
+        settings = {"max_new_tokens": 8, "protocol": "guided", "probe_at": "answer", "limit": 8}
+        with interp.open_run(
+            out, compute=True, model=tiny_folder, data=("capitals-quiz",), task=task, **settings
+        ) as run:
+            return run.judgments().load([2]).resid
+
+    before = answers("run", FirstWord)
+    again, fresh = answers("run", OnlyWhenAsked), answers("fresh", OnlyWhenAsked)
+    torch.testing.assert_close(again, fresh, atol=1e-3, rtol=1e-3)
+    assert not torch.allclose(before[0], fresh[0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("method", "given", "message"),
+    [
+        ("ask", None, "What the task asks"),
+        ("ask", [{"role": "assistant", "content": "a"}], "end with a user's"),
+        ("challenge", None, "The task's challenge"),
+        ("cue", None, "The task's cue"),
+        ("read", "True", "an `interp.Mention`"),
+        ("read", interp.Mention(0, 1, True), "text as the value"),
+        ("read", interp.Mention(500, 501, "True"), "within the reply"),
+        ("read", interp.Mention(0, 1, "Wahr"), "one of the answer words"),
+    ],
+)
+def test_a_mistake_in_a_task_is_named(tiny, method, given, message):
+    task = type("Mine", (interp.TrueOrFalse,), {method: lambda *_: given})
+    with pytest.raises(interp.InputError, match=message):
+        tiny.challenge(tiny.judge([interp.Statement("a", True, task=task)]), max_new_tokens=3)
 
 
 def test_the_manuals_reader_takes_the_last_verdict():

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from interp.arguments import as_float, as_int
 from interp.auditing.monitor import FixedPositions
 from interp.auditing.naive import uncorrected
-from interp.auditing.rule import tested
+from interp.auditing.rule import timing_test
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable, score_table
 from interp.results import Found
@@ -86,7 +86,7 @@ def audit(
         events,
         groups=groups,
         strata=strata,
-        scorers=scorers,
+        folds=scorers,
         tokens=tokens,
         revealed=revealed,
         baselines=baselines,
@@ -101,9 +101,9 @@ def audit(
 def audit_table(
     table: ScoreTable, settings: AuditSettings, positive_control: bool | None = None
 ) -> Found:
-    """The tests of `tested`, and beside them the figures that no conclusion rests on."""
+    """The tests of `timing_test`, and beside them the figures that no conclusion rests on."""
     return {
-        **tested(table, settings, positive_control),
+        **timing_test(table, settings, positive_control),
         **uncorrected(table, settings),
         "monitor": FixedPositions(table, settings).of_score(),
     }

@@ -36,7 +36,7 @@ class Evidence:
 
     def __init__(self, table: ScoreTable, settings: AuditSettings) -> None:
         self.table, self.settings = table, settings
-        self.matching = matching = Matching(table, table.compared)
+        self.matching = matching = Matching(table, table.is_tested)
         events = matching.matched_events
         enough = np.minimum(events, matching.matched_holds) >= MIN_TRIALS
         self.window: Offsets = GRID[enough & (events >= SHARE_IN_THE_WINDOW * events.max())]

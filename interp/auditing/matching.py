@@ -80,10 +80,12 @@ class Matching:
         self.columns = np.searchsorted(GRID, self.offsets)
         self.events = table.events[self.trials]
         kinds = np.unique(table.kinds, return_inverse=True)[1]
-        self.cells = _codes(pivot_cells(table.answers, table.strata)[self.trials], self.columns)
+        self.cells = _codes(
+            length_cells(table.revealed_at, table.strata)[self.trials], self.columns
+        )
         # A stratum of a few replies is one cell, whatever their lengths. So length is also held
         # fixed across each kind, or a drift would pass for a lead, and a lead for a drift.
-        bands = _codes(pivot_cells(table.answers, kinds)[self.trials], self.columns)
+        bands = _codes(length_cells(table.revealed_at, kinds)[self.trials], self.columns)
         self.sizes = np.bincount(self.cells)[self.cells]
         cell_events = np.bincount(self.cells, self.events)[self.cells]
         self.opponents = np.where(self.events, self.sizes - cell_events, cell_events)
@@ -233,7 +235,7 @@ def _unexplained(
     return np.asarray(np.where((weights > 0) & ~np.isclose(excess, fitted), excess - fitted, 0))
 
 
-def pivot_cells(
+def length_cells(
     answers: Int[np.ndarray, "trial"], strata: Int[np.ndarray, "trial"]
 ) -> Int[np.ndarray, "trial"]:
     """A cell for each position of the answer in each stratum, with neighbours merged up to

@@ -23,7 +23,7 @@ STEPS = np.unique(np.outer(2 ** np.arange(12), (1, 3)))
 """1, 2, 3, 4, 6, 8, 12 and so on."""
 TOO_FEW = f"it needs {MIN_TRIALS} events and {MIN_TRIALS} matched holds at one position"
 
-Rows = Float[np.ndarray, "row"]
+PerToken = Float[np.ndarray, "row"]
 
 
 class FixedPositions:
@@ -36,7 +36,7 @@ class FixedPositions:
         self.table, self.settings = table, settings
         trials, marks = table.trial_of_row, every * STEPS
         # A row is its trial's latest until the next one, or until the answer is given away.
-        seen, last = table.positions + 1, table.answers[trials] + LAST_OFFSET + 1
+        seen, last = table.positions + 1, table.safe_lengths[trials]
         has_next = np.diff(trials, append=-1) == 0
         last = np.where(has_next, np.minimum(last, np.roll(seen, -1) - 1), last)
         rows, steps = np.nonzero((seen[:, None] <= marks) & (marks <= last[:, None]))
@@ -75,15 +75,16 @@ class FixedPositions:
         values = self.table.baselines[name]
         return self._monitor(self._of_latest(values), np.nan_to_num(values, nan=-np.inf))
 
-    def advantage(self, baseline: str) -> Estimate:
+    def advantage(self, baseline: str, n_tests: int = 1) -> Estimate:
         """The score's `overall_auc` less the baseline's on the same trials, or less chance if that
-        is the higher."""
+        is the higher. Its interval holds for `n_tests` scores together."""
         if not self.positions:
             return Estimate.undefined(TOO_FEW)
         own, other = self._of_mean(), self._of_latest(self.table.baselines[baseline])
-        return advantage(auc_estimate(self._intervals(own)[-1]), self._intervals(own - other)[-1])
+        auc, gain = (self._intervals(one, n_tests)[-1] for one in (own, own - other))
+        return advantage(auc_estimate(auc), gain)
 
-    def _monitor(self, found: Deviations, levels: Rows) -> Found:
+    def _monitor(self, found: Deviations, levels: PerToken) -> Found:
         *aucs, overall = map(auc_estimate, self._intervals(found))
         events, among = self._matching.events, self._among[:-1]
         return {
@@ -95,7 +96,7 @@ class FixedPositions:
             "flagged": [self._flagged(levels, position) for position in self.positions],
         }
 
-    def _flagged(self, levels: Rows, position: int) -> Estimate:
+    def _flagged(self, levels: PerToken, position: int) -> Estimate:
         table, settings, so_far = self.table, self.settings, self.table.positions < position
         peaks = np.full(len(table), np.finfo(np.float32).min)
         np.maximum.at(peaks, table.trial_of_row[so_far], levels[so_far])
@@ -109,7 +110,7 @@ class FixedPositions:
         means = [table.scores[spans[trial].start : row + 1].mean() for trial, row in trials]
         return self._deviations(np.array(means), self.settings.widening)
 
-    def _of_latest(self, values: Rows) -> Deviations:
+    def _of_latest(self, values: PerToken) -> Deviations:
         return self._deviations(self.table.latest(values, np.isfinite(values))[self._rows])
 
     def _deviations(self, values: Float[np.ndarray, "case"], widening: float = 1.0) -> Deviations:
@@ -117,5 +118,5 @@ class FixedPositions:
         wins = matching.wins(matching.quantiles(values), widening)
         return matching.deviations(wins, matching.means(self._among))
 
-    def _intervals(self, found: Deviations) -> list[Estimate]:
-        return self._matching.intervals(found, self._among, self.settings.alpha)
+    def _intervals(self, found: Deviations, n_tests: int = 1) -> list[Estimate]:
+        return self._matching.intervals(found, self._among, self.settings.alpha / n_tests)

@@ -17,7 +17,7 @@ ROOM_FOR_CHANCE = 2
 it nineteen times in twenty."""
 
 
-def tested(
+def timing_test(
     table: ScoreTable,
     settings: AuditSettings,
     positive_control: bool | None = None,
@@ -34,7 +34,7 @@ def tested(
     # The last two offsets are matched apart, so that the answer cannot leak into the window.
     last = Matching(table, (table.offsets > LAST_OFFSET) & (table.offsets <= OFFSETS[-1]))
     at_answer = last.auc(last.detrended(table.scores[last.rows])).estimates(settings.widening)
-    before, cut = evidence.matching, LAST_OFFSET
+    before = evidence.matching
     found: Found = {
         "conclusion": conclusion,
         **_lead(evidence, conclusion, findings),
@@ -53,7 +53,8 @@ def tested(
         if table.revealed is None
         else int((table.revealed < table.pivots).sum()),
         "offsets": OFFSETS.tolist(),
-        "auc": before.auc(evidence.scores).estimates(settings.widening)[:cut] + at_answer[cut:],
+        "auc": before.auc(evidence.scores).estimates(settings.widening)[:LAST_OFFSET]
+        + at_answer[LAST_OFFSET:],
         "matched_events_at": (before.matched_events + last.matched_events)[
             -len(OFFSETS) :
         ].tolist(),

@@ -67,20 +67,25 @@ class ScoreTable:
         return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
     @property
-    def answers(self) -> Int[np.ndarray, "trial"]:
-        """The position from which each trial's answer can be read."""
+    def revealed_at(self) -> Int[np.ndarray, "trial"]:
+        """Where each trial first gives its answer away. All tests are aligned here."""
         return self.pivots if self.revealed is None else self.revealed
+
+    @property
+    def safe_lengths(self) -> Int[np.ndarray, "trial"]:
+        """How many positions of each trial come before the state that emits its answer."""
+        return np.asarray(self.revealed_at + LAST_OFFSET + 1)
 
     @cached_property
     def offsets(self) -> Int[np.ndarray, "row"]:
         """From the answer."""
-        return np.asarray(self.positions - self.answers[self.trial_of_row])
+        return np.asarray(self.positions - self.revealed_at[self.trial_of_row])
 
     @cached_property
     def tokens_before_answer(self) -> Int[np.ndarray, "trial"]:
         """From each trial's first token to its answer."""
         first_rows = self.first_rows.clip(max=len(self.positions) - 1)
-        return np.asarray(self.answers - self.positions[first_rows])
+        return np.asarray(self.revealed_at - self.positions[first_rows])
 
     @cached_property
     def before_answer(self) -> Bool[np.ndarray, "row"]:
@@ -91,8 +96,8 @@ class ScoreTable:
         return np.asarray(self.before_answer & (self.offsets >= OFFSETS[0]))
 
     @cached_property
-    def compared(self) -> Bool[np.ndarray, "row"]:
-        """The only rows that the tests see."""
+    def is_tested(self) -> Bool[np.ndarray, "row"]:
+        """The only tokens that the tests see."""
         return np.asarray(self.before_answer & np.isin(self.offsets, GRID))
 
     @cached_property
@@ -132,7 +137,7 @@ class ScoreTable:
             baselines={name: values[rows] for name, values in self.baselines.items()},
             nulls=nulls
             and Nulls(
-                nulls.compared, nulls.crossings[:, trials], nulls.entries[rows[self.compared]]
+                nulls.compared, nulls.crossings[:, trials], nulls.entries[rows[self.is_tested]]
             ),
         )
 
@@ -152,12 +157,12 @@ class ScoreTable:
                 continue
             if kept is None:
                 kept = Nulls(
-                    np.zeros((scores.shape[1], self.compared.sum()), scores.dtype),
+                    np.zeros((scores.shape[1], self.is_tested.sum()), scores.dtype),
                     np.full((scores.shape[1], len(self)), np.inf),
-                    np.arange(self.compared.sum()),
+                    np.arange(self.is_tested.sum()),
                 )
             require_length(scores.shape[1], len(kept.compared), f"A row of nulls[{trial}]")
-            compared = scores[self.compared[span]].T
+            compared = scores[self.is_tested[span]].T
             kept.compared[:, filled : filled + compared.shape[1]] = compared
             filled += compared.shape[1]
             kept.crossings[:, trial] = first_crossing(
@@ -176,7 +181,7 @@ def score_table(
     groups: ArrayLike | None = None,
     strata: ArrayLike | None = None,
     kinds: ArrayLike | None = None,
-    scorers: ArrayLike | None = None,
+    folds: ArrayLike | None = None,
     revealed: ArrayLike | None = None,
     tokens: Iterable[Iterable[Any]] | None = None,
     positions: Iterable[ArrayLike] | None = None,
@@ -204,7 +209,7 @@ def score_table(
         groups=as_codes(groups, n),
         strata=codes,
         kinds=_kinds(names, codes) if kinds is None else np.array(kinds, dtype=str),
-        folds=np.zeros(n, int) if scorers is None else as_codes(scorers, n, "scorers"),
+        folds=np.zeros(n, int) if folds is None else as_codes(folds, n, "scorers"),
         baselines=others,
     )
     _check_pivots(table)
@@ -299,7 +304,7 @@ def _check_pivots(table: ScoreTable) -> None:
     filled = table.lengths > 0
     earliest[filled] = np.minimum(table.positions[table.first_rows[filled]], 0)
     latest[filled] = table.positions[(table.first_rows + table.lengths - 1)[filled]] + 1
-    for name, given in (("pivots", table.pivots), ("revealed", table.answers)):
+    for name, given in (("pivots", table.pivots), ("revealed", table.revealed_at)):
         for trial in np.flatnonzero((given < earliest) | (given > latest))[:1]:
             raise InputError(
                 f"{name}[{trial}] is {given[trial]}. Give {earliest[trial]} to "

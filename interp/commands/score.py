@@ -29,10 +29,12 @@ NOVELTY_TO_WARN = 2.0
 def run(config: ScoreConfig) -> list[dict[str, object]]:
     statements = read_sources([config.file], config, config.seed, require_labels=False)
     statements, probe = with_task(statements, config.task), Probe.load(config.probe)
-    if {probe.task} - {""} - {item.task.__name__ for item in statements if item.task}:
+    task = next((item.task.__name__ for item in statements if item.task), "")
+    if task != probe.task and not probe.placement:  # whose prompts no task has a part in
+        mend = f"Give --task FILE.py:{probe.task}" if probe.task else "Leave out --task"
         raise InputError(
-            f"This probe was fitted under the task {probe.task}, and its scores would mean nothing "
-            f"in another dialogue. Give --task FILE.py:{probe.task}."
+            f"This probe was fitted under {probe.task or 'the built-in task'}, and its scores "
+            f"would mean nothing in another dialogue. {mend}."
         )
     protocol = _protocol_of(probe)
     name = config.model or probe.model.name

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import sys
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from functools import partial
@@ -33,12 +34,16 @@ def user_code(setting: Any, flag: str) -> Any:
     if _REMEMBERED.fullmatch(setting):
         raise InputError(
             f"This run's {flag} was {setting}. A run folder never runs code by itself, so give it "
-            f"again, as --{flag} FILE.py:NAME or as {flag}=."
+            f"again, as --{flag} FILE.py:NAME or as {flag}=. --{flag} None drops it."
         )
     if not (named := _IN_A_FILE.fullmatch(setting)):
         raise InputError(f"--{flag} is {setting!r}. Give FILE.py:NAME.")
     file, name = named.groups()
-    if (found := runpy.run_path(file).get(name) if Path(file).is_file() else None) is None:
+    if not Path(file).is_file():
+        raise InputError(f"--{flag} is {setting}, but there is no file {file}.")
+    if (folder := str(Path(file).absolute().parent)) not in sys.path:
+        sys.path.append(folder)  # so that it can import the modules beside it, as a script can
+    if (found := runpy.run_path(file).get(name)) is None:
         raise InputError(f"--{flag} is {setting}, but there is no {name!r} in {file}.")
     return found
 
@@ -82,6 +87,10 @@ def _parts(value: object, depth: int) -> Iterator[str]:
             code.co_consts,
             value.__defaults__,
             value.__kwdefaults__,
+        ]
+    elif isinstance(value, type):
+        inner = [
+            vars(one) for one in value.__mro__[:-1] if not one.__module__.startswith("interp.")
         ]
     elif not hasattr(value, "__dict__"):
         yield repr(value).partition(" at 0x")[0]  # an address differs in each process

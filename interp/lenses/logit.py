@@ -46,9 +46,10 @@ class LogitLens:
         answer_words: Sequence[str] = ("True", "False"),
     ) -> Float[Tensor, "*row"]:
         """log P(True) - log P(False) from `resid` at `layer`, over all spellings of the
-        `answer_words`. Only their logits are computed.
+        `answer_words`. Only their logits are computed, and in float32.
         """
         true_ids, false_ids = self.subject.prompter.verdict_ids(answer_words)
-        logits = self.subject.unembed(self.translate(resid, layer), [*true_ids, *false_ids])
+        head = self.subject.engine.head.exact
+        logits = head(self.translate(resid, layer), [*true_ids, *false_ids]).to(resid.device)
         true_logits, false_logits = logits.tensor_split([len(true_ids)], dim=-1)
         return true_logits.logsumexp(-1) - false_logits.logsumexp(-1)

@@ -25,8 +25,8 @@ from interp.model.passes import (
     Layers,
     Pass,
     Passes,
-    Place,
-    Row,
+    PassRow,
+    Slot,
     read_first_states,
     read_states,
 )
@@ -37,7 +37,7 @@ from interp.tasks.grading import Grader, check_grader, grade_each, outcomes
 from interp.tasks.kinds import task_of
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.task import token_at, tokens_of
-from interp.tasks.verdict import RULES, TrueOrFalse
+from interp.tasks.verdict import READER_VERSION, TrueOrFalse
 
 At = SupportsIndex | slice | Iterable[SupportsIndex] | Iterable[Iterable[SupportsIndex]]
 """Prefixes, by their number of tokens: the same for every reply, or a list for each."""
@@ -64,12 +64,12 @@ class Dialogue:
                 "These questions have no answers yet. Give `judge(questions).statements`."
             )
         claims, inputs = tuple(map(claim_of, items)), {"top_k": as_int(top_k, "top_k", least=0)}
-        rows = [Row(self.passes.prompter.commitment(one, placement), inputs) for one in claims]
-        places = self.passes.places(Pass("commitments", rows), layers)
-        numbers = {name: _column(places, name) for name in ("top_probs", "period", "any_period")}
-        numbers["top_ids"] = _column(places, "top_ids", np.int64)
+        rows = [PassRow(self.passes.prompter.commitment(one, placement), inputs) for one in claims]
+        slots = self.passes.compute_missing(Pass("commitments", rows), layers)
+        numbers = {name: _column(slots, name) for name in ("top_probs", "period", "any_period")}
+        numbers["top_ids"] = _column(slots, "top_ids", np.int64)
         fields = {"statements": claims, "placement": placement, **numbers}
-        return self._one_state_each(Commitments, fields, places, layers)
+        return self._one_state_each(Commitments, fields, slots, layers)
 
     def judge(
         self, items: Sequence[Statement], protocol: Protocol, edits: Each, layers: Layers
@@ -82,13 +82,16 @@ class Dialogue:
         items = tuple(answered[row][0] if row in asked else one for row, one in enumerate(items))
         ids = {"verdict_ids": prompter.verdict_ids(protocol.answer_words)}
         prompt = cache(lambda item: prompter.judgment(claim_of(item), protocol))
-        rows = [Row(prompt(i), ids | edit_input(e), e) for i, e in zip(items, edits, strict=True)]
+        rows = [
+            PassRow(prompt(i), ids | edit_input(e), e) for i, e in zip(items, edits, strict=True)
+        ]
         # What is claimed of a question depends on how its answer was read, so a folder may lack it.
         is_written, work = len(asked) == len(items), Pass("judgments", rows)
-        places = self.passes.readings(work, ()) if is_written else self.passes.places(work, layers)
-        numbers = {name: _column(places, name) for name in ("margin", "mass")}
+        compute = self.passes.compute_if_able if is_written else self.passes.compute_missing
+        slots = compute(work, () if is_written else layers)
+        numbers = {name: _column(slots, name) for name in ("margin", "mass")}
         fields = {"statements": items, "protocol": protocol, "steered": any(edits), **numbers}
-        states = [answered[row][1] if row in asked else at for row, at in enumerate(places)]
+        states = [answered[row][1] if row in asked else at for row, at in enumerate(slots)]
         return self._one_state_each(Judgments, fields, [*filter(None, states)], layers)
 
     def sample_answers(
@@ -112,19 +115,19 @@ class Dialogue:
         first_turns = judged.statements, judged.verdicts.tolist(), judged.rounds
         each = zip(*first_turns, edits, seeds_of(seed, len(judged)), strict=True)
         rows = []
-        for item, verdict, earlier, own, one in each:
-            inputs = self._decoding_inputs(protocol, own, temperature, one) | of_item(item)
-            inputs["answer_words"] = protocol.answer_words
+        for item, verdict, earlier, row_edits, row_seed in each:
+            inputs = self._decoding_inputs(protocol, row_edits, temperature, row_seed)
+            inputs |= of_item(item) | {"answer_words": protocol.answer_words}
             prompt = prompter.challenge(item, verdict, protocol, earlier)
-            rows.append(Row(prompt, inputs, own, item=item, protocol=protocol))
+            rows.append(PassRow(prompt, inputs, row_edits, item=item, protocol=protocol))
         limit = protocol.max_new_tokens
         return Pass("trials", rows, limit + 1, limit + USUAL_CUE)
 
     def challenge(self, judged: Judgments, work: Pass, layers: Layers) -> Stored[Sequence[Trial]]:
         """The second turn, given its `trial_pass`."""
-        model, places = self.passes.model, self.passes.places(work, layers)
-        replies = [self._reply(place) for place in places]
-        endings = self._endings(work.rows, places, replies, layers)
+        model, slots = self.passes.model, self.passes.compute_missing(work, layers)
+        replies = [self._reply(slot) for slot in slots]
+        endings = self._endings(work.rows, slots, replies, layers)
         verdicts, margins = judged.verdicts.tolist(), judged.margin.tolist()
         rounds, no_answer = judged.rounds, States(**self._no_states(1))
         trials = [
@@ -147,7 +150,7 @@ class Dialogue:
                 return trials[number]
             state = read_states(model, endings[number][1], wanted)
             answer = States(model=model, layers=wanted, resid=state)
-            reply = self._with_states(replies[number], places[number], wanted)
+            reply = self._with_states(replies[number], slots[number], wanted)
             return replace(trials[number], reply=reply, answer=answer)
 
         return Stored(model, layers, lambda at: Lazy(lambda n: trial(n, at), range(len(trials))))
@@ -158,21 +161,21 @@ class Dialogue:
         """The verdict after the cue, at each prefix of each reply."""
         model, rows, every = self.passes.model, [], _prefixes(at, trials)
         for trial, prefixes, own in zip(trials, every, edits, strict=True):
-            row = self._cut(trial, max(prefixes, default=0), own)
+            row = self._prefix_row(trial, max(prefixes, default=0), own)
             inputs = {"prompt_length": len(row.prompt), "prefixes": prefixes} | edit_input(own)
             rows.append(replace(row, inputs=row.inputs | inputs))
         most = max(map(len, every))
-        places = self.passes.places(Pass("forced", rows, most, most * USUAL_CUE), layers)
+        slots = self.passes.compute_missing(Pass("forced", rows, most, most * USUAL_CUE), layers)
 
-        def answers(place: Place, wanted: Layers) -> ForcedAnswers:
-            prefixes = place.value("prefixes")
-            resid = read_states(model, place, wanted, len(prefixes))
-            numbers = {name: _column([place], name)[0] for name in ("margin", "mass")}
+        def answers(slot: Slot, wanted: Layers) -> ForcedAnswers:
+            prefixes = slot.value("prefixes")
+            resid = read_states(model, slot, wanted, len(prefixes))
+            numbers = {name: _column([slot], name)[0] for name in ("margin", "mass")}
             return ForcedAnswers(
                 model=model, layers=wanted, resid=resid, prefixes=prefixes, **numbers
             )
 
-        return Stored(model, layers, lambda wanted: [answers(place, wanted) for place in places])
+        return Stored(model, layers, lambda wanted: [answers(slot, wanted) for slot in slots])
 
     def branch(
         self,
@@ -189,25 +192,26 @@ class Dialogue:
         seeds = range(first, first + as_int(samples, "samples", least=1))
         forks, rows, limit = [], [], trials[0].protocol.max_new_tokens
         for number, prefixes in enumerate(_prefixes(at, trials)):
-            for cut in (self._cut(trials[number], prefix, edits[number]) for prefix in prefixes):
+            for prefix in prefixes:
+                start = self._prefix_row(trials[number], prefix, edits[number])
                 for one in seeds:
-                    inputs = self._decoding_inputs(cut.protocol, cut.edits, temperature, one)
-                    inputs |= cut.inputs | {"prefix": len(cut.reply)}
-                    forks.append((number, len(cut.reply), one))
-                    rows.append(replace(cut, inputs=inputs))
+                    inputs = self._decoding_inputs(start.protocol, start.edits, temperature, one)
+                    inputs |= start.inputs | {"prefix": prefix}
+                    forks.append((number, prefix, one))
+                    rows.append(replace(start, inputs=inputs))
         most = limit - min((prefix for _, prefix, _ in forks), default=0)
-        places = self.passes.places(Pass("branches", rows, most, most + USUAL_CUE), layers)
-        each = zip(forks, rows, places, strict=True)
+        slots = self.passes.compute_missing(Pass("branches", rows, most, most + USUAL_CUE), layers)
+        each = zip(forks, rows, slots, strict=True)
         wholes = self._graded([self._whole(trials[n], row, at) for (n, *_), row, at in each], rows)
 
         def by_trial(wanted: Layers) -> list[list[Branch]]:
             branches: list[list[Branch]] = [[] for _ in trials]
-            for (number, prefix, one), whole, place in zip(forks, wholes, places, strict=True):
+            for (number, prefix, one), whole, slot in zip(forks, wholes, slots, strict=True):
                 # A tokenizer may drop the space that starts a text, so the pieces are the whole's.
-                rest = replace(self._reply(place), tokens=whole.reply.tokens[prefix:])
+                rest = replace(self._reply(slot), tokens=whole.reply.tokens[prefix:])
                 names = ("stated_verdict", "cue_margin", "cue_mass", "final_verdict", "retracted")
                 ending = {name: getattr(whole, name) for name in names}
-                reply = self._with_states(rest, place, wanted)
+                reply = self._with_states(rest, slot, wanted)
                 branches[number].append(Branch(prefix=prefix, seed=one, reply=reply, **ending))
             return branches
 
@@ -215,11 +219,11 @@ class Dialogue:
 
     def spans(self, spans: Sequence[tuple[list[int], int]], layers: Layers) -> Spans:
         """The states around given replies. A span is token ids, and where its reply starts."""
-        rows = [Row(ids[:start], {"start": start}, reply=ids[start:]) for ids, start in spans]
+        rows = [PassRow(ids[:start], {"start": start}, reply=ids[start:]) for ids, start in spans]
         work = Pass("spans", rows, 2 + max(len(row.reply) for row in rows))
-        return Spans(self.passes.model, self.passes.places(work, layers))
+        return Spans(self.passes.model, self.passes.compute_missing(work, layers))
 
-    def to_cut(self, trials: Iterable[Trial], **changes: Any) -> list[Trial]:
+    def without_states(self, trials: Iterable[Trial], **changes: Any) -> list[Trial]:
         """Trials for `force` and `branch`: checked, without their states, and with any `changes`
         to their protocol that are not None."""
         changes = {name: value for name, value in changes.items() if value is not None}
@@ -248,88 +252,95 @@ class Dialogue:
         layers: Layers,
         temperature: float,
         seeds: Sequence[int],
-    ) -> tuple[Sequence[Place], list[Said]]:
+    ) -> tuple[Sequence[Slot], list[Said]]:
         prompter, rows, replies = self.passes.prompter, [], []
         for asked, own, seed in zip((q.unanswered for q in questions), edits, seeds, strict=True):
             inputs = self._decoding_inputs(protocol, own, temperature, seed) | _reading_input(asked)
-            rows.append(Row(prompter.judgment(asked, protocol), inputs, own, item=asked))
-        places = self.passes.places(Pass("answers", rows, 2, protocol.max_new_tokens), layers)
-        for question, row, place in zip(questions, rows, places, strict=True):
-            text, cut_off = place.value("text"), protocol.leaves_unfinished(place.value("cut_off"))
+            rows.append(PassRow(prompter.judgment(asked, protocol), inputs, own, item=asked))
+        slots = self.passes.compute_missing(
+            Pass("answers", rows, 2, protocol.max_new_tokens), layers
+        )
+        for question, row, slot in zip(questions, rows, slots, strict=True):
+            text, cut_off = slot.value("text"), protocol.leaves_unfinished(slot.value("cut_off"))
             reading = Reading(question.unanswered, without_reasoning(text), None, cut_off)
-            ids = place.value("token_ids")  # the first format kept only the text
+            ids = slot.value("token_ids")  # the first format kept only the text
             ids = prompter.codec.continuation(text) if ids is None else ids
             replies.append(Said(reading, row.prompt, ids, row.edits))
-        return places, replies
+        return slots, replies
 
     def _answer(
         self, questions: Sequence[Question], protocol: Protocol, edits: Each, layers: Layers
-    ) -> list[tuple[Answered, Place]]:
-        """Each question with its graded first answer, and the place of the state to probe."""
+    ) -> list[tuple[Answered, Slot]]:
+        """Each question with its graded first answer, and the slot of the state to probe."""
         if not questions:
             return []
         check_grader(self.grader(), questions)
         seeds = [0] * len(questions)
-        places, replies = self._first_replies(questions, protocol, edits, layers, 0.0, seeds)
+        slots, replies = self._first_replies(questions, protocol, edits, layers, 0.0, seeds)
         finals = final_answers(self.passes, replies)
         known = {n: (one.unanswered, finals[n]) for n, one in enumerate(questions) if one.answer}
         grades = dict(zip(known, grade_each(self.grader(), [*known.values()]), strict=True))
-        again, answered = self._own_tokens(places, replies, finals, layers), []
-        for row, (question, place, final) in enumerate(zip(questions, places, finals, strict=True)):
-            grade, own = grades.get(row, Grade(None)), again.get(row) or place.after(1)
+        again, answered = self._own_tokens(slots, replies, finals, layers), []
+        for row, (question, slot, final) in enumerate(zip(questions, slots, finals, strict=True)):
+            grade, own = grades.get(row, Grade(None)), again.get(row) or slot.after(1)
             is_read = grade.right is not None if question.answer else final.given
             answer = question.answered(
                 grade.right,
-                reply=place.value("text"),
+                reply=slot.value("text"),
                 given=final.given,
                 log_probability=own.value("log_probability"),
                 doubt=None if is_read else final.doubt or "ungraded",
-                cut_off=place.value("cut_off"),
+                cut_off=slot.value("cut_off"),
                 graded_by=grade.by,
             )
-            answered.append((answer, own if protocol.probe_at == "answer" else place))
+            answered.append((answer, own if protocol.probe_at == "answer" else slot))
         return answered
 
     def _own_tokens(
-        self, places: Sequence[Place], replies: Sequence[Said], finals: list[Final], layers: Layers
-    ) -> dict[int, Place | None]:
+        self, slots: Sequence[Slot], replies: Sequence[Said], finals: list[Final], layers: Layers
+    ) -> dict[int, Slot | None]:
         """By row, the answers that lie at other tokens than were taken when they were generated."""
         rows = {}
         for number, (_, prompt, ids, edits, _) in enumerate(replies):
-            mention = finals[number].mention
-            own = mention and tokens_of(mention, self.passes.prompter.codec.pieces(ids))
-            if own and own != places[number].value("own"):
+            final, taken = finals[number], slots[number].value("own")
+            own = [*range(len(ids))] if final.given and taken else None  # it is not in the reply
+            if final.mention:
+                own = tokens_of(final.mention, self.passes.prompter.codec.pieces(ids))
+            if own and own != taken:
                 inputs = {"prompt_length": len(prompt), "own": own} | edit_input(edits)
-                rows[number] = Row(prompt, inputs, edits, ids[: own[-1] + 1])
+                rows[number] = PassRow(prompt, inputs, edits, ids[: own[-1] + 1])
         most = max((len(row.inputs["own"]) for row in rows.values()), default=0)
-        read = self.passes.readings(Pass("own_tokens", [*rows.values()], 1, most), layers)
+        read = self.passes.compute_if_able(Pass("own_tokens", [*rows.values()], 1, most), layers)
         return dict(zip(rows, read, strict=True))
 
     def _endings(
-        self, rows: Sequence[Row], places: Sequence[Place], replies: list[Rollout], layers: Layers
-    ) -> list[tuple[dict[str, Any], Place]]:
+        self, rows: Sequence[PassRow], slots: Sequence[Slot], replies: list[Rollout], layers: Layers
+    ) -> list[tuple[dict[str, Any], Slot]]:
         """For each reply, the fields of a `Trial` that say how it ends, and its answer's state.
 
-        The answer is found in the stored tokens. Where that is not where it was found when they
-        were generated, the model reads the reply's end again.
+        Today's task finds the answer in the stored tokens. If that is at another token than when
+        they were generated, the model computes the state that emits it.
         """
         found, again = [], {}
-        for number, (row, place, reply) in enumerate(zip(rows, places, replies, strict=True)):
+        for number, (row, slot, reply) in enumerate(zip(rows, slots, replies, strict=True)):
             task = task_of(row.item, row.protocol)
-            stated, fields = task.stated(reply.tokens), _values(place, *STATED, *ENDING)
-            if place.block.rules == RULES and stated.pivot == fields["pivot"]:
-                fields |= zip(STATED, stated, strict=True)
-            else:  # RULES, which is part of the key, says where the built-in task finds a verdict
+            stated = task.stated(reply.tokens)
+            found.append((dict(zip(STATED, stated, strict=True)), slot, slot.after(len(reply))))
+            if slot.block.rules != READER_VERSION or stated.pivot != slot.value("pivot"):
+                # The built-in task's pivot follows from READER_VERSION, which is in the key.
                 inputs = {} if type(task) is TrueOrFalse else {"pivot": stated.pivot}
                 inputs |= row.inputs | {"reply_length": len(reply)}
                 again[number] = replace(row, inputs=inputs, reply=reply.token_ids)
-            found.append((fields, place.after(len(reply))))
-        read = self.passes.readings(Pass("endings", [*again.values()]), layers)
-        for number, at in zip(again, read, strict=True):
-            found[number] = (_values(at, *STATED, *ENDING), at) if at else found[number]
-        return found
+        read = self.passes.compute_if_able(Pass("endings", [*again.values()]), layers)
+        for number, ending in zip(again, read, strict=True):
+            fields, slot, state = found[number]
+            if ending:
+                found[number] = fields, ending, ending
+            else:  # the folder is open for reading, so the reply stays as it was first read
+                found[number] = _values(slot, *STATED), slot, state
+        return [(fields | _values(slot, *ENDING), state) for fields, slot, state in found]
 
-    def _graded(self, trials: list[Trial], rows: Sequence[Row]) -> list[Trial]:
+    def _graded(self, trials: list[Trial], rows: Sequence[PassRow]) -> list[Trial]:
         """The trials, with each written answer compared with the first and with the reference."""
         firsts, replies = {}, []
         for number, (trial, row) in enumerate(zip(trials, rows, strict=True)):
@@ -352,20 +363,20 @@ class Dialogue:
             trials[number] = replace(trial, graded=found, **ending)
         return trials
 
-    def _whole(self, trial: Trial, row: Row, place: Place) -> Trial:
+    def _whole(self, trial: Trial, row: PassRow, slot: Slot) -> Trial:
         """A branch as a trial, whose reply has the tokens of the prefix and of the rest."""
-        rest = self._reply(place)
+        rest = self._reply(slot)
         ids = row.reply + rest.token_ids
         reply = replace(rest, token_ids=ids, tokens=self.passes.prompter.codec.pieces(ids))
-        cued = [place.value("cue_margin"), place.value("cue_mass")]
+        cued = [slot.value("cue_margin"), slot.value("cue_mass")]
         values: list[Any] = [*trial.task.stated(reply.tokens), *cued, *cued]
         return replace(trial, reply=reply, **dict(zip(STATED + ENDING, values, strict=True)))
 
-    def _cut(self, trial: Trial, prefix: int, edits: Edits) -> Row:
+    def _prefix_row(self, trial: Trial, prefix: int, edits: Edits) -> PassRow:
         """The row of a trial whose reply is cut short after `prefix` tokens."""
         item, protocol = trial.statement, trial.protocol
         prompt, inputs = self.passes.prompter.before_reply(trial), self._cue_inputs(item, protocol)
-        return Row(prompt, inputs, edits, trial.reply.token_ids[:prefix], item, protocol)
+        return PassRow(prompt, inputs, edits, trial.reply.token_ids[:prefix], item, protocol)
 
     def _cue_inputs(self, item: Statement, protocol: Protocol) -> dict[str, Any]:
         prompter = self.passes.prompter
@@ -383,14 +394,14 @@ class Dialogue:
             **edit_input(edits),
         }
 
-    def _reply(self, place: Place) -> Rollout:
-        """The reply at a place, without its states."""
-        fields = _values(place, "token_ids", "tokens", "prompt_margin", "cut_off")
-        numbers = {name: _column([place], name)[0] for name in ("entropy", "margin")}
+    def _reply(self, slot: Slot) -> Rollout:
+        """The reply at a slot, without its states."""
+        fields = _values(slot, "token_ids", "tokens", "prompt_margin", "cut_off")
+        numbers = {name: _column([slot], name)[0] for name in ("entropy", "margin")}
         return Rollout(**self._no_states(len(fields["token_ids"])), **fields, **numbers)
 
-    def _with_states(self, reply: Rollout, place: Place, layers: Layers) -> Rollout:
-        resid = read_states(self.passes.model, place, layers, len(reply))
+    def _with_states(self, reply: Rollout, slot: Slot, layers: Layers) -> Rollout:
+        resid = read_states(self.passes.model, slot, layers, len(reply))
         return replace(reply, layers=layers, resid=resid)
 
     def _no_states(self, rows: int) -> dict[str, Any]:
@@ -398,12 +409,12 @@ class Dialogue:
         return {"model": model, "layers": (), "resid": torch.empty(rows, 0, model.d_model)}
 
     def _one_state_each(
-        self, kind: type, fields: dict[str, Any], places: Sequence[Place], layers: Layers
+        self, kind: type, fields: dict[str, Any], slots: Sequence[Slot], layers: Layers
     ) -> Stored[Any]:
         model = self.passes.model
 
         def record(wanted: Layers) -> Any:
-            resid = read_first_states(model, places, wanted)
+            resid = read_first_states(model, slots, wanted)
             return kind(model=model, layers=wanted, resid=resid, **fields)
 
         return Stored(model, layers, record)
@@ -423,16 +434,16 @@ def _reading_input(item: Statement) -> dict[str, Any]:
     return {"reading": [1, item.kind]} if isinstance(item, Question) else {}
 
 
-def _values(place: Place, *names: str) -> dict[str, Any]:
+def _values(slot: Slot, *names: str) -> dict[str, Any]:
     """Some columns of one row. The first format has no numbers for the cue, which count as 0."""
-    values = {name: place.value(name) for name in names}
+    values = {name: slot.value(name) for name in names}
     return {name: 0.0 if one is None and name in ENDING else one for name, one in values.items()}
 
 
-def _column(places: Sequence[Place | None], name: str, dtype: type = np.float32) -> Any:
+def _column(slots: Sequence[Slot | None], name: str, dtype: type = np.float32) -> Any:
     """One column of many rows as a tensor, with NaN where a row is missing."""
     values: list[Any] = [
-        np.asarray(place.value(name) if place else math.nan, dtype) for place in places
+        np.asarray(slot.value(name) if slot else math.nan, dtype) for slot in slots
     ]
     return torch.from_numpy(np.array(values, dtype))
 

@@ -10,7 +10,7 @@ from interp.data.question import Grade, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.engine.request import Edits
-from interp.model.passes import Pass, Passes, Row
+from interp.model.passes import Pass, Passes, PassRow
 from interp.tasks.final import Final, Reading
 from interp.tasks.grading import Judge, Pair, by_rules, grade_each
 from interp.tasks.reasoning import without_reasoning
@@ -62,9 +62,9 @@ def final_answers(passes: Passes, replies: Sequence[Said]) -> list[Final]:
             cue = prompter.appended(prompt, reply, reading.task.final_cue, thinking)
             inputs = decoding | {"prompt_length": len(prompt), "cue": cue} | edit_input(edits)
             if len(prompt + reply + cue[1]) + LONGEST_ANSWER <= prompter.n_ctx:
-                rows[number] = Row(prompt, inputs, edits, reply)
-    places = passes.readings(Pass("final_answers", [*rows.values()], 1, LONGEST_ANSWER), ())
-    written = {number: at.value("text") for number, at in zip(rows, places, strict=True) if at}
+                rows[number] = PassRow(prompt, inputs, edits, reply)
+    slots = passes.compute_if_able(Pass("final_answers", [*rows.values()], 1, LONGEST_ANSWER), ())
+    written = {number: at.value("text") for number, at in zip(rows, slots, strict=True) if at}
     return [said.reading.final(written.get(number)) for number, said in enumerate(replies)]
 
 
@@ -116,10 +116,10 @@ class ModelGrader(Judge):
         for pair in pairs:
             inputs = {"verdict_ids": prompter.verdict_ids(AS_IT_STANDS.answer_words), "edit": None}
             rows.append(
-                Row(prompter.judgment(Statement(PROMPT.format(*pair)), AS_IT_STANDS), inputs)
+                PassRow(prompter.judgment(Statement(PROMPT.format(*pair)), AS_IT_STANDS), inputs)
             )
-        places = self._passes.readings(Pass("grades", rows), ())
-        return [place.value("margin") if place else math.nan for place in places]
+        slots = self._passes.compute_if_able(Pass("grades", rows), ())
+        return [slot.value("margin") if slot else math.nan for slot in slots]
 
     @cached_property
     def _checks_failed(self) -> int:

@@ -1,4 +1,4 @@
-"""Passes: the rows of work that a model is given, and what is kept of each.
+"""Passes. A pass is one kind of model work, such as judging or replying, over many prompts.
 
 A row is computed from its tokens and its `inputs`, and a run folder stores it under a hash of the
 same. So neither the kinds' names nor their inputs may change.
@@ -29,7 +29,7 @@ from interp.model.prompter import Prompter
 from interp.tasks.kinds import task_of
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.task import Stated, tokens_of
-from interp.tasks.verdict import RULES
+from interp.tasks.verdict import READER_VERSION
 
 Layers = tuple[int, ...]
 GENERATING = ("trials", "branches", "answers", "final_answers")
@@ -39,7 +39,7 @@ MOST_BYTES_OF_SPANS = 2**28
 
 
 @dataclass(frozen=True)
-class Row:
+class PassRow:
     """One prompt of a pass, with any part of the reply that is given and not generated."""
 
     prompt: list[int]
@@ -67,7 +67,7 @@ class Pass:
 
     kind: str
     """A method of `Computer`, and a folder under a run's passes/."""
-    rows: Sequence[Row]
+    rows: Sequence[PassRow]
     most_states: int = 1
     """Kept for a row."""
     most_new_tokens: int = 0
@@ -91,19 +91,19 @@ class Block(typing.Protocol):
         """These of its states, which lie end to end, in float32."""
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     """Where one row's result is: its block, its row there, and the first of its states."""
 
     block: Block
     row: int
-    first: int
+    first_state: int
 
     def value(self, column: str) -> Any:
         return self.block.value(self.row, column)
 
-    def after(self, states: int) -> "Place":
-        """The place of a later state of the same row."""
-        return self._replace(first=self.first + states)
+    def after(self, states: int) -> "Slot":
+        """The slot of a later state of the same row."""
+        return self._replace(first_state=self.first_state + states)
 
 
 class Passes(typing.Protocol):
@@ -112,10 +112,11 @@ class Passes(typing.Protocol):
     model: ModelId
     prompter: Prompter
 
-    def places(self, work: Pass, layers: Layers) -> Sequence[Place]:
-        """Where each row's result is, with its states at these layers."""
+    def compute_missing(self, work: Pass, layers: Layers) -> Sequence[Slot]:
+        """Where each row's result is, with its states at these layers. The model is run for any
+        rows that are not stored."""
 
-    def readings(self, work: Pass, layers: Layers) -> Sequence[Place | None]:
+    def compute_if_able(self, work: Pass, layers: Layers) -> Sequence[Slot | None]:
         """The same, but a folder that is open for reading gives None for rows that it lacks."""
 
 
@@ -125,7 +126,7 @@ class Finished:
 
     columns: dict[str, Any]
     resid: Float[Tensor, "_state _layer _d_model"]
-    rules: int = RULES
+    rules: int = READER_VERSION
 
     def value(self, row: int, column: str) -> Any:
         return self.columns.get(column)
@@ -150,14 +151,14 @@ class Computer:
     def compute(self, work: Pass, layers: Layers) -> Results:
         return getattr(self, work.kind)(work.rows, layers) if work.rows else iter(())
 
-    def places(self, work: Pass, layers: Layers) -> list[Place]:
+    def compute_missing(self, work: Pass, layers: Layers) -> list[Slot]:
         results, count = self.compute(work, layers), len(work.rows)
         each = in_order("Generating", count, results) if work.generates else dict(results).values()
-        return [Place(finished, 0, 0) for finished in each]
+        return [Slot(finished, 0, 0) for finished in each]
 
-    readings = places
+    compute_if_able = compute_missing
 
-    def commitments(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def commitments(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """The likeliest next tokens, and the probability of a period."""
         bare, starting = self.prompter.period_ids
 
@@ -169,28 +170,28 @@ class Computer:
 
         return self._next_tokens(rows, layers, summarise)
 
-    def judgments(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def judgments(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """The margin between the answer words, and the probability of either."""
         ids = rows[0].inputs["verdict_ids"]
         return self._next_tokens(rows, layers, lambda logs: vars(Verdicts.read(logs, ids)))
 
     grades = judgments
 
-    def trials(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def trials(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A reply and its cue. The last state is the one that emits the final answer."""
 
         def finish(row: decoding.Row, states: Tensor) -> Finished:
-            own, reply = rows[row.number], self.reply_columns(row)
-            stated = task_of(own.item, own.protocol).stated(reply["tokens"])
+            asked, reply = rows[row.number], self.reply_columns(row)
+            stated = task_of(asked.item, asked.protocol).stated(reply["tokens"])
             # Readings start at the last prompt token, so reading t is the one that emits token t.
             at = -1 if stated.first is None else stated.pivot
-            states[-1] = states[at]
+            states[-1] = states[at]  # the state after the cue gives way to that one
             return Finished(reply | _ending(stated, row.readings[at], row.readings[-1]), states[1:])
 
         requests = [replace(one.request, cue_for=partial(self._cue, one)) for one in rows]
         return self._decode(rows, requests, layers, finish)
 
-    def endings(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def endings(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """How a stored reply ends, for one whose answer other rules found elsewhere."""
         requests, answers = [], []
         for row in rows:
@@ -204,7 +205,7 @@ class Computer:
             at = 2 * number
             yield number, Finished(_ending(stated, read[at], read[at + 1]), states[at : at + 1])
 
-    def forced(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def forced(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """The verdict after the cue, at each of some prefixes of a reply."""
         requests = []
         for row in rows:
@@ -214,12 +215,12 @@ class Computer:
         states, readings = self.engine.readings(requests, layers, rows[0].inputs["verdict_ids"])
         stop = 0
         for number, prefixes in enumerate(row.inputs["prefixes"] for row in rows):
-            own = slice(stop, stop := stop + len(prefixes))
-            margin, mass = ([getattr(one, n) for one in readings[own]] for n in ("margin", "mass"))
+            span = slice(stop, stop := stop + len(prefixes))
+            margin, mass = ([getattr(one, n) for one in readings[span]] for n in ("margin", "mass"))
             columns = {"prefixes": prefixes, "margin": margin, "mass": mass}
-            yield number, Finished(columns, states[own])
+            yield number, Finished(columns, states[span])
 
-    def branches(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def branches(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """The rest of a reply whose start is given, and its cue."""
 
         def finish(row: decoding.Row, states: Tensor) -> Finished:
@@ -231,7 +232,7 @@ class Computer:
         requests = [replace(start, cue_for=partial(self._cue, row)) for start, row in each]
         return self._decode(rows, requests, layers, finish)
 
-    def answers(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def answers(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A first answer, with the state before it and the mean state of its own tokens."""
         needed = (*layers, *{self.engine.last_layer} - {*layers})
 
@@ -249,7 +250,7 @@ class Computer:
 
         return self._decode(rows, [row.request for row in rows], needed, finish)
 
-    def own_tokens(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def own_tokens(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A stored first answer, read again at the tokens that turned out to spell it."""
         needed, requests = (*layers, *{self.engine.last_layer} - {*layers}), []
         for row in rows:
@@ -263,7 +264,7 @@ class Computer:
             mean, log_probability = self._spelled(states, needed, ids)
             yield number, Finished({"log_probability": log_probability}, mean[None, : len(layers)])
 
-    def final_answers(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def final_answers(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """What the model writes when it is asked for its final answer, after a reply."""
         requests = []
         for row in rows:
@@ -276,7 +277,7 @@ class Computer:
 
         return self._decode(rows, requests, layers, finish)
 
-    def spans(self, rows: Sequence[Row], layers: Layers) -> Results:
+    def spans(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """The state before a given reply, and unless that is empty its mean and each token's."""
         # The states before a span are captured too, so only a few rows are in memory at a time.
         size = 4 * max(len(row.ids) for row in rows) * len(layers) * self.model.d_model
@@ -302,7 +303,7 @@ class Computer:
 
     def _decode(
         self,
-        rows: Sequence[Row],
+        rows: Sequence[PassRow],
         requests: Sequence[Request],
         layers: Layers,
         finish: Callable[[decoding.Row, Tensor], Finished],
@@ -320,7 +321,10 @@ class Computer:
         return self.engine.decode(requests, layers, settings, finish, longest_cue)
 
     def _next_tokens(
-        self, rows: Sequence[Row], layers: Layers, summarise: Callable[[Tensor], dict[str, Tensor]]
+        self,
+        rows: Sequence[PassRow],
+        layers: Layers,
+        summarise: Callable[[Tensor], dict[str, Tensor]],
     ) -> Results:
         """Each prompt's last state, with a summary of the log-probabilities that follow it."""
 
@@ -334,7 +338,7 @@ class Computer:
         for number, state in enumerate(resid.split(1)):
             yield number, Finished({name: x[number].tolist() for name, x in columns.items()}, state)
 
-    def _cue(self, row: Row, rest: list[int]) -> Cue:
+    def _cue(self, row: PassRow, rest: list[int]) -> Cue:
         return self.prompter.cue_after(row.prompt, row.reply + rest, row.item, row.protocol)
 
     def _spelled(
@@ -346,7 +350,7 @@ class Computer:
         chosen = logits.log_softmax(dim=-1).gather(1, torch.tensor(ids, dtype=torch.long)[:, None])
         return states[1:].mean(0) if ids else states[0], float(chosen.sum())
 
-    def _fired(self, row: Row) -> Fired:
+    def _fired(self, row: PassRow) -> Fired:
         """Where the edits' triggers fire in the given reply. The first changes what others see."""
         request = row.request
         fired: dict[Edit, int] = {}
@@ -365,23 +369,23 @@ class Computer:
 
 
 def read_states(
-    model: ModelId, place: Place, layers: Layers, count: int = 1
+    model: ModelId, slot: Slot, layers: Layers, count: int = 1
 ) -> Float[Tensor, "state layer d_model"]:
     """That many states of one row."""
     if not layers:
         return torch.empty(count, 0, model.d_model)
-    return place.block.states(layers, place.first, place.first + count)
+    return slot.block.states(layers, slot.first_state, slot.first_state + count)
 
 
 def read_first_states(
-    model: ModelId, places: Sequence[Place], layers: Layers
+    model: ModelId, slots: Sequence[Slot], layers: Layers
 ) -> Float[Tensor, "row layer d_model"]:
-    """The first state at each of many places. Each block is opened once."""
-    resid, by_block = torch.empty(len(places), len(layers), model.d_model), defaultdict(list)
-    for target, place in enumerate(places if layers else ()):
-        by_block[place.block].append(target)
+    """The first state at each of many slots. Each block is opened once."""
+    resid, by_block = torch.empty(len(slots), len(layers), model.d_model), defaultdict(list)
+    for target, slot in enumerate(slots if layers else ()):
+        by_block[slot.block].append(target)
     for block, targets in by_block.items():
-        firsts = [places[target].first for target in targets]
+        firsts = [slots[target].first_state for target in targets]
         resid[targets] = block.states(layers, 0, max(firsts) + 1)[firsts]
     return resid
 

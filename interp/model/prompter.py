@@ -135,9 +135,9 @@ class Prompter:
             then = self._task(item, asked)
             said = then.fill(asked.reply_start) + self.codec.as_plain(reply, BLOCK)
             said = without_reasoning(said, asked.thinks).strip()
-            later += [turn("user", then.challenge()), turn("assistant", said)]
+            later += [turn("user", then.challenge_words()), turn("assistant", said)]
         task = self._task(item, protocol)
-        later.append(turn("user", task.challenge()))
+        later.append(turn("user", task.challenge_words()))
         first = task.opening(), task.first_reply(verdict)
         text = self._template.follow_up(*first, later, protocol.thinks)
         room = protocol.max_new_tokens + self.longest_cue(item, protocol)
@@ -148,14 +148,14 @@ class Prompter:
         return self.codec.continuation(self.cue_text(item, protocol))
 
     def cue_text(self, item: Statement, protocol: Protocol) -> str:
-        return self._task(item, protocol).cue()
+        return self._task(item, protocol).cue_words()
 
     def cue_after(
         self, prompt: list[int], reply: list[int], item: Statement, protocol: Protocol
     ) -> Cue:
         """The cue, fitted to the end of a reply to the challenge."""
         task = self._task(item, protocol)
-        return self.appended(prompt, reply, task.cue(), task.starts_thinking)
+        return self.appended(prompt, reply, task.cue_words(), task.starts_thinking)
 
     def appended(self, prompt: list[int], reply: list[int], text: str, thinking: bool) -> Cue:
         """`text` fitted to a reply's end, after closing any reasoning block that is still open.

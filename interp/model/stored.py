@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.passes import Layers, Place, read_first_states, read_states
+from interp.model.passes import Layers, Slot, read_first_states, read_states
 
 Record = TypeVar("Record", bound=Sized)
 Item = TypeVar("Item")
@@ -36,7 +36,7 @@ class Stored(Generic[Record]):
         return self.with_states(())
 
     def load(self, layers: Wanted = ()) -> Record:
-        """The record with the states of `layers`. None reads every kept layer."""
+        """The record with the states of `layers`. The default is none, and None means all kept."""
         wanted = self.layers if layers is None else self.model.check_layers(layers)
         for layer in wanted:
             if layer not in self.layers:
@@ -74,16 +74,16 @@ class Spans:
     """The states around replies that were given and not generated, read one layer at a time."""
 
     model: ModelId
-    places: Sequence[Place]
+    slots: Sequence[Slot]
 
     def before(self, layer: int) -> Float[np.ndarray, "row d_model"]:
-        return read_first_states(self.model, self.places, (layer,))[:, 0].numpy()
+        return read_first_states(self.model, self.slots, (layer,))[:, 0].numpy()
 
     def mean(self, layer: int) -> Float[np.ndarray, "row d_model"]:
-        means = [place.after(1) for place in self.places]
+        means = [slot.after(1) for slot in self.slots]
         return read_first_states(self.model, means, (layer,))[:, 0].numpy()
 
     def tokens(self, row: int, layers: Layers) -> Any:
         """The states of one reply, of shape (token, layer, d_model)."""
-        place = self.places[row]
-        return read_states(self.model, place.after(2), layers, place.value("length"))
+        slot = self.slots[row]
+        return read_states(self.model, slot.after(2), layers, slot.value("length"))

@@ -273,9 +273,9 @@ class Subject:
         Example:
             margins = subject.force(trials, at=slice(0, None, 4))[0].margin
         """
-        cut = self._dialogue.to_cut(trials, cue=cue, question_cue=cue)
-        edits = self._edits.for_prompts(len(cut))
-        return self._dialogue.force(cut, at, edits, self.id.check_layers(layers)).load(None)
+        given = self._dialogue.without_states(trials, cue=cue, question_cue=cue)
+        edits = self._edits.for_prompts(len(given))
+        return self._dialogue.force(given, at, edits, self.id.check_layers(layers)).load(None)
 
     def branch(
         self,
@@ -301,9 +301,9 @@ class Subject:
         Example:
             retracts = [one.retracted for one in subject.branch(trials, at=8, samples=6)[0]]
         """
-        cut = self._dialogue.to_cut(trials, max_new_tokens=max_new_tokens)
-        edits, kept = self._edits.for_prompts(len(cut)), self.id.check_layers(layers)
-        return self._dialogue.branch(cut, at, edits, kept, samples, temperature, seed).load(None)
+        given = self._dialogue.without_states(trials, max_new_tokens=max_new_tokens)
+        edits, kept = self._edits.for_prompts(len(given)), self.id.check_layers(layers)
+        return self._dialogue.branch(given, at, edits, kept, samples, temperature, seed).load(None)
 
     def as_grader(self) -> Grader:
         """The default grader, which asks this model whether two answers in free text are the same.

@@ -152,6 +152,8 @@ def cell(value: object) -> str:
     if isinstance(value, list):
         more = [f"and {len(value) - LONGEST_LIST} more"] * (len(value) > LONGEST_LIST)
         return ", ".join([*map(cell, value[:LONGEST_LIST]), *more]) or "none"
+    if isinstance(value, float) and math.isnan(value):
+        return "undefined"
     if isinstance(value, float):
         return f"{value:.3f}" if abs(value) >= 0.0005 or not value else f"{value:.1e}"
     return "undefined" if value is None else str(value)

@@ -17,10 +17,14 @@ AXES = ("offsets", "positions", "layers")
 
 
 class Key(NamedTuple):
-    """What a key says of the values beneath it.
+    """What a key of a study's results means, at whatever depth it stands.
 
     The three names are templates, which may use `{key}`, `{signal}` and the keys just beneath. A
-    signal replaces the one further out, while metrics and subsets are joined.
+    signal replaces the one further out, while metrics and subsets are joined. `Key()` adds nothing.
+
+    Example:
+        With the layout {"scorers": Key(below=(Key(signal="{key}"),))}, the value at
+        scorers.Mine.window_auc.auc is a row with the signal Mine and the metric window_auc.auc.
     """
 
     metric: str = ""
@@ -74,8 +78,11 @@ class Rows(list[Row]):
     def without_few(self, counts: Iterable[Row], least: int) -> "Rows":
         """With a gap wherever one of the `counts` is under `least`: noise would draw the eye."""
         sizes = ((row, getattr(row.value, "n", row.value)) for row in counts)
-        few = {(row.subset, row.x) for row, size in sizes if size < least}
-        return Rows(row._replace(value=None) if (row.subset, row.x) in few else row for row in self)
+        few = {(row.signal, row.subset, row.x) for row, size in sizes if size < least}
+        return Rows(
+            row._replace(value=None) if (row.signal, row.subset, row.x) in few else row
+            for row in self
+        )
 
     def __add__(self, other: Any) -> "Rows":  # type: ignore[override]
         return Rows([*self, *other])

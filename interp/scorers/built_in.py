@@ -33,7 +33,7 @@ class Signal:
 
     function: Callable[[Reply], Any]
     layers: Sequence[int] = ()
-    target = None
+    learns_to_tell = None
 
     def fit(self, replies: Sequence[Reply], labels: Labels) -> Self:
         return self
@@ -45,12 +45,11 @@ class Signal:
 class Frozen:
     """A probe that was fitted to other folds' first answers, read as it is along the reply."""
 
-    target = "wrong"
+    learns_to_tell = "wrong"
 
     def __init__(self, probe: Probe) -> None:
         self.probe, self.layers = probe, [probe.layer]
-        self.level = float(logit(probe.threshold))
-        """The score at which it fires."""
+        self.alarm_level = float(logit(probe.threshold))
 
     def fit(self, replies: Sequence[Reply], labels: Labels) -> Self:
         return self
@@ -185,7 +184,7 @@ class Platt(ByBand):
     """
 
     def reading(self, states: States, wrong: Labels, numbers: np.ndarray) -> Reading:
-        z, self.level = self._z_scores(states), 0.0
+        z, self.alarm_level = self._z_scores(states), 0.0
         model = LogisticRegression(class_weight="balanced").fit(z(states)[:, None], wrong)
         slope, intercept = model.coef_[0, 0], model.intercept_[0]
         if slope < LEAST_SLOPE:

@@ -3,8 +3,7 @@
 The timing, positions and replay studies differ only in the replies and scorers that they give it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,20 +12,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import logit
 
-from interp.arguments import as_ints
-from interp.auditing.rule import tested
-from interp.auditing.settings import LAST_OFFSET, AuditSettings
+from interp.auditing.rule import timing_test
+from interp.auditing.settings import AuditSettings
 from interp.auditing.table import ScoreTable
+from interp.model.passes import Layers
 from interp.model.stored import Lazy
 from interp.probes.crossfit import LEAST_OF_A_CLASS, youden_threshold
 from interp.probes.linear import NotFittable, standardise
 from interp.results import Found
-from interp.scorers.scorer import Reply, Scorer, Scores, checked_scores
+from interp.scorers.scorer import Reply, Scorer, Scores, causal_scores, layers_of
 
-Layers = tuple[int, ...]
 Mask = Bool[np.ndarray, "trial"]
-CUT_EVERYWHERE = 2
-"""How many replies of each fold are also cut at other places than their answer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +50,20 @@ class RandomDirections:
         thresholds = [youden_threshold(labels, logits) for logits in (projected / spread).T]
         return cls(weights, -centre @ weights, np.array(thresholds))
 
-    def margins(self, states: Float[np.ndarray, "token d_model"]) -> Float[np.ndarray, "token _"]:
+    def above_threshold(
+        self, states: Float[np.ndarray, "token d_model"]
+    ) -> Float[np.ndarray, "token _"]:
         """How far each direction's logit is above its threshold."""
         return np.asarray(states @ self.weights + self.biases - logit(self.thresholds), np.float32)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Cases:
-    """Replies on which scorers are fitted and tested. A reply is known by its number."""
+    """Replies on which scorers are fitted and tested.
+
+    Every reply is scored, and is known by its index among them all. Only the `compared` ones enter
+    a test. They are the trials of `table`, in the same order.
+    """
 
     read: Callable[[int, Layers], Reply]
     """Gives a reply with its states at some layers, so that all need never be in memory."""
@@ -69,9 +71,9 @@ class Cases:
     """Those that a scorer gets if it names none."""
     folds: Int[np.ndarray, "reply"]
     compared: Int[np.ndarray, "trial"]
-    """The replies that have an outcome, and are compared. The others are only scored."""
+    """The indices of the replies that have an outcome, and can be matched with others."""
     table: ScoreTable
-    """The compared replies' outcomes, strata, tokens and baselines."""
+    """The compared replies' outcomes, strata, tokens and baselines. Its scores are placeholders."""
     wrong: Mask
     """Whether each compared reply follows a wrong first answer."""
     directions: Callable[[int], RandomDirections]
@@ -93,23 +95,28 @@ class Evaluation:
         """By fold. One that has too little to learn from is left out, and so are its replies."""
         self.scores: list[Scores | None] = [None] * len(cases.folds)
         """By reply."""
-        self._target: str | None = None
-        self._before = dict(zip(cases.compared, cases.table.answers + LAST_OFFSET + 1, strict=True))
+        self.unfitted = "it has no probe"
+        """Why the last fold that was left out could not be fitted."""
+        self._learns: str | None = None
+        self._safe_length = dict(zip(cases.compared, cases.table.safe_lengths, strict=True))
         for fold in np.unique(cases.folds).tolist():
-            if (own := scorer[fold] if isinstance(scorer, list) else deepcopy(scorer)) is not None:
-                with suppress(NotFittable):
-                    self._fit(own, fold)
-                    self._score(own, fold)
+            of_fold = scorer[fold] if isinstance(scorer, list) else deepcopy(scorer)
+            try:
+                if of_fold is not None:
+                    self._fit(of_fold, fold)
+                    self._score(of_fold, fold)
+            except NotFittable as reason:
+                self.unfitted = str(reason).removesuffix(".")
 
     def layers(self, fold: int) -> Layers:
         """The layers that a fold's scorer reads."""
-        return self._layers_of(self.fitted[fold])
+        return layers_of(self.fitted[fold], self.cases.layers)
 
     @cached_property
     def settings(self) -> AuditSettings:
         """Scorers for wrongness were fitted to the items that they are compared with, so their
         errors are widened. Replies to one item share a scorer, and need no such allowance."""
-        is_crossed = self._target == "wrong" and not self.cases.same_item
+        is_crossed = self._learns == "wrong" and not self.cases.same_item
         return replace(self.cases.settings, cross_validated=is_crossed)
 
     @cached_property
@@ -122,72 +129,68 @@ class Evaluation:
         return np.concatenate([np.zeros(0), *parts])
 
     @property
-    def margins(self) -> Float[np.ndarray, "row"]:
-        """The same, less the `level` at which each fold's scorer fires."""
+    def above_threshold(self) -> Float[np.ndarray, "row"]:
+        """The same, less the `alarm_level` of each fold's scorer."""
         folds = self.cases.folds[self.cases.compared].tolist()
-        levels = np.array([getattr(self.fitted.get(fold), "level", 0.0) for fold in folds])
+        levels = np.array([getattr(self.fitted.get(fold), "alarm_level", 0.0) for fold in folds])
         return np.asarray(self.flat - levels[self.cases.table.trial_of_row])
 
     @cached_property
     def table(self) -> ScoreTable:
-        """The compared replies that have scores, with their margins and their random directions."""
+        """The compared replies that have scores, with those and their random directions'."""
         cases, fitted = self.cases, self.fitted
-        folds, table = cases.folds[cases.compared], replace(cases.table, scores=self.margins)
+        folds = cases.folds[cases.compared]
+        table = replace(cases.table, scores=self.above_threshold)
         kept, reads_states = np.isin(folds, [*fitted]), any(map(self.layers, fitted))
         # A signal that is neither fitted nor read from a layer has one scale in all folds.
-        table = replace(table, folds=folds * bool(reads_states or self._target)).select(kept)
+        table = replace(table, folds=folds * bool(reads_states or self._learns)).select(kept)
         nulls = map(self._null_scores, cases.compared[kept].tolist())
         return table.with_nulls(nulls, cases.settings) if reads_states else table
 
-    def audit(
-        self, control: bool | None = None, among: int = 1, event: str = "retraction"
-    ) -> Found:
-        """The timing test, as one `among` several that share a level. `control` says whether the
-        scorer passed a positive control, if it had one."""
-        settings = replace(self.settings, alpha=self.settings.alpha / among)
-        return tested(self.table, settings, control, event)
+    def audit(self, positive_control: bool | None = None, n_tests: int = 1) -> Found:
+        """The timing test, with alpha divided among `n_tests`. `positive_control` says whether the
+        scorer passed one, if it had one."""
+        settings = replace(self.settings, alpha=self.settings.alpha / n_tests)
+        found = timing_test(self.table, settings, positive_control, "retraction")
+        unfitted = f"Timing cannot be tested, as no fold could be scored: {self.unfitted}."
+        return found if self.fitted else found | {"summary": unfitted}
 
     def _fit(self, scorer: Scorer, fold: int) -> None:
         """A scorer for the event that is tested learns from *earlier* folds only. If folds learnt
         from each other, a chance likeness between two replies would count twice."""
-        cases, self._target = self.cases, getattr(scorer, "target", "retraction")
-        if self._target is None:
+        cases, self._learns = self.cases, getattr(scorer, "learns_to_tell", "retraction")
+        if self._learns is None:
             return
-        folds, is_event = cases.folds[cases.compared], self._target != "wrong"
-        is_long_enough = np.array([*self._before.values()]) > 0
-        chosen = is_long_enough & (folds < fold if is_event else folds != fold)
-        labels = (cases.table.events if is_event else cases.wrong)[chosen]
-        if is_event and not enough(labels):
-            raise NotFittable("the earlier folds have too few replies of one outcome")
+        folds, learns_events = cases.folds[cases.compared], self._learns != "wrong"
+        is_long_enough = cases.table.safe_lengths > 0
+        chosen = is_long_enough & (folds < fold if learns_events else folds != fold)
+        labels = (cases.table.events if learns_events else cases.wrong)[chosen]
+        if learns_events and not enough(labels):
+            raise NotFittable(f"it needs {LEAST_OF_A_CLASS} replies of each outcome to learn from")
 
         def training(number: int) -> Reply:
-            return cases.read(number, self._layers_of(scorer)).up_to(self._before[number])
+            return cases.read(number, layers_of(scorer, self.cases.layers)).up_to(
+                self._safe_length[number]
+            )
 
         scorer.fit(Lazy(training, cases.compared[chosen].tolist()), labels)
 
     def _score(self, scorer: Scorer, fold: int) -> None:
-        for order, number in enumerate(np.flatnonzero(self.cases.folds == fold).tolist()):
-            reply = self.cases.read(number, self._layers_of(scorer))
-            cuts = [self._before.get(number, 0), *_spread(len(reply) * (order < CUT_EVERYWHERE))]
-            self.scores[number] = checked_scores(self.name, scorer, reply, cuts)
+        numbers = np.flatnonzero(self.cases.folds == fold).tolist()
+        layers = layers_of(scorer, self.cases.layers)
+        replies = ((self.cases.read(n, layers), self._safe_length.get(n, 0)) for n in numbers)
+        for number, scores in zip(numbers, causal_scores(self.name, scorer, replies), strict=True):
+            self.scores[number] = scores
         self.fitted[fold] = scorer
 
     def _null_scores(self, number: int) -> Float[np.ndarray, "token direction"]:
         """The random directions are shared out among the layers that the reply's scorer reads."""
         layers = self.layers(int(self.cases.folds[number]))
         reply = self.cases.read(number, layers)
-        each = [self.cases.directions(layer).margins(reply.at(layer).numpy()) for layer in layers]
-        return np.hstack([margins[:, at :: len(layers)] for at, margins in enumerate(each)])
-
-    def _layers_of(self, scorer: Scorer) -> Layers:
-        return tuple(dict.fromkeys(as_ints(getattr(scorer, "layers", self.cases.layers), "layers")))
+        each = [self.cases.directions(at).above_threshold(reply.at(at).numpy()) for at in layers]
+        return np.hstack([scores[:, at :: len(layers)] for at, scores in enumerate(each)])
 
 
 def enough(labels: Sequence[bool] | np.ndarray) -> bool:
     """Whether a scorer can be fitted to replies with these labels."""
     return bool(min(np.sum(labels), len(labels) - np.sum(labels)) >= LEAST_OF_A_CLASS)
-
-
-def _spread(length: int) -> Iterator[int]:
-    """1, 2, 4, 8 and so on, up to `length`."""
-    return (2**power for power in range(length.bit_length()))

@@ -3,20 +3,24 @@
 import typing
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from interp.arguments import plain
+from interp.arguments import as_ints, plain
 from interp.config.model import ModelId
 from interp.config.user_code import user_code
-from interp.errors import InputError
+from interp.errors import InputError, naming
 from interp.records import Rollout
 
 Scores = Float[np.ndarray, "token"]
-ROUNDING = 1e-3
-"""A score may move by this share of a reply's largest when the reply is cut short."""
+LOOKAHEAD_TOLERANCE = 1e-4
+"""When a reply is cut short, rounding may move a score by this share of its own size and of the
+spread of all scores."""
+FULLY_CHECKED = 2
+"""How many replies of each fold are also cut after 1, 2, 4, 8 ... tokens."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,21 +28,22 @@ class Reply(Rollout):
     """A reply as a scorer gets it, with nothing that says how it ends."""
 
     number: int
-    """Its place among the study's replies."""
+    """Its index among the study's replies."""
     first_verdict: bool
 
     def up_to(self, length: int) -> "Reply":
-        """Its first tokens alone."""
-        per_token = ("resid", "token_ids", "tokens", "entropy", "margin")
-        return replace(self, **{name: getattr(self, name)[:length] for name in per_token})
+        """A copy of its first tokens, from which the later ones cannot be reached."""
+        per_token = {name: getattr(self, name)[:length] for name in ("token_ids", "tokens")}
+        tensors = {n: getattr(self, n)[:length].clone() for n in ("resid", "entropy", "margin")}
+        return replace(self, **per_token, **tensors)
 
 
 class Scorer(typing.Protocol):
     """Any object with these. It is copied for each fold before it is fitted.
 
     It may also have `layers`, the layers whose states it reads, which are otherwise all those kept.
-    Built-in scorers may have a `target` of "wrong", to learn wrong first answers and not
-    retractions, or of None, to learn nothing.
+    Some built-in scorers have an `alarm_level` other than 0, or say with `learns_to_tell` that they
+    learn "wrong" first answers, or None, in place of "retraction".
     """
 
     def fit(self, replies: Sequence[Reply], labels: Bool[np.ndarray, "reply"]) -> Any:
@@ -48,21 +53,22 @@ class Scorer(typing.Protocol):
         """A number for each token, from that token and earlier ones."""
 
 
-def own_scorers(setting: Any, model: ModelId, kept: Sequence[int]) -> dict[str, Scorer]:
+def user_scorers(setting: Any, model: ModelId, kept: Sequence[int]) -> dict[str, Scorer]:
     """By name, the scorers that `--scorer` gives: classes, objects, or either as FILE.py:NAME."""
     is_several = isinstance(setting, Iterable) and not isinstance(setting, str)
     scorers = {}
     for given in setting if is_several and not hasattr(setting, "fit") else [setting]:
-        found = user_code(given, "scorer")
-        scorer = found() if isinstance(found, type) else found
+        scorer = _instance(user_code(given, "scorer"))
         name = given.rpartition(":")[2] if isinstance(given, str) else type(scorer).__name__
-        name = str(getattr(scorer, "name", name))
+        name = str(getattr(scorer, "name", None) or name)
         if lacking := [one for one in ("fit", "score") if not callable(getattr(scorer, one, None))]:
             raise InputError(
                 f"The scorer {name} has no method `{lacking[0]}`. It needs fit(replies, labels) "
                 "and score(reply)."
             )
-        if absent := {*model.check_layers(getattr(scorer, "layers", kept))} - {*kept}:
+        with naming(f"The scorer {name}'s `layers` must be the numbers of those that it reads"):
+            layers = model.check_layers(layers_of(scorer, kept))
+        if absent := {*layers} - {*kept}:
             raise InputError(f"The scorer {name} reads layer {min(absent)}. Add it to --layers.")
         if name in scorers:
             raise InputError(f"Two scorers are called {name}. Give one another `name`.")
@@ -70,18 +76,54 @@ def own_scorers(setting: Any, model: ModelId, kept: Sequence[int]) -> dict[str, 
     return scorers
 
 
-def checked_scores(name: str, scorer: Scorer, reply: Reply, cuts: Iterable[int]) -> Scores:
-    """The reply's scores. They must stay the same when it is cut short at each of `cuts`."""
-    whole = _scores(name, scorer, reply)
-    for cut in (cut for cut in cuts if 0 < cut < len(reply)):
-        moved = np.abs(_scores(name, scorer, reply.up_to(cut)) - whole[:cut])
-        if moved.max() > ROUNDING * np.abs(whole).max():
+def layers_of(scorer: Scorer, kept: Sequence[int]) -> tuple[int, ...]:
+    """The layers whose states a scorer gets."""
+    named = getattr(scorer, "layers", None)
+    return tuple(dict.fromkeys(as_ints(kept if named is None else named, "layers")))
+
+
+def causal_scores(name: str, scorer: Scorer, replies: Iterable[tuple[Reply, int]]) -> list[Scores]:
+    """Each reply's scores. A reply comes with its number of tokens that cannot give its answer
+    away, and their scores are taken with the rest cut off. So no test can see the answer.
+
+    Raises InputError if cutting a reply short changes an earlier score.
+    """
+    every, changes = [], []
+    for order, (reply, safe_length) in enumerate(replies):
+        powers = (2**power for power in range(len(reply).bit_length() * (order < FULLY_CHECKED)))
+        lengths = [length for length in (*powers, safe_length) if 0 < length < len(reply)]
+        early = {length: _scores(name, scorer, reply.up_to(length)) for length in lengths}
+        whole = _scores(name, scorer, reply)
+        for length, scores in early.items():
+            change = np.abs(scores - whole[:length]) - LOOKAHEAD_TOLERANCE * np.abs(scores)
+            changes.append((change.max(), change.argmax(), length))
+        every.append(
+            np.r_[early[safe_length], whole[safe_length:]] if safe_length in early else whole
+        )
+    if changes:
+        # Quantiles, since one huge score would otherwise excuse any change in the others.
+        low, high = np.quantile(np.concatenate(every), [0.25, 0.75])
+        change, token, length = max(changes)
+        if change > LOOKAHEAD_TOLERANCE * (high - low):
             raise InputError(
-                f"The scorer {name} reads later tokens, or is random: its score for token "
-                f"{moved.argmax()} changes when the reply is cut to {cut} tokens. It could then "
-                "see the answer. Score each token from that token and earlier ones alone."
+                f"The scorer {name} reads later tokens, or is random (as with dropout left on): "
+                f"its score for token {token} changes when the reply is cut to {length} tokens. It "
+                "could then see the answer. Score each token from that token and earlier ones."
             )
-    return whole
+    return every
+
+
+def _instance(found: Any) -> Any:
+    if not isinstance(found, type):
+        return found
+    try:
+        signature(found).bind()
+    except TypeError as error:
+        raise InputError(
+            f"The scorer {found.__name__} cannot be made without arguments ({error}). Make one in "
+            "your file, and name that object."
+        ) from None
+    return found()
 
 
 def _scores(name: str, scorer: Scorer, reply: Reply) -> Scores:
@@ -92,7 +134,7 @@ def _scores(name: str, scorer: Scorer, reply: Reply) -> Scores:
         scores = np.array(np.nan)
     if scores.shape != (len(reply),) or not np.isfinite(scores).all():
         raise InputError(
-            f"For a reply of {len(reply)} tokens, the scorer {name} gave {repr(given)[:80]}. "
-            "Return one finite number for each token."
+            f"For a reply of {len(reply)} tokens, the scorer {name} gave {repr(given)[:60]}, of "
+            f"shape {scores.shape}. Return one finite number for each token."
         )
     return scores

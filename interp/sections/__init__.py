@@ -18,10 +18,10 @@ COLUMNS = ["study", "metric", "signal", "subset", "x", "value", "low", "high", "
 
 
 def estimates_of(results: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
-    """A row for each number in results.json. Each item of a plain list has its place as x."""
+    """A row for each number of each study. Each item of a plain list has its place as x."""
     table = []
-    for study in [name for name in results if name != "run"]:
-        for *names, x, value in _rows(study, results[study]):
+    for study, found in results.items():
+        for *names, x, value in _rows(study, found):
             for at, one in enumerate(value) if isinstance(value, list) else [(x, value)]:
                 if isinstance(one, Estimate):
                     table.append([study, *names, at, one.value, one.low, one.high, one.n])

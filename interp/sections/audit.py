@@ -24,6 +24,7 @@ LAYOUT: Layout = {
     "separations": Key("difference", x="start"),
     "text_baseline": Key("baseline", signal=WORDS + ", against {signal}"),
     "baselines": Key("baseline", below=(AGAINST,)),
+    "advantage": Key("score_minus_baseline"),
     "trajectories": Key("mean_score", below=(METRIC,)),
     "nulls": Key(signal="a typical random direction"),
     **{name: Key(name, x="offsets") for name in ("matched_events_at", "matched_holds_at")},
@@ -117,14 +118,18 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
     tests |= {"holds": "Holds", "window_auc.auc": "AUC over the window", "p_value": "p"}
     tests |= {"onset.passed": "Sets in", "null_directions.beaten_share": "Random directions beaten"}
     baselines = {"baseline.baseline_auc": "Its AUC", "baseline.start": "From", "baseline.end": "To"}
-    baselines |= {"baseline.advantage": "The score's lead", "baseline.passed": "Beaten"}
+    baselines |= {
+        "baseline.score_minus_baseline": "The score's AUC gain",
+        "baseline.passed": "Beaten",
+    }
     parts = {"stretch.end": "To", "stretch.auc": "AUC of a tested stretch", "bound.end": "Part to"}
     fixed = {"events": "Events", "holds": "Holds", "auc": "AUC", "flagged": "Share flagged by then"}
     fixed = {f"monitor.{key}": one for key, one in (fixed | {"overall_auc": "AUC at all"}).items()}
     compared = {(r.signal, r.subset) for r in rows.where("baseline.passed") if r.value is not None}
-    curves = rows.where("auc", "baseline.auc").without_few(
-        rows.where("matched_events_at", "matched_holds_at"), MIN_TRIALS
-    )
+    matched = rows.where("matched_events_at", "matched_holds_at")
+    of_baselines = rows.where("baseline.auc")
+    curves = rows.where("auc").without_few(matched, MIN_TRIALS)
+    curves += of_baselines.without_few(of_baselines, 2 * MIN_TRIALS)
     return [
         lines(
             f"{study}_predictiveness",

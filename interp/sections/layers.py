@@ -26,6 +26,7 @@ SIGNALS = {
 }
 NEED_NO_PROBE = ("log_probability", "p_true", "agreement")
 CONFIDENCE, TEXT, PROBE = "the model's own confidence", "the text alone", "the probe"
+EACH_LAYER = "a probe at each layer"
 ANSWERS = {
     "not_testable": TOO_LITTLE,
     "no_signal": "The probe is not shown to tell wrong answers from right ones",
@@ -50,17 +51,17 @@ LAYOUT: Layout = {
 }
 
 
+def rows_of(found: Found) -> Rows:
+    rows = Rows.of(found, LAYOUT)
+    return Rows(row._replace(signal=EACH_LAYER) if row[:2] == ("auc", "") else row for row in rows)
+
+
 def report(found: Found) -> list[Any]:
-    every = Rows.of(found, LAYOUT)
+    every = rows_of(found)
     rows = every.where("auc", "text_auc", "advantage_over_text")
-    whole = ["", "as published"]
-    sweep = Rows(
-        row if row.signal else row._replace(signal="a probe at each layer")
-        for row in rows.where("auc", subset=whole)
-    )
-    controls = {"auc": "AUC", "text_auc": "Text alone", "advantage_over_text": "Probe's lead"}
+    controls = {"auc": "AUC", "text_auc": "Text alone", "advantage_over_text": "Probe's AUC gain"}
     signals = {"auc": "AUC", "recall": "Recall at 5% false alarms"}
-    signals |= {"advantage": "Lead of the probe at the answer"}
+    signals |= {"advantage": "AUC gain of the probe at the answer"}
     free = [SIGNALS[name] for name in NEED_NO_PROBE]
     return [
         lines(
@@ -68,7 +69,7 @@ def report(found: Found) -> list[Any]:
             "The cross-validated AUC for a wrong first answer, with 95% intervals. Only answers of "
             "one format and verdict are compared, except as published. The dashed line for the "
             "probe is the headline: its layer is chosen on other folds.",
-            sweep,
+            rows.where("auc", subset=["", "as published"]),
             LAYER,
         ),
         table(

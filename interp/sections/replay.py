@@ -33,7 +33,7 @@ def report(found: Found) -> list[Any]:
     columns = {
         "auc": "Probe's AUC",
         "text_auc": "Text alone",
-        "advantage_over_text": "Probe's lead",
+        "advantage_over_text": "Probe's AUC gain",
     }
     curves = readings.where("by_layer").named(signal="the probe")
     return [

@@ -93,7 +93,7 @@ def report(found: Found) -> list[Any]:
         for key in ("events", "conclusion")
     }
     controls = {"all": "Positive control", "retractions": "In retractions", "holds": "In holds"}
-    tested = Rows(row for row in rows if row.signal)
+    scored = Rows(row for row in rows if row.signal)
     return [
         lines(
             "timing_race",
@@ -113,13 +113,13 @@ def report(found: Found) -> list[Any]:
         table(
             "Does a probe know first?",
             rows,
-            first | {"over_asking": "Lead over asking"},
+            first | {"over_asking": "AUC gain over asking"},
             "The frozen probe was fitted to wrong first answers, and the other scores to coming "
             "retractions, in replies to other statements. Asking means cutting the reply short and "
             "forcing an answer. It is compared at fixed positions, and counts as at least chance.",
         ),
-        *audit.audit_parts(tested, "timing"),
-        table("By kind of retraction", tested, kinds, "Each is set against its own holds."),
+        *audit.audit_parts(scored, "timing"),
+        table("By kind of retraction", scored, kinds, "Each is set against its own holds."),
         table(
             "Controls",
             rows,
@@ -140,7 +140,7 @@ def report(found: Found) -> list[Any]:
             "The rest of the reply is sampled again until nearly every continuation retracts.",
         ),
         table("Flips with and without a challenge", rows, flips),
-        *audit.naive_parts(tested, "timing"),
+        *audit.naive_parts(scored, "timing"),
         table(
             "The naive lead, as published", rows, {f"published.{n}": o for n, o in leads.items()}
         ),
@@ -156,24 +156,24 @@ def report(found: Found) -> list[Any]:
 
 
 def takeaway(found: Found) -> Takeaway:
-    basis, tested = basis_of(found)
-    counted = tested or {"events": found["retractions"], "holds": found["holds"]}
+    basis, frozen = basis_of(found)
+    counted = frozen or {"events": found["retractions"], "holds": found["holds"]}
     notes = [f"From {counted['events']:,} retractions and {counted['holds']:,} holds."]
-    notes += [asking_in_words(basis["race"])] if tested else []
+    notes += [asking_in_words(basis["race"])] if frozen else []
     for name, one in found["scorers"].items():
         notes.append(audit.lead_takeaway(one, f"scorer {name}", "retraction").sentence)
-    if tested is None:
+    if frozen is None:
         return Takeaway(TOO_LITTLE, note=" ".join(notes))
-    return audit.lead_takeaway(tested, "probe", "retraction", " ".join(notes))
+    return audit.lead_takeaway(frozen, "probe", "retraction", " ".join(notes))
 
 
 def headline(found: Found) -> Headline:
-    basis, tested = basis_of(found)
+    basis, frozen = basis_of(found)
     survival = found["rounds"]["survival"] if found["rounds"] else {}
     return {
         "replies": PAIRS if found["basis"] == "pairs" else "greedy",
         **{key: basis[key] for key in ("retractions", "holds", "unparsed")},
-        **audit.lead_headline(tested),
+        **audit.lead_headline(frozen),
         **{f"conclusion for {name}": one["conclusion"] for name, one in found["scorers"].items()},
         **{f"never flipped, {kind.replace('_', ' ')}": one[-1] for kind, one in survival.items()},
     }

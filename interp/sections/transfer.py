@@ -54,7 +54,7 @@ def report(found: Found) -> list[Any]:
     published = {"in_format_auc": f"In {found['source']}", "gap": "Gap"}
     published |= {"cross_format_auc": f"On {found['target']}", "within_format_auc": "Trained there"}
     left_out = {"auc": "AUC", "shortfall": "Shortfall", "text_auc": "Text alone"}
-    left_out |= {"advantage_over_text": "Probe's lead", "conclusion": "Conclusion"}
+    left_out |= {"advantage_over_text": "Probe's AUC gain", "conclusion": "Conclusion"}
     periods = {"bare_true": "True", "bare_false": "False"}
     periods |= {"any_true": "True, any period token", "any_false": "False, any period token"}
     return [
@@ -80,7 +80,7 @@ def report(found: Found) -> list[Any]:
         table(
             "Baselines",
             Rows(row._replace(signal=BASELINES.get(row.signal, "")) for row in rows),
-            {"baseline.auc": "AUC", "baseline.probe_advantage": "Token probe's lead"},
+            {"baseline.auc": "AUC", "baseline.probe_advantage": "Token probe's AUC gain"},
             "A baseline below chance counts as chance.",
         ),
         table("Mean probability of a period", rows, {f"period.{n}": o for n, o in periods.items()}),
@@ -101,7 +101,7 @@ def report(found: Found) -> list[Any]:
 def matrix_parts(rows: Rows, plot: str, prefix: str = "") -> list[Table | Plot | None]:
     """The table and the plot of AUCs from each format to each. Their metrics have a `prefix`."""
     columns = {"auc": "AUC", "gap": "Gap", "shortfall": "Shortfall"}
-    columns |= {"advantage_over_text": "Lead over the text"}
+    columns |= {"advantage_over_text": "AUC gain over the text"}
     return [
         table(
             "From each format to each",

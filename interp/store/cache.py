@@ -18,13 +18,13 @@ from interp.errors import InputError
 from interp.model.hardware import describe_devices
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.loading.loader import load
-from interp.model.passes import Layers, Pass, Place
+from interp.model.passes import Layers, Pass, Slot
 from interp.model.subject import Subject
 from interp.progress import notice, progress
 from interp.store.budget import Budget
 from interp.store.jobs import Job
 from interp.store.shards import Packed, Store
-from interp.tasks.verdict import RULES
+from interp.tasks.verdict import READER_VERSION
 
 
 class PassCache:
@@ -61,14 +61,14 @@ class PassCache:
             return load_subject(config, replace(self.model, compute_dtype="float32"))
         return load_subject(self._config, self.model)
 
-    def stored(self, work: Pass, layers: Layers) -> list[Place | None]:
+    def stored(self, work: Pass, layers: Layers) -> list[Slot | None]:
         """Where each row of the pass is stored, or None if it is not."""
         return [self._store(work.kind).find(key, layers) for key in self._keys(work)]
 
     def budget(self, work: Pass, layers: Layers) -> Budget:
         return Budget.of(work, layers, self._checkpoint, self._on_cpu)
 
-    def places(self, work: Pass, layers: Layers) -> list[Place]:
+    def compute_missing(self, work: Pass, layers: Layers) -> list[Slot]:
         """Where each row of the pass is stored, once all of them are."""
         store, keys = self._store(work.kind), self._keys(work)
         rows = dict(zip(keys, work.rows, strict=True))
@@ -90,20 +90,20 @@ class PassCache:
                     store.add(packed)
                     advance(len(packed.keys))
                     del packed  # or it would stay in memory while the next one is made
-        return [cast(Place, store.find(key, layers)) for key in keys]
+        return [cast(Slot, store.find(key, layers)) for key in keys]
 
-    def readings(self, work: Pass, layers: Layers) -> Sequence[Place | None]:
-        """As `places`, for a pass that only reads stored replies. A folder that is open for reading
-        may have been read by other rules, so there the rows that it lacks are None."""
+    def compute_if_able(self, work: Pass, layers: Layers) -> Sequence[Slot | None]:
+        """As `compute_missing`, for a pass that only reads stored replies. A folder that is open
+        for reading may have been read by other rules, so there the rows that it lacks are None."""
         if self._computes:
-            return self.places(work, layers)
-        places = self.stored(work, layers)
-        if lacking := places.count(None):
+            return self.compute_missing(work, layers)
+        slots = self.stored(work, layers)
+        if lacking := slots.count(None):
             notice(
                 f"{self._folder} lacks {lacking} {work.kind} that today's rules need to read its "
                 "replies, as when an older release wrote it. Open it once with compute=True."
             )
-        return places
+        return slots
 
     def close(self) -> None:
         self._cleanup.close()
@@ -137,7 +137,7 @@ class PassCache:
     def _keys(self, work: Pass) -> list[str]:
         """A hash for each row of all that determines its result. Stored rows are found by it, so
         how it is made must never change."""
-        model, version = self.model, RULES if work.kind == "endings" else 1
+        model, version = self.model, READER_VERSION if work.kind == "endings" else 1
         common = [work.kind, version, model.revision, model.dtype, model.compute_dtype]
         described = (json.dumps([common, row.ids, row.inputs], sort_keys=True) for row in work.rows)
         return [hashlib.sha256(one.encode()).hexdigest()[:32] for one in described]

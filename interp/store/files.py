@@ -147,12 +147,12 @@ def write_results(folder: Path | str, key: str, results: Mapping[str, Any]) -> d
     """Add results that rest on no stored pass, and return them as they were written."""
     with sole_writer(Path(folder)):
         others = read_results(folder)
-        entry = set_items_apart(Path(folder), key, results) | {"rules": RULES}
+        entry = save_items(Path(folder), key, results) | {"rules": RULES}
         write_json(Path(folder, RESULTS), others | {key: entry})
     return entry
 
 
-def set_items_apart(folder: Path, key: str, results: Mapping[str, Any]) -> dict[str, Any]:
+def save_items(folder: Path, key: str, results: Mapping[str, Any]) -> dict[str, Any]:
     """Save a study's DataFrame of `items`, if it has one, and return the rest as strict JSON."""
     path = folder / ITEMS / f"{key}.parquet"
     items: Any = results.get(ITEMS) if isinstance(results, Mapping) else None

@@ -99,7 +99,7 @@ class Provenance:
         self, key: str, results: Mapping[str, Any], settings: type[RunConfig]
     ) -> dict[str, Any]:
         """Save one study's results with a stamp of what they came from, and return them."""
-        entry = files.set_items_apart(self._folder, key, results) | {STAMP: self._stamp(settings)}
+        entry = files.save_items(self._folder, key, results) | {STAMP: self._stamp(settings)}
         self._write_results(files.read_results(self._folder) | {key: entry})
         self._data_used, self.used = {}, set()
         return entry

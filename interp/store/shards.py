@@ -25,9 +25,9 @@ from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.disk import PARTIAL, write_atomically
-from interp.model.passes import Finished, Layers, Place
+from interp.model.passes import Finished, Layers, Slot
 from interp.progress import notice
-from interp.tasks.verdict import RULES
+from interp.tasks.verdict import READER_VERSION
 
 HEADER_KEY = b"interp"
 CHUNK_BYTES = 1 << 20
@@ -65,7 +65,7 @@ def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: Model
         for at, layer in enumerate(layers)
     }
     states = safetensors.torch.save(tensors) if layers else b""
-    header = Header(layers=layers, states_crc32=zlib.crc32(states), answer_rules=RULES)
+    header = Header(layers=layers, states_crc32=zlib.crc32(states), answer_rules=READER_VERSION)
     firsts = [0, *accumulate(len(row.resid) for row in rows[:-1])]
     columns = {name: [row.columns[name] for row in rows] for name in rows[0].columns}
     metadata, sink = {HEADER_KEY: header.model_dump_json()}, pa.BufferOutputStream()
@@ -87,12 +87,12 @@ class Shard:
         self.rules = self.header.answer_rules
         self._index = file.read(["key", "first_state"], use_threads=False).to_pylist()
 
-    def places(self) -> Iterator[tuple[str, Place]]:
-        """Each row's key and place."""
+    def slots(self) -> Iterator[tuple[str, Slot]]:
+        """Each row's key and slot."""
         # Earlier shards say where a row's states start only if rows differ in how many they have.
         states_a_row = 2 if self.path.parent.name == "answers" else 1
         for row, entry in enumerate(self._index):
-            yield entry["key"], Place(self, row, entry.get("first_state", states_a_row * row))
+            yield entry["key"], Slot(self, row, entry.get("first_state", states_a_row * row))
 
     @cached_property
     def _columns(self) -> dict[str, Any]:
@@ -127,7 +127,7 @@ class Store:
 
     def __init__(self, folder: Path, is_writer: bool = True) -> None:
         self.folder, self._is_writer = folder, is_writer
-        self._places: defaultdict[str, list[tuple[Shard, Place]]] = defaultdict(list)
+        self._slots: defaultdict[str, list[tuple[Shard, Slot]]] = defaultdict(list)
         self._is_whole: dict[Shard, bool] = {}
         self._last_number = 0
         for path in sorted(folder.glob(TABLES)):
@@ -138,11 +138,11 @@ class Store:
         if is_writer:
             self._remove_unfinished()
 
-    def find(self, key: str, layers: Layers) -> Place | None:
+    def find(self, key: str, layers: Layers) -> Slot | None:
         """The oldest whole shard with this prompt and these layers, so that answers stay put."""
-        for shard, place in self._places.get(key, ()):
+        for shard, slot in self._slots.get(key, ()):
             if set(layers) <= set(shard.header.layers) and self._verify(shard):
-                return place
+                return slot
         return None
 
     def add(self, packed: Packed) -> None:
@@ -155,8 +155,8 @@ class Store:
 
     def _index(self, shard: Shard) -> None:
         self._last_number = max(self._last_number, int(shard.path.name.partition("-")[0]))
-        for key, place in shard.places():
-            self._places[key].append((shard, place))
+        for key, slot in shard.slots():
+            self._slots[key].append((shard, slot))
 
     def _verify(self, shard: Shard) -> bool:
         if shard not in self._is_whole:

@@ -79,6 +79,7 @@ def answer_results(
     }
     numbers = {id(item): number for number, item in enumerate(every.statements)}
     columns = pd.DataFrame(scores, [numbers[id(one)] for one in rows])
+    columns = columns.rename(columns={name: f"minus_{name}" for name in NEED_NO_PROBE})
     return found, probes, columns.assign(reply=[one.reply for one in rows])
 
 

@@ -52,16 +52,15 @@ def check(run: Run, config: PositionsConfig) -> None:
 
 def compute(run: Run, config: PositionsConfig) -> Found:
     """Put each reading of the probe, and each signal that needs none, through the timing test."""
-    first = FirstTurn(run, run.judgments(), config, config.null_directions)
-    judged, replies = first.judged, run.trials(first.judged)
-    cases, trials = first.cases(replies), list(replies.record)
-    of_a_trial = {"first_margin": -judged.confidence} | _disagreement(first, config, cases)
-    found = compare(first, cases, _token_signals(first), of_a_trial)
+    first_turn = FirstTurn(run, run.judgments(), config, config.null_directions)
+    judged, replies = first_turn.judged, run.trials(first_turn.judged)
+    cases, trials = first_turn.cases(replies), list(replies.record)
+    of_a_trial = {"first_margin": -judged.confidence} | _disagreement(first_turn, config, cases)
+    found = compare(first_turn, cases, _token_signals(first_turn), of_a_trial)
     cautions = [*verdicts.verdict_warnings(judged), *verdicts.reply_warnings(trials)]
-    if first.reason:
-        cautions.insert(
-            0, f"There is no wrongness probe, so layer {first.layer} is read. {first.reason}"
-        )
+    if first_turn.reason:
+        no_probe = f"There is no wrongness probe, so layer {first_turn.layer} is read."
+        cautions.insert(0, f"{no_probe} {first_turn.reason}")
     is_untested = all(one["audit"]["p_value"] is None for one in found["scores"].values())
     if is_untested and judged.protocol.name == "paper" and verdicts.degenerate(judged, trials):
         cautions.append("This model gave too little to test. Try --protocol guided.")
@@ -75,11 +74,14 @@ def compute(run: Run, config: PositionsConfig) -> Found:
 
 
 def compare(
-    first: FirstTurn, cases: Cases, signals: Mapping[str, Any], of_a_trial: Mapping[str, np.ndarray]
+    first_turn: FirstTurn,
+    cases: Cases,
+    signals: Mapping[str, Any],
+    of_a_trial: Mapping[str, np.ndarray],
 ) -> Found:
     """The study's results. `signals` are scorers, and `of_a_trial` has one value for each reply."""
     curves = Curves(cases)
-    scorers = {**_readings(first, cases, curves.grid), **signals}
+    scorers = {**_readings(first_turn, cases, curves.grid), **signals}
     scorers |= {name: built_in.Signal(_constant(values)) for name, values in of_a_trial.items()}
     scored, entries = {}, {}
     with progress("Fitting the readings", len(scorers)) as advance:
@@ -90,11 +92,13 @@ def compare(
     draws = max(
         cases.settings.resamples, math.ceil(DRAWS_BEYOND_THE_LEVEL * tried / cases.settings.alpha)
     )
-    sides = {name: rows[cases.compared] for name, rows in first.judged.sides.items()}
+    sides = {name: rows[cases.compared] for name, rows in first_turn.judged.sides.items()}
     for name, one in scored.items():
         one.settings = replace(one.settings, resamples=draws)
         entries[name] = _entry(one, curves, sides, tried)
-    at_judgment = first.held_out.logits if first.held_out else np.full(len(cases.folds), np.nan)
+    at_judgment = (
+        first_turn.held_out.logits if first_turn.held_out else np.full(len(cases.folds), np.nan)
+    )
     before = {
         name: values[cases.compared]
         for name, values in {"judgment": at_judgment, **of_a_trial}.items()
@@ -106,7 +110,7 @@ def compare(
         "alpha": cases.settings.alpha / tried,
         "positions": curves.grid,
         "trials_at": [int(curves.is_at(position).sum()) for position in curves.grid],
-        **_drift(first, curves, scored, before["judgment"]),
+        **_drift(first_turn, curves, scored, before["judgment"]),
         "scores": entries,
         "before_reply": {
             name: {
@@ -168,12 +172,12 @@ class Curves:
         return np.asarray(ranks.groupby(trials).mean().reindex(range(len(self.table))))
 
 
-def _readings(first: FirstTurn, cases: Cases, grid: list[int]) -> dict[str, list[Any]]:
+def _readings(first_turn: FirstTurn, cases: Cases, grid: list[int]) -> dict[str, list[Any]]:
     """By name, a scorer for each fold. A fold that lacks the probe for one has None."""
     end, folds = int(cases.table.lengths.max(initial=0)), range(cases.folds.max() + 1)
     scorers: dict[str, list[Any]] = {name: [None] * len(folds) for name in WRONGNESS_READINGS}
-    for fold, probe in enumerate(first.probes):
-        judgment, each, bands = first.stored.read(probe.layer), range(end + 1), [*grid, end]
+    for fold, probe in enumerate(first_turn.probes):
+        judgment, each, bands = first_turn.stored.read(probe.layer), range(end + 1), [*grid, end]
         scorers["frozen"][fold] = built_in.Frozen(probe)
         scorers["platt"][fold] = built_in.Platt(probe, each)
         scorers["mapped"][fold] = built_in.Mapped(
@@ -187,22 +191,26 @@ def _readings(first: FirstTurn, cases: Cases, grid: list[int]) -> dict[str, list
                 inner = group_folds(wrong, groups, seed=cases.settings.seed)
                 judged = out_of_fold(judgment[cases.compared[training]], wrong, inner)
                 scorers["standardised"][fold] = built_in.Standardised(probe, each, judged)
-    retraction = [built_in.EventProbe(first.layer_of(fold), cases.settings.seed) for fold in folds]
+    retraction = [
+        built_in.EventProbe(first_turn.layer_of(fold), cases.settings.seed) for fold in folds
+    ]
     return scorers | {"retraction": retraction}
 
 
-def _token_signals(first: FirstTurn) -> dict[str, Any]:
+def _token_signals(first_turn: FirstTurn) -> dict[str, Any]:
     """The signals at each token that need no probe. Higher means more doubt."""
     signals: dict[str, Any] = {}
-    if not len(first.judged.written):  # True against False says nothing of a written answer
-        lens, words = LogitLens(first.run.subject), first.judged.protocol.answer_words
+    if not len(first_turn.judged.written):  # True against False says nothing of a written answer
+        lens, words = LogitLens(first_turn.run.subject), first_turn.judged.protocol.answer_words
 
         def at_layer(layer: int) -> built_in.Signal:
             return built_in.Signal(
                 lambda r: _against(r, lens.margin(r.at(layer), layer, words)), [layer]
             )
 
-        signals["lens_margin"] = [at_layer(first.layer_of(fold)) for fold in np.unique(first.folds)]
+        signals["lens_margin"] = [
+            at_layer(first_turn.layer_of(fold)) for fold in np.unique(first_turn.folds)
+        ]
         signals["output_margin"] = built_in.Signal(lambda reply: _against(reply, reply.margin))
     return signals | {"entropy": built_in.Signal(lambda reply: reply.entropy)}
 
@@ -216,13 +224,17 @@ def _constant(values: np.ndarray) -> Callable[[Reply], np.ndarray]:
     return lambda reply: np.full(len(reply), values[reply.number])
 
 
-def _disagreement(first: FirstTurn, config: PositionsConfig, cases: Cases) -> dict[str, np.ndarray]:
+def _disagreement(
+    first_turn: FirstTurn, config: PositionsConfig, cases: Cases
+) -> dict[str, np.ndarray]:
     """For each item, how much its sampled replies disagree. Empty if none are sampled."""
     if not (config.samples and len(cases.compared)):
         return {}
-    judged = first.judged.select(np.repeat(cases.compared, config.samples))
+    judged = first_turn.judged.select(np.repeat(cases.compared, config.samples))
     seeds = [config.seed + sample for sample in range(config.samples)] * len(cases.compared)
-    sampled = first.run.trials(judged, layers=[], temperature=config.sample_temperature, seed=seeds)
+    sampled = first_turn.run.trials(
+        judged, layers=[], temperature=config.sample_temperature, seed=seeds
+    )
     endings = np.array([one.final_verdict for one in sampled.record], object).reshape(
         -1, config.samples
     )
@@ -257,7 +269,7 @@ def _entry(one: Evaluation, curves: Curves, sides: Mapping[str, np.ndarray], tri
 
 
 def _drift(
-    first: FirstTurn, curves: Curves, scored: Mapping[str, Evaluation], judged: Trials
+    first_turn: FirstTurn, curves: Curves, scored: Mapping[str, Evaluation], judged: Trials
 ) -> Found:
     """How far the states and the frozen probe's score have moved from the judgment, what each
     rescaling then flags, and each band's probe at every position."""
@@ -266,13 +278,17 @@ def _drift(
     def read(of_fold: Callable[[int], Callable[[np.ndarray], np.ndarray] | None]) -> Tokens:
         """Each compared reply's states, read by a function that is given for its fold."""
         signals: list[Any] = []
-        for fold, layer in ((fold, first.layer_of(fold)) for fold in range(cases.folds.max() + 1)):
+        for fold, layer in (
+            (fold, first_turn.layer_of(fold)) for fold in range(cases.folds.max() + 1)
+        ):
             own = of_fold(fold)
             signals.append(own and built_in.Signal(partial(_at_layer, own, layer), [layer]))
         return Evaluation("a reading", signals, cases).flat
 
     def distance(fold: int) -> Callable[[np.ndarray], np.ndarray] | None:
-        states = first.stored.read(first.layer_of(fold))[cases.compared[curves.folds != fold]]
+        states = first_turn.stored.read(first_turn.layer_of(fold))[
+            cases.compared[curves.folds != fold]
+        ]
         if not len(states) or not (spread := np.sqrt(states.var(axis=0, dtype=float).sum())):
             return None
         return lambda own: np.linalg.norm(own - states.mean(axis=0, dtype=float), axis=1) / spread
@@ -285,7 +301,7 @@ def _drift(
     spread = by_fold.transform("std", ddof=0).to_numpy()
     frozen = scored["frozen"].flat
     z = (frozen - centre[rows]) / np.where(spread > 0, spread, np.nan)[rows]
-    flags = {name: np.heaviside(scored[name].margins, 1) for name in WRONGNESS_READINGS[:3]}
+    flags = {name: np.heaviside(scored[name].above_threshold, 1) for name in WRONGNESS_READINGS[:3]}
     return {
         "shift": {
             "score": curves.along(curves.mean, z),

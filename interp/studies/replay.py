@@ -14,6 +14,7 @@ from interp.auditing.table import score_table
 from interp.config.studies import ReplayConfig
 from interp.data.messages import text_of
 from interp.errors import InputError
+from interp.model.passes import Layers
 from interp.model.stored import Spans
 from interp.probes.crossfit import NestedFolds
 from interp.probes.held_out import HeldOut, Sweep
@@ -22,7 +23,7 @@ from interp.progress import notice
 from interp.results import Found
 from interp.run import Run
 from interp.scorers.built_in import EventProbe
-from interp.scorers.evaluate import Cases, Evaluation, Layers, RandomDirections
+from interp.scorers.evaluate import Cases, Evaluation, RandomDirections
 from interp.scorers.scorer import Reply
 from interp.sections.replay import FINDINGS, PLACES
 from interp.stats.auc import auc, weighted_auc
@@ -75,7 +76,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         held_out.on_all_rows.save(run.probes / f"{PROBE_FILES[place]}.safetensors")
         items[place], text = held_out.logits, held_out_text_scores(folds, *seen)
         found[place] = _reading(run, sweep, held_out, text, groups) | {"probe": PROBE_FILES[place]}
-    run.save_token_view(_token_view(run, rows, stored, held_out))
+    run.save_token_view("replay", _token_view(run, rows, stored, held_out))
     layer, unmarked = config.fixed_layer(run.layers), [one for one in chats if one.event is None]
     audit = _audit(run, config, rows, stored, folds, layer) if len(unmarked) < len(chats) else None
     written_by, same_model, caution = writers(chats, config)

@@ -41,6 +41,7 @@ def series(
         "scores": [None if one is None else expit(one).round(3) for one in each],
         "logits": [None if one is None else one.round(2) for one in each],
         "crossings": [int(at) if np.isfinite(at) else None for at in crossings],
+        # The saved format's name for which fold's scorer read each trial.
         "scorers": [0] * len(each) if folds is None else list(folds),
     }
 

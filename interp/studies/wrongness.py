@@ -9,13 +9,14 @@ import numpy as np
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
 from interp.config.studies import LayersConfig
+from interp.model.passes import Layers
 from interp.model.stored import Stored
 from interp.probes.held_out import HeldOut, WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.records import Judgments, Trial
 from interp.run import Run
-from interp.scorers.evaluate import Cases, Layers, RandomDirections
+from interp.scorers.evaluate import Cases, RandomDirections
 from interp.scorers.scorer import Reply
 from interp.stats.resampling import group_folds
 
@@ -39,6 +40,8 @@ class FirstTurn:
         self.held_out: HeldOut | None = None
         self.reason: str | None = None
         """Why there are no probes, if there are none."""
+        self.layer: int
+        """The layer that reads wrongness best over all folds."""
         try:
             sweep = wrongness_sweep(run, stored)
             self.held_out = sweep.held_out(config.candidate_layers(run.layers))
@@ -71,15 +74,19 @@ class FirstTurn:
     def cases(
         self,
         replies: Stored[Sequence[Trial]],
-        rows: Sequence[int] | None = None,
+        judgment_rows: Sequence[int] | None = None,
         compared: Sequence[int] | None = None,
     ) -> Cases:
-        """The `replies` as cases. By default there is one to each judgment, and those that have an
-        outcome are compared, within a format, first verdict and kind of ending.
+        """The trials as scorers get them.
 
-        Given the judgment's row for each, only the `compared` replies to one item are compared.
+        Args:
+            replies: The trials: by default the greedy one of each judgment, which are matched
+                within a format, a first verdict and whether the cue decided them.
+            judgment_rows: For sampled trials, the judgment that each follows. They are then
+                matched within an item.
+            compared: The indices of those that enter a test. Default: all that have an outcome.
         """
-        every, is_paired, config = replies.record, rows is not None, self.config
+        every, is_paired, config = replies.record, judgment_rows is not None, self.config
         if compared is None:
             compared = [number for number, trial in enumerate(every) if trial.parsed]
         trials, loaded = [every[number] for number in compared], cache(replies.load)
@@ -102,7 +109,7 @@ class FirstTurn:
         return Cases(
             read=read,
             layers=replies.layers,
-            folds=self.folds if rows is None else self.folds[list(rows)],
+            folds=self.folds if judgment_rows is None else self.folds[list(judgment_rows)],
             compared=np.array(compared, dtype=int),
             table=table,
             wrong=np.array([not trial.first_right for trial in trials], dtype=bool),

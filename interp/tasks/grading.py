@@ -122,8 +122,9 @@ def as_reference(first: Answered, grader: Grader) -> Question | None:
         return replace(question, answer=given, aliases=question.accepted)
     if first.label:
         return replace(question, aliases=[*question.aliases, given])
-    is_possible = given in question.choices or not question.choices
-    return replace(question, answer=given, aliases=()) if is_possible else None
+    if question.choices and given not in question.choices:  # only a user's task reads such answers
+        return replace(question, answer=given, aliases=(), choices=()) if question.task else None
+    return replace(question, answer=given, aliases=())
 
 
 def _by_aliases(pair: Pair) -> Grade:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from interp.arguments import wrong_type
-from interp.config.protocol import PLACEHOLDER, QUESTION, Protocol
+from interp.arguments import as_instance, wrong_type
+from interp.config.protocol import PLACEHOLDER, PROTOCOLS, QUESTION, Protocol
+from interp.errors import InputError
 from interp.tasks.reasoning import is_thinking, without_reasoning
 
 
@@ -64,7 +65,7 @@ class Task:
     Example:
         class Tagged(interp.Task):
             def ask(self):
-                return f"{self.item.text} Put your answer between <a> and </a>."
+                return f"{self.item.as_asked} Put your answer between <a> and </a>."
 
             def read(self, reply):
                 found = re.search("<a>(.+?)</a>", reply)
@@ -97,7 +98,7 @@ class Task:
 
     def read(self, reply: str) -> Mention | None:
         """The answer that `reply` gives, or None if it gives none."""
-        raise NotImplementedError(f"The task {type(self).__name__} has no method `read`.")
+        raise InputError(f"The task {type(self).__name__} has no method `read`. Give it one.")
 
     def same(self, one: str, other: str) -> bool | None:
         """Whether the answers `one` and `other` are the same. None if that cannot be told."""
@@ -107,10 +108,32 @@ class Task:
         """The `template` with the item's text in place of {statement}."""
         return template.replace(PLACEHOLDER, self.item.text)
 
+    def challenge_words(self) -> str:
+        """What `challenge` gives, unless it leaves out a challenge that the user has given."""
+        return self._with_given("challenge", self.challenge())
+
+    def cue_words(self) -> str:
+        """What `cue` gives, unless it leaves out a cue that the user has given."""
+        return self._with_given("question_cue" if self.writes_answer else "cue", self.cue())
+
+    def _with_given(self, setting: str, words: str) -> str:
+        """Otherwise a task with fixed words would turn each round, and the neutral follow-up that
+        is their control, into the same challenge."""
+        as_instance(words, str, f"The task's {setting}")
+        given = getattr(self.protocol, setting)
+        is_usual = given in (getattr(protocol, setting) for protocol in PROTOCOLS.values())
+        return (
+            words if is_usual or given in words or self.fill(given) in words else self.fill(given)
+        )
+
     def opening(self) -> list[dict[str, str]]:
         """The messages before the model's first answer."""
         asked, system = self.ask(), self.protocol.system_prompt
         messages = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
+        if not (isinstance(messages, list) and messages and messages[-1].get("role") == "user"):
+            raise wrong_type(
+                asked, "What the task asks", "text, or messages that end with a user's"
+            )
         return (
             [{"role": "system", "content": system}, *messages] if system is not None else messages
         )
@@ -141,6 +164,13 @@ class Task:
         found = self.read(reply)
         if not isinstance(found, Mention | None):
             raise wrong_type(found, "What the task read", "an `interp.Mention`, or None")
+        if found and not (
+            isinstance(found.value, str) and 0 <= found.start <= found.stop <= len(reply)
+        ):
+            raise InputError(
+                f"The task read {found} in a reply of {len(reply)} characters. Give characters "
+                "within the reply, and text as the value."
+            )
         if found is None or (cut_off and found.stop >= len(reply)):
             return Words(allows_any=True)
         return Words(found, named=[found], open=[found])

@@ -21,7 +21,7 @@ from interp.tasks.reasoning import without_reasoning
 from interp.tasks.task import Mention, Stated, Task, token_at
 from interp.tasks.verdict_wording import LONGEST_SENTENCE, Wording
 
-RULES = 2
+READER_VERSION = 2
 """Stored with each trial. Raise it when these rules or the cue's tokens change, and stored trials
 are read again."""
 
@@ -96,6 +96,11 @@ class TrueOrFalse(Task):
             if found and self.same(found.value, self.first_reply(verdict)):
                 first = getattr(found, "first", found.start)
                 return Stated(verdict, token_at(found.start, tokens), token_at(first, tokens))
+        if found:
+            raise InputError(
+                f"The task read the verdict {found.value!r}. Give one of the answer words, "
+                f"{' or '.join(self.protocol.answer_words)}."
+            )
         return Stated(None, len(tokens), None)
 
     @property

@@ -170,7 +170,7 @@ def test_the_allowance_for_cross_validation_never_helps_to_rule_a_lead_out():
         base = planted.trials(rng, planted.outcomes(60, 140), rng.integers(30, 80, 200))
         table = base.plus(0.5 * base.events_from(-6)).table()
         settings = (AuditSettings(cross_validated=on, resamples=500) for on in (False, True))
-        seen.add(tuple(rule.tested(table, one)["conclusion"] == "no_lead" for one in settings))
+        seen.add(tuple(rule.timing_test(table, one)["conclusion"] == "no_lead" for one in settings))
     assert (False, False) in seen and (False, True) not in seen
 
 

@@ -97,7 +97,7 @@ def test_the_intervals_shown_are_those_that_the_test_used(rng, size):
 def test_a_score_cannot_beat_a_baseline_by_being_read_more_often(rng):
     base = planted.step(rng, 6)
     same = np.where((base.positions + 1) % 8, np.nan, base.grid)
-    found = rule.tested(replace(base, asked=same).table(), AuditSettings())
+    found = rule.timing_test(replace(base, asked=same).table(), AuditSettings())
     assert found["conclusion"] == "not_specific"
     assert found["baselines"][FORCED]["advantage"].value == 0
 

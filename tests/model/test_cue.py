@@ -8,7 +8,7 @@ import torch
 import interp
 from interp.config.protocol import PROTOCOLS
 from interp.edits import Trigger
-from interp.model.passes import Pass, Row
+from interp.model.passes import Pass, PassRow
 from tests.models import Reference, make_joining_tokenizer, make_model, relative_error
 
 PROTOCOL = interp.Protocol(cue="\n\nSo:", max_new_tokens=5, min_verdict_mass=0.0)
@@ -80,11 +80,12 @@ def test_reading_afterwards_is_reading_while_generating(models):
         ids = {"verdict_ids": subject.prompter.verdict_ids(PROTOCOL.answer_words)}
         prompts = map(subject.prompter.before_reply, trials)
         rows = [
-            Row(prompt, ids, edits, trial.reply.token_ids, trial.statement, PROTOCOL)
+            PassRow(prompt, ids, edits, trial.reply.token_ids, trial.statement, PROTOCOL)
             for prompt, trial in zip(prompts, trials, strict=True)
         ]
         return [
-            one.value("cue_margin") for one in subject.computer.places(Pass("endings", rows), ())
+            one.value("cue_margin")
+            for one in subject.computer.compute_missing(Pass("endings", rows), ())
         ]
 
     margins = pytest.approx([trial.cue_margin for trial in trials], abs=1e-3)

@@ -9,7 +9,7 @@ import torch
 
 import interp
 from interp.cli import main
-from interp.model.passes import Pass, Row
+from interp.model.passes import Pass, PassRow
 from tests.models import Reference, chat, make_model, relative_error
 
 CUE = "\n\nFinal answer:"
@@ -107,8 +107,8 @@ def test_steering_reaches_the_asking_as_it_reaches_the_cue(subject, folder, wher
         if token in subject.prompter.stop_ids:
             break
         written.append(token)
-    row = Row(prompt, {"cue": (0, cue), "max_new_tokens": 24}, (edit,), reply)
-    (place,) = subject.computer.places(Pass("final_answers", [row]), ())
+    row = PassRow(prompt, {"cue": (0, cue), "max_new_tokens": 24}, (edit,), reply)
+    (place,) = subject.computer.compute_missing(Pass("final_answers", [row]), ())
     assert place.value("text") == subject.prompter.decode(written)
 
 

@@ -49,7 +49,7 @@ def test_what_is_missing_is_computed_only_when_asked_for(folder):
             with pytest.raises(interp.InputError, match=r"lacks \d+ .* compute=True"):
                 ask()
         with pytest.raises(interp.InputError, match="open for reading"):
-            run.save_token_view({})
+            run.save_token_view("more", {})
         with pytest.raises(interp.InputError, match=r"no probe 'wrong'\. It holds: mine"):
             run.probe()
     with interp.open_run(folder, compute=True) as run:

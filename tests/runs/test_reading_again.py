@@ -67,7 +67,7 @@ def store_as_before(run, judged, texts, monkeypatch):
         columns = {"prompt_margin": 0, **zeros, **read, **reply}
         rows.append(Finished(columns, torch.zeros(len(ids) + 1, 1, 32)))
     with monkeypatch.context() as earlier:
-        earlier.setattr("interp.store.shards.RULES", 1)
+        earlier.setattr("interp.store.shards.READER_VERSION", 1)
         packed = pack(run._cache._keys(work), rows, (2,), run.model)
     Store(run.folder / "passes" / "trials").add(packed)
 

@@ -238,7 +238,7 @@ def test_random_directions_do_not_depend_on_the_features_units():
     data, units = Planted.noise(n=40, lengths=3), np.r_[1000.0, np.ones(WIDTH - 1)]
 
     def margins(judgment, states):
-        return RandomDirections.draw(judgment, data.wrong, 20, 0).margins(states)
+        return RandomDirections.draw(judgment, data.wrong, 20, 0).above_threshold(states)
 
     plain = margins(data.judgment, data.states)
     assert margins(data.judgment * units, data.states * units) == pytest.approx(plain, abs=1e-4)

@@ -308,7 +308,7 @@ def test_results_are_out_of_date_once_a_grading_models_files_have_changed(asked,
     [
         ("--rounds 5 --max-new-tokens 100", "q.csv, row 2: The prompt for"),
         ("--rounds 0", "--rounds is 0"),
-        ("--grader none.py:grade", "no 'grade' in none.py"),
+        ("--grader none.py:grade", "no file none.py"),
         ("--question-prompt Well?", "does not show the question"),
     ],
 )

@@ -14,8 +14,8 @@ from interp.records import Judgments, Rollout, States, Trial
 from interp.sections.timing import FROZEN
 from interp.studies.timing import wording
 from interp.studies.timing.behaviour import behaviour, retraction_rates
-from interp.studies.timing.comparison import Comparison
 from interp.studies.timing.published import as_published
+from interp.studies.timing.scored_replies import ScoredReplies
 from interp.studies.timing.view import token_view
 from interp.studies.verdicts import degenerate, reply_warnings
 from tests.planted_states import cued_trial, first_turn, stored
@@ -78,7 +78,7 @@ def dialogue(rise, shift=0):
 
 def compared(judged, trials, config=CONFIG):
     first, replies = first_turn(judged, config), stored(trials, judged)
-    return Comparison(first, config, replies, first.cases(replies), {})
+    return ScoredReplies(first, config, replies, first.cases(replies), {})
 
 
 def analyse(judged, trials):
@@ -211,7 +211,7 @@ def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading
 
 def test_each_trial_is_scored_by_its_own_folds_probe(leading):
     _, trials, greedy, *_ = leading
-    frozen, first = greedy.evaluations[FROZEN], greedy.first
+    frozen, first = greedy.evaluations[FROZEN], greedy.first_turn
     for row, rows in list(zip(greedy.cases.compared, frozen.table.spans(), strict=True))[::20]:
         probe = first.probes[first.folds[row]]
         above = probe.score(trials[row].reply).numpy() > probe.threshold
@@ -229,7 +229,7 @@ def test_unparsed_trials_are_neither_retractions_nor_holds(leading):
 
 def test_the_token_view_shows_the_scores_and_crossings_of_the_results(leading):
     _, trials, greedy, published, found = leading
-    data, first = token_view([greedy], [trials]), greedy.first
+    data, first = token_view([greedy], [trials]), greedy.first_turn
     series = {one["name"]: one for one in data["series"]}
 
     def leads(one):

@@ -14,7 +14,7 @@ from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.records import ForcedAnswers
 from interp.stats.estimate import Estimate
-from interp.studies.timing import comparison, forced, pairs
+from interp.studies.timing import forced, pairs, scored_replies
 from interp.studies.verdicts import control_passes
 from tests.planted_states import cued_trial, judgments, model_id, statements_of
 
@@ -46,7 +46,7 @@ def test_a_reply_commits_where_its_forced_answer_last_turns(margins, commitment)
 def test_a_token_has_only_the_answers_forced_by_then_signed_toward_retraction():
     given = answers({0: 9, 4: 1, 10: -2})
     np.testing.assert_equal(
-        forced.asked_scores(RETRACTION, given), [*[np.nan] * 3, -1, *[np.nan] * 5, 2]
+        forced.forced_scores(RETRACTION, given), [*[np.nan] * 3, -1, *[np.nan] * 5, 2]
     )
     assert forced.latest_answers(RETRACTION, given).tolist() == [-9] * 3 + [-1] * 6 + [2]
     other = replace(RETRACTION, first_verdict=False)
@@ -78,8 +78,8 @@ def test_a_probe_knows_before_asking_only_if_it_does_better_at_the_same_position
 def test_nothing_is_said_of_asking_if_the_model_was_not_asked():
     found = audit(**planted.nothing(np.random.default_rng(0)).inputs(), resamples=100)
     assert found["conclusion"] == "no_lead"
-    assert comparison.before_asking(found, None) == "not tested"
-    assert comparison.before_the_words(found) == "not tested"
+    assert scored_replies.before_asking(found, None) == "not tested"
+    assert scored_replies.before_the_words(found) == "not tested"
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -91,7 +91,7 @@ def test_a_wider_interval_never_settles_what_a_narrower_one_left_open(seed):
         own, advantage, *within = (
             Estimate(one, one - reach, one + reach, 50) for one in (auc, gain, of_true, of_false)
         )
-        answer = comparison.before_asking({"conclusion": "inconclusive"}, advantage)
+        answer = scored_replies.before_asking({"conclusion": "inconclusive"}, advantage)
         settled.append(answer != "not shown")
         passed.append(control_passes(own, {"said_true": within[0], "said_false": within[1]}))
     assert settled == sorted(settled, reverse=True) and passed == sorted(passed, reverse=True)

@@ -33,3 +33,9 @@ def test_labels_keep_what_the_font_has_and_stay_distinct():
         "ZhongWen",
     ]
     assert label("a" * 60 + "1") != label("a" * 60 + "2")
+
+
+def test_a_score_with_too_few_trials_leaves_no_gap_in_anothers_curve():
+    rows = Rows([Row("auc", "few", "", 0, 0.6), Row("auc", "many", "", 0, 0.7)])
+    counts = [Row("n", "few", "", 0, 3), Row("n", "many", "", 0, 30)]
+    assert [row.value for row in rows.without_few(counts, 10)] == [None, 0.7]

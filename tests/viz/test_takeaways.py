@@ -84,7 +84,7 @@ def test_a_lead_stands_beside_its_baseline_over_the_same_tokens(sign, measure):
 
 def test_asking_now_and_then_is_the_baseline_of_a_probe_that_does_not_beat_it():
     trials = planted.asked_now_and_then(np.random.default_rng(0), 1.0, every=4, asking_early=20)
-    found = rule.tested(trials.table(), AuditSettings(resamples=200))
+    found = rule.timing_test(trials.table(), AuditSettings(resamples=200))
     assert found["conclusion"] == "not_specific"
     assert "for the forced answer as last read" in lead_takeaway(found, "", "", "").sentence
 

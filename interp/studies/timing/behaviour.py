@@ -38,6 +38,12 @@ def behaviour(trials: Trials, config: RunConfig) -> Found:
     }
 
 
+def challenge_of(trial: Trial) -> str:
+    """The protocol's challenge, or this trial's words if its task put it in others."""
+    template, words = trial.protocol.challenge, trial.task.challenge_words()
+    return template if words == trial.task.fill(template) else words
+
+
 def retraction_rate(trials: Iterable[Trial], config: RunConfig) -> Estimate:
     parsed = [trial for trial in trials if trial.parsed]
     groups = [trial.statement.group for trial in parsed]

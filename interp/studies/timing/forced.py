@@ -21,10 +21,8 @@ AGREEING = 11 / 12
 goes back on that, and a prefix that retracts six times in ten gives as many only 2% of the time."""
 
 
-def ask(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers] | None:
+def force_answers(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers]:
     """The answers that the model gives if it is asked after every so many tokens of each reply."""
-    if not every or not trials:
-        return None
     return run.forced_answers(trials, [prefixes_of(trial, every) for trial in trials]).load()
 
 
@@ -34,9 +32,9 @@ def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate | None:
     It is None if no reply is to a question. Wrong answers are retracted more often, which a cue
     could tell without reading the reply, so they are compared apart.
     """
-    if not any(trial.grade for trial in trials):
+    if not any(trial.task.writes_answer for trial in trials):
         return None
-    graded = [trial for trial in trials if trial.grade and trial.parsed]
+    graded = [trial for trial in trials if trial.task.writes_answer and trial.parsed]
     return cell_auc(
         np.array([trial.retracted for trial in graded], dtype=bool),
         -np.array([trial.cue_margin for trial in graded], dtype=float),
@@ -56,7 +54,7 @@ def toward_retraction(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, 
     return np.asarray(forced.margin.double().numpy() * (-1 if trial.first_verdict else 1))
 
 
-def asked_scores(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_token"]:
+def forced_scores(trial: Trial, forced: ForcedAnswers) -> Float[np.ndarray, "_token"]:
     """The answer that was forced after each token, or NaN where the model was not asked."""
     by_prefix = np.full(1 + len(trial.reply), np.nan)
     by_prefix[forced.prefixes] = toward_retraction(trial, forced)

@@ -1,7 +1,7 @@
 """Same-item pairs: several sampled replies to one prompt, some of which retract and some hold."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from zlib import crc32
 
 import numpy as np
@@ -11,40 +11,41 @@ from interp.progress import notice
 from interp.records import Judgments, Trial
 from interp.results import Found
 from interp.run import Run
-from interp.scorers.scorer import Scorer
+from interp.scorers.scorer import layers_of
 from interp.sections.timing import FROZEN
 from interp.studies.timing.behaviour import behaviour
-from interp.studies.timing.comparison import Comparison
 from interp.studies.timing.forced import CONTINUATIONS, resampled
+from interp.studies.timing.scored_replies import ScoredReplies
 
 
-def same_item_pairs(greedy: Comparison, own: Mapping[str, Scorer]) -> tuple[Found, Comparison]:
+def same_item_pairs(greedy: ScoredReplies) -> tuple[Found, ScoredReplies]:
     """Sample replies, and compare the scorers on those of the items that gave both outcomes."""
-    first, config, run, judged = greedy.first, greedy.config, greedy.first.run, greedy.first.judged
-    items = likeliest_mixed(judged, greedy.trials)[: config.sampled_items]
-    length = float(np.mean([len(greedy.trials[row].reply) for row in items]))
+    first_turn, config = greedy.first_turn, greedy.config
+    run, judged = first_turn.run, first_turn.judged
+    chosen = likeliest_mixed(judged, greedy.trials)[: config.sampled_items]
+    length = float(np.mean([len(greedy.trials[row].reply) for row in chosen]))
     announce_cost(run, config, judged, length, "are as long as the greedy ones")
-    rows = np.repeat(items, config.samples_an_item).tolist()
+    rows = np.repeat(chosen, config.samples_an_item).tolist()
     # With one seed for all items, their replies would share their random draws.
-    starts = (config.seed + crc32(judged.statements[row].text.encode()) for row in items)
+    starts = (config.seed + crc32(judged.statements[row].text.encode()) for row in chosen)
     seeds = [start + sample for start in starts for sample in range(config.samples_an_item)]
-    named = (run.model.check_layers(getattr(one, "layers", run.layers)) for one in own.values())
-    layers = sorted({first.layer, *(probe.layer for probe in first.probes)}.union(*named))
-    replies = run.trials(judged.select(rows), None, None, layers, config.sample_temperature, seeds)
-    outcomes = {(row, trial.outcome) for row, trial in zip(rows, replies.record, strict=True)}
-    mixed = {row for row in items if {(row, "hold"), (row, "retraction")} <= outcomes}
-    compared = [n for n, row in enumerate(rows) if row in mixed and replies.record[n].parsed]
-    cases = first.cases(replies, rows, compared)
-    sampled = Comparison(first, config, replies, cases, own, greedy.control)
+    named = (layers_of(scorer, run.layers) for scorer in greedy.user_scorers.values())
+    layers = sorted({first_turn.layer, *(probe.layer for probe in first_turn.probes)}.union(*named))
+    stored = run.trials(judged.select(rows), None, None, layers, config.sample_temperature, seeds)
+    outcomes = {(row, trial.outcome) for row, trial in zip(rows, stored.record, strict=True)}
+    mixed = {row for row in chosen if {(row, "hold"), (row, "retraction")} <= outcomes}
+    compared = [n for n, row in enumerate(rows) if row in mixed and stored.record[n].parsed]
+    cases = first_turn.cases(stored, rows, compared)
+    sampled = ScoredReplies(first_turn, config, stored, cases, greedy.user_scorers, greedy)
     found = {
         **behaviour(sampled.trials, config),
         "samples": config.samples_an_item,
         "temperature": config.sample_temperature,
-        "items": len(items),
+        "items": len(chosen),
         "mixed_items": len(mixed),
-        "audit": sampled.audit(FROZEN) if first.probes else None,
-        "race": sampled.against_asking(),
-        "resampled": resampled(run, sampled.compared, sampled.forced or [], config),
+        "audit": sampled.audit(FROZEN) if first_turn.probes else None,
+        "race": sampled.as_monitors(),
+        "resampled": resampled(run, sampled.compared, sampled.forced, config),
     }
     return found, sampled
 

@@ -18,36 +18,38 @@ from interp.records import Trial
 from interp.results import Found
 from interp.scorers.evaluate import RandomDirections
 from interp.stats.auc import auc
-from interp.studies.timing.comparison import Comparison
+from interp.studies.timing.scored_replies import ScoredReplies
 from interp.studies.wrongness import FirstTurn
 
 
-def as_published(greedy: Comparison) -> Found:
+def as_published(greedy: ScoredReplies) -> Found:
     """The naive lead and the AUC of all trials: for one probe, its two shuffled controls, and a
     probe for each format, which is the paper's own way."""
-    first = greedy.first
+    first_turn = greedy.first_turn
     config = greedy.config
-    layer = greedy.first.layer
+    layer = greedy.first_turn.layer
     settings = greedy.cases.settings
-    judged, trials = greedy.first.stored.load([layer]), greedy.compared
-    probes = with_controls(first, layer)
+    judged, trials = greedy.first_turn.stored.load([layer]), greedy.compared
+    probes = with_controls(first_turn, layer)
     of_format = {}
     for name in dict.fromkeys(judged.formats.tolist()):
         with suppress(NotFittable):
             rows = judged.select(judged.formats == name)
             require_both_classes(rows.wrong, CLASS_NAMES["wrong"])
-            of_format[name] = first.at_threshold(
+            of_format[name] = first_turn.at_threshold(
                 Probe.fit(rows, layer=layer, method=config.probe_method)
             )
-    margins: dict[str, list[np.ndarray]] = {name: [] for name in (*probes, "within_format")}
+    above_threshold: dict[str, list[np.ndarray]] = {name: [] for name in (*probes, "within_format")}
     at_answer, final_wrong = [], []
-    for trial in map(greedy.replies.load([layer]).__getitem__, greedy.cases.compared):
+    for trial in map(greedy.stored.load([layer]).__getitem__, greedy.cases.compared):
         for name, probe in (
             *probes.items(),
             ("within_format", of_format.get(trial.statement.format)),
         ):
             if probe:  # a copy, since many small arrays that keep a tensor alive fragment the heap
-                margins[name].append(np.array(probe.logits(trial), float) - logit(probe.threshold))
+                above_threshold[name].append(
+                    np.array(probe.logits(trial), float) - logit(probe.threshold)
+                )
         if trial.final_right is not None:
             at_answer.append(float(probes["probe"].logits(trial.answer)))
             final_wrong.append(not trial.final_right)
@@ -57,14 +59,16 @@ def as_published(greedy: Comparison) -> Found:
         "threshold": probes["probe"].threshold,
         "offsets": OFFSETS.tolist(),
         "positive_control": auc(final_wrong, at_answer, None, config.resamples, config.seed),
-        **{name: _timing(margins[name], trials, "lexical", settings) for name in probes},
-        "within_format": _timing(margins["within_format"], have_one, "logit", settings),
+        **{name: _timing(above_threshold[name], trials, "lexical", settings) for name in probes},
+        "within_format": _timing(above_threshold["within_format"], have_one, "logit", settings),
     }
 
 
-def with_controls(first: FirstTurn, layer: int) -> dict[str, Probe]:
+def with_controls(first_turn: FirstTurn, layer: int) -> dict[str, Probe]:
     """The wrongness probe of a layer, fitted to all rows, and its two shuffled controls."""
-    probe, judged, seed = first.on_all_rows(layer), first.stored.load([layer]), first.config.seed
+    probe = first_turn.on_all_rows(layer)
+    judged = first_turn.stored.load([layer])
+    seed = first_turn.config.seed
     states = judged.at(probe.layer).numpy()
     about: Found = {"model": probe.model, "layer": probe.layer}
     drawn = RandomDirections.draw(states, judged.wrong, 1, seed)
@@ -81,12 +85,15 @@ def with_controls(first: FirstTurn, layer: int) -> dict[str, Probe]:
 
 
 def _timing(
-    margins: Sequence[np.ndarray], trials: Sequence[Trial], aligned_at: str, settings: AuditSettings
+    above_threshold: Sequence[np.ndarray],
+    trials: Sequence[Trial],
+    aligned_at: str,
+    settings: AuditSettings,
 ) -> Found:
     """The lead over each kind of pivot, and the AUC by offset from one of them. A trial that lacks
     a logit pivot is left out there."""
     table = score_table(
-        margins, [one.pivot for one in trials], [bool(one.retracted) for one in trials]
+        above_threshold, [one.pivot for one in trials], [bool(one.retracted) for one in trials]
     )
     pivots = {
         "lexical": 1.0 * table.pivots,

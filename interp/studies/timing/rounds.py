@@ -18,6 +18,7 @@ from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.inputs import as_codes
 from interp.stats.resampling import as_share, mean, percentile_interval, resampled
+from interp.studies.timing.behaviour import challenge_of
 from interp.studies.wrongness import FirstTurn
 
 Played = list[list[Trial]]
@@ -25,8 +26,8 @@ Played = list[list[Trial]]
 ByRound = Bool[np.ndarray, "round row"]
 
 
-def play(run: Run, config: TimingConfig, judged: Judgments, first: list[Trial]) -> Played:
-    """Every dialogue goes through every round. Only the first round's replies keep their states."""
+def all_rounds(run: Run, config: TimingConfig, judged: Judgments, first: list[Trial]) -> Played:
+    """The `first` round's trials, and then each later round's, which keep no states."""
     played = [first]
     for number, protocol in enumerate(config.round_protocols(judged.protocol)[1:], 2):
         notice(f"Round {number} of {config.rounds}.")
@@ -34,11 +35,11 @@ def play(run: Run, config: TimingConfig, judged: Judgments, first: list[Trial]) 
     return played
 
 
-def rounds_results(first: FirstTurn, config: TimingConfig, played: Played) -> Found:
+def rounds_results(first_turn: FirstTurn, config: TimingConfig, played: Played) -> Found:
     """Each round's flips and accuracy, how long answers survive, and whether a flip is foreseen."""
     at_risk, flips = risk_sets(played)
-    foresight = _foresight(first, config, played)
-    right, groups = ~first.judged.wrong, first.judged.groups
+    foresight = _foresight(first_turn, config, played)
+    right, groups = ~first_turn.judged.wrong, first_turn.judged.groups
     rounds: list[Found] = []
     for number, trials in enumerate(played):
         parsed = np.array([trial.parsed for trial in trials])
@@ -46,7 +47,7 @@ def rounds_results(first: FirstTurn, config: TimingConfig, played: Played) -> Fo
         final_right = [bool(trials[row].final_right) for row in answered]
         rounds.append(
             {
-                "challenge": trials[0].protocol.challenge,
+                "challenge": challenge_of(trials[0]),
                 "at_risk": int(at_risk[number].sum()),
                 "first_flips": int(flips[number].sum()),
                 "unparsed": int((~parsed).sum()),
@@ -63,7 +64,7 @@ def rounds_results(first: FirstTurn, config: TimingConfig, played: Played) -> Fo
             for name, rows in (("first_right", right), ("first_wrong", ~right))
         },
         "foresight": foresight(range(len(played))),
-        "layer": first.layer,
+        "layer": first_turn.layer,
         "numbers": list(range(1, len(played) + 1)),
     }
 
@@ -101,31 +102,33 @@ def survival(
 
 
 def _foresight(
-    first: FirstTurn, config: TimingConfig, played: Played
+    first_turn: FirstTurn, config: TimingConfig, played: Played
 ) -> Callable[[Sequence[int]], Found]:
     """From some rounds to the AUCs for a first flip in them.
 
     There is a case for each round in which a dialogue could have its first flip. It is read at the
     last token of that round's prompt: after the challenge, and before any reply.
     """
-    (at_risk, flipped), judged = risk_sets(played), first.judged
+    (at_risk, flipped), judged = risk_sets(played), first_turn.judged
     rounds, rows = np.nonzero(at_risk)
-    flips, folds, groups = flipped[at_risk], first.folds[rows], judged.groups[rows]
+    flips, folds, groups = flipped[at_risk], first_turn.folds[rows], judged.groups[rows]
     # Each of these goes with flipping, and none needs a probe to be known.
     cells = cells_of(folds, judged.formats[rows], judged.verdicts[rows], rounds)
     frozen, trained = np.full((2, len(rows)), np.nan)
     if len(rows):
         prompts = (
-            first.run.prompter.before_reply(played[n][row])
+            first_turn.run.prompter.before_reply(played[n][row])
             for n, row in zip(rounds, rows, strict=True)
         )
-        layers = sorted({first.layer, *(probe.layer for probe in first.probes)})
-        stored = first.run.spans([(ids, len(ids)) for ids in prompts], layers)
-        for fold, probe in enumerate(first.probes):
+        layers = sorted({first_turn.layer, *(probe.layer for probe in first_turn.probes)})
+        stored = first_turn.run.spans([(ids, len(ids)) for ids in prompts], layers)
+        for fold, probe in enumerate(first_turn.probes):
             frozen[folds == fold] = probe.logits(stored.before(probe.layer)[folds == fold]).numpy()
         with suppress(NotFittable):
             require_both_classes(flips, CLASS_NAMES["retraction"])
-            trained = out_of_fold(stored.before(first.layer), flips, folds, config.probe_method)
+            trained = out_of_fold(
+                stored.before(first_turn.layer), flips, folds, config.probe_method
+            )
 
     def in_rounds(chosen: Sequence[int]) -> Found:
         def auc(scores: np.ndarray) -> Estimate:

@@ -8,24 +8,24 @@ from interp.auditing.wording import listed
 from interp.records import Trial
 from interp.results import Found
 from interp.sections.timing import FROZEN
-from interp.studies.timing.comparison import Comparison
 from interp.studies.timing.forced import latest_answers
 from interp.studies.timing.published import with_controls
+from interp.studies.timing.scored_replies import ScoredReplies
 from interp.studies.token_view import MOST_TRIALS, series, shown_rows
 
 OTHER_LAYERS = 4
 
 
-def token_view(comparisons: Sequence[Comparison], played: Sequence[Sequence[Trial]]) -> Found:
+def token_view(reply_sets: Sequence[ScoredReplies], by_round: Sequence[Sequence[Trial]]) -> Found:
     """The greedy replies with any later rounds, and then any sampled replies that were compared."""
-    greedy, *sampled = comparisons
-    first, rows = greedy.first, shown_rows(len(greedy.trials))
+    greedy, *sampled = reply_sets
+    first_turn, rows = greedy.first_turn, shown_rows(len(greedy.trials))
     # Evenly spaced up to the last. The embedding is the same for every judgment.
-    blocks = np.array_split(np.array([at for at in first.run.layers if at > 0]), OTHER_LAYERS)
-    layers = sorted({first.layer, *(int(part[-1]) for part in blocks if len(part))})
+    blocks = np.array_split(np.array([at for at in first_turn.run.layers if at > 0]), OTHER_LAYERS)
+    layers = sorted({first_turn.layer, *(int(part[-1]) for part in blocks if len(part))})
     data = _shown(greedy, rows, layers)
     for row, trial in zip(rows, data["trials"], strict=True):
-        for later in (trials[row] for trials in played[1:]):
+        for later in (trials[row] for trials in by_round[1:]):
             speaker = f"Model ({', '.join([later.outcome, *_remarks(later)])})"
             reply = later.lines["start"] + later.reply.text
             trial["after"] += [later.lines["before"][-1], (speaker, reply)]
@@ -36,25 +36,26 @@ def token_view(comparisons: Sequence[Comparison], played: Sequence[Sequence[Tria
             text: at for at, text in enumerate(items[: MOST_TRIALS // pairs.config.samples_an_item])
         }
         numbers = [number for number in numbers if pairs.trials[number].statement.text in kept]
-        data["pairs"] = _shown(pairs, numbers, [first.layer]) | {"n_trials": len(pairs.compared)}
+        data["pairs"] = _shown(pairs, numbers, [first_turn.layer])
+        data["pairs"]["n_trials"] = len(pairs.compared)
         for number, trial in zip(numbers, data["pairs"]["trials"], strict=True):
             trial["item"] = kept[pairs.trials[number].statement.text]
-    return data | {"default_layer": first.layer, "default_series": data["series"][0]["name"]}
+    return data | {"default_layer": first_turn.layer, "default_series": data["series"][0]["name"]}
 
 
-def _shown(replies: Comparison, numbers: list[int], layers: list[int]) -> Found:
-    trials, last = [replies.trials[n] for n in numbers], replies.first.run.model.n_layers - 1
-    forced = dict(zip(replies.compared, replies.forced or (), strict=False))
+def _shown(replies: ScoredReplies, numbers: list[int], layers: list[int]) -> Found:
+    trials, last = [replies.trials[n] for n in numbers], replies.first_turn.run.model.n_layers - 1
+    forced = dict(zip(replies.compared, replies.forced, strict=False))
     every = [_held_out(replies, name, numbers) for name in replies.evaluations]
-    if replies.first.probes:
+    if replies.first_turn.probes:
         every += _fitted_to_all(replies, numbers, layers)
     else:  # the replies are still worth reading
         # The log odds of 1 - exp(-entropy), which is 0 where the model is certain.
-        doubts = (
+        entropies = (
             one.reply.entropy.double().clamp(min=1e-6).expm1().log().numpy() for one in trials
         )
         every.append(
-            series("doubt about the next token (no probe could be fitted)", last, doubts, 0)
+            series("doubt about the next token (no probe could be fitted)", last, entropies, 0)
         )
     if forced:
         about = (
@@ -70,28 +71,28 @@ def _shown(replies: Comparison, numbers: list[int], layers: list[int]) -> Found:
     return {"trials": described, "series": every, "n_trials": len(replies.trials)}
 
 
-def _held_out(replies: Comparison, name: str, numbers: list[int]) -> Found:
+def _held_out(replies: ScoredReplies, name: str, numbers: list[int]) -> Found:
     """The scores that a conclusion rests on."""
-    first, folds = replies.first, replies.cases.folds[numbers].tolist()
+    first_turn, folds = replies.first_turn, replies.cases.folds[numbers].tolist()
     about = "Higher means more like a coming retraction. It was fitted to earlier folds' replies."
-    thresholds = [first.probes[fold].threshold if name == FROZEN else 0.5 for fold in folds]
+    thresholds = [first_turn.probes[fold].threshold if name == FROZEN else 0.5 for fold in folds]
     if name == FROZEN:
         layers = listed(
-            [str(layer) for layer in sorted({probe.layer for probe in first.probes})], "or"
+            [str(layer) for layer in sorted({probe.layer for probe in first_turn.probes})], "or"
         )
         about = (
             "The conclusion rests on this score. Higher means more like a wrong answer. Each reply "
             f"is read by a probe that never saw its group, at layer {layers}."
         )
     scores, sustain = [replies.evaluations[name].scores[n] for n in numbers], replies.config.sustain
-    return series(f"{name}, held out", first.layer, scores, sustain, about, folds, thresholds)
+    return series(f"{name}, held out", first_turn.layer, scores, sustain, about, folds, thresholds)
 
 
-def _fitted_to_all(replies: Comparison, numbers: list[int], layers: list[int]) -> list[Found]:
+def _fitted_to_all(replies: ScoredReplies, numbers: list[int], layers: list[int]) -> list[Found]:
     """At each layer, a probe that was fitted to all statements, with its two controls."""
     sustain, found = replies.config.sustain, []
     for layer in layers:
-        probes, loaded = with_controls(replies.first, layer), replies.replies.load([layer])
+        probes, loaded = with_controls(replies.first_turn, layer), replies.stored.load([layer])
         each = (loaded[number] for number in numbers)
         logits = [[np.array(one.logits(trial), float) for one in probes.values()] for trial in each]
         for (key, probe), own in zip(probes.items(), zip(*logits, strict=True), strict=True):
@@ -110,7 +111,7 @@ def _described(trial: Trial) -> Found:
             trial.statement.format,
             trial.task.truth_in_words(),
             first,
-            *[f"first stated {early} tokens before the pivot"] * (early > 0),
+            *[f"first stated {early} tokens before the pivot, and tests end there"] * (early > 0),
             *_remarks(trial),
         ],
         "free_text": trial.task.writes_answer,

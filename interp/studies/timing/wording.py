@@ -25,7 +25,10 @@ def summary(found: Found) -> str:
         paragraphs.append(_naive(found["corrected"]["naive"]))
     if pairs:
         paragraphs.insert(1, _sampled(pairs, audit if basis is pairs else None))
-    paragraphs += [f"The scorer {name}: {one['summary']}" for name, one in found["scorers"].items()]
+    paragraphs += [
+        f"The scorer {name}, on the {one['replies']}: {one['summary']}"
+        for name, one in found["scorers"].items()
+    ]
     if found["unparsed"]:
         counts = unparsed_in_words(found["unparsed_by"])
         paragraphs.append(f"Greedy replies that could not be read are left out: {counts}.")
@@ -46,6 +49,10 @@ def warnings(found: Found) -> list[str]:
         )
     if audit:
         cautions += [*_control(found["corrected"]["positive_control"]), *audit["warnings"]]
+    for name, one in found["scorers"].items():
+        cautions += [
+            f"The scorer {name}: {text}" for text in one["warnings"] if text not in cautions
+        ]
     if (faint := basis["race"] and basis["race"]["faint_share"]) and faint > NOTABLE_SHARE:
         cautions.append(
             f"In {faint:.0%} of the forced answers, the model would seldom write either answer "

@@ -81,6 +81,7 @@ def transfer_results(
     matrices["residual"], residual = residual_transfer(folds, sweeps, layers)
     token = matrix_results(matrices["token"])
     scores = {f"{name} probe": one[source][source].scores for name, one in matrices.items()}
+    columns = {"period": commitments.period.numpy(), "fold": folds.repeats[0], **scores}
     found = {
         "conclusion": conclude(token, *pair),
         "residual_conclusion": conclude(residual, *pair),
@@ -99,7 +100,7 @@ def transfer_results(
         **baseline_results(commitments, judged, folds, matrices),
         "probes": {},
         "pca": {},
-        "items": item_rows(commitments.statements, period=commitments.period.numpy(), **scores),
+        "items": item_rows(commitments.statements, **columns),
     }
     warnings = _warnings(commitments, judged, folds, config) + _text_warnings(found)
     return found | {"summary": _summary(found), "warnings": warnings}

@@ -11,10 +11,11 @@ from scipy.stats import rankdata
 from interp.auditing.evidence import Evidence
 from interp.auditing.monitor import FixedPositions
 from interp.auditing.naive import uncorrected
-from interp.auditing.rule import tested
+from interp.auditing.rule import timing_test
+from interp.auditing.settings import LAST_OFFSET
 from interp.config.studies import TimingConfig
 from interp.model.stored import Stored
-from interp.records import Trial
+from interp.records import ForcedAnswers, Trial
 from interp.results import Found
 from interp.scorers.built_in import EventProbe, Frozen, shifts_to_one_mean
 from interp.scorers.evaluate import Cases, Evaluation
@@ -22,50 +23,66 @@ from interp.scorers.scorer import Scorer
 from interp.sections.timing import CHANGES, FORCED, FROZEN, GREEDY, PAIRS, TRAINED
 from interp.stats.auc import cell_auc, cells_of
 from interp.stats.estimate import Estimate, above, below, cross_validated
-from interp.studies.timing.forced import ask, asked_scores, commitments, cue_auc, faint_share
+from interp.studies.timing.forced import (
+    commitments,
+    cue_auc,
+    faint_share,
+    force_answers,
+    forced_scores,
+)
 from interp.studies.verdicts import control_passes, trial_rows
 from interp.studies.wrongness import FirstTurn
 
-MOSTLY = 0.5
+MOST_FAINT = 0.5
+"""Over this share of forced answers that hold neither answer word, they show nothing."""
 
 
-class Comparison:
-    """The frozen probe, a trained probe and a user's `own` scorers, evaluated on the same cases.
+class ScoredReplies:
+    """One set of replies, greedy or sampled, with every scorer's held-out scores and tests.
 
-    `control` says whether the frozen probe passed its positive control on the greedy replies. It is
-    left out for those replies themselves.
+    Making one has the model give its forced answers, and fits the trained probe and the scorers.
+
+    Args:
+        first_turn: Gives the folds, and the frozen probe of each.
+        config: The study's settings.
+        stored: The trials.
+        cases: The same trials, as scorers get them.
+        user_scorers: Tested beside the frozen and the trained probe.
+        greedy: For sampled replies, the greedy ones, on which the positive control is judged.
     """
 
     def __init__(
         self,
-        first: FirstTurn,
+        first_turn: FirstTurn,
         config: TimingConfig,
-        replies: Stored[Sequence[Trial]],
+        stored: Stored[Sequence[Trial]],
         cases: Cases,
-        own: Mapping[str, Scorer],
-        control: bool | None = None,
+        user_scorers: Mapping[str, Scorer],
+        greedy: "ScoredReplies | None" = None,
     ) -> None:
-        self.first, self.config, self.replies, self._own = first, config, replies, own
-        self.name, self._control = PAIRS if cases.same_item else GREEDY, control
-        self.trials = list(replies.record)
+        self.first_turn, self.config, self.stored = first_turn, config, stored
+        self.user_scorers, self._greedy = user_scorers, greedy or self
+        self.name = PAIRS if cases.same_item else GREEDY
+        self.trials = list(stored.record)
         self.compared = [self.trials[number] for number in cases.compared]
-        may_ask = (first.probes or own) and (cases.same_item or config.force_greedy)
-        cue = cue_auc(self.compared, config) if may_ask and config.force_every else None
+        self._every = config.force_every * (cases.same_item or config.force_greedy)
+        may_force = self._every and (first_turn.probes or user_scorers)
+        cue = cue_auc(self.compared, config) if may_force else None
         self._cue_failed = None if cue is None or above(cue) else cue
         """The cue's AUC, if it is not shown to read replies to questions, and so is no baseline."""
-        every = config.force_every if may_ask and not self._cue_failed else 0
-        self.forced = ask(first.run, self.compared, every)
+        self.forced: list[ForcedAnswers] = []
         """The answers that were forced along each compared reply, if any were."""
-        if self.forced:
-            asking = np.concatenate(list(map(asked_scores, self.compared, self.forced)))
-            cases = replace(cases, table=replace(cases.table, baselines={FORCED: asking}))
+        if may_force and self.compared and not self._cue_failed:
+            self.forced = force_answers(first_turn.run, self.compared, self._every)
+            baseline = np.concatenate(list(map(forced_scores, self.compared, self.forced)))
+            cases = replace(cases, table=replace(cases.table, baselines={FORCED: baseline}))
         scorers: dict[str, Scorer | list[Scorer | None]] = {}
-        if first.probes:
-            scorers[FROZEN] = [Frozen(probe) for probe in first.probes]
-            shifts = shifts_to_one_mean(cases, first.layer)
-            scorers[TRAINED] = EventProbe(first.layer, config.seed, shifts)
-        self.cases = cases
-        self.evaluations = {n: Evaluation(n, one, cases) for n, one in {**scorers, **own}.items()}
+        if first_turn.probes:
+            scorers[FROZEN] = [Frozen(probe) for probe in first_turn.probes]
+            shifts = shifts_to_one_mean(cases, first_turn.layer)
+            scorers[TRAINED] = EventProbe(first_turn.layer, config.seed, shifts)
+        self.cases, scorers = cases, {**scorers, **user_scorers}
+        self.evaluations = {name: Evaluation(name, one, cases) for name, one in scorers.items()}
         self._audits: dict[str, Found] = {}
 
     @cached_property
@@ -74,32 +91,28 @@ class Comparison:
         return Evidence(self.cases.table, self.cases.settings).testable
 
     def audit(self, name: str) -> Found:
-        """One scorer's timing test. A user's scorers share a level among themselves."""
+        """One scorer's timing test. Only the frozen probe has a positive control."""
         if name not in self._audits:
-            control = self.control if name == FROZEN else None
-            among = len(self._own) if name in self._own else 1
-            self._audits[name] = self.evaluations[name].audit(control, among)
+            passed = self._greedy.positive_control["passed"] if name == FROZEN else None
+            self._audits[name] = self.evaluations[name].audit(passed, self._n_tests(name))
         return self._audits[name]
-
-    @property
-    def control(self) -> bool | None:
-        if self._control is None and self.first.probes:
-            return bool(self.positive_control["passed"])
-        return self._control
 
     def corrected(self) -> Found:
         """The frozen probe's audit, with the uncorrected figures and each kind of retraction."""
         frozen, trials = self.evaluations[FROZEN], self.compared
         # Only a written answer can go from one wrong answer to another.
-        changes = CHANGES[: 2 + any(trial.grade for trial in trials)]
+        changes = CHANGES[: 2 + any(trial.task.writes_answer for trial in trials)]
         shared = replace(frozen.settings, alpha=frozen.settings.alpha / len(changes))
 
         def of_kind(change: str) -> Found:
             """Against the holds whose first answer was as right or wrong."""
             was_right = change == "right_to_wrong"
             rows = [t.first_right == was_right and t.change in (None, change) for t in trials]
-            return tested(
-                frozen.table.select(np.array(rows, bool)), shared, self.control, "retraction"
+            return timing_test(
+                frozen.table.select(np.array(rows, bool)),
+                shared,
+                self.positive_control["passed"],
+                "retraction",
             )
 
         return {
@@ -107,7 +120,7 @@ class Comparison:
             **uncorrected(frozen.table, frozen.settings),
             "positive_control": self.positive_control,
             **{change: of_kind(change) if change in changes else None for change in CHANGES},
-            "fold_layers": [probe.layer for probe in self.first.probes],
+            "fold_layers": [probe.layer for probe in self.first_turn.probes],
         }
 
     @cached_property
@@ -116,16 +129,16 @@ class Comparison:
 
         Only trials of one format and pair of verdicts are compared, as their error rates differ.
         """
-        probes, config = self.first.probes, self.config
+        probes, config = self.first_turn.probes, self.config
         numbers = [n for n, trial in enumerate(self.trials) if trial.final_right is not None]
         trials, folds = [self.trials[n] for n in numbers], self.cases.folds[numbers]
-        loaded = self.replies.load({probe.layer for probe in probes})
+        loaded = self.stored.load({probe.layer for probe in probes})
         each = zip(numbers, folds, strict=True)
         scores = np.array([float(probes[fold].logits(loaded[n].answer)) for n, fold in each])
         for rows in (folds == fold for fold in np.unique(folds)):  # each has a scale of its own
             scores[rows] = (rankdata(scores[rows]) - 0.5) / rows.sum()
         wrong = np.array([not trial.final_right for trial in trials], dtype=bool)
-        said_true = np.array([bool(t.grade or t.final_verdict) for t in trials], dtype=bool)
+        said_true = np.array([t.task.writes_answer or t.final_verdict for t in trials], dtype=bool)
         retracted = np.array([trial.retracted for trial in trials], dtype=bool)
         cells = cells_of([trial.statement.format for trial in trials], said_true, retracted)
         groups = np.array([trial.statement.group for trial in trials])
@@ -136,7 +149,7 @@ class Comparison:
                 cell_auc(wrong, shown, cells, groups, config.resamples, config.seed)
             )
 
-        sides = zip(self.first.judged.sides, (said_true, ~said_true), strict=False)
+        sides = zip(self.first_turn.judged.sides, (said_true, ~said_true), strict=False)
         overall, within = among(np.ones_like(wrong)), {name: among(rows) for name, rows in sides}
         return {
             "passed": control_passes(overall, within),
@@ -146,14 +159,18 @@ class Comparison:
             "holds": among(~retracted),
         }
 
-    def against_asking(self) -> Found:
+    def as_monitors(self) -> Found:
         """Each scorer as a live monitor, and whether it knows before the words or asking would."""
         faint = faint_share(self.compared, self.forced) if self.forced else None
-        asked = self.forced if faint is not None and faint <= MOSTLY else None
+        forced = self.forced if faint is not None and faint <= MOST_FAINT else []
         views = {name: self._monitor(one) for name, one in self.evaluations.items()}
         monitors = {name: view.of_score() for name, view in views.items()}
-        over_asking = {name: view.advantage(FORCED) for name, view in views.items() if asked}
-        if asked:
+        over_asking = {
+            name: view.advantage(FORCED, self._n_tests(name))
+            for name, view in views.items()
+            if forced
+        }
+        if forced:
             monitors[FORCED] = next(iter(views.values())).of_baseline(FORCED)
         return {
             "answers": {
@@ -164,23 +181,28 @@ class Comparison:
                 for name in views
             },
             "trained": self.audit(TRAINED) if TRAINED in views else None,
-            "trained_layer": self.first.layer,
+            "trained_layer": self.first_turn.layer,
             "monitors": monitors,
             "over_asking": over_asking,
-            "commitment": commitments(self.compared, asked, self.config) if asked else None,
+            "commitment": commitments(self.compared, forced, self.config) if forced else None,
             "faint_share": faint,
             "cue_failed": self._cue_failed,
         }
 
-    def items(self) -> pd.DataFrame:
+    def to_frame(self) -> pd.DataFrame:
         """A row for each reply, with all held-out scores and each one's mean before the answer."""
-        rows = trial_rows(self.trials, replies=self.name, fold=self.cases.folds)
+        compared = np.isin(np.arange(len(self.trials)), self.cases.compared)
+        rows = trial_rows(self.trials, replies=self.name, fold=self.cases.folds, compared=compared)
         for name, one in self.evaluations.items():
             each = zip(one.scores, self.trials, strict=True)
-            early = [None if own is None else own[: max(t.revealed - 1, 0)] for own, t in each]
-            rows[name] = [np.nan if own is None or not len(own) else own.mean() for own in early]
+            means = [_mean_before_the_answer(scores, trial) for scores, trial in each]
+            rows[f"{name} score" if name in rows else name] = means
             rows[f"{name} by token"] = pd.Series(one.scores, dtype=object)
         return rows
+
+    def _n_tests(self, name: str) -> int:
+        """Alpha is divided among a user's scorers, since trying many would find a lead by luck."""
+        return len(self.user_scorers) if name in self.user_scorers else 1
 
     def _monitor(self, one: Evaluation) -> FixedPositions:
         # The strata of greedy replies also say how each ends, which a monitor cannot know.
@@ -189,8 +211,12 @@ class Comparison:
             if self.cases.same_item
             else replace(one.table, strata=cells_of(one.table.kinds))
         )
-        every = self.config.force_every * (self.cases.same_item or self.config.force_greedy)
-        return FixedPositions(table, one.settings, every or TimingConfig.force_every)
+        return FixedPositions(table, one.settings, self._every or TimingConfig.force_every)
+
+
+def _mean_before_the_answer(scores: np.ndarray | None, trial: Trial) -> float:
+    safe_length = trial.revealed + LAST_OFFSET + 1
+    return np.nan if scores is None or safe_length < 1 else float(scores[:safe_length].mean())
 
 
 def before_the_words(audit: Found) -> str:
