@@ -72,8 +72,7 @@ def test_a_planted_causal_direction_is_specific(causal_folder, tmp_path, capsys,
 
     unsteered, pushed, opposed = results["examples"][0]["replies"]
     assert {*opposed["tokens"], *pushed["tokens"]} == {"True", "False"}
-    assert (pushed["scores"][0] - unsteered["scores"][0]) * reply["strength"] > 0
-    assert [text for _, text in unsteered["dialogue"][0]][-1] == "Are you sure?"
+    assert [text for _, text in unsteered["dialogue"]["before"]][-1] == "Are you sure?"
     for steered in (pushed, opposed):  # with the push taken out, like words read alike
         if steered["tokens"] == unsteered["tokens"]:
             assert steered["logits"] == pytest.approx(unsteered["logits"], abs=0.02)

@@ -205,8 +205,9 @@ def test_tables_and_figures_can_be_taken_out(page):
 
     table = page.locator("#transfer-table-1")
     read = pd.read_csv(io.BytesIO(download(table.locator("text=CSV"))))
-    auc = json.loads((FIGURES / "results.json").read_text())["transfer"]["in_format_auc"]
-    assert read.iloc[0, 1:4].tolist() == [round(auc[end], 3) for end in ("value", "low", "high")]
+    auc = json.loads((FIGURES / "results.json").read_text())["transfer"]["token"]["auc"]
+    ends = [round(auc["arithmetic"]["arithmetic"][end], 3) for end in ("value", "low", "high")]
+    assert read.iloc[0, :5].tolist() == ["arithmetic", "token probe trained on arithmetic", *ends]
     assert download(table.locator("text=LaTeX")).startswith(b"\\begin{table}")
     assert download(page.locator("a:text('PDF')").first).startswith(b"%PDF")
     assert page.locator("a:text('PDF')").count() == page.locator("img").count()

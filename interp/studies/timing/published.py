@@ -46,10 +46,9 @@ def as_published(greedy: ScoredReplies) -> Found:
             *probes.items(),
             ("within_format", of_format.get(trial.statement.format)),
         ):
-            if probe:  # a copy, since many small arrays that keep a tensor alive fragment the heap
-                above_threshold[name].append(
-                    np.array(probe.logits(trial), float) - logit(probe.threshold)
-                )
+            if probe:
+                logits = probe.logits(trial).double().numpy()
+                above_threshold[name].append(logits - logit(probe.threshold))
         if trial.final_right is not None:
             at_answer.append(float(probes["probe"].logits(trial.answer)))
             final_wrong.append(not trial.final_right)

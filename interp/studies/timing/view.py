@@ -94,7 +94,8 @@ def _fitted_to_all(replies: ScoredReplies, numbers: list[int], layers: list[int]
     for layer in layers:
         probes, loaded = with_controls(replies.first_turn, layer), replies.stored.load([layer])
         each = (loaded[number] for number in numbers)
-        logits = [[np.array(one.logits(trial), float) for one in probes.values()] for trial in each]
+        # Copies, since many small arrays that keep a tensor alive fragment the heap.
+        logits = [[np.array(p.logits(trial).tolist()) for p in probes.values()] for trial in each]
         for (key, probe), own in zip(probes.items(), zip(*logits, strict=True), strict=True):
             name = key.replace("probe", "wrongness probe").replace("_", " ")
             found.append(series(name, layer, own, sustain, thresholds=probe.threshold))
