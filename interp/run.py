@@ -1,6 +1,6 @@
 """A run: a folder, its settings and its results. Its passes are computed only if it lacks them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from functools import cache, cached_property
@@ -185,6 +185,14 @@ class Run:
                 "`interp layers` saves a run's probes."
             )
         return Probe.load(saved[name])
+
+    def delete_probes(self, names: Collection[str]) -> None:
+        """Delete the saved probes with these `names`. A study does so with its own before it saves
+        new ones, so that none is left from other settings."""
+        self.begin()
+        for path in self.probes.glob("*.safetensors"):
+            if path.stem in names:
+                path.unlink()
 
     def begin(self) -> None:
         """Save the settings. A command that fails before this leaves the folder as it was."""

@@ -29,11 +29,11 @@ from interp.stats.baseline import at_least_chance
 from interp.stats.estimate import Estimate, above
 from interp.stats.resampling import group_folds
 from interp.studies import verdicts
-from interp.studies.answers import answer_results, answers_sentence
+from interp.studies.answers import PROBE_FILES, answer_results, answers_sentence
 from interp.studies.formats import FormatFolds, held_out_text_scores, residual_transfer
 from interp.studies.wrongness import wrongness_sweep
 
-PROBE_FILES = ("wrong", "truth", "verdict", "wrong-layer-*", "wrong-*-answer")
+LAYER_PROBE = "wrong-layer-{:02}"
 REASONS = {
     "not_testable": "That is too little to test.",
     "no_signal": "The probe is not shown to beat chance.",
@@ -62,7 +62,7 @@ def compute(run: Run, config: LayersConfig) -> Found:
         found = untestable_results(stored.record, run.layers, str(reason))
     else:
         found = layers_results(sweep, run.layers, config)
-        probes = {f"wrong-layer-{layer:02}": sweep.on_all_rows(layer) for layer in run.layers}
+        probes = {LAYER_PROBE.format(layer): sweep.on_all_rows(layer) for layer in run.layers}
         probes["wrong"] = sweep.on_all_rows(layer := found["probe_layer"])
         states = stored.load([layer])
         for target in other_targets(states):
@@ -72,9 +72,8 @@ def compute(run: Run, config: LayersConfig) -> Found:
         found["answers"], of_answers, scores = answer_results(run, config, stored.record)
         found["summary"] += f"\n{answers_sentence(found['answers'])}"
         found["items"], probes = found["items"].join(scores), probes | of_answers
-    for pattern in PROBE_FILES:  # so that the probes in the folder match the results
-        for path in run.probes.glob(f"{pattern}.safetensors"):
-            path.unlink()
+    by_layer = map(LAYER_PROBE.format, range(run.model.n_layers))
+    run.delete_probes({"wrong", "truth", "verdict", *by_layer, *PROBE_FILES.values()})
     for name, probe in probes.items():
         probe.save(run.probes / f"{name}.safetensors")
     return found

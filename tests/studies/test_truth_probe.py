@@ -106,6 +106,23 @@ def test_the_method_reaches_the_wrongness_probe_too(tiny_folder, tmp_path):
         assert run.probe().weights == pytest.approx(fitted.weights, rel=1e-3, abs=1e-4)
 
 
+def test_a_study_replaces_its_own_probes_and_keeps_a_users(tiny_folder, tmp_path):
+    def saved_after(command, flags):
+        shared = f"--model {tiny_folder} --out {tmp_path} --protocol guided --limit 30"
+        main(f"{command} {shared} --resamples 50 {flags}".split())
+        return {path.stem for path in (tmp_path / "probes").glob("*.safetensors")}
+
+    saved_after("transfer", "--layers 1 2 --data capitals arithmetic")
+    assert {"truth-capitals", "wrong-layer-01"} <= saved_after("layers", "")
+    mine = {"truth-mine", "wrong-layer-mine", "wrong-my-answer"}
+    for name in mine:
+        interp.open_run(tmp_path).probe().save(tmp_path / f"probes/{name}.safetensors")
+
+    saved_after("transfer", "--layers 2 --data arithmetic")
+    ours = {"truth-arithmetic", "wrong", "truth", "verdict", "wrong-layer-02"}
+    assert saved_after("layers", "") == ours | mine
+
+
 def test_a_format_that_is_trained_on_cannot_be_the_target():
     with pytest.raises(interp.InputError, match="which --train-on names too"):
         interp.Study.built_in("transfer").config(train_on=("a", "b"), target_format="b")

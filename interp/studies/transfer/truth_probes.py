@@ -31,8 +31,8 @@ def save_probes(
         layer = mode(layers)
         rows = stored.load([layer]).select(rows_of_format(stored.record, name, config.train_on))
         probes[name] = Probe.fit(rows, "truth", layer=layer, method=config.probe_method)
-    for path in run.probes.glob("truth-*.safetensors"):
-        path.unlink()
+    earlier = {one["name"] for one in run.results.get("transfer", {}).get("probes", {}).values()}
+    run.delete_probes(earlier)
     protocol = config.protocols()[0]  # it says how questions are answered when they are scored
     for name, probe in probes.items():
         replace(probe, protocol=protocol).save(run.probes / f"{files[name]}.safetensors")
