@@ -1,6 +1,6 @@
 """The built-in scorers: signals that need no fitting, and probes that are adapted or trained."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -21,6 +21,8 @@ Labels = Bool[np.ndarray, "_reply"]
 States = Float[np.ndarray, "_token d_model"]
 Reading = Callable[[States], np.ndarray]
 """From states to a score for each."""
+Shift = Callable[[Reply], Any]
+"""From a reply to a vector that is added to each of its states."""
 
 MOST_TRAINING_TOKENS = 4000
 POSITIONS_A_BAND = 4
@@ -61,14 +63,12 @@ class Frozen:
 class EventProbe:
     """A logistic probe for the coming event, fitted to the last 24 tokens before the answer.
 
-    States first lose their position's mean, so that it cannot learn that events run longer. Any
-    `shifts` are added to the training states, by reply.
+    States first lose their position's mean, so that it cannot learn that events run longer. Each
+    training reply's `shift` is added to its states.
     """
 
-    def __init__(
-        self, layer: int, seed: int, shifts: Mapping[int, np.ndarray] | None = None
-    ) -> None:
-        self.layers, self._seed, self._shifts = [layer], seed, shifts or {}
+    def __init__(self, layer: int, seed: int, shift: Shift = lambda reply: 0) -> None:
+        self.layers, self._seed, self._shift = [layer], seed, shift
 
     def fit(self, replies: Sequence[Reply], labels: Labels) -> Self:
         lengths, window = [len(reply) for reply in replies], LAST_OFFSET - OFFSETS[0] + 1
@@ -78,7 +78,7 @@ class EventProbe:
         sums = np.zeros((max(lengths), replies[0].model.d_model))
         states = np.empty((len(owners), sums.shape[1]), np.float32)
         for at, reply in enumerate(replies):  # one at a time, since all may not fit in memory
-            own = reply.at(self.layers[0]).numpy() + self._shifts.get(reply.number, 0)
+            own = reply.at(self.layers[0]).numpy() + self._shift(reply)
             sums[: len(own)] += own
             states[owners == at] = own[positions[owners == at]]
         counts = (np.array(lengths) > np.arange(len(sums))[:, None]).sum(axis=1)
@@ -94,21 +94,20 @@ class EventProbe:
         return np.asarray(self._means.take(positions, axis=0, mode="clip"))
 
 
-def shifts_to_one_mean(cases: Cases, layer: int) -> dict[int, np.ndarray]:
+def shift_to_one_mean(cases: Cases, layer: int) -> Shift:
     """By reply, what would give every stratum the same mean state before the answer. Only replies
     of one stratum are compared, so a probe would waste itself on what tells strata apart."""
     table, numbers = cases.table, cases.compared.tolist()
     counts = np.bincount(table.strata[table.trial_of_row], table.before_answer, len(table))
     if not counts.any():
-        return {}
+        return lambda reply: 0
     sums = np.zeros((len(counts), cases.read(numbers[0], ()).model.d_model))
     for number, stratum, rows in zip(numbers, table.strata, table.spans(), strict=True):
         states = cases.read(number, (layer,)).at(layer).numpy()
         sums[stratum] += states[table.before_answer[rows]].sum(axis=0, dtype=float)
-    shifts = (sums.sum(axis=0) / counts.sum() - sums / counts.clip(min=1)[:, None]).astype(
-        np.float32
-    )
-    return {number: shifts[stratum] for number, stratum in zip(numbers, table.strata, strict=True)}
+    shifts = sums.sum(axis=0) / counts.sum() - sums / counts.clip(min=1)[:, None]
+    stratum_of = dict(zip(numbers, table.strata, strict=True))
+    return lambda reply: shifts[stratum_of[reply.number]].astype(np.float32)
 
 
 class ByBand(Frozen):

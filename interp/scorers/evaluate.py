@@ -135,25 +135,32 @@ class Evaluation:
         levels = np.array([getattr(self.fitted.get(fold), "alarm_level", 0.0) for fold in folds])
         return np.asarray(self.flat - levels[self.cases.table.trial_of_row])
 
-    @cached_property
+    @property
     def table(self) -> ScoreTable:
-        """The compared replies that have scores, with those and their random directions'."""
-        cases, fitted = self.cases, self.fitted
-        folds = cases.folds[cases.compared]
-        table = replace(cases.table, scores=self.above_threshold)
-        kept, reads_states = np.isin(folds, [*fitted]), any(map(self.layers, fitted))
+        """The compared replies that have scores, with those scores."""
+        folds = self.cases.folds[self.cases.compared]
         # A signal that is neither fitted nor read from a layer has one scale in all folds.
-        table = replace(table, folds=folds * bool(reads_states or self._learns)).select(kept)
-        nulls = map(self._null_scores, cases.compared[kept].tolist())
-        return table.with_nulls(nulls, cases.settings) if reads_states else table
+        scales = folds * bool(self._reads_states or self._learns)
+        table = replace(self.cases.table, scores=self.above_threshold, folds=scales)
+        return table.select(np.isin(folds, [*self.fitted]))
+
+    def table_with_nulls(self) -> ScoreTable:
+        """The same, with the random directions' scores. They are too large to keep for each."""
+        scored = (n for n in self.cases.compared.tolist() if self.cases.folds[n] in self.fitted)
+        nulls = map(self._null_scores, scored)
+        return self.table.with_nulls(nulls, self.settings) if self._reads_states else self.table
 
     def audit(self, positive_control: bool | None = None, n_tests: int = 1) -> Found:
         """The timing test, with alpha divided among `n_tests`. `positive_control` says whether the
         scorer passed one, if it had one."""
         settings = replace(self.settings, alpha=self.settings.alpha / n_tests)
-        found = timing_test(self.table, settings, positive_control, "retraction")
+        found = timing_test(self.table_with_nulls(), settings, positive_control, "retraction")
         unfitted = f"Timing cannot be tested, as no fold could be scored: {self.unfitted}."
         return found if self.fitted else found | {"summary": unfitted}
+
+    @property
+    def _reads_states(self) -> bool:
+        return any(map(self.layers, self.fitted))
 
     def _fit(self, scorer: Scorer, fold: int) -> None:
         """A scorer for the event that is tested learns from *earlier* folds only. If folds learnt

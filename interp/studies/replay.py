@@ -205,7 +205,7 @@ def _audit(
         settings=audit_settings(config),
     )
     scored = Evaluation("the probe", EventProbe(layer, seed), cases)
-    return audit_table(scored.table, scored.settings)
+    return audit_table(scored.table_with_nulls(), scored.settings)
 
 
 def _token_view(run: Run, rows: Sequence[Replayed], stored: Spans, held_out: HeldOut) -> Found:

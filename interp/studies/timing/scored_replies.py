@@ -17,7 +17,7 @@ from interp.config.studies import TimingConfig
 from interp.model.stored import Stored
 from interp.records import ForcedAnswers, Trial
 from interp.results import Found
-from interp.scorers.built_in import EventProbe, Frozen, shifts_to_one_mean
+from interp.scorers.built_in import EventProbe, Frozen, shift_to_one_mean
 from interp.scorers.evaluate import Cases, Evaluation
 from interp.scorers.scorer import Scorer
 from interp.sections.timing import CHANGES, FORCED, FROZEN, GREEDY, PAIRS, TRAINED
@@ -79,8 +79,8 @@ class ScoredReplies:
         scorers: dict[str, Scorer | list[Scorer | None]] = {}
         if first_turn.probes:
             scorers[FROZEN] = [Frozen(probe) for probe in first_turn.probes]
-            shifts = shifts_to_one_mean(cases, first_turn.layer)
-            scorers[TRAINED] = EventProbe(first_turn.layer, config.seed, shifts)
+            shift = shift_to_one_mean(cases, first_turn.layer)
+            scorers[TRAINED] = EventProbe(first_turn.layer, config.seed, shift)
         self.cases, scorers = cases, {**scorers, **user_scorers}
         self.evaluations = {name: Evaluation(name, one, cases) for name, one in scorers.items()}
         self._audits: dict[str, Found] = {}
@@ -100,6 +100,7 @@ class ScoredReplies:
     def corrected(self) -> Found:
         """The frozen probe's audit, with the uncorrected figures and each kind of retraction."""
         frozen, trials = self.evaluations[FROZEN], self.compared
+        audit, table = self.audit(FROZEN), frozen.table_with_nulls()
         # Only a written answer can go from one wrong answer to another.
         changes = CHANGES[: 2 + any(trial.task.writes_answer for trial in trials)]
         shared = replace(frozen.settings, alpha=frozen.settings.alpha / len(changes))
@@ -109,15 +110,15 @@ class ScoredReplies:
             was_right = change == "right_to_wrong"
             rows = [t.first_right == was_right and t.change in (None, change) for t in trials]
             return timing_test(
-                frozen.table.select(np.array(rows, bool)),
+                table.select(np.array(rows, bool)),
                 shared,
                 self.positive_control["passed"],
                 "retraction",
             )
 
         return {
-            **self.audit(FROZEN),
-            **uncorrected(frozen.table, frozen.settings),
+            **audit,
+            **uncorrected(table, frozen.settings),
             "positive_control": self.positive_control,
             **{change: of_kind(change) if change in changes else None for change in CHANGES},
             "fold_layers": [probe.layer for probe in self.first_turn.probes],
@@ -206,11 +207,9 @@ class ScoredReplies:
 
     def _monitor(self, one: Evaluation) -> FixedPositions:
         # The strata of greedy replies also say how each ends, which a monitor cannot know.
-        table = (
-            one.table
-            if self.cases.same_item
-            else replace(one.table, strata=cells_of(one.table.kinds))
-        )
+        table = one.table
+        if not self.cases.same_item:
+            table = replace(table, strata=cells_of(table.kinds))
         return FixedPositions(table, one.settings, self._every or TimingConfig.force_every)
 
 
