@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 
@@ -47,5 +48,5 @@ def test_the_gpu_benchmark_runs_at_a_small_size(tmp_path, monkeypatch, capsys):
     with simulated_gpus():
         gpu.main(limit=6, max_new_tokens=6, rounds=1, folder=tmp_path)
     printed = capsys.readouterr().out
-    assert printed.count("1.00 x transformers") == 3
+    assert len(re.findall(r"(?m)^  transformers .* 1.00 x transformers", printed)) == 3
     assert "Both papers' passes" in printed
