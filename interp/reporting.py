@@ -118,8 +118,10 @@ def section_of(study: Shown, found: Mapping[str, Any]) -> Section:
     if study.takeaway:
         takeaway = study.takeaway(from_json(found))
         section.takeaway = as_instance(takeaway, Takeaway, "A study's takeaway")
-    every = {row.metric: row.value for row in Rows.of(found) if row.x is None}
-    values = study.headline(from_json(found)) if study.headline else every
+    if study.headline:
+        values = study.headline(from_json(found))
+    else:
+        values = {row.metric: row.value for row in Rows.of(found) if row.x is None}
     section.headline = {
         n: one if isinstance(one, Curve) else cell(one) for n, one in values.items()
     }

@@ -165,14 +165,15 @@ class Run:
 
     def items(self, study: str) -> pd.DataFrame:
         """A row for each item or trial of a `study`, with its held-out scores and its outcomes."""
-        if study == "run" or study not in self.results:
+        results = self.results
+        if study == "run" or study not in results:
             raise InputError(f"{self.folder} has no results of a study {study!r}. Run it first.")
         if not (path := self.folder / files.ITEMS / f"{study}.parquet").is_file():
             raise InputError(
                 f"The {study} study saved no items in {self.folder}. Run it again: its passes are "
                 "reused. A study of your own returns them as a DataFrame under the key `items`."
             )
-        _say_if_out_of_date(study, self.results[study])
+        _say_if_out_of_date(study, results[study])
         return pd.read_parquet(path)
 
     def probe(self, name: str = "wrong") -> Probe:
@@ -370,7 +371,9 @@ class Run:
         judged = as_instance(
             self.judgments().record if judged is None else judged, Judgments, "judged"
         )
-        self.provenance.used |= SECOND_TURN | ({"question_cue"} if len(judged.written) else set())
+        self.provenance.used |= SECOND_TURN
+        if judged.is_question.any():
+            self.provenance.used.add("question_cue")
         each, asked = self._each(edits, len(judged)), as_protocol(protocol or judged.protocol)
         work = self._dialogue.trial_pass(judged, asked, each, temperature, seed)
         is_first = protocol is None and not (judged.earlier or temperature or edits)

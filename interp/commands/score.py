@@ -18,7 +18,7 @@ from interp.records import Commitments, Judgments
 from interp.stats.auc import auc
 from interp.studies.verdicts import first_turn_warnings
 from interp.tasks.grading import BY_ALIASES, match_aliases
-from interp.tasks.kinds import with_task
+from interp.tasks.kinds import task_name, with_task
 
 UNUSUAL_SHARE_TO_WARN = 0.1
 """Ten times what the training states give, so that a stray row does not raise the warning."""
@@ -29,8 +29,8 @@ NOVELTY_TO_WARN = 2.0
 def run(config: ScoreConfig) -> list[dict[str, object]]:
     statements = read_sources([config.file], config, config.seed, require_labels=False)
     statements, probe = with_task(statements, config.task), Probe.load(config.probe)
-    task = next((item.task.__name__ for item in statements if item.task), "")
-    if task != probe.task and not probe.placement:  # whose prompts no task has a part in
+    # No task has a part in the prompts of a probe that has a placement.
+    if task_name(statements) != probe.task and not probe.placement:
         mend = f"Give --task FILE.py:{probe.task}" if probe.task else "Leave out --task"
         raise InputError(
             f"This probe was fitted under {probe.task or 'the built-in task'}, and its scores "

@@ -234,7 +234,7 @@ class Computer:
 
     def answers(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A first answer, with the state before it and the mean state of its own tokens."""
-        needed = (*layers, *{self.engine.last_layer} - {*layers})
+        needed = self._with_last(layers)
 
         def finish(row: decoding.Row, states: Tensor) -> Finished:
             pieces = self.prompter.codec.pieces(row.tokens)
@@ -252,7 +252,7 @@ class Computer:
 
     def own_tokens(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A stored first answer, read again at the tokens that turned out to spell it."""
-        needed, requests = (*layers, *{self.engine.last_layer} - {*layers}), []
+        needed, requests = self._with_last(layers), []
         for row in rows:
             fired, stops = self._fired(row), (*row.inputs["own"], len(row.reply))
             requests += [row.request.continued(row.reply[:n], fired) for n in stops]
@@ -340,6 +340,10 @@ class Computer:
 
     def _cue(self, row: PassRow, rest: list[int]) -> Cue:
         return self.prompter.cue_after(row.prompt, row.reply + rest, row.item, row.protocol)
+
+    def _with_last(self, layers: Layers) -> Layers:
+        """The layers, and after them the last, from which `_spelled` takes its logits."""
+        return (*layers, *{self.engine.last_layer} - {*layers})
 
     def _spelled(
         self, states: Float[Tensor, "state layer d_model"], layers: Layers, ids: list[int]

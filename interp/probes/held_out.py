@@ -16,12 +16,13 @@ from interp.probes.crossfit import (
     youden_threshold,
 )
 from interp.probes.linear import Linear
-from interp.probes.probe import Probe, places_of, task_name
+from interp.probes.probe import Probe, places_of
 from interp.probes.targets import CLASS_NAMES
 from interp.progress import progress
 from interp.records import Judgments, StatementStates
 from interp.stats.auc import cells_of
 from interp.stats.resampling import group_folds
+from interp.tasks.kinds import task_name
 
 ReadLayer = Callable[[int], np.ndarray]
 """From a layer to its states, "row d_model", so that only one layer need be in memory."""
@@ -101,7 +102,7 @@ class WrongnessSweep(Sweep):
         cells = matched_cells(judged, fold_of_row)
         nested = NestedFolds(self.wrong, judged.groups, fold_of_row, method=method, cells=cells)
         source = {"model": judged.model, "protocol": judged.protocol, "places": places_of(judged)}
-        super().__init__(nested, read, target="wrong", task=task_name(judged), **source)
+        super().__init__(nested, read, target="wrong", task=task_name(judged.statements), **source)
 
 
 def matched_cells(

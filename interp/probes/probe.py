@@ -29,6 +29,7 @@ from interp.probes.storage import read_probe, write_probe
 from interp.probes.targets import CLASS_NAMES, examples
 from interp.records import Commitments, Judgments, Rollout, StatementStates, States, Trial
 from interp.stats.resampling import group_folds
+from interp.tasks.kinds import task_name
 
 Readable = States | Trial | Tensor | np.ndarray
 """A record, whose model, layer and place are checked, or bare states from the probe's own layer."""
@@ -145,7 +146,11 @@ class Probe:
         )
         if isinstance(listed, StatementStates) and given:
             listed = listed.select([label is not None for label in given])
-        return replace(probe, places=places_of(listed) or ("reply",), task=task_name(listed))
+        if isinstance(listed, StatementStates):
+            items = listed.statements
+        else:
+            items = tuple(trial.statement for trial in listed)
+        return replace(probe, places=places_of(listed) or ("reply",), task=task_name(items))
 
     @classmethod
     def fit_states(
@@ -352,13 +357,6 @@ def places_of(record: object) -> tuple[Place, ...]:
     if isinstance(record, Commitments):
         return (record.placement,)
     return ("reply",) if isinstance(record, Rollout) else ()
-
-
-def task_name(records: Any) -> str:
-    """The name of the user's own task that these records' items have. Empty if they have none."""
-    is_table = isinstance(records, StatementStates)
-    items = records.statements if is_table else [trial.statement for trial in records]
-    return next((item.task.__name__ for item in items if item.task), "")
 
 
 def _identity(model: Model) -> ModelId:

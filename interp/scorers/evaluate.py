@@ -82,6 +82,10 @@ class Cases:
     same_item: bool = False
     """Whether only replies to one item are compared."""
 
+    @property
+    def compared_folds(self) -> Int[np.ndarray, "trial"]:
+        return np.asarray(self.folds[self.compared])
+
 
 class Evaluation:
     """One scorer's held-out scores on some cases, and their tests.
@@ -131,14 +135,14 @@ class Evaluation:
     @property
     def above_threshold(self) -> Float[np.ndarray, "row"]:
         """The same, less the `alarm_level` of each fold's scorer."""
-        folds = self.cases.folds[self.cases.compared].tolist()
+        folds = self.cases.compared_folds.tolist()
         levels = np.array([getattr(self.fitted.get(fold), "alarm_level", 0.0) for fold in folds])
         return np.asarray(self.flat - levels[self.cases.table.trial_of_row])
 
     @property
     def table(self) -> ScoreTable:
         """The compared replies that have scores, with those scores."""
-        folds = self.cases.folds[self.cases.compared]
+        folds = self.cases.compared_folds
         # A signal that is neither fitted nor read from a layer has one scale in all folds.
         scales = folds * bool(self._reads_states or self._learns)
         table = replace(self.cases.table, scores=self.above_threshold, folds=scales)
@@ -168,7 +172,7 @@ class Evaluation:
         cases, self._learns = self.cases, getattr(scorer, "learns_to_tell", "retraction")
         if self._learns is None:
             return
-        folds, learns_events = cases.folds[cases.compared], self._learns != "wrong"
+        folds, learns_events = cases.compared_folds, self._learns != "wrong"
         is_long_enough = cases.table.safe_lengths > 0
         chosen = is_long_enough & (folds < fold if learns_events else folds != fold)
         labels = (cases.table.events if learns_events else cases.wrong)[chosen]

@@ -131,7 +131,7 @@ class Curves:
     """Estimates by position. Too few trials leave a gap that has their count."""
 
     def __init__(self, cases: Cases) -> None:
-        self.cases, self.table, self.folds = cases, cases.table, cases.folds[cases.compared]
+        self.cases, self.table, self.folds = cases, cases.table, cases.compared_folds
         # Across folds a rescaling would seem to matter, and across strata a score could pass by
         # reading the format or the first verdict.
         self.cells = cells_of(self.table.strata, self.folds)
@@ -184,7 +184,7 @@ def _readings(first_turn: FirstTurn, cases: Cases, grid: list[int]) -> dict[str,
             probe, bands, probe.logits(judgment).double().numpy()
         )
         scorers["retrained"][fold] = built_in.Retrained(probe, bands)
-        training = cases.folds[cases.compared] != fold
+        training = cases.compared_folds != fold
         wrong, groups = cases.wrong[training], cases.table.groups[training]
         if enough(wrong):
             with suppress(NotFittable):  # one inner fold may hold all of a class
@@ -278,10 +278,8 @@ def _drift(
     def read(of_fold: Callable[[int], Callable[[np.ndarray], np.ndarray] | None]) -> Tokens:
         """Each compared reply's states, read by a function that is given for its fold."""
         signals: list[Any] = []
-        for fold, layer in (
-            (fold, first_turn.layer_of(fold)) for fold in range(cases.folds.max() + 1)
-        ):
-            own = of_fold(fold)
+        for fold in range(cases.folds.max() + 1):
+            own, layer = of_fold(fold), first_turn.layer_of(fold)
             signals.append(own and built_in.Signal(partial(_at_layer, own, layer), [layer]))
         return Evaluation("a reading", signals, cases).flat
 
@@ -291,7 +289,8 @@ def _drift(
         ]
         if not len(states) or not (spread := np.sqrt(states.var(axis=0, dtype=float).sum())):
             return None
-        return lambda own: np.linalg.norm(own - states.mean(axis=0, dtype=float), axis=1) / spread
+        mean_state = states.mean(axis=0, dtype=float)
+        return lambda own: np.linalg.norm(own - mean_state, axis=1) / spread
 
     def band(start: int) -> Tokens:
         return read(lambda fold: getattr(bands.get(fold), "readings", {}).get(start))

@@ -59,6 +59,11 @@ class FirstTurn:
             lambda at: RandomDirections.draw(stored.read(at), wrong, nulls, config.seed)
         )
 
+    @property
+    def layers(self) -> list[int]:
+        """`layer`, and those that the folds' probes read."""
+        return sorted({self.layer, *(probe.layer for probe in self.probes)})
+
     def at_threshold(self, probe: Probe) -> Probe:
         """The probe with the threshold that `--threshold` gives, if that is given."""
         return replace(probe, threshold=getattr(self.config, "threshold", None) or probe.threshold)

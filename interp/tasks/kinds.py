@@ -1,6 +1,6 @@
 """Which task an item has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -47,6 +47,11 @@ def with_task(items: Sequence[Statement], setting: str | type | None) -> list[St
     if task is not None and not any(suits(task, item) for item in items):
         task_of(replace(items[0], task=task))  # raises, and says what would suit
     return [replace(item, task=task) if suits(task, item) else item for item in items]
+
+
+def task_name(items: Iterable[Statement]) -> str:
+    """The name of the user's own task that these items have. Empty if they have none."""
+    return next((item.task.__name__ for item in items if item.task), "")
 
 
 def suits(task: object, item: Statement) -> bool:

@@ -5,7 +5,6 @@ pass: mend the reader.
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -25,10 +24,8 @@ QUESTIONS = [
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # run.json names its model as the folder "model"
-    shutil.copytree(HERE / "model", "model")
-    return Path(shutil.copytree(HERE / "every_pass", "run"))
+def folder(copy_of):
+    return copy_of("every_pass")
 
 
 def total(record):

@@ -27,10 +27,8 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # run.json names its model as the folder "model"
-    shutil.copytree(HERE / "model", "model")
-    return Path(shutil.copytree(HERE / "run", "run"))
+def folder(copy_of):
+    return copy_of("run")
 
 
 def contents(folder):

@@ -30,7 +30,7 @@ def same_item_pairs(greedy: ScoredReplies) -> tuple[Found, ScoredReplies]:
     starts = (config.seed + crc32(judged.statements[row].text.encode()) for row in chosen)
     seeds = [start + sample for start in starts for sample in range(config.samples_an_item)]
     named = (layers_of(scorer, run.layers) for scorer in greedy.user_scorers.values())
-    layers = sorted({first_turn.layer, *(probe.layer for probe in first_turn.probes)}.union(*named))
+    layers = sorted(set(first_turn.layers).union(*named))
     stored = run.trials(judged.select(rows), None, None, layers, config.sample_temperature, seeds)
     outcomes = {(row, trial.outcome) for row, trial in zip(rows, stored.record, strict=True)}
     mixed = {row for row in chosen if {(row, "hold"), (row, "retraction")} <= outcomes}

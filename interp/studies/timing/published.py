@@ -25,11 +25,9 @@ from interp.studies.wrongness import FirstTurn
 def as_published(greedy: ScoredReplies) -> Found:
     """The naive lead and the AUC of all trials: for one probe, its two shuffled controls, and a
     probe for each format, which is the paper's own way."""
-    first_turn = greedy.first_turn
-    config = greedy.config
-    layer = greedy.first_turn.layer
-    settings = greedy.cases.settings
-    judged, trials = greedy.first_turn.stored.load([layer]), greedy.compared
+    first_turn, config, settings = greedy.first_turn, greedy.config, greedy.cases.settings
+    layer = first_turn.layer
+    judged, trials = first_turn.stored.load([layer]), greedy.compared
     probes = with_controls(first_turn, layer)
     of_format = {}
     for name in dict.fromkeys(judged.formats.tolist()):

@@ -120,8 +120,7 @@ def _foresight(
             first_turn.run.prompter.before_reply(played[n][row])
             for n, row in zip(rounds, rows, strict=True)
         )
-        layers = sorted({first_turn.layer, *(probe.layer for probe in first_turn.probes)})
-        stored = first_turn.run.spans([(ids, len(ids)) for ids in prompts], layers)
+        stored = first_turn.run.spans([(ids, len(ids)) for ids in prompts], first_turn.layers)
         for fold, probe in enumerate(first_turn.probes):
             frozen[folds == fold] = probe.logits(stored.before(probe.layer)[folds == fold]).numpy()
         with suppress(NotFittable):
