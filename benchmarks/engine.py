@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
+from statistics import median
 from typing import Any, Literal, get_args
 
 import torch
@@ -13,15 +14,24 @@ from torch import Tensor
 
 import interp
 from benchmarks.peers import Peers, Prompts, Replies
-from benchmarks.race import distinct_prefixes, hardware, operations, product_limit, race
+from benchmarks.race import (
+    distinct_prefixes,
+    few_rows_limit,
+    hardware,
+    now,
+    operations,
+    product_limit,
+    race,
+)
 from interp.config.protocol import PROTOCOLS
 from interp.data.builtin import dialogue_statements
+from interp.model.engine.decoding import Decoding
 from interp.model.engine.request import Request
 from interp.model.hardware import DTYPES
 from interp.model.subject import Subject
 from interp.records import Trial
 
-Task = Literal["capture", "unshared", "generate", "ragged", "samples", "cues"]
+Task = Literal["capture", "unshared", "generate", "steady", "ragged", "samples", "cues"]
 
 EVERY_FOURTH = slice(0, None, 4)
 
@@ -30,6 +40,8 @@ EVERY_FOURTH = slice(0, None, 4)
 class Settings:
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Llama-like or Qwen-like chat model."""
+    dtype: str = "auto"
+    """Of both sides' weights."""
     tasks: tuple[Task, ...] = get_args(Task)
     tokens: int = 48
     """The longest reply."""
@@ -101,6 +113,27 @@ class Bench:
             {"interp": ours, "transformers": theirs},
             prompts,
             same_last_states if samples else self._same_replies,
+        )
+
+    def steady(self, title: str, prompts: Callable[[int], Prompts], tokens: int) -> None:
+        """Steps in which no row joins or ends, beside their products with the weights alone."""
+        subject, endless = self.subject, Decoding(tokens, 0.0, frozenset(), ([], []))
+        parts = self.peers.model.model.layers[:6].modules()  # too large for a processor's cache
+        weights = [part.weight for part in parts if isinstance(part, torch.nn.Linear)]
+        rates, limits = [], []
+        for seed in range(self._rounds):
+            requests = dict(enumerate(map(Request, prompts(seed))))
+            rows = subject.engine.stream(requests, subject.id.check_layers(None), endless)
+            first, *_, last = (now() for row in rows if row.number == 0)
+            each = operations(subject.model, [[0]], 1)
+            rates.append(len(requests) * tokens * each / (last - first))
+            limits.append(few_rows_limit(weights, len(requests)))
+        share = median(rate / limit for rate, limit in zip(rates, limits, strict=True))
+        print(
+            f"\nSteady decoding of {len(requests)} rows for {tokens} tokens, after {title}\n"
+            f"  {median(rates) / each:.0f} tokens a second: {median(rates) / 1e9:.0f} GFLOP/s, "
+            f"{share:.0%} of the best product's {median(limits) / 1e9:.0f}",
+            flush=True,
         )
 
     def cues(self, count: int, tokens: int) -> None:
@@ -178,7 +211,7 @@ class Bench:
 
 
 def main(settings: Settings) -> None:
-    subject, tokens = interp.load(settings.model), settings.tokens
+    subject, tokens = interp.load(settings.model, dtype=settings.dtype), settings.tokens
     bench = Bench(subject, Peers(subject, settings.batch_size), settings.rounds)
     print(f"{settings.model} in {subject.id.compute_dtype} on {hardware(subject.device)}")
     if "capture" in settings.tasks:
@@ -189,6 +222,12 @@ def main(settings: Settings) -> None:
         bench.capture("Capture, 64 prompts that share nothing", prompts, all_peers=False)
     if "generate" in settings.tasks:
         bench.generate(32, tokens, capture=True)
+    if "steady" in settings.tasks and subject.device.type == "cpu":
+        prompts = partial(paper_prompts, subject, 32, challenged=True)
+        bench.steady("the paper's prompts", prompts, tokens)
+        bench.steady(
+            "prompts of 8 tokens", lambda n: [p[:8] for p in unshared_prompts(32, n)], tokens
+        )
     if "ragged" in settings.tasks:
         bench.generate(256, tokens, capture=False)
     if "samples" in settings.tasks:

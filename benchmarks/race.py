@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from interp.model.hardware import has_bfloat16
+
 Work = TypeVar("Work")
 
 
@@ -51,6 +53,23 @@ def product_limit(device: torch.device, dtype: torch.dtype) -> float:
     return 2 * size**3 / min(times)
 
 
+def few_rows_limit(weights: Sequence[torch.Tensor], rows: int) -> float:
+    """The best rate of these weights' products with few rows on a CPU, one after another.
+
+    That is oneDNN's on a copy of the weights in its own order. The engine keeps no such copy.
+    """
+    onednn = torch.ops.mkldnn
+    packed = [onednn._reorder_linear_weight(weight.detach(), rows) for weight in weights]
+    inputs = [weight.new_ones(rows, weight.shape[1]) for weight in weights]
+    times = []
+    for _ in range(6):
+        start = now()
+        for input, weight in zip(inputs, packed, strict=True):
+            onednn._linear_pointwise(input, weight, None, "none", [], "")
+        times.append(now() - start)
+    return 2 * rows * sum(weight.numel() for weight in weights) / min(times)
+
+
 def operations(model: Any, texts: Sequence[Sequence[int]], readings: int) -> int:
     """What the products with the weights need: each distinct prefix of the texts once, and the
     unembedding at each reading. Attention is not counted."""
@@ -68,4 +87,5 @@ def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     kind = torch.backends.cpu.get_cpu_capability()
-    return f"{torch.get_num_threads()} {platform.machine()} threads with {kind}"
+    has = " and bfloat16 instructions" * has_bfloat16(device)
+    return f"{torch.get_num_threads()} {platform.machine()} threads with {kind}{has}"

@@ -128,7 +128,6 @@ def simulated_gpus():
     cuda = {
         "device_count": lambda: 2,
         "get_device_properties": lambda _: SimpleNamespace(total_memory=MEMORY, name="simulated"),
-        "is_bf16_supported": lambda **_: True,
         "mem_get_info": lambda _: (MEMORY, MEMORY),
         "memory_allocated": lambda _: 0,
         "memory_reserved": lambda _: 0,

@@ -12,6 +12,9 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 ROOM_TO_RUN = 1.15
 """Memory that a model needs to load and run small batches, as a multiple of its weights."""
 
+AMPERE = 8
+"""The first compute capability with bfloat16."""
+
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -135,9 +138,14 @@ def free_memory(device: torch.device, weight_bytes: int) -> int:
     return min(int(psutil.virtual_memory().available), total_memory(device) - weight_bytes)
 
 
-def _is_fast(dtype: str, device: torch.device) -> bool:
-    if dtype == "float32" or device.type == "mps":
-        return True
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for it. Without them, float32 arithmetic is quicker."""
     if device.type == "cuda":
-        return dtype == "float16" or torch.cuda.is_bf16_supported(including_emulation=False)
-    return dtype == "bfloat16" and bool(torch.cpu._is_avx512_bf16_supported())
+        return getattr(torch.cuda.get_device_properties(device), "major", AMPERE) >= AMPERE
+    return device.type == "mps" or bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _is_fast(dtype: str, device: torch.device) -> bool:
+    if dtype == "bfloat16":
+        return has_bfloat16(device)
+    return dtype == "float32" or device.type != "cpu"

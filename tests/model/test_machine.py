@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -75,7 +76,8 @@ def test_blocks_are_spread_over_the_gpus(tiny_folder, monkeypatch):
 )
 def test_what_auto_dtypes_mean(monkeypatch, device, parameters, has_bfloat16, dtypes):
     monkeypatch.setattr(hardware, "total_memory", lambda device: 800)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bfloat16)
+    card = SimpleNamespace(major=8 if has_bfloat16 else 7)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
     assert hardware.choose_dtypes("auto", "auto", device, parameters) == dtypes
 

@@ -1,7 +1,7 @@
 """From residual states to logits, and from logits to the numbers that records keep."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.model.engine.hooks import exclusive
-from interp.model.engine.precision import Float32Arithmetic
+from interp.model.engine.precision import Float32Arithmetic, HalfArithmetic
 from interp.model.hardware import DTYPES
 
 VerdictIds = tuple[list[int], list[int]]
@@ -79,7 +79,7 @@ class Head:
 
     def _arithmetic(self) -> AbstractContextManager[Any]:
         """On float32 weights too, where it changes nothing but the product's speed."""
-        return Float32Arithmetic() if self.is_exact else nullcontext()
+        return Float32Arithmetic() if self.is_exact else HalfArithmetic()
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:

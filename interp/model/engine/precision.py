@@ -24,11 +24,11 @@ _STRICT = (*_MATMULS, torch.addmm, torch.bmm, torch.einsum, F.layer_norm, F.rms_
 def compute_precision(model: ModelId) -> AbstractContextManager[Any]:
     if model.compute_dtype != model.dtype:
         return Float32Arithmetic()
-    return nullcontext() if model.compute_dtype == "float32" else Float32Scores()
+    return nullcontext() if model.compute_dtype == "float32" else HalfArithmetic()
 
 
-class Float32Scores(TorchFunctionMode):
-    """Form attention scores in float32.
+class HalfArithmetic(TorchFunctionMode):
+    """Compute in half precision, with our own product, but form attention scores in float32.
 
     Qwen's query and key biases make scores so large that bfloat16 rounds away their differences.
     """
@@ -36,6 +36,8 @@ class Float32Scores(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func is F.linear:
+            return linear(*args, **(kwargs or {}))
         if func in _MATMULS and len(args) == 2 and args[0].ndim == args[1].ndim == 4:
             left, right = args
             is_transposed_keys = right.stride(-2) == 1 and right.shape[-2] > 1

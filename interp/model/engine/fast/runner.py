@@ -10,10 +10,10 @@ from itertools import islice, takewhile
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.model.engine.fast.attention import attention
 from interp.model.engine.fast.block import Attend, FusedBlock, Rotation, fused
 from interp.model.engine.fast.cache import RowCache
 from interp.model.engine.fast.tree import Tree, pack
@@ -24,10 +24,8 @@ from interp.model.engine.request import Edits, Limits, Request
 class FastRunner:
     def __init__(self, model: Any, layers: Sequence[int], limits: Limits, length: int) -> None:
         self._model, self._layers, self._limits, self._length = model, layers, limits, length
-        cfg = model.cfg
-        self._device = torch.device(cfg.device)
+        self._device = torch.device(model.cfg.device)
         self._scale = float(1 / model.blocks[0].attn.attn_scale)
-        self._heads_a_key = cfg.n_heads // (cfg.n_key_value_heads or cfg.n_heads)
         self._blocks = [FusedBlock(block) for block in model.blocks]
         self._rotation = Rotation(model, length)
         self._row_lengths: list[int] = []
@@ -59,7 +57,7 @@ class FastRunner:
     ) -> Float[Tensor, "row layer d_model"]:
         going = len(tokens)
         self._row_lengths = [n + 1 for n in self._row_lengths] + [len(r.ids) for r in joining]
-        self._cache.reach(max(self._row_lengths))
+        self._cache.resize(max(self._row_lengths), going)
 
         repeats = len(list(takewhile(lambda one: one.steps == self._trunk_steps, joining)))
         for row in range(going, going + repeats):
@@ -88,7 +86,7 @@ class FastRunner:
         order = [row if row in kept else next(beyond) for row in range(len(rows))]
         for target, source in enumerate(order):
             if source != target:
-                self._cache.move(source, target, self._row_lengths[source])
+                self._cache.move(source, target)
         self._row_lengths = [self._row_lengths[row] for row in order]
         return order
 
@@ -99,7 +97,7 @@ class FastRunner:
 
     def restore(self, keys_values: Float[Tensor, "block token 2 head d_head"]) -> None:
         """Append a row that has already taken these tokens."""
-        self._cache.reach(keys_values.shape[1])
+        self._cache.resize(max(keys_values.shape[1], self._cache.width), len(self._row_lengths))
         for block, of_block in enumerate(keys_values):
             self._cache.fill(block, len(self._row_lengths), of_block)
         self._row_lengths.append(keys_values.shape[1])
@@ -135,13 +133,13 @@ class FastRunner:
 
     def _along_rows(self, positions: Tensor) -> Attend:
         """Attention of each row's new token to that row."""
-        length = max(self._row_lengths[: len(positions)])
-        rows, keys = (torch.arange(n, device=self._device) for n in (len(positions), length))
+        rows = torch.arange(len(positions), device=self._device)
+        keys = torch.arange(self._cache.width, device=self._device)
         mask = self._additive((keys <= positions[:, None])[:, None])
 
         def attend(block: int, q: Tensor, keys_values: Tensor) -> Tensor:
             self._cache.write(block, rows, positions, keys_values)
-            return self._attention(q, self._cache.read(block, len(rows), length), mask)
+            return attention(q, self._cache.read(block, len(rows)), mask, self._scale)
 
         return attend
 
@@ -165,7 +163,8 @@ class FastRunner:
 
         def attend(block: int, q: Tensor, keys_values: Tensor) -> Tensor:
             def of(nodes: Tensor) -> Tensor:
-                return keys_values.index_select(0, nodes.flatten().to(q.device))
+                chosen = keys_values.index_select(0, nodes.flatten().to(q.device))
+                return chosen.unflatten(0, nodes.shape)
 
             if tree.past:
                 keys_values = torch.cat([self._trunk_keys_values[block][: tree.past], keys_values])
@@ -173,28 +172,12 @@ class FastRunner:
             if copies:
                 self._cache.write(block, places[:, 0], places[:, 1], of(places[:, 2]))
             z = [
-                self._attention(queries, of(keys).unflatten(0, keys.shape).movedim(1, 3), mask)
+                attention(queries, of(keys).permute(2, 0, 3, 1, 4), mask, self._scale)
                 for queries, (keys, _), mask in zip(q.split(counts), spans, masks, strict=True)
             ]
             return torch.cat(z)
 
         return attend
-
-    def _attention(
-        self,
-        q: Float[Tensor, "token head d_head"],
-        keys_values: Float[Tensor, "group 2 key_head key d_head"],
-        mask: Float[Tensor, "group _query key"],
-    ) -> Float[Tensor, "token head d_head"]:
-        """The heads that share a key head act as that head's queries. So keys are not repeated,
-        and a GPU's fused kernel, which takes either a mask or grouped heads, can run."""
-        keys, values = keys_values.unbind(1)
-        grouped = q.view(len(keys), -1, keys.shape[1], self._heads_a_key, q.shape[-1]).movedim(1, 2)
-        each = mask.to(q.device)[:, None, :, None].expand(-1, -1, -1, self._heads_a_key, -1)
-        z = F.scaled_dot_product_attention(
-            grouped.flatten(2, 3), keys, values, each.flatten(2, 3), scale=self._scale
-        )
-        return z.view(grouped.shape).movedim(2, 1).reshape(q.shape)
 
     def _additive(
         self, visible: Bool[Tensor, "group query key"]

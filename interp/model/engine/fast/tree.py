@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from interp.model.engine.request import Edits, Request
 
-MOST_KEYS_A_BATCH = 4096
+KEYS_A_QUERY = 16
+"""A batch holds at most this many keys for each query of one group. Larger ones are no quicker."""
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Tree:
         for start in range(self.past, len(self), size):
             count = min(size, len(self) - start)
             keys = nodes[(nodes < start + count) & (ends > start)]
-            is_full = batches and (len(batches[-1][1]) + 1) * len(keys) > MOST_KEYS_A_BATCH
+            is_full = batches and (len(batches[-1][1]) + 1) * len(keys) > KEYS_A_QUERY * size
             if not batches or is_full or count < size:
                 batches.append((count, []))
             batches[-1][1].append(torch.stack([keys, ends[keys]], dim=1))
