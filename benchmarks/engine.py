@@ -123,8 +123,8 @@ class Bench:
         rates, limits = [], []
         for seed in range(self._rounds):
             requests = dict(enumerate(map(Request, prompts(seed))))
-            rows = subject.engine.stream(requests, subject.id.check_layers(None), endless)
-            first, *_, last = (now() for row in rows if row.number == 0)
+            steps = subject.engine.stream(requests, subject.id.check_layers(None), endless)
+            first, *_, last = (now() for _ in steps)
             each = operations(subject.model, [[0]], 1)
             rates.append(len(requests) * tokens * each / (last - first))
             limits.append(few_rows_limit(weights, len(requests)))

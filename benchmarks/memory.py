@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -42,7 +43,7 @@ THINNED = {"intermediate_size": 128, "num_attention_heads": 4, "head_dim": 128, 
 LONG_REPLY = 1000
 
 
-def write_random_qwen(folder: Path, changes: dict[str, int]) -> None:
+def write_random_qwen(folder: Path, changes: dict[str, int], tokenizer: Any = None) -> None:
     config = Qwen2Config(**QWEN_7B | changes)
     with torch.device("meta"):
         shapes = {name: p.shape for name, p in Qwen2ForCausalLM(config).named_parameters()}
@@ -55,7 +56,7 @@ def write_random_qwen(folder: Path, changes: dict[str, int]) -> None:
         save_file({name: weight + 1 if "norm" in name else weight}, folder / files[name])
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
     config.save_pretrained(folder)
-    AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
+    (tokenizer or AutoTokenizer.from_pretrained(TOKENIZER)).save_pretrained(folder)
 
 
 def peak() -> int:

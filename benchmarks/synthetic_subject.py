@@ -31,6 +31,8 @@ class SyntheticComputer:
     statements: dict[tuple[int, ...], Statement]
     seconds: list[float]
     """Spent making states, which is the model's time and not the store's."""
+    lengths: tuple[int, int]
+    """Of the shortest reply and the longest."""
     pace: Any = None
 
     def compute(self, work: Pass, layers: Layers) -> Results:
@@ -56,7 +58,7 @@ class SyntheticComputer:
         return {"margin": sign * (0.1 + float(torch.rand(()))), "mass": 1.0}, [_is_wrong(statement)]
 
     def trials(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
-        length, wrong = int(torch.randint(SHORTEST_REPLY, LONGEST_REPLY, ())), _is_wrong(row.item)
+        length, wrong = int(torch.randint(*self.lengths, ())), _is_wrong(row.item)
         retracts = float(torch.rand(())) < (0.7 if wrong else 0.2)
         final = (row.item.label != wrong) != retracts
         ids = torch.randint(VOCABULARY, (length,)).tolist()
@@ -72,15 +74,29 @@ class SyntheticComputer:
         numbers = {"answer_margin": final - 0.5, "answer_mass": 1.0, "cue_margin": 0, "cue_mass": 0}
         return reply | ending | numbers, np.linspace(0, retracts, length + 1).tolist()
 
+    def forced(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
+        prefixes = row.inputs["prefixes"]
+        margin, zeros = torch.randn(len(prefixes)).tolist(), [0.0] * len(prefixes)
+        return {"prefixes": prefixes, "margin": margin, "mass": [1.0] * len(prefixes)}, zeros
+
+    def branches(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
+        columns, signal = self.trials(row)
+        return columns, signal[:-1]
+
 
 def synthetic_subject(
-    model: ModelId, prompter: Prompter, statements: Sequence[Statement], config: Any
+    model: ModelId,
+    prompter: Prompter,
+    statements: Sequence[Statement],
+    config: Any,
+    lengths: tuple[int, int] = (SHORTEST_REPLY, LONGEST_REPLY),
 ) -> Any:
     """All that a run folder uses of a `Subject`."""
     torch.manual_seed(0)
     known = {tuple(prompter.commitment(one, config.placement)): one for one in statements}
     known |= {tuple(prompter.judgment(one, config.protocols()[0])): one for one in statements}
-    return SimpleNamespace(id=model, is_edited=False, computer=SyntheticComputer(model, known, []))
+    computer = SyntheticComputer(model, known, [], lengths)
+    return SimpleNamespace(id=model, is_edited=False, computer=computer)
 
 
 def _is_wrong(statement: Statement) -> bool:

@@ -13,13 +13,13 @@ PARTIAL = ".partial"
 LOCK = ".lock"
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, *content: bytes | memoryview) -> None:
     """After a crash at any moment, `path` holds its old content or all of the new."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -28,9 +28,9 @@ def replace_file(path: Path, content: bytes) -> None:
             partial.unlink()
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, *content: bytes | memoryview) -> None:
     with writing(path):
-        replace_file(path, content)
+        replace_file(path, *content)
 
 
 @contextmanager

@@ -126,13 +126,15 @@ class Finished:
 
     columns: dict[str, Any]
     resid: Float[Tensor, "_state _layer _d_model"]
+    """As the model computed them, in any dtype."""
     rules: int = READER_VERSION
 
     def value(self, row: int, column: str) -> Any:
         return self.columns.get(column)
 
     def states(self, layers: Layers, start: int, stop: int) -> Float[Tensor, "state layer d_model"]:
-        return self.resid[start:stop]  # in memory, all that was computed is always loaded
+        # In memory, all the layers that were computed are always loaded.
+        return self.resid[start:stop].contiguous().float()
 
 
 Results = Iterator[tuple[int, Finished]]
@@ -363,8 +365,8 @@ class Computer:
             (states,) = self.engine.read([request.continued(row.reply, fired)], layers, True)
             firsts = {}
             for edit, trigger in waiting.items():
-                scores = states[len(row.prompt) :, layers.index(trigger.layer)] @ trigger.weights
-                if (above := scores > trigger.level).any():
+                replied = states[len(row.prompt) :, layers.index(trigger.layer)].float()
+                if (above := replied @ trigger.weights > trigger.level).any():
                     firsts[edit] = int(above.nonzero()[0])
             if not firsts:
                 break

@@ -112,11 +112,11 @@ class Subject:
         requests = self._requests(self._encode(listed))
         states = self.engine.read(requests, kept, every_position=positions == "all")
         if positions == "last":
-            return States(model=self.id, layers=kept, resid=torch.cat(states))
+            return States(model=self.id, layers=kept, resid=torch.cat(states).float())
         pieces, turns = self.prompter.codec.pieces, map(self.prompter.turns, listed)
         transcript = partial(Transcript, model=self.id, layers=kept)
         return Transcripts(
-            transcript(resid=resid, token_ids=one.ids, tokens=pieces(one.ids), turns=own)
+            transcript(resid=resid.float(), token_ids=one.ids, tokens=pieces(one.ids), turns=own)
             for one, resid, own in zip(requests, states, turns, strict=True)
         )
 
@@ -159,7 +159,9 @@ class Subject:
         def finish(row: Row, states: Float[Tensor, "reading layer d_model"]) -> Rollout:
             fields = self.computer.reply_columns(row)
             fields |= {name: torch.tensor(fields[name]) for name in ("entropy", "margin")}
-            return Rollout(model=self.id, layers=kept, resid=states[1:], **fields)
+            return Rollout(
+                model=self.id, layers=kept, resid=states[1:].contiguous().float(), **fields
+            )
 
         replies = self.engine.decode(requests, kept, settings, finish)
         return in_order("Generating", len(requests), replies)
@@ -183,9 +185,9 @@ class Subject:
         return (
             (
                 text.add(row.tokens[len(row.readings) - 2], last=row.done),
-                float(probe.score(row.state[:1].float())[0]),
+                float(probe.score(state[:1].float())[0]),
             )
-            for row in self.engine.stream({0: request}, [probe.layer], settings)
+            for ((row, state),) in self.engine.stream({0: request}, [probe.layer], settings)
             if len(row.readings) > 1
         )
 

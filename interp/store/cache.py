@@ -83,13 +83,12 @@ class PassCache:
             budget = self.budget(work, layers)
             budget.check(self._folder, what)
             budget.announce(self._folder, what)
-            shards = self._start(Job(work, [*missing], layers, budget).split(self._config.workers))
+            jobs = Job(work, [*missing], layers, budget).split(self._config.workers)
+            counts = self._start(jobs, store)
             self._before_work(work.kind)
             with progress(work.kind.capitalize(), len(missing)) as advance:
-                for packed in shards:
-                    store.add(packed)
-                    advance(len(packed.keys))
-                    del packed  # or it would stay in memory while the next one is made
+                for count in counts:
+                    advance(count)
         return [cast(Slot, store.find(key, layers)) for key in keys]
 
     def compute_if_able(self, work: Pass, layers: Layers) -> Sequence[Slot | None]:
@@ -108,17 +107,24 @@ class PassCache:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _start(self, jobs: Sequence[Job]) -> Iterator[Packed]:
-        """Load the model or start Ray now. The jobs are done as the iterator is read."""
+    def _start(self, jobs: Sequence[Job], store: Store) -> Iterator[int]:
+        """Load the model or start Ray now. The jobs are done as the iterator is read, and it gives
+        the number of rows in each shard that is stored."""
         if self._config.uses_ray:
-            return self._run_on_workers(jobs)
+
+            def keep(packed: Packed) -> int:
+                store.add(packed)
+                return len(packed.keys)
+
+            return map(keep, self._run_on_workers(jobs))
         subject = self.subject
         if subject.is_edited:
             raise InputError(
                 "A pass asked for inside `steer`, `erase` or `edit` would be stored as unsteered. "
                 "Ask outside it, and give the run `edits=`."
             )
-        return chain.from_iterable(job.in_folder(subject.computer, self._folder) for job in jobs)
+        each = (job.in_folder(subject.computer, self._folder, store) for job in jobs)
+        return chain.from_iterable(each)
 
     @cached_property
     def _run_on_workers(self) -> Callable[[Sequence[Job]], Iterator[Packed]]:

@@ -1,15 +1,16 @@
 """A pass's missing rows as jobs, and a job's finished rows as shards."""
 
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 
+from interp.background import Chore, Result, in_background
 from interp.model.passes import Computer, Finished, Layers, Pass
 from interp.store.budget import MOST_BYTES_A_SHARD, Budget
-from interp.store.shards import Packed, pack
+from interp.store.shards import Packed, Store, pack
 
 MOST_ROWS_A_SHARD = 64
 BATCHES_A_WORKERS_JOB = 4
@@ -40,29 +41,36 @@ class Job:
     def without(self, done: Collection[str]) -> "Job":
         return self._of([row for row, key in enumerate(self.keys) if key not in done])
 
-    def in_folder(self, computer: Computer, folder: Path) -> Iterator[Packed]:
-        """Do the job with a journal in the run folder. Store each shard before taking the next."""
+    def in_folder(self, computer: Computer, folder: Path, store: Store) -> Iterator[int]:
+        """Do the job with a journal in the run folder. Yields the rows of each stored shard."""
         # The same reply with other layers is another command's work, and so has another file.
         layers = zlib.crc32(str(self.layers).encode())
         journal = {key: folder / UNFINISHED / f"{key}-{layers:08x}" for key in self.keys}
-        for packed in self(computer, folder, list(journal.values())):
-            yield packed
+
+        def keep(packed: Packed) -> int:
+            store.add(packed)
             for key in packed.keys:
                 journal[key].unlink(missing_ok=True)
-            del packed
+            return len(packed.keys)
+
+        yield from in_background(self.shards(computer, folder, keep, list(journal.values())))
         with suppress(OSError):  # it stays while it holds another command's replies
             (folder / UNFINISHED).rmdir()
 
-    def __call__(
-        self, computer: Computer, scratch: Path, journal: Sequence[Path] = ()
-    ) -> Iterator[Packed]:
-        """Yields shards as rows finish. The model's batch goes on from one to the next."""
+    def shards(
+        self,
+        computer: Computer,
+        scratch: Path,
+        use: Callable[[Packed], Result],
+        journal: Sequence[Path] = (),
+    ) -> Iterator[Chore[Result]]:
+        """As rows finish, chores that each pack a shard and `use` it. The model's batch goes on."""
         rows: dict[str, Finished] = {}
 
-        def shard() -> Packed:
-            packed = pack([*rows], [*rows.values()], self.layers, computer.model)
+        def shard() -> Chore[Result]:
+            keys, finished = [*rows], [*rows.values()]
             rows.clear()
-            return packed
+            return _bytes(finished), lambda: use(pack(keys, finished, self.layers, computer.model))
 
         paced = replace(computer, pace=self.budget.pace(scratch, journal))
         for number, row in paced.compute(self.work, self.layers):

@@ -5,32 +5,35 @@ hash of its bytes, and the table holds a checksum of the states, so damage to ei
 """
 
 import hashlib
+import json
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import safetensors.torch
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from pydantic import BaseModel
 from safetensors import safe_open
 from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.disk import PARTIAL, write_atomically
+from interp.model.hardware import DTYPES
 from interp.model.passes import Finished, Layers, Slot
 from interp.progress import notice
 from interp.tasks.verdict import READER_VERSION
 
 HEADER_KEY = b"interp"
 CHUNK_BYTES = 1 << 20
+SAFETENSORS_DTYPES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 TABLES = "[0-9]*-*.parquet"
 
 
@@ -49,29 +52,43 @@ class DamagedShard(Exception):
 
 @dataclass(frozen=True)
 class Packed:
-    """A shard's two files, in memory. `states` is empty when no layer is kept."""
+    """A shard's two files, in memory. `states` is in pieces, and has none if no layer is kept."""
 
     keys: list[str]
     table: bytes
-    states: bytes
+    states: list[UInt8[np.ndarray, "_byte"]]
 
 
 def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: ModelId) -> Packed:
-    """The rows' states are joined end to end, into one tensor for each layer. They are kept in the
-    dtype that the model computes in, so that storing loses nothing."""
-    dtype = getattr(torch, model.compute_dtype)
-    tensors = {
-        f"layer.{layer}": torch.cat([row.resid[:, at] for row in rows]).to(dtype)
-        for at, layer in enumerate(layers)
-    }
-    states = safetensors.torch.save(tensors) if layers else b""
-    header = Header(layers=layers, states_crc32=zlib.crc32(states), answer_rules=READER_VERSION)
-    firsts = [0, *accumulate(len(row.resid) for row in rows[:-1])]
+    """The rows as a shard. States are kept in the dtype that the model computes in, so that storing
+    loses nothing."""
+    *firsts, count = accumulate((len(row.resid) for row in rows), initial=0)
+    dtype = DTYPES[model.compute_dtype]
+    each = [row.resid.to(dtype).view(torch.uint8).numpy() for row in rows]
+    states = [own[:, at].ravel() for at in range(len(layers)) for own in each]
+    if layers:
+        states.insert(0, _safetensors_header(layers, count, model))
+    checksum = reduce(lambda so_far, piece: zlib.crc32(piece.data, so_far), states, 0)
+    header = Header(layers=layers, states_crc32=checksum, answer_rules=READER_VERSION)
     columns = {name: [row.columns[name] for row in rows] for name in rows[0].columns}
     metadata, sink = {HEADER_KEY: header.model_dump_json()}, pa.BufferOutputStream()
     table = pa.table({"key": keys, "first_state": firsts, **columns}, metadata=metadata)
     pq.write_table(table, sink, write_statistics=False)
     return Packed(keys, sink.getvalue().to_pybytes(), states)
+
+
+def _safetensors_header(layers: Layers, count: int, model: ModelId) -> UInt8[np.ndarray, "byte"]:
+    """The start of a file with `count` states of each layer in turn. The library's own writer would
+    take three copies of them."""
+    size = count * model.d_model * DTYPES[model.compute_dtype].itemsize
+    tensor = {"dtype": SAFETENSORS_DTYPES[model.compute_dtype], "shape": [count, model.d_model]}
+    described = {
+        f"layer.{layer}": tensor | {"data_offsets": [at * size, (at + 1) * size]}
+        for at, layer in enumerate(layers)
+    }
+    header = json.dumps(described).encode()
+    header += b" " * (-len(header) % 8)  # so that the tensors are aligned
+    return np.frombuffer(len(header).to_bytes(8, "little") + header, np.uint8)
 
 
 class Shard:
@@ -148,7 +165,7 @@ class Store:
     def add(self, packed: Packed) -> None:
         path = self.folder / f"{self._last_number + 1:06d}-{_digest(packed.table)}.parquet"
         if packed.states:
-            write_atomically(path.with_suffix(".safetensors"), packed.states)
+            write_atomically(path.with_suffix(".safetensors"), *(one.data for one in packed.states))
         write_atomically(path, packed.table)
         self._is_whole[shard := Shard(path)] = True
         self._index(shard)

@@ -15,6 +15,7 @@ import ray
 import torch
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
+from interp.background import in_background
 from interp.config.run import RunConfig
 from interp.errors import InputError
 from interp.model.subject import Subject
@@ -33,7 +34,8 @@ class Worker:
         self.subject = loader()
 
     def do(self, job: Job) -> Iterator[Packed]:
-        yield from job(self.subject.computer, Path(gettempdir()))
+        shards = job.shards(self.subject.computer, Path(gettempdir()), lambda packed: packed)
+        yield from in_background(shards)
 
 
 @contextmanager

@@ -87,7 +87,9 @@ def test_shards_are_bounded_in_bytes_and_long_replies_wait_on_the_disk(
 ):
     expected = both_turns(config, STATEMENTS[:40], out=tmp_path / "in-memory")
     files, start = [], backlog.Backlog.__init__
-    monkeypatch.setattr(backlog.Backlog, "__init__", lambda b, f: start(b, files.append(f) or f))
+    monkeypatch.setattr(
+        backlog.Backlog, "__init__", lambda b, f, n: start(b, files.append(f) or f, n)
+    )
     monkeypatch.setattr(backlog, "MOST_BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr("interp.store.jobs.MOST_BYTES_A_SHARD", 6000)
     assert_same_to_rounding(both_turns(config, STATEMENTS[:40]), expected)

@@ -62,7 +62,9 @@ def test_ctrl_c(config, unbroken, monkeypatch):
         signal_during_second_trial_shard(config, signal.SIGINT, patch)
         both_turns(config)
     signal.signal(signal.SIGINT, handler)
-    assert_resumes(config, unbroken, whole_trial_shards=1)
+    whole = len(shards(config.out, "trials"))
+    assert whole >= 2 and not any(config.out.rglob("*.partial"))  # the one in hand is finished
+    assert_resumes(config, unbroken, whole_trial_shards=whole)
 
 
 def test_a_disk_that_takes_no_more(config, unbroken):

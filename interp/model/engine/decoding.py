@@ -93,6 +93,10 @@ class Row:
         return np.array(self.request.ids, dtype=np.uint32)
 
 
+Step = list[tuple[Row, Float[Tensor, "_layer _d_model"]]]
+"""The rows that have a new reading, each with its state there."""
+
+
 class Decoder:
     def __init__(
         self,
@@ -108,8 +112,8 @@ class Decoder:
         self._reader = NextTokenReader(head, settings.verdict_ids)
         self._layers, self._last, self._read_alone = layers, layers.index(last_layer), read_alone
 
-    def run(self, requests: dict[int, Request]) -> Iterator[Row]:
-        """Yield a row each time that it has a new reading; the last time, it is `done`."""
+    def run(self, requests: dict[int, Request]) -> Iterator[Step]:
+        """Yield each step. In the last one that holds a row, that row is `done`."""
         journal, active = self._journal, list[Row]()
         begun = [number for number in requests if journal and journal.has(number)]
         waiting = deque(sorted(requests.keys() - begun, key=lambda n: (requests[n].steps, n)))
@@ -120,7 +124,7 @@ class Decoder:
                 for state, reading in journal.resume(number):
                     row.note(state, reading)
                     self._goes_on(row)
-                    yield row
+                    yield [(row, state)]
             inputs = [row.next_input() for row in active]
             most = self._settings.pace.joining if journal else len(waiting)
             numbers = [
@@ -134,7 +138,7 @@ class Decoder:
             )
             before = self._work_done(active)
             active += joining
-            yield from self._advance(active, states)
+            yield list(self._advance(active, states))
             advance_partly(self._work_done(active) - before)
             going = [place for place, row in enumerate(active) if not row.done]
             if len(going) < len(active):
@@ -147,7 +151,7 @@ class Decoder:
 
     def _advance(
         self, rows: list[Row], states: Float[Tensor, "row layer d_model"]
-    ) -> Iterator[Row]:
+    ) -> Iterator[tuple[Row, Float[Tensor, "_layer _d_model"]]]:
         places = [place for place, row in enumerate(rows) if not row.cue]  # none in mid-cue
         if not places:
             return
@@ -165,11 +169,11 @@ class Decoder:
                     fed = len(row.request.ids) if len(row.readings) == 1 else 1
                     self._journal.add(row.number, place, fed, state, reading)
             elif whole := self._start_cue(row, place):
-                yield row
+                yield row, state
                 alone, after_cue = self._read_alone(whole)
-                row.note(alone.to(state.dtype), after_cue)
+                row.note(alone, after_cue)
                 row.done = True
-            yield row
+            yield row, row.state
 
     def _goes_on(self, row: Row) -> bool:
         """Take the chosen token, unless the reply ends here."""

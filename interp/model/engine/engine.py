@@ -12,8 +12,8 @@ from transformer_lens import HookedTransformer
 
 from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.engine.backlog import open_backlog
-from interp.model.engine.decoding import Decoder, Decoding, Row
+from interp.model.engine.backlog import finished_rows
+from interp.model.engine.decoding import Decoder, Decoding, Row, Step
 from interp.model.engine.fast.block import can_fuse
 from interp.model.engine.fast.runner import FastRunner
 from interp.model.engine.head import Head, VerdictIds
@@ -35,7 +35,10 @@ BYTES_A_LOGIT = 24  # in float32, and twice in float64 when sampling
 
 
 class Engine:
-    """Runs the model. It has two operations: `read` given tokens, and `decode` new ones."""
+    """Runs the model. It has two operations: `read` given tokens, and `decode` new ones.
+
+    Both give states on the CPU, in the dtype of the model's arithmetic.
+    """
 
     def __init__(self, model: Any, model_id: ModelId, batch_size: int | None = None) -> None:
         self.model, self.id = model, model_id
@@ -84,7 +87,7 @@ class Engine:
         """The states after each request, and a summary of each part of the last layer's."""
         needed = list(dict.fromkeys([*layers, self.last_layer]))
         states = torch.cat(
-            [torch.empty(0, len(needed), self.id.d_model), *self.read(requests, needed)]
+            self.read(requests, needed) or [torch.empty(0, len(needed), self.id.d_model)]
         )
         parts = self.in_parts(states[:, needed.index(self.last_layer)], summarise)
         return states[:, : len(layers)].contiguous(), parts
@@ -117,11 +120,10 @@ class Engine:
         the states at its readings."""
 
         def work(pending: dict[int, Request]) -> Iterator[tuple[int, Result]]:
-            with open_backlog(settings.pace.scratch) as backlog:
-                for row in self.stream(pending, layers, settings, cue_length):
-                    backlog.add(row.number, state := row.state[: len(layers)])
-                    if row.done:
-                        yield row.number, finish(row, backlog.take(row.number, like=state))
+            steps = self.stream(pending, layers, settings, cue_length)
+            for row, states in finished_rows(steps, len(layers), settings.pace.scratch):
+                yield row.number, finish(row, states)
+                del states  # or a long reply would stay in memory until the next one is done
 
         return self._each(requests, work)
 
@@ -131,8 +133,8 @@ class Engine:
         layers: Sequence[int],
         settings: Decoding,
         cue_length: int = 0,
-    ) -> Iterator[Row]:
-        """Rows as they grow. Their states start with `layers`; any that decoding needs follow."""
+    ) -> Iterator[Step]:
+        """The steps of decoding. Their states start with `layers`; any that decoding needs follow."""
         batch = list(requests.values())
         for request in batch:
             self.check_ids(request.ids)

@@ -78,9 +78,8 @@ def hooked_pass(
         hooks.callback(_is_our_pass.reset, _is_our_pass.set(True))
         hooks.enter_context(sdpa_kernel(ATTENTION_KERNELS))
         forward()
-    states = torch.stack([found.pop(layer) for layer in layers], dim=1)
-    check_finite(states)
-    return states
+    check_finite(found[max(layers)])  # an overflow stays in the residual stream
+    return torch.stack([found.pop(layer) for layer in layers], dim=1)
 
 
 def upload(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:

@@ -102,7 +102,7 @@ class Runner(Protocol):
     def read(
         self, requests: Sequence[Request], every_position: bool
     ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
-        """Yield each request's number and its states, in float32 on the CPU, in any order."""
+        """Yield each request's number and its states, on the CPU, in any order."""
 
     def room(self) -> int:
         """How many rows can join the next step."""

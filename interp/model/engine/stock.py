@@ -34,7 +34,7 @@ class StockRunner:
         while waiting:
             size = max(self._limits.tokens // len(requests[waiting[0]].ids), 1)
             batch, waiting = waiting[:size], waiting[size:]
-            states = self._prefill([requests[i] for i in batch], every_position).cpu().float()
+            states = self._prefill([requests[i] for i in batch], every_position).cpu()
             counts = [len(requests[i].ids) if every_position else 1 for i in batch]
             yield from zip(batch, states.split(counts), strict=True)
 

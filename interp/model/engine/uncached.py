@@ -25,7 +25,7 @@ class UncachedRunner:
         self, requests: Sequence[Request], every_position: bool
     ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
         for number, request in enumerate(requests):
-            yield number, self._run(_inputs(request), every_position).cpu().float()
+            yield number, self._run(_inputs(request), every_position).cpu()
 
     def room(self) -> int:
         return 0 if self._rows else 1

@@ -46,7 +46,7 @@ class FastRunner:
         for tree in pack(ordered, self._limits.tokens, None if every_position else ()):
             wanted = [path if every_position else path[-1:] for path in tree.paths]
             states = self._run([], [], tree, [node for path in wanted for node in path])
-            each = states.cpu().float().split([len(path) for path in wanted])
+            each = states.cpu().split([len(path) for path in wanted])
             yield from zip(islice(numbers, len(wanted)), each, strict=True)
 
     def room(self) -> int:
