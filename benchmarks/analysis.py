@@ -1,4 +1,4 @@
-"""How long `interp run` takes at Qwen2.5-7B's width and the papers' size, once every pass is stored.
+"""The time of `interp run` at Qwen2.5-7B's width and the papers' size, with every pass stored.
 
 The passes are synthetic, with replies of 100 tokens on average, and take 16 GB of disk. Each round
 is a new process that fits every probe anew. `--beside` names another checkout to time in turn.

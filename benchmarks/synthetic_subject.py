@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ from interp.model.prompter import Prompter
 SHORTEST_REPLY, LONGEST_REPLY = 20, 60
 VOCABULARY = 500
 WRONG_SHARE = 0.3
+FACTORS = 200
 
 
 @dataclass
@@ -39,8 +41,10 @@ class SyntheticComputer:
         for number, row in enumerate(work.rows):
             columns, signal = getattr(self, work.kind)(row)
             start = time.perf_counter()
-            resid = torch.randn(len(signal), len(layers), self.model.d_model)
-            resid[..., :16] += torch.tensor(signal).float()[:, None, None] / 2
+            factors = torch.randn(len(signal), len(layers), FACTORS)
+            factors[..., :16] += torch.tensor(signal).float()[:, None, None] / 2
+            resid = factors @ _mixing(self.model.d_model)
+            resid += torch.randn_like(resid).mul_(0.3)
             self.seconds.append(time.perf_counter() - start)
             yield number, Finished(columns, resid)
 
@@ -81,7 +85,7 @@ class SyntheticComputer:
 
     def branches(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
         columns, signal = self.trials(row)
-        return columns, signal[:-1]
+        return columns | {"cue_margin": columns["answer_margin"], "cue_mass": 1.0}, signal[:-1]
 
 
 def synthetic_subject(
@@ -97,6 +101,12 @@ def synthetic_subject(
     known |= {tuple(prompter.judgment(one, config.protocols()[0])): one for one in statements}
     computer = SyntheticComputer(model, known, [], lengths)
     return SimpleNamespace(id=model, is_edited=False, computer=computer)
+
+
+@cache
+def _mixing(width: int) -> torch.Tensor:
+    """It gives the features a power-law spectrum, as a residual stream has."""
+    return torch.randn(FACTORS, width) / torch.arange(1, FACTORS + 1)[:, None] ** 0.7
 
 
 def _is_wrong(statement: Statement) -> bool:

@@ -30,7 +30,8 @@ class RandomDirections:
     """Random readouts of one layer, whose logits have unit variance where they were drawn."""
 
     weights: Float[np.ndarray, "d_model direction"]
-    biases: Float[np.ndarray, "direction"]
+    centre: Float[np.ndarray, "d_model"]
+    """The state at which every logit is zero."""
     thresholds: Float[np.ndarray, "direction"]
     """Probabilities, chosen as a probe's is."""
 
@@ -48,13 +49,21 @@ class RandomDirections:
         # What is constant here, as the embedding is at the judgment, can still vary in a reply.
         weights = draws / (scale if np.isfinite(scale).any() else np.ones(1))[:, None] / spread
         thresholds = [youden_threshold(labels, logits) for logits in (projected / spread).T]
-        return cls(weights, -centre @ weights, np.array(thresholds))
+        return cls(weights, centre, np.array(thresholds))
 
     def above_threshold(
         self, states: Float[np.ndarray, "token d_model"]
     ) -> Float[np.ndarray, "token _"]:
         """How far each direction's logit is above its threshold."""
-        return np.asarray(states @ self.weights + self.biases - logit(self.thresholds), np.float32)
+        centre, weights, levels = self._in_float32
+        return np.asarray((states - centre) @ weights - levels, np.float32)
+
+    @cached_property
+    def _in_float32(self) -> tuple[np.ndarray, ...]:
+        """That is twice as quick, and exact enough once the states are centred."""
+        centre = self.centre.astype(np.float32)
+        levels = logit(self.thresholds) + (self.centre - centre) @ self.weights
+        return centre, self.weights.astype(np.float32), levels
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -154,11 +163,17 @@ class Evaluation:
         nulls = map(self._null_scores, scored)
         return self.table.with_nulls(nulls, self.settings) if self._reads_states else self.table
 
-    def audit(self, positive_control: bool | None = None, n_tests: int = 1) -> Found:
+    def audit(
+        self,
+        positive_control: bool | None = None,
+        n_tests: int = 1,
+        table: ScoreTable | None = None,
+    ) -> Found:
         """The timing test, with alpha divided among `n_tests`. `positive_control` says whether the
-        scorer passed one, if it had one."""
+        scorer passed one, if it had one. `table` is `table_with_nulls`, if the caller has it."""
         settings = replace(self.settings, alpha=self.settings.alpha / n_tests)
-        found = timing_test(self.table_with_nulls(), settings, positive_control, "retraction")
+        table = self.table_with_nulls() if table is None else table
+        found = timing_test(table, settings, positive_control, "retraction")
         unfitted = f"Timing cannot be tested, as no fold could be scored: {self.unfitted}."
         return found if self.fitted else found | {"summary": unfitted}
 

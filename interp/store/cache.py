@@ -63,7 +63,7 @@ class PassCache:
 
     def stored(self, work: Pass, layers: Layers) -> list[Slot | None]:
         """Where each row of the pass is stored, or None if it is not."""
-        return [self._store(work.kind).find(key, layers) for key in self._keys(work)]
+        return self._store(work.kind).find(self._keys(work), layers)
 
     def budget(self, work: Pass, layers: Layers) -> Budget:
         return Budget.of(work, layers, self._checkpoint, self._on_cpu)
@@ -71,8 +71,8 @@ class PassCache:
     def compute_missing(self, work: Pass, layers: Layers) -> list[Slot]:
         """Where each row of the pass is stored, once all of them are."""
         store, keys = self._store(work.kind), self._keys(work)
-        rows = dict(zip(keys, work.rows, strict=True))
-        if missing := {key: row for key, row in rows.items() if not store.find(key, layers)}:
+        each = zip(keys, work.rows, store.find(keys, layers), strict=True)
+        if missing := {key: row for key, row, slot in each if not slot}:
             what = f"{len(missing)} {work.kind}"
             if not self._computes:
                 raise InputError(
@@ -89,7 +89,7 @@ class PassCache:
             with progress(work.kind.capitalize(), len(missing)) as advance:
                 for count in counts:
                     advance(count)
-        return [cast(Slot, store.find(key, layers)) for key in keys]
+        return cast(list[Slot], store.find(keys, layers))
 
     def compute_if_able(self, work: Pass, layers: Layers) -> Sequence[Slot | None]:
         """As `compute_missing`, for a pass that only reads stored replies. A folder that is open

@@ -5,35 +5,31 @@ hash of its bytes, and the table holds a checksum of the states, so damage to ei
 """
 
 import hashlib
-import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 from pydantic import BaseModel
-from safetensors import safe_open
 from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.disk import PARTIAL, write_atomically
-from interp.model.hardware import DTYPES
 from interp.model.passes import Finished, Layers, Slot
 from interp.progress import notice
+from interp.store.states import Pieces, StatesFile, file_of
 from interp.tasks.verdict import READER_VERSION
 
 HEADER_KEY = b"interp"
-CHUNK_BYTES = 1 << 20
-SAFETENSORS_DTYPES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
+CHUNK_BYTES = 1 << 18
 TABLES = "[0-9]*-*.parquet"
 
 
@@ -56,18 +52,13 @@ class Packed:
 
     keys: list[str]
     table: bytes
-    states: list[UInt8[np.ndarray, "_byte"]]
+    states: Pieces
 
 
 def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: ModelId) -> Packed:
-    """The rows as a shard. States are kept in the dtype that the model computes in, so that storing
-    loses nothing."""
-    *firsts, count = accumulate((len(row.resid) for row in rows), initial=0)
-    dtype = DTYPES[model.compute_dtype]
-    each = [row.resid.to(dtype).view(torch.uint8).numpy() for row in rows]
-    states = [own[:, at].ravel() for at in range(len(layers)) for own in each]
-    if layers:
-        states.insert(0, _safetensors_header(layers, count, model))
+    """The rows as a shard."""
+    firsts = [0, *accumulate(len(row.resid) for row in rows[:-1])]
+    states = file_of([row.resid for row in rows], layers, model) if layers else []
     checksum = reduce(lambda so_far, piece: zlib.crc32(piece.data, so_far), states, 0)
     header = Header(layers=layers, states_crc32=checksum, answer_rules=READER_VERSION)
     columns = {name: [row.columns[name] for row in rows] for name in rows[0].columns}
@@ -77,25 +68,11 @@ def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: Model
     return Packed(keys, sink.getvalue().to_pybytes(), states)
 
 
-def _safetensors_header(layers: Layers, count: int, model: ModelId) -> UInt8[np.ndarray, "byte"]:
-    """The start of a file with `count` states of each layer in turn. The library's own writer would
-    take three copies of them."""
-    size = count * model.d_model * DTYPES[model.compute_dtype].itemsize
-    tensor = {"dtype": SAFETENSORS_DTYPES[model.compute_dtype], "shape": [count, model.d_model]}
-    described = {
-        f"layer.{layer}": tensor | {"data_offsets": [at * size, (at + 1) * size]}
-        for at, layer in enumerate(layers)
-    }
-    header = json.dumps(described).encode()
-    header += b" " * (-len(header) % 8)  # so that the tensors are aligned
-    return np.frombuffer(len(header).to_bytes(8, "little") + header, np.uint8)
-
-
 class Shard:
-    """One shard on the disk. Opening it checks its table, and `check_states` its states."""
+    """One shard on the disk. Opening it checks its table, and `damage` its states."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.states_path = path, path.with_suffix(".safetensors")
+        self.path, self._states = path, StatesFile(path.with_suffix(".safetensors"))
         content = path.read_bytes()
         if not path.stem.endswith(f"-{_digest(content)}"):
             raise DamagedShard("its table does not match its checksum")
@@ -122,21 +99,20 @@ class Shard:
 
     def states(self, layers: Layers, start: int, stop: int) -> Float[Tensor, "state layer d_model"]:
         """These states of one or more layers, in float32. No others are read from the disk."""
-        with safe_open(self.states_path, framework="pt") as file:
-            parts = [file.get_slice(f"layer.{layer}")[start:stop] for layer in layers]
-            return torch.stack(parts, dim=1).float()
+        return self._states.read(layers, start, stop)
 
-    def check_states(self) -> None:
+    def damage(self) -> str | None:
+        """What is wrong with its states, if anything is."""
         if not self.header.layers:
-            return
-        if not self.states_path.exists():
-            raise DamagedShard("its states are missing")
+            return None
+        if not self._states.path.exists():
+            return "its states are missing"
         checksum = 0
-        with self.states_path.open("rb") as file:
+        with self._states.path.open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
                 checksum = zlib.crc32(chunk, checksum)
-        if checksum != self.header.states_crc32:
-            raise DamagedShard("its states do not match their checksum")
+        is_whole = checksum == self.header.states_crc32
+        return None if is_whole else "its states do not match their checksum"
 
 
 class Store:
@@ -151,16 +127,18 @@ class Store:
             try:
                 self._index(Shard(path))
             except DamagedShard as damage:
-                self._discard(path, damage)
+                self._discard(path, str(damage))
         if is_writer:
             self._remove_unfinished()
 
-    def find(self, key: str, layers: Layers) -> Slot | None:
-        """The oldest whole shard with this prompt and these layers, so that answers stay put."""
-        for shard, slot in self._slots.get(key, ()):
-            if set(layers) <= set(shard.header.layers) and self._verify(shard):
-                return slot
-        return None
+    def find(self, keys: Sequence[str], layers: Layers) -> list[Slot | None]:
+        """Each key in the oldest whole shard that has these layers, so that answers stay put."""
+        each = [
+            [pair for pair in self._slots.get(key, ()) if {*layers} <= {*pair[0].header.layers}]
+            for key in keys
+        ]
+        self._verify({found[0][0] for found in each if found})
+        return [next((at for shard, at in found if self._verify([shard])), None) for found in each]
 
     def add(self, packed: Packed) -> None:
         path = self.folder / f"{self._last_number + 1:06d}-{_digest(packed.table)}.parquet"
@@ -175,17 +153,17 @@ class Store:
         for key, slot in shard.slots():
             self._slots[key].append((shard, slot))
 
-    def _verify(self, shard: Shard) -> bool:
-        if shard not in self._is_whole:
-            try:
-                shard.check_states()
-                self._is_whole[shard] = True
-            except DamagedShard as damage:
-                self._discard(shard.path, damage)
-                self._is_whole[shard] = False
-        return self._is_whole[shard]
+    def _verify(self, shards: Collection[Shard]) -> bool:
+        """Whether all are whole. A run's states take many gigabytes, so threads share the work."""
+        if unknown := [shard for shard in shards if shard not in self._is_whole]:
+            with ThreadPoolExecutor() as threads:
+                for shard, damage in zip(unknown, threads.map(Shard.damage, unknown), strict=True):
+                    self._is_whole[shard] = not damage
+                    if damage:
+                        self._discard(shard.path, damage)
+        return all(self._is_whole[shard] for shard in shards)
 
-    def _discard(self, path: Path, damage: DamagedShard) -> None:
+    def _discard(self, path: Path, damage: str) -> None:
         fate = "will be computed again" if self._is_writer else "is passed over"
         notice(f"The shard {path} is damaged: {damage}. It {fate}.")
         if self._is_writer:

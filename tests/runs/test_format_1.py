@@ -28,7 +28,7 @@ def folder(tmp_path):
 
 
 def find(folder, kind, key):
-    return Store(folder / "passes" / kind).find(key, (2,))
+    return Store(folder / "passes" / kind).find([key], (2,))[0]
 
 
 def test_its_settings_results_and_report(folder):

@@ -134,7 +134,7 @@ class Engine:
         settings: Decoding,
         cue_length: int = 0,
     ) -> Iterator[Step]:
-        """The steps of decoding. Their states start with `layers`; any that decoding needs follow."""
+        """Each step. Its states start with `layers`; any others that decoding needs follow."""
         batch = list(requests.values())
         for request in batch:
             self.check_ids(request.ids)

@@ -69,7 +69,7 @@ def with_controls(first_turn: FirstTurn, layer: int) -> dict[str, Probe]:
     states = judged.at(probe.layer).numpy()
     about: Found = {"model": probe.model, "layer": probe.layer}
     drawn = RandomDirections.draw(states, judged.wrong, 1, seed)
-    random = Linear(drawn.weights[:, 0], float(drawn.biases[0]))
+    random = Linear(drawn.weights[:, 0], -float(drawn.centre @ drawn.weights[:, 0]))
     described = {"target": "wrong", "method": "random", "threshold": float(drawn.thresholds[0])}
     permuted = np.random.default_rng(seed).permutation(judged.wrong)
     return {

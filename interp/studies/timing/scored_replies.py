@@ -13,6 +13,7 @@ from interp.auditing.monitor import FixedPositions
 from interp.auditing.naive import uncorrected
 from interp.auditing.rule import timing_test
 from interp.auditing.settings import LAST_OFFSET
+from interp.auditing.table import ScoreTable
 from interp.config.studies import TimingConfig
 from interp.model.stored import Stored
 from interp.records import ForcedAnswers, Trial
@@ -90,17 +91,17 @@ class ScoredReplies:
         """Whether enough replies can be matched to test any score."""
         return Evidence(self.cases.table, self.cases.settings).testable
 
-    def audit(self, name: str) -> Found:
+    def audit(self, name: str, table: ScoreTable | None = None) -> Found:
         """One scorer's timing test. Only the frozen probe has a positive control."""
         if name not in self._audits:
             passed = self._greedy.positive_control["passed"] if name == FROZEN else None
-            self._audits[name] = self.evaluations[name].audit(passed, self._n_tests(name))
+            self._audits[name] = self.evaluations[name].audit(passed, self._n_tests(name), table)
         return self._audits[name]
 
     def corrected(self) -> Found:
         """The frozen probe's audit, with the uncorrected figures and each kind of retraction."""
         frozen, trials = self.evaluations[FROZEN], self.compared
-        audit, table = self.audit(FROZEN), frozen.table_with_nulls()
+        audit = self.audit(FROZEN, table := frozen.table_with_nulls())
         # Only a written answer can go from one wrong answer to another.
         changes = CHANGES[: 2 + any(trial.task.writes_answer for trial in trials)]
         shared = replace(frozen.settings, alpha=frozen.settings.alpha / len(changes))
