@@ -28,7 +28,7 @@ def seconds(work: Callable[[], object]) -> np.ndarray:
     """Processor time: of the whole process, and of the thread that runs the model."""
     before = np.array([time.process_time(), time.thread_time()])
     work()
-    return np.array([time.process_time(), time.thread_time()]) - before
+    return np.asarray([time.process_time(), time.thread_time()] - before)
 
 
 def write_plainly(path: Path, states: int, size: int) -> None:
@@ -53,7 +53,7 @@ def one_round(model: Path, replies: int, tokens: int) -> np.ndarray:
             size = 2 * run.model.n_layers * run.model.d_model
             plain, _ = seconds(lambda: write_plainly(Path(folder, "plain"), states, size))
             keeping = seconds(lambda: run.trials(judged))
-    return np.array([*(keeping - without), plain]) / states
+    return np.asarray(np.r_[keeping - without, plain] / states)
 
 
 def main(replies: int = 160, tokens: int = 64, rounds: int = 3) -> None:

@@ -392,7 +392,8 @@ def read_first_states(
         by_block[slot.block].append(target)
     for block, targets in by_block.items():
         firsts = [slots[target].first_state for target in targets]
-        resid[targets] = block.states(layers, 0, max(firsts) + 1)[firsts]
+        # In NumPy, since torch would wake its threads for each of these small copies.
+        resid.numpy()[targets] = block.states(layers, 0, max(firsts) + 1).numpy()[firsts]
     return resid
 
 

@@ -1,7 +1,9 @@
 """Scoring rows with classifiers that never trained on them, and choosing layers and thresholds."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -12,37 +14,43 @@ from joblib import cpu_count
 from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
-from interp.probes.linear import (
-    Linear,
-    Method,
-    NotFittable,
-    fit_linear,
-    fit_logistic_batch,
-    fit_logistic_together,
-)
+from interp.probes.linear import Linear, Method, NotFittable, fit_linear, fit_logistic_batch
 from interp.probes.remembered import remembered
+from interp.progress import progress
 from interp.stats.auc import weighted_cell_auc
 from interp.stats.resampling import group_folds
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LEAST_OF_A_CLASS = 5
 MOST_THREADS = 8
-"""Each thread holds its own copy of the training rows."""
-FEW_ROWS = 200
-"""Up to here a fit is mostly Python's time, which threads only make longer."""
-MANY_ROWS = 1000
-"""From about here, a layer's folds are quicker fitted together than one by one."""
+MANY_ROWS = 2000
+"""From about here BLAS's own threads help, and a layer for each of ours would take much memory."""
 LARGEST_LOGIT = 15
 """Beyond this, a float32 probability is too near 1 for a score to exceed it."""
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """One fit a core. Fits of this size are slowed, not helped, by threads within BLAS."""
-    controller, threads = _machine()
-    with controller.limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
+def at_each_layer(
+    description: str, work: Callable[[int], Result], layers: Sequence[int], rows: int
+) -> dict[int, Result]:
+    """By layer, what `work` gives on so many `rows`. Each core takes a layer at a time."""
+    found, context = {}, copy_context()  # it says where fits are remembered
+    threads = _machine()[1] if rows <= MANY_ROWS else 1
+    with (
+        progress(description, len(layers)) as advance,
+        _blas_for(rows),
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        each = pool.map(lambda layer: context.copy().run(work, layer), layers)
+        for layer, result in zip(layers, each, strict=True):
+            found[layer] = result
+            advance(1)
+    return found
+
+
+def _blas_for(rows: int) -> AbstractContextManager[object]:
+    """Small fits are slowed, not helped, by threads within BLAS."""
+    return _machine()[0].limit(limits=1, user_api="blas") if rows <= MANY_ROWS else nullcontext()
 
 
 @cache
@@ -59,22 +67,10 @@ def fit_each(
 ) -> list[Linear]:
     """One classifier for each mask of training rows."""
     masks = np.stack(list(trains))
-    if method == "logistic":
-        return remembered(lambda: _fit_logistic(x, labels, masks), x, [labels, masks])
-    return in_parallel(lambda train: fit_linear(x[train], labels[train], method), masks)
-
-
-def _fit_logistic(
-    x: Float[np.ndarray, "row feature"],
-    labels: Bool[np.ndarray, "row"],
-    masks: Bool[np.ndarray, "fit row"],
-) -> list[Linear]:
-    if masks.sum(axis=1).mean() > MANY_ROWS:
-        return fit_logistic_batch(x, labels, masks)
-    if masks.sum(axis=1).max() > FEW_ROWS:
-        return in_parallel(lambda train: fit_linear(x[train], labels[train]), masks)
-    with _machine()[0].limit(limits=1, user_api="blas"):
-        return fit_logistic_together(x, labels, masks)
+    with _blas_for(len(x)):
+        if method == "logistic":
+            return remembered(lambda: fit_logistic_batch(x, labels, masks), x, [labels, masks])
+        return [fit_linear(x[train], labels[train], method) for train in masks]
 
 
 def out_of_fold(

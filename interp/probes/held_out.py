@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from interp.probes.crossfit import (
     LayerFit,
     NestedFolds,
+    at_each_layer,
     best_layer,
     fit_each,
     require_both_classes,
@@ -18,7 +19,6 @@ from interp.probes.crossfit import (
 from interp.probes.linear import Linear
 from interp.probes.probe import Probe, places_of
 from interp.probes.targets import CLASS_NAMES
-from interp.progress import progress
 from interp.records import Judgments, StatementStates
 from interp.stats.auc import cells_of
 from interp.stats.resampling import group_folds
@@ -52,11 +52,8 @@ class Sweep:
         self._fits: dict[int, LayerFit] = {}
 
     def fits(self, layers: Sequence[int]) -> dict[int, LayerFit]:
-        missing = [layer for layer in layers if layer not in self._fits]
-        with progress("Fitting probes", len(missing)) as advance:
-            for layer in missing:
-                self._fits[layer] = self.folds.fit(self.read(layer))
-                advance(1)
+        if missing := [layer for layer in layers if layer not in self._fits]:
+            self._fits |= at_each_layer("Fitting probes", self._fit, missing, len(self.labels))
         return {layer: self._fits[layer] for layer in layers}
 
     def held_out(self, layers: Sequence[int]) -> HeldOut:
@@ -82,6 +79,9 @@ class Sweep:
         x = self.read(layer)
         (linear,) = fit_each(x, self.labels, [np.ones(len(x), dtype=bool)], self.folds.method)
         return self._probe(linear, x, layer, threshold)
+
+    def _fit(self, layer: int) -> LayerFit:
+        return self.folds.fit(self.read(layer))
 
     def _probe(
         self, linear: Linear, x: Float[np.ndarray, "row d_model"], layer: int, threshold: float

@@ -11,7 +11,7 @@ from scipy.linalg import solve
 from sklearn.base import BaseEstimator, clone, is_regressor
 
 from interp.errors import InputError
-from interp.probes.logistic import solve_batch, solve_logistic
+from interp.probes.logistic import MANY_ROWS, solve_logistic, variances
 
 METHODS = ("logistic", "mean_difference", "lda")
 Method = Any
@@ -19,6 +19,8 @@ Method = Any
 
 ROUNDING = 1e-6
 """A feature that varies by less than this share of its size holds only float32 rounding."""
+LEAST_VARIANCE = 1e-4
+"""If a training set has under this share of a feature's variance, one scale cannot serve all."""
 LEAST_SHRINKAGE = 1e-3
 
 
@@ -53,7 +55,8 @@ def fit_linear(x: ArrayLike, y: ArrayLike, method: Method = "logistic") -> Linea
     if np.isinf(scale).all():
         return Linear(np.zeros(len(scale)), log_odds)
     if method == "logistic":
-        ((weights, bias),) = solve_logistic([(standard, labels)])
+        every, varies = np.ones_like(labels)[None], 1.0 * np.isfinite(scale)[None]
+        (weights,), (bias,) = solve_logistic(standard, labels, every, varies)
     else:
         true_mean, false_mean = standard[labels].mean(0), standard[~labels].mean(0)
         within = standard - np.where(labels[:, None], true_mean, false_mean)
@@ -99,35 +102,22 @@ def _fit_estimator(
     return linear
 
 
-def fit_logistic_together(
-    x: Float[np.ndarray, "row feature"],
-    labels: Bool[np.ndarray, "row"],
-    trains: Bool[np.ndarray, "fit row"],
-) -> list[Linear]:
-    """What `fit_linear` gives on each mask of training rows, but quicker where they are few."""
-    checked = [training_arrays(x[train], labels[train]) for train in trains]
-    standards = [standardise(features) for features, _ in checked]
-    problems = [(one[0], own) for one, (_, own) in zip(standards, checked, strict=True)]
-    return [
-        _on_raw_features(weights, bias, centre, scale)
-        for (weights, bias), (_, centre, scale) in zip(
-            solve_logistic(problems), standards, strict=True
-        )
-    ]
-
-
 def fit_logistic_batch(
     x: Float[np.ndarray, "row feature"],
     labels: Bool[np.ndarray, "row"],
     trains: Bool[np.ndarray, "fit row"],
 ) -> list[Linear]:
-    """What `fit_linear` gives on each mask of training rows, but quicker where they are many."""
+    """What `fit_linear` gives on each mask of training rows, but quicker."""
     for train in trains:
         _require_variety(labels[train])
     used = trains.any(axis=0)
     features, _ = training_arrays(x[used], labels[used])
     standard, centre, scale = standardise(features)
-    fits = zip(*solve_batch(standard, labels[used], trains[:, used]), strict=True)
+    variance = variances(standard, trains[:, used])
+    shares_little = x.shape[1] < trains.sum(axis=1).max() <= MANY_ROWS
+    if shares_little or ((variance > 0) & (variance < LEAST_VARIANCE)).any():
+        return [fit_linear(x[train], labels[train]) for train in trains]
+    fits = zip(*solve_logistic(standard, labels[used], trains[:, used], variance), strict=True)
     return [_on_raw_features(weights, float(bias), centre, scale) for weights, bias in fits]
 
 

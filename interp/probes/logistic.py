@@ -1,19 +1,27 @@
 """L2 logistic regression with C = 1 and a free intercept, solved to convergence.
 
 The objective is `sum(log(1 + exp(-sign * (x @ w + b)))) + w @ w / 2`, as in scikit-learn. A sweep
-needs about a thousand such fits on strongly correlated features, where plain L-BFGS is slow.
+needs thousands of such fits on strongly correlated features, where plain L-BFGS is slow. So the
+training sets of a cross-validation are solved together, and share what does not move an optimum.
+Standardising within a training set is the same as penalising each weight by the variance there.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.linalg import LinAlgError, cho_solve, cholesky, get_lapack_funcs
+from scipy.linalg import LinAlgError, cholesky, get_lapack_funcs, solve_triangular
 from scipy.special import expit
 
 NEWTON_STEPS = 100
 LOGIT_TOLERANCE = 1e-2
-"""Convergence is quadratic, so a step this small leaves an error of about its square."""
+"""The error that is left after a step this small is some tens of times smaller."""
+SIMILAR_VARIANCE = 0.25
+"""How far a feature's variance in a training set may be from that over all rows, for the rows'
+shared inner products to stand in for the set's own. It affects the speed, not the solution."""
+MANY_ROWS = 1000
+"""From about here, several training sets are quicker solved by conjugate gradients."""
 STEP_LENGTHS = np.array([1 / 64, 1 / 8, 1 / 2, 1, 1.5, 2, 3, 4])
 """Long steps save several solves where the classes are separable, as few rows always are."""
 LEAST_CURVATURE = 1e-8
@@ -23,67 +31,96 @@ TOLERANCE = 1e-9
 """For each feature, on the gradient's squared length under the preconditioner."""
 TYPICAL_CURVATURE = 0.02
 """Of the loss at a row, near the optimum. It affects the speed, not the solution."""
-LEAST_VARIANCE = 1e-5
-"""A feature with under this share of its variance in a training set is constant there."""
+
+Fits = tuple[Float[np.ndarray, "fit feature"], Float[np.ndarray, "fit"]]
+"""Each training set's weights and intercept."""
 
 
-Problem = tuple[Float[np.ndarray, "_row feature"], Bool[np.ndarray, "_row"]]
-"""Centred features and their labels."""
+def variances(
+    x: Float[np.ndarray, "row feature"], trains: Bool[np.ndarray, "fit row"]
+) -> Float[np.ndarray, "fit feature"]:
+    """Within each mask of training rows, for `x` that is standardised over all rows."""
+    shares = (trains / trains.sum(axis=1, keepdims=True)).astype(x.dtype)
+    variance = np.asarray(shares @ x**2 - (shares @ x) ** 2, np.float64)
+    for train, own in zip(trains, variance, strict=True):
+        small = np.flatnonzero(own < 1 - SIMILAR_VARIANCE)  # where that difference loses digits
+        own[small] = x[:, small][train].var(axis=0, dtype=np.float64)
+    return variance
 
 
-def solve_logistic(problems: Sequence[Problem]) -> list[tuple[Float[np.ndarray, "feature"], float]]:
-    """Each problem's weights and intercept."""
-    if all(len(x) <= x.shape[1] for x, _ in problems):
-        return _newton_on_rows(problems)
-    each = (solve_batch(x, labels, np.ones((1, len(x)), dtype=bool)) for x, labels in problems)
-    return [(weights[0], float(biases[0])) for weights, biases in each]
+def solve_logistic(
+    x: Float[np.ndarray, "row feature"],
+    labels: Bool[np.ndarray, "row"],
+    trains: Bool[np.ndarray, "fit row"],
+    variance: Float[np.ndarray, "fit feature"],
+) -> Fits:
+    """A fit for each mask of training rows, given the `variances` of the standardised `x`."""
+    rows = trains.sum(axis=1).max()
+    is_tall = rows > x.shape[1] or (rows > MANY_ROWS and len(trains) > 1)
+    return (_conjugate_gradients if is_tall else _newton_on_rows)(x, labels, trains, variance)
 
 
 def _newton_on_rows(
-    problems: Sequence[Problem],
-) -> list[tuple[Float[np.ndarray, "feature"], float]]:
-    """The optimum is `w = dual @ x`, so Newton's method needs only the rows' inner products.
-
-    The problems take their steps together, since with few rows Python's own time is most of a step.
-    Each has a row in the arrays here, padded with zeros.
-    """
-    grams = [x @ x.T for x, _ in problems]
-    exact_grams = [gram.astype(np.float64) for gram in grams]
-    sizes = np.array([len(gram) for gram in grams])
-    is_real = np.arange(sizes.max()) < sizes[:, None]
-    labels = np.zeros_like(is_real)
-    labels[is_real] = np.concatenate([own for _, own in problems])
-    dual, logits, biases = np.zeros(labels.shape), np.zeros(labels.shape), np.zeros(len(sizes))
-    going = np.arange(len(sizes))
+    x: Float[np.ndarray, "row feature"],
+    labels: Bool[np.ndarray, "row"],
+    trains: Bool[np.ndarray, "fit row"],
+    variance: Float[np.ndarray, "fit feature"],
+) -> Fits:
+    """The optimum is `w = dual @ x / variance`, so Newton's method needs only the rows' inner
+    products. Close ones will do, since what a step does to the logits is then computed exactly."""
+    inverse = 1 / np.where(variance > 0, variance, np.inf)
+    shared = x @ x.T
+    grams = [_gram(x, shared, train, own) for train, own in zip(trains, inverse, strict=True)]
+    inverse = inverse.astype(x.dtype)
+    dual, logits, biases = np.zeros(trains.shape), np.zeros(trains.shape), np.zeros(len(trains))
+    weights, going = np.zeros(variance.shape), np.arange(len(trains))
     for _ in range(NEWTON_STEPS):
-        real, own, at = is_real[going], labels[going], logits[going]
-        step, bias_step = _newton_steps([grams[i] for i in going], dual[going], at, own)
-        moved = np.zeros(step.shape)
-        for place, i in enumerate(going):
-            moved[place, : sizes[i]] = exact_grams[i] @ step[place, : sizes[i]]
-        change = (moved + bias_step[:, None]) * real
-        tried = at + STEP_LENGTHS[:, None, None] * change
-        loss = (np.logaddexp(0, np.where(own, -tried, tried)) * real).sum(axis=-1)
+        train, at = trains[going], logits[going]
+        step, bias_step = _newton_steps([grams[i] for i in going], dual[going], at, labels, train)
+        direction = step.astype(x.dtype) @ x * inverse[going]
+        moved = (direction @ x.T).astype(np.float64)
+        moved -= (mean := moved.mean(axis=1, where=train))[:, None]  # as the inner products do
+        change = (moved + bias_step[:, None]) * train
+        errors = (at + STEP_LENGTHS[:, None, None] * change) * np.where(labels, -1, 1)
+        # This is logaddexp(0, errors), at a fifth of its cost.
+        loss = ((errors.clip(min=0) + np.log1p(np.exp(-np.abs(errors)))) * train).sum(axis=-1)
         loss += np.outer(STEP_LENGTHS, (dual[going] * moved).sum(axis=1))
         loss += np.outer(STEP_LENGTHS**2, (step * moved).sum(axis=1)) / 2
         converged = np.abs(change).max(axis=1) < LOGIT_TOLERANCE
         length = np.where(converged, 1, STEP_LENGTHS[loss.argmin(axis=0)])
         dual[going] += length[:, None] * step
+        weights[going] += length[:, None] * direction
         logits[going] += length[:, None] * change
-        biases[going] += length * bias_step
+        biases[going] += length * (bias_step - mean)
         if not len(going := going[~converged]):
             break
-    return [
-        ((own[: len(x)].astype(x.dtype) @ x).astype(np.float64), float(bias))
-        for (x, _), own, bias in zip(problems, dual, biases, strict=True)
-    ]
+    return weights, biases
+
+
+def _gram(
+    x: Float[np.ndarray, "row feature"],
+    shared: Float[np.ndarray, "row row"],
+    train: Bool[np.ndarray, "row"],
+    inverse_variance: Float[np.ndarray, "feature"],
+) -> Float[np.ndarray, "_row _row"]:
+    """Nearly the inner products of the training rows, were they standardised among themselves."""
+    unlike = np.flatnonzero(np.abs(inverse_variance - 1) > SIMILAR_VARIANCE)
+    theirs = x[:, unlike][train]
+    own = (theirs - theirs.mean(axis=0)) * np.sqrt(inverse_variance[unlike]).astype(x.dtype)
+    gram: np.ndarray = (
+        shared[train][:, train] + np.hstack([own, theirs]) @ np.hstack([own, -theirs]).T
+    )
+    gram -= gram.mean(axis=0)
+    gram -= gram.mean(axis=1, keepdims=True)
+    return gram
 
 
 def _newton_steps(
     grams: Sequence[Float[np.ndarray, "_row _row"]],
     dual: Float[np.ndarray, "fit row"],
     logits: Float[np.ndarray, "fit row"],
-    labels: Bool[np.ndarray, "fit row"],
+    labels: Bool[np.ndarray, "row"],
+    trains: Bool[np.ndarray, "fit row"],
 ) -> tuple[Float[np.ndarray, "fit row"], Float[np.ndarray, "fit"]]:
     """The steps toward `dual = labels - probability` with `sum(dual) = 0`, which is the optimum.
 
@@ -94,40 +131,36 @@ def _newton_steps(
     sides = np.stack([(labels - probability - dual) * spread, np.ones(dual.shape)], axis=-1)
     solved = np.zeros(sides.shape)
     factorise, solve = get_lapack_funcs(("potrf", "potrs"), grams[:1])
-    for place, gram in enumerate(grams):
-        size, system = len(gram), gram.copy()
-        system.ravel()[:: size + 1] += spread[place, :size]
+    for place, (gram, train) in enumerate(zip(grams, trains, strict=True)):
+        system = gram.copy()
+        system.ravel()[:: len(gram) + 1] += spread[place, train]
         # The transpose is the same matrix in LAPACK's order, which saves a copy.
         factor, failure = factorise(system.T, lower=True, overwrite_a=True, clean=False)
         if failure:
             raise LinAlgError("The Newton system is not positive definite.")
-        solved[place, :size] = solve(factor, sides[place, :size], lower=True)[0]
+        solved[place, train] = solve(factor, sides[place, train], lower=True)[0]
     for_error, for_ones = solved[..., 0], solved[..., 1]
     bias_step = (for_error.sum(axis=1) + dual.sum(axis=1)) / for_ones.sum(axis=1)
     return for_error - bias_step[:, None] * for_ones, bias_step
 
 
-def solve_batch(
+def _conjugate_gradients(
     x: Float[np.ndarray, "row feature"],
     labels: Bool[np.ndarray, "row"],
     trains: Bool[np.ndarray, "fit row"],
-) -> tuple[Float[np.ndarray, "fit feature"], Float[np.ndarray, "fit"]]:
-    """Weights and intercepts for `x`, which is standardised over all rows, by conjugate gradients.
-
-    Each step costs two products with the features, so the time is linear in the rows. Training sets
-    share those products and one preconditioner, neither of which changes any set's optimum.
-    Standardising within a training set is the same as penalising each weight by the variance there.
-    """
-    shares = (trains / trains.sum(axis=1, keepdims=True)).astype(x.dtype)
-    variance = shares @ x**2 - (shares @ x) ** 2
+    variance: Float[np.ndarray, "fit feature"],
+) -> Fits:
+    """Each step costs two products with the features, so the time is linear in the rows. Training
+    sets share those products and one preconditioner."""
     # The last column of each array of parameters is the intercept, which has no penalty.
-    penalty = np.pad(variance, ((0, 0), (0, 1))).astype(np.float64)
-    free = np.pad(variance > LEAST_VARIANCE, ((0, 0), (0, 1)), constant_values=True)
+    penalty = np.pad(variance, ((0, 0), (0, 1)))
+    free = np.pad(variance > 0, ((0, 0), (0, 1)), constant_values=True)
     hessian = TYPICAL_CURVATURE * (x.T @ x) + np.eye(x.shape[1], dtype=x.dtype)
     factor = cholesky(hessian.T, lower=True, overwrite_a=True, check_finite=False)
 
     def precondition(slope: np.ndarray) -> np.ndarray:
-        solved = cho_solve((factor, True), slope[:, :-1].T.astype(x.dtype), check_finite=False)
+        half = partial(solve_triangular, factor, lower=True, check_finite=False)
+        solved = half(half(slope[:, :-1].T.astype(x.dtype)), trans="T")  # quicker than `cho_solve`
         return np.column_stack([solved.T, slope[:, -1] / (TYPICAL_CURVATURE * len(x))])
 
     point, direction, last_slope = np.zeros((3, *penalty.shape))

@@ -15,11 +15,16 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from interp.config.run import RunConfig
-from interp.probes.crossfit import LayerFit, NestedFolds, auc_in_cells, require_both_classes
+from interp.probes.crossfit import (
+    LayerFit,
+    NestedFolds,
+    at_each_layer,
+    auc_in_cells,
+    require_both_classes,
+)
 from interp.probes.held_out import ReadLayer, format_folds, matched_cells
 from interp.probes.linear import NotFittable
 from interp.probes.targets import CLASS_NAMES, statement_labels
-from interp.progress import progress
 from interp.records import StatementStates
 from interp.results import Found
 from interp.stats.auc import cell_auc, weighted_cell_auc
@@ -197,15 +202,16 @@ class FormatFolds:
 
     def fit(self, read: ReadLayer, layers: Sequence[int]) -> Sweeps:
         """Residual probes for each trainable format, at each layer."""
-        sweeps: Sweeps = {source: [{} for _ in self.repeats] for source in self.nested}
-        with progress("Fitting probes in each format", len(layers)) as advance:
-            for layer in layers:
-                x = read(layer)
-                for source, repeats in self.nested.items():
-                    for nested, sweep in zip(repeats, sweeps[source], strict=True):
-                        sweep[layer] = nested.fit(x)
-                advance(1)
-        return sweeps
+
+        def fit_all(layer: int) -> dict[str, list[LayerFit]]:
+            x = read(layer)
+            return {name: [one.fit(x) for one in repeats] for name, repeats in self.nested.items()}
+
+        fits = at_each_layer("Fitting probes in each format", fit_all, layers, len(self.labels))
+        return {
+            source: [{at: fits[at][source][n] for at in layers} for n in range(len(self.repeats))]
+            for source in self.nested
+        }
 
     def splits(self, source: str) -> list[tuple[Bool[np.ndarray, "row"], Bool[np.ndarray, "row"]]]:
         """The training rows and test rows of each fold of each repeat."""
@@ -260,19 +266,20 @@ def residual_transfer(
 ) -> tuple[Matrix, Found]:
     """The matrix with the layer chosen inside the source's training rows, and the results, which
     also give it at each layer."""
-    by_layer: dict[str, dict[str, list[Estimate]]] = {
-        source: {target: [] for target in folds.rows} for source in folds.rows
-    }
-    with progress("Testing them on each format", len(layers)) as advance:
-        for layer in layers:
-            scores = {
+
+    def matrix_at(layer: int) -> Matrix:
+        return folds.matrix(
+            {
                 source: np.concatenate([sweep[layer].logits for sweep in repeats])
                 for source, repeats in sweeps.items()
             }
-            for source, row in folds.matrix(scores).items():
-                for target, resampled in row.items():
-                    by_layer[source][target].append(resampled.estimate())
-            advance(1)
+        )
+
+    each = at_each_layer("Testing them on each format", matrix_at, layers, len(folds.labels))
+    by_layer = {
+        source: {to: [one[source][to].estimate() for one in each.values()] for to in folds.rows}
+        for source in folds.rows
+    }
     chosen: dict[str, list[int]] = {source: [] for source in sweeps}
     logits: dict[str, list[np.ndarray]] = {source: [] for source in sweeps}
     for source, repeats in folds.nested.items():

@@ -14,12 +14,11 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from interp.config.studies import LayersConfig
-from interp.probes.crossfit import best_layer, out_of_fold
+from interp.probes.crossfit import at_each_layer, best_layer, out_of_fold
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.probe import Probe
 from interp.probes.targets import other_targets
-from interp.progress import progress
 from interp.records import Judgments
 from interp.results import Found
 from interp.run import Run
@@ -62,7 +61,8 @@ def compute(run: Run, config: LayersConfig) -> Found:
         found = untestable_results(stored.record, run.layers, str(reason))
     else:
         found = layers_results(sweep, run.layers, config)
-        probes = {LAYER_PROBE.format(layer): sweep.on_all_rows(layer) for layer in run.layers}
+        each = at_each_layer("Fitting probes", sweep.on_all_rows, run.layers, len(stored))
+        probes = {LAYER_PROBE.format(layer): probe for layer, probe in each.items()}
         probes["wrong"] = sweep.on_all_rows(layer := found["probe_layer"])
         states = stored.load([layer])
         for target in other_targets(states):
@@ -145,12 +145,14 @@ def untestable_results(judged: Judgments, layers: Sequence[int], reason: str) ->
 
 def published_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersConfig) -> Found:
     """The second paper's sweep: folds that ignore groups, and the best layer picked afterwards."""
-    wrong, logits = sweep.labels, {}
+    wrong = sweep.labels
     folds = group_folds(wrong, None, config.folds, config.seed)
-    with progress("Sweeping layers as published", len(layers)) as advance:
-        for layer in layers:
-            logits[layer] = out_of_fold(sweep.read(layer), wrong, folds)
-            advance(1)
+    logits = at_each_layer(
+        "Sweeping layers as published",
+        lambda layer: out_of_fold(sweep.read(layer), wrong, folds),
+        layers,
+        len(wrong),
+    )
     every = [*logits.values(), ensemble([*logits.values()])]
     *aucs, together = (auc(wrong, one, None, config.resamples, config.seed) for one in every)
     return {"auc": aucs, "best_layer": best_layer(wrong, logits), "ensemble_auc": together}

@@ -31,7 +31,7 @@ def test_logistic_reaches_scikit_learns_optimum(rows, width):
     np.testing.assert_allclose(logits, reference.decision_function(x.astype(float)), atol=5e-3)
 
 
-@pytest.mark.parametrize(("rows", "width"), [(300, 20), (100, 200)])
+@pytest.mark.parametrize(("rows", "width"), [(1500, 20), (100, 200)])
 def test_folds_fitted_together_equal_folds_fitted_alone(rows, width):
     x, y = correlated(rows, width)
     trains = np.arange(rows) % 4 != np.arange(3)[:, None]
@@ -42,6 +42,23 @@ def test_folds_fitted_together_equal_folds_fitted_alone(rows, width):
             fit.logits(x), fit_linear(x[train], y[train]).logits(x), atol=5e-3
         )
     assert not fit_logistic_batch(np.ones_like(x), y, trains)[0].weights.any()
+
+
+@pytest.mark.parametrize("held_out", ["alike", "an outlier", "far", "very far", "alone in varying"])
+def test_wide_folds_reach_scikit_learns_optimum_whatever_the_rows_held_out(held_out):
+    x, y = correlated(90, 400)
+    trains = np.arange(90) % 3 != np.arange(3)[:, None]
+    train, spread = trains[0], x.std(axis=0)
+    if held_out == "an outlier":
+        x[0, :40] += 300 * spread[:40]
+    elif "far" in held_out:
+        x[~train] += (50 if held_out == "far" else 2000) * spread
+    elif held_out == "alone in varying":
+        x[train, :100] = x[1, :100]
+    for fit, rows in zip(fit_logistic_batch(x, y, trains), trains, strict=True):
+        reference = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=10_000))
+        expected = reference.fit(x[rows].astype(float), y[rows]).decision_function(x.astype(float))
+        np.testing.assert_allclose(fit.logits(x), expected, atol=5e-3, rtol=5e-3)
 
 
 def test_logistic_converges_on_repeated_rows_with_opposite_labels():

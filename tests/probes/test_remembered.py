@@ -28,8 +28,8 @@ def test_training_sets_of_unequal_size_match_scikit_learn(width):
 
 
 def test_only_the_same_arrays_and_solver_find_a_fit_and_only_a_whole_one(tmp_path, monkeypatch):
-    expected, fitted, fit = logits(), [], crossfit._fit_logistic
-    monkeypatch.setattr(crossfit, "_fit_logistic", lambda *a: fitted.append(None) or fit(*a))
+    expected, fitted, fit = logits(), [], crossfit.fit_logistic_batch
+    monkeypatch.setattr(crossfit, "fit_logistic_batch", lambda *a: fitted.append(None) or fit(*a))
     with remembered.remembering_fits(tmp_path):
         assert (logits() == expected).all() and (logits() == expected).all()
         assert len(fitted) == 1

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from interp.probes.crossfit import in_parallel, require_both_classes
+from interp.probes.crossfit import require_both_classes
 from interp.probes.linear import Linear, fit_linear
 from interp.probes.targets import CLASS_NAMES
 from interp.records import Commitments
@@ -43,7 +43,7 @@ def token_matrix(commitments: Commitments, folds: FormatFolds, n_tokens: int) ->
         train = commitments.select(np.flatnonzero(split[0]))
         return TokenProbe.fit(train, n_tokens).logits(commitments)
 
-    scores = {name: np.stack(in_parallel(logits, folds.splits(name))) for name in folds.nested}
+    scores = {name: np.stack([*map(logits, folds.splits(name))]) for name in folds.nested}
     return folds.matrix(scores)
 
 

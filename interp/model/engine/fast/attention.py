@@ -40,5 +40,5 @@ def _by_products(
     q, k = queries.flatten(0, 1), keys.flatten(0, 1).mT
     rounded = q @ k
     scores = rounded.float().add_(torch.baddbmm(rounded, q, k, beta=-1))
-    pattern = scores.unflatten(0, keys.shape[:2]).mul_(scale).add_(mask).softmax(dim=-1)
+    pattern: Tensor = scores.unflatten(0, keys.shape[:2]).mul_(scale).add_(mask).softmax(-1)
     return pattern.to(values.dtype) @ values

@@ -164,7 +164,7 @@ class FastRunner:
         def attend(block: int, q: Tensor, keys_values: Tensor) -> Tensor:
             def of(nodes: Tensor) -> Tensor:
                 chosen = keys_values.index_select(0, nodes.flatten().to(q.device))
-                return chosen.unflatten(0, nodes.shape)
+                return chosen.view(*nodes.shape, *chosen.shape[1:])
 
             if tree.past:
                 keys_values = torch.cat([self._trunk_keys_values[block][: tree.past], keys_values])
