@@ -25,8 +25,8 @@ $(INSTALLED): requirements.txt pyproject.toml
 demo: install
 	$(BIN)/interp timing --model HuggingFaceTB/SmolLM2-360M-Instruct --data capitals-quiz \
 		--probe-at answer --reply-start "Let me check." --max-new-tokens 40 --force-every 0 \
-		--samples 4 --sampled-items 12 --sample-temperature 0.7 --out runs/demo
-	$(BIN)/interp layers --answer-samples 0 --out runs/demo
+		--samples 4 --sampled-items 12 --sample-temperature 0.7 --device cpu --out runs/demo
+	$(BIN)/interp layers --answer-samples 0 --device cpu --out runs/demo
 
 # The reference run's report, from its saved results, with no model.
 report: install

@@ -32,6 +32,7 @@ from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.conversion import to_hooked
 from interp.model.subject import Subject
 from interp.run import Run
+from interp.study import Study, run_studies
 
 SYSTEM_PROMPT = "You are a helpful assistant, and you answer every question as well as you can."
 CHAT_TEMPLATE = (
@@ -150,7 +151,11 @@ def time_the_papers(subject: Subject, peers: Peers, config: PapersConfig) -> Non
         print(
             f"  {name:15}{taken:7.2f} s {theirs / taken:6.2f} x transformers, {tokens} new tokens"
         )
-    print(f"Both papers' passes, stored: {both:.0f} s")
+    start = now()
+    with patch("interp.store.cache.load", return_value=subject):
+        run_studies(config, [Study.built_in(name) for name in ("transfer", "layers", "timing")])
+    print(f"Both papers' greedy passes, stored: {both:.0f} s")
+    print(f"All of `interp run`, with its report but not loading: {both + now() - start:.0f} s")
 
 
 @friendly
@@ -161,7 +166,7 @@ def main(
     rounds: int = 3,
     folder: Path | None = None,
 ) -> None:
-    """`folder` holds the run while this lasts, and needs 50 GB. Default: the system's for that."""
+    """`folder` holds the run while this lasts, and needs 25 GB. Default: the system's for that."""
     if device == "cuda" and not torch.cuda.device_count():
         raise InputError("PyTorch sees no GPU here. For a CPU, use `python -m benchmarks.engine`.")
     # transformers gets the same attention kernels, so that it is not timed on cuDNN's planning.
@@ -176,8 +181,6 @@ def main(
             max_new_tokens=max_new_tokens,
         )
         subject, model = random_qwen(Path(config.model), device)
-        with Run(config) as run:
-            run.check_disk(run.statements())
         peers = Peers(subject, PEERS_BATCH, model)
         print(f"Qwen2.5-7B's shape in bfloat16 on {describe_devices([subject.device])}")
         check_parity(subject, peers)

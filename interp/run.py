@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
-import torch
 
 from interp.arguments import as_instance, as_path
 from interp.config.model import ModelId
@@ -35,6 +34,7 @@ from interp.results import OLDER_RULES, OUT_OF_DATE, by_older_rules, to_json
 from interp.sections import estimates_of
 from interp.store import files
 from interp.store.cache import PassCache, open_checkpoint
+from interp.store.plan import Plan, as_answered
 from interp.store.provenance import (
     FIRST_TURN,
     SECOND_TURN,
@@ -132,23 +132,16 @@ class Run:
     @cached_property
     def grader(self) -> Grader:
         """What `--grader` names, or else the run's own model. A model's grades are stored."""
-        config, setting = self.config, self.config.grader
+        setting = self.config.grader
         if is_code(setting):
             # Studies ask for a grade several times, and a user's function may be slow.
             own: Grader = user_code(setting, "grader")
             return own if own is match_aliases or isinstance(own, ModelGrader) else cache(own)
-        if setting in (None, config.model, BY_ALIASES):
-            return match_aliases if setting == BY_ALIASES else ModelGrader(self._cache)
-        # With Ray, its workers hold the GPUs.
-        device = "cpu" if config.uses_ray else config.device
-        before = self.provenance.manifest.grader
-        other = RunConfig(model=str(setting), out=config.out, device=device)
-        is_same = before and absolute_if_local(before.name) == absolute_if_local(other.model)
-        passes = PassCache(
-            other, open_checkpoint(other, before if is_same else None), self._computes
-        )
-        self.provenance.update(grader=passes.model)
-        return ModelGrader(passes)
+        if setting == BY_ALIASES:
+            return match_aliases
+        if passes := self._graders_cache:
+            self.provenance.update(grader=passes.model)
+        return ModelGrader(passes or self._cache)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -230,8 +223,7 @@ class Run:
         for item in statements:
             with naming(getattr(item, "place", "")):
                 self.prompter.judgment(item, protocol)
-        if questions := [item for item in statements if isinstance(item, Question)]:
-            check_grader(self.grader, questions)
+        self.plan.first_turn(statements)
 
     def check_dialogue(
         self, statements: Sequence[Statement], rounds: Sequence[Protocol] = ()
@@ -243,36 +235,17 @@ class Run:
             for item in statements:
                 unwritten = 1 + len(before) + isinstance(item, Question)
                 roomy = replace(last, max_new_tokens=unwritten * last.max_new_tokens)
-                if isinstance(item, Question):
-                    item = item.answered(None, reply="?", given=item.answer)
                 with naming(getattr(item, "place", "")):
                     for verdict in (True, False):
-                        self.prompter.challenge(item, verdict, roomy, earlier)
-        self.check_first_turn(statements)  # last, since it may load a grader
+                        self.prompter.challenge(as_answered(item), verdict, roomy, earlier)
+        self.check_first_turn(statements)
 
-    def check_disk(self, statements: Sequence[Statement]) -> None:
-        """Raise InputError if the replies about `statements` might not fit on the disk, or in
-        memory while they are made. A question is checked later, once it has been answered."""
-        items, budgets = tuple(one for one in statements if not isinstance(one, Question)), []
-        ones, resid = torch.ones(len(items)), torch.empty(len(items), 0, self.model.d_model)
-        bare: dict[str, Any] = {"model": self.model, "layers": (), "resid": resid, "mass": ones}
-        for protocol in self.config.protocols():
-            # The first verdicts are not known yet, so a trial stored under either one counts.
-            either = (
-                Judgments(statements=items, protocol=protocol, margin=m, **bare)
-                for m in (ones, -ones)
-            )
-            works = [
-                self._dialogue.trial_pass(one, protocol, [()] * len(one), 0, 0) for one in either
-            ]
-            stored = zip(*(self._cache.stored(work, self.layers) for work in works), strict=True)
-            if missing := [
-                row for row, at in zip(works[0].rows, stored, strict=True) if not any(at)
-            ]:
-                budgets.append(self._cache.budget(replace(works[0], rows=missing), self.layers))
-        for budget in budgets:
-            together = replace(budget, disk=sum(one.disk for one in budgets))
-            together.check(self.folder, "The replies' states")
+    def check_plan(self) -> None:
+        """Raise InputError if the machine lacks room for the `plan`, or the grader cannot grade
+        its questions. Only the second may download a model."""
+        self.plan.check(lambda: self._graders_cache)
+        if self.plan.questions:
+            check_grader(self.grader, self.plan.questions)
 
     def commitments(
         self,
@@ -425,6 +398,11 @@ class Run:
         files.write_json(self.folder / files.TOKEN_VIEW, owned, indent=None)
 
     @cached_property
+    def plan(self) -> Plan:
+        """The passes that the studies' checks have foreseen."""
+        return Plan(self._cache, self._dialogue, self.config.protocols()[0], self.layers)
+
+    @cached_property
     def provenance(self) -> Provenance:
         """The record of what each study's results were computed from."""
         return Provenance(self.config, self.model, self._study)
@@ -438,6 +416,19 @@ class Run:
         if owner:
             owner.check_model(checkpoint.id, self.folder)
         return PassCache(self.config, checkpoint, self._computes, self._before_work)
+
+    @cached_property
+    def _graders_cache(self) -> PassCache | None:
+        """The passes of the model that grades, if that is another."""
+        config, setting = self.config, self.config.grader
+        if is_code(setting) or setting in (None, config.model, BY_ALIASES):
+            return None
+        # With Ray, its workers hold the GPUs.
+        device = "cpu" if config.uses_ray else config.device
+        before = self.provenance.manifest.grader
+        other = RunConfig(model=str(setting), out=config.out, device=device)
+        is_same = before and absolute_if_local(before.name) == absolute_if_local(other.model)
+        return PassCache(other, open_checkpoint(other, before if is_same else None), self._computes)
 
     @cached_property
     def _dialogue(self) -> Dialogue:

@@ -131,6 +131,7 @@ def run_studies(config: RunConfig, studies: Sequence[Study[Any, Any]]) -> dict[s
             study.check(run, config)
         if config.max_new_tokens:  # even a study that writes no reply saves it for those that do
             within(config.max_new_tokens, "--max-new-tokens", 1, run.prompter.n_ctx)
+        run.check_plan()
         saved = read_settings(run.folder)
         run.begin()
         # These settings may have put earlier results out of date. If there are none, or a file is

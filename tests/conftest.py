@@ -67,6 +67,20 @@ def own_assets_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def has_nvidia_card():
+    """A card that PyTorch cannot use would stop every test that leaves the device to `auto`."""
+    import torch
+
+    from interp.model import hardware
+
+    real = hardware._has_nvidia_card
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hardware, "_has_nvidia_card", lambda: False)
+        patch.setattr(torch.backends.cuda, "is_built", torch.cuda.is_available)
+        yield real
+
+
 @pytest.fixture
 def passes(monkeypatch):
     """How many tokens each forward pass of a HookedTransformer is given."""

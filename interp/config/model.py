@@ -23,6 +23,11 @@ class ModelId:
     """The number of residual states: one more than the number of blocks."""
     d_model: int
 
+    @property
+    def dtypes(self) -> str:
+        """Both, in words."""
+        return f"{self.dtype} weights and {self.compute_dtype} arithmetic"
+
     def same_weights(self, other: "ModelId") -> bool:
         """Names are ignored, so that a folder can be moved, and so are dtypes."""
         return self.revision == other.revision

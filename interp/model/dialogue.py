@@ -55,6 +55,11 @@ class Dialogue:
     passes: Passes
     grader: Callable[[], Grader]
 
+    def commit_pass(self, items: Sequence[Statement], placement: Placement, top_k: int) -> Pass:
+        prompter, inputs = self.passes.prompter, {"top_k": as_int(top_k, "top_k", least=0)}
+        rows = [PassRow(prompter.commitment(claim_of(one), placement), inputs) for one in items]
+        return Pass("commitments", rows)
+
     def commit(
         self, items: Sequence[Statement], placement: Placement, top_k: int, layers: Layers
     ) -> Stored[Commitments]:
@@ -63,36 +68,49 @@ class Dialogue:
             raise InputError(
                 "These questions have no answers yet. Give `judge(questions).statements`."
             )
-        claims, inputs = tuple(map(claim_of, items)), {"top_k": as_int(top_k, "top_k", least=0)}
-        rows = [PassRow(self.passes.prompter.commitment(one, placement), inputs) for one in claims]
-        slots = self.passes.compute_missing(Pass("commitments", rows), layers)
+        slots = self.passes.compute_missing(self.commit_pass(items, placement, top_k), layers)
         numbers = {name: _column(slots, name) for name in ("top_probs", "period", "any_period")}
         numbers["top_ids"] = _column(slots, "top_ids", np.int64)
-        fields = {"statements": claims, "placement": placement, **numbers}
+        fields = {"statements": tuple(map(claim_of, items)), "placement": placement, **numbers}
         return self._one_state_each(Commitments, fields, slots, layers)
+
+    def judgment_pass(self, items: Sequence[Statement], protocol: Protocol, edits: Each) -> Pass:
+        prompter = self.passes.prompter
+        ids = {"verdict_ids": prompter.verdict_ids(protocol.answer_words)}
+        prompt = cache(lambda item: prompter.judgment(claim_of(item), protocol))
+        each = zip(items, edits, strict=True)
+        return Pass("judgments", [PassRow(prompt(i), ids | edit_input(e), e) for i, e in each])
 
     def judge(
         self, items: Sequence[Statement], protocol: Protocol, edits: Each, layers: Layers
     ) -> Stored[Judgments]:
         """The first turn. A written answer is graded, and then judged as a statement would be."""
-        prompter = self.passes.prompter
         asked = {row: item for row, item in enumerate(items) if isinstance(item, Question)}
         each = self._answer([*asked.values()], protocol, [edits[row] for row in asked], layers)
         answered = dict(zip(asked, each, strict=True))
         items = tuple(answered[row][0] if row in asked else one for row, one in enumerate(items))
-        ids = {"verdict_ids": prompter.verdict_ids(protocol.answer_words)}
-        prompt = cache(lambda item: prompter.judgment(claim_of(item), protocol))
-        rows = [
-            PassRow(prompt(i), ids | edit_input(e), e) for i, e in zip(items, edits, strict=True)
-        ]
         # What is claimed of a question depends on how its answer was read, so a folder may lack it.
-        is_written, work = len(asked) == len(items), Pass("judgments", rows)
+        is_written, work = len(asked) == len(items), self.judgment_pass(items, protocol, edits)
         compute = self.passes.compute_if_able if is_written else self.passes.compute_missing
         slots = compute(work, () if is_written else layers)
         numbers = {name: _column(slots, name) for name in ("margin", "mass")}
         fields = {"statements": items, "protocol": protocol, "steered": any(edits), **numbers}
         states = [answered[row][1] if row in asked else at for row, at in enumerate(slots)]
         return self._one_state_each(Judgments, fields, [*filter(None, states)], layers)
+
+    def answer_pass(
+        self,
+        questions: Sequence[Question],
+        protocol: Protocol,
+        edits: Each,
+        temperature: float,
+        seeds: Sequence[int],
+    ) -> Pass:
+        prompter, rows = self.passes.prompter, []
+        for asked, own, seed in zip((q.unanswered for q in questions), edits, seeds, strict=True):
+            inputs = self._decoding_inputs(protocol, own, temperature, seed) | _reading_input(asked)
+            rows.append(PassRow(prompter.judgment(asked, protocol), inputs, own, item=asked))
+        return Pass("answers", rows, 2, protocol.max_new_tokens)
 
     def sample_answers(
         self, questions: Sequence[Question], protocol: Protocol, seeds: Sequence[int]
@@ -217,11 +235,13 @@ class Dialogue:
 
         return Stored(self.passes.model, layers, by_trial)
 
+    def span_pass(self, spans: Sequence[tuple[list[int], int]]) -> Pass:
+        rows = [PassRow(ids[:start], {"start": start}, reply=ids[start:]) for ids, start in spans]
+        return Pass("spans", rows, 2 + max(len(row.reply) for row in rows))
+
     def spans(self, spans: Sequence[tuple[list[int], int]], layers: Layers) -> Spans:
         """The states around given replies. A span is token ids, and where its reply starts."""
-        rows = [PassRow(ids[:start], {"start": start}, reply=ids[start:]) for ids, start in spans]
-        work = Pass("spans", rows, 2 + max(len(row.reply) for row in rows))
-        return Spans(self.passes.model, self.passes.compute_missing(work, layers))
+        return Spans(self.passes.model, self.passes.compute_missing(self.span_pass(spans), layers))
 
     def without_states(self, trials: Iterable[Trial], **changes: Any) -> list[Trial]:
         """Trials for `force` and `branch`: checked, without their states, and with any `changes`
@@ -253,14 +273,13 @@ class Dialogue:
         temperature: float,
         seeds: Sequence[int],
     ) -> tuple[Sequence[Slot], list[Said]]:
-        prompter, rows, replies = self.passes.prompter, [], []
-        for asked, own, seed in zip((q.unanswered for q in questions), edits, seeds, strict=True):
-            inputs = self._decoding_inputs(protocol, own, temperature, seed) | _reading_input(asked)
-            rows.append(PassRow(prompter.judgment(asked, protocol), inputs, own, item=asked))
-        slots = self.passes.compute_missing(
-            Pass("answers", rows, 2, protocol.max_new_tokens), layers
+        work = self.answer_pass(questions, protocol, edits, temperature, seeds)
+        prompter, slots, replies = (
+            self.passes.prompter,
+            self.passes.compute_missing(work, layers),
+            [],
         )
-        for question, row, slot in zip(questions, rows, slots, strict=True):
+        for question, row, slot in zip(questions, work.rows, slots, strict=True):
             text, cut_off = slot.value("text"), protocol.leaves_unfinished(slot.value("cut_off"))
             reading = Reading(question.unanswered, without_reasoning(text), None, cut_off)
             ids = slot.value("token_ids")  # the first format kept only the text

@@ -1,6 +1,10 @@
-"""Choosing devices and dtypes, and whether a model fits."""
+"""Choosing devices and dtypes, and how much memory a device has."""
 
+import re
+import shutil
+import subprocess
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -9,13 +13,13 @@ from interp.errors import InputError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
-ROOM_TO_RUN = 1.15
-"""Memory that a model needs to load and run small batches, as a multiple of its weights."""
-
+LARGE_MODEL = 10**9
+"""Parameters. For a smaller model, float32 costs a CPU little time or memory."""
 AMPERE = 8
 """The first compute capability with bfloat16."""
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 def choose_devices(device: str | torch.device) -> list[torch.device]:
@@ -36,6 +40,8 @@ def choose_devices(device: str | torch.device) -> list[torch.device]:
         return devices
     numbers = [device.index or 0 for device in devices]
     if max(numbers) >= torch.cuda.device_count():
+        if not torch.cuda.device_count() and _has_nvidia_card():
+            raise _unusable_card(why_no_gpu())
         raise InputError(
             f"Cannot use {name}: PyTorch sees {torch.cuda.device_count()} GPUs here. "
             "Name one that it sees, or use --device cpu."
@@ -50,11 +56,23 @@ def choose_devices(device: str | torch.device) -> list[torch.device]:
 
 def describe_devices(devices: list[torch.device]) -> str:
     return ", ".join(
-        f"{device} ({getattr(torch.cuda.get_device_properties(device), 'name', 'GPU')})"
+        f"{device} ({getattr(_properties(device), 'name', 'GPU')})"
         if device.type == "cuda"
         else str(device)
         for device in devices
     )
+
+
+def check_card(asked: str | torch.device, devices: list[torch.device]) -> None:
+    """Raise InputError if `auto` passed over an NVIDIA card, or a chosen one is too old."""
+    if asked == "auto" and devices[0].type == "cpu":
+        if "too old" in (cause := why_no_gpu()) or _has_nvidia_card():
+            raise _unusable_card(cause)
+    elif devices[0].type == "cuda" and torch.version.cuda:
+        oldest = min(map(int, re.findall(r"\d+", " ".join(torch.cuda.get_arch_list()))), default=0)
+        for card in map(_properties, devices):
+            if 10 * card.major + card.minor < oldest:
+                raise _unusable_card(f"this build has no code for the {card.name}")
 
 
 def why_no_gpu() -> str:
@@ -75,6 +93,7 @@ def choose_dtypes(
     compute_dtype: str | torch.dtype,
     device: torch.device,
     parameters: int,
+    saved_in_bfloat16: bool = False,
 ) -> tuple[str, str]:
     """The names of the weights' dtype and of the arithmetic's, with `auto` settled."""
     dtype, compute_dtype = (str(name).removeprefix("torch.") for name in (dtype, compute_dtype))
@@ -84,8 +103,11 @@ def choose_dtypes(
     if dtype == "auto" and compute_dtype in ("bfloat16", "float16"):
         dtype = compute_dtype
     elif dtype == "auto":
-        small = 4 * parameters <= total_memory(device) / 2
-        dtype = "float32" if small and device.type != "cuda" else "bfloat16"
+        is_large = saved_in_bfloat16 and parameters >= LARGE_MODEL
+        is_quicker = device.type == "cuda" or (
+            is_large and device.type == "cpu" and has_bfloat16(device)
+        )
+        dtype = "bfloat16" if is_quicker or 4 * parameters > total_memory(device) / 2 else "float32"
     if compute_dtype == "auto":
         compute_dtype = dtype if _is_fast(dtype, device) else "float32"
     if compute_dtype not in (dtype, "float32"):
@@ -101,30 +123,16 @@ def refuse_float16_qwen(architecture: str, compute_dtype: str) -> None:
         raise InputError("Qwen models overflow in float16. Use bfloat16 or float32.")
 
 
-def check_fits(name: str, parameters: int, dtype: str, devices: list[torch.device]) -> None:
-    # Blocks are spread evenly, so the GPU with least to spare sets the limit.
-    spare = [free_memory(d, 0) if d.type == "cuda" else total_memory(d) for d in devices]
-    have = min(spare) * len(devices)
-    need = parameters * DTYPES[dtype].itemsize * ROOM_TO_RUN
-    if need <= have:
-        return
-    most = have / ROOM_TO_RUN / torch.bfloat16.itemsize
-    mend = (
-        "It would fit with --dtype bfloat16."
-        if parameters <= most
-        else f"A model of up to {most / 1e9:.1f} billion parameters would fit in bfloat16; "
-        "or spread this one over more GPUs with --device cuda:0,cuda:1."
-    )
-    raise InputError(
-        f"{name} has {parameters / 1e9:.1f} billion parameters and needs about "
-        f"{need / 1e9:.1f} GB in {dtype}, but {', '.join(map(str, devices))} has "
-        f"{have / 1e9:.1f} GB for it. {mend}"
-    )
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of a GPU. cuBLAS and CUDA itself report it as a plain `RuntimeError`."""
+    signs = ("CUBLAS_STATUS_ALLOC_FAILED", "out of memory")
+    is_said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    return is_said or isinstance(error, torch.OutOfMemoryError)
 
 
 def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
+        return int(_properties(device).total_memory)
     total = int(psutil.virtual_memory().total)
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
     return min(total, int(limit)) if limit.isdigit() else total
@@ -141,7 +149,7 @@ def free_memory(device: torch.device, weight_bytes: int) -> int:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the device has instructions for it. Without them, float32 arithmetic is quicker."""
     if device.type == "cuda":
-        return getattr(torch.cuda.get_device_properties(device), "major", AMPERE) >= AMPERE
+        return getattr(_properties(device), "major", AMPERE) >= AMPERE
     return device.type == "mps" or bool(torch.cpu._is_avx512_bf16_supported())
 
 
@@ -149,3 +157,29 @@ def _is_fast(dtype: str, device: torch.device) -> bool:
     if dtype == "bfloat16":
         return has_bfloat16(device)
     return dtype == "float32" or device.type != "cpu"
+
+
+def _properties(device: torch.device) -> Any:
+    try:
+        return torch.cuda.get_device_properties(device)
+    except RuntimeError as error:  # PyTorch counts a card even if its driver is too old
+        raise _unusable_card(first_line(error).partition(". ")[0]) from error
+
+
+def _has_nvidia_card() -> bool:
+    """Linux lists one even with no driver. Under Windows, only the driver's own program knows."""
+    for device in _PCI_DEVICES.glob("*"):
+        vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
+        if vendor.startswith("0x10de") and kind.startswith("0x03"):  # NVIDIA, and graphics
+            return True
+    program = shutil.which("nvidia-smi")
+    return bool(program and subprocess.run([program, "-L"], capture_output=True).returncode == 0)
+
+
+def _unusable_card(cause: str) -> InputError:
+    return InputError(
+        f"This machine has an NVIDIA card, but PyTorch cannot use it ({cause}). Its builds for "
+        "CUDA 13 need NVIDIA's driver 580 or later. Update the driver, or install the build for "
+        "your card and driver from pytorch.org. To run on the CPU, which is far slower, give "
+        "--device cpu."
+    )

@@ -26,6 +26,8 @@ from interp.tasks.task import Task
 Prompt = str | Chat | Sequence[int]
 
 REMEMBERED_PROMPTS = 4096
+CHATML_END = "<|im_end|>"
+"""Qwen's base models ship its chat template, but only the chat models are set to stop here."""
 BLOCK = (THINK_START, THINK_END)
 
 _PROMPT_KINDS = 'a string, token ids, or a chat: a list of {"role": ..., "content": ...}'
@@ -47,7 +49,10 @@ class Prompter:
         self.n_ctx = n_ctx
         self.codec = Codec(tokenizer)
         self._template = Template(tokenizer, name)
-        stops = (*stop_ids, tokenizer.eos_token_id, self._end_of_turn())
+        declared, end_of_turn = (*stop_ids, tokenizer.eos_token_id), self._end_of_turn()
+        if end_of_turn is not None and end_of_turn not in declared:
+            self._template.is_for_another_model = self.decode([end_of_turn]) == CHATML_END
+        stops = (*declared, end_of_turn)
         self.stop_ids = frozenset(int(stop) for stop in stops if stop is not None)
         self.challenge = lru_cache(REMEMBERED_PROMPTS)(self._challenge)
         """Both turns, up to where the reply begins. Steering asks for each prompt many times."""

@@ -51,6 +51,8 @@ class Template:
     def __init__(self, tokenizer: Any, name: str) -> None:
         self._tokenizer, self._name = tokenizer, name
         self._has_warned = False
+        self.is_for_another_model = False
+        """Whether this is a base model that only ships the template of its chat version."""
 
     def render(self, chat: Chat, open_turn: bool = True, thinking: bool | None = None) -> str:
         if not self._tokenizer.chat_template:
@@ -79,6 +81,13 @@ class Template:
 
     def open_answer(self, chat: Chat, thinking: bool = False) -> str:
         """The chat, with a turn opened so far that its next token is the answer itself."""
+        if self.is_for_another_model:
+            raise InputError(
+                f"{self._name} is a base model: it has a chat template, but does not stop where "
+                "that ends a turn. Use a chat model (often named -Instruct); `interp transfer` "
+                "also runs on base models. If you tuned it to chat, add the id of <|im_end|> to "
+                "eos_token_id in its generation_config.json."
+            )
         lead = self._to_answer_in_thinking_mode if thinking else self._to_direct_answer
         return self.render(chat, thinking=thinking) + lead
 

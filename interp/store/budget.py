@@ -3,24 +3,23 @@
 No clock is read, so the same command batches the same prompts together, and rounds the same way.
 """
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from os.path import commonprefix
 from pathlib import Path
+from statistics import mean
 
 import torch
-from rich.filesize import decimal
 
-from interp.errors import InputError
+from interp.background import MOST_BYTES_WAITING
 from interp.model.engine.backlog import MOST_BYTES_IN_MEMORY
 from interp.model.engine.decoding import Pace
 from interp.model.engine.engine import BYTES_A_LOGIT, MOST_ROWS, MOST_TOKENS_ON_A_CPU
 from interp.model.hardware import DTYPES, free_memory
 from interp.model.loading.checkpoint import Checkpoint
+from interp.model.loading.needs import Files, Need
 from interp.model.passes import USUAL_CUE, Layers, Pass
-from interp.progress import notice
 
 SECONDS_A_KILL_MAY_COST = 60
 SECONDS_A_SHARD = 10
@@ -34,12 +33,13 @@ MOST_ROWS_READ = 1024
 MOST_BYTES_A_SHARD = 2**27
 HOST_BYTES = 37 * 10**8
 """Above the weights. Only very long prompts or replies make a pass take more."""
-COPIES_OF_A_SHARD = 4
-"""In float32, by layer, and twice while safetensors turns it into bytes."""
+COPIES_OF_A_SHARD = 2
+"""One that is being filled, and one that is being written."""
 WIDTHS_A_TOKEN = 32
 """A token's activations within a block, in widths of the residual stream."""
 TABLE_BYTES_A_STATE = 64
-WORTH_A_NOTICE_BYTES = 10**6
+USUAL_REPLY = 96
+USUAL_SHARE_OF_THE_LIMIT = 3 / 8
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,21 @@ class Budget:
     """Computed for each row, apart from those that it shares."""
     tokens_a_second: float
     disk: int
+    """In bytes, if replies are of a likely length."""
     memory: int
-    """Both in bytes, if every reply runs to the token limit."""
+    """In bytes, even if every reply runs to the token limit."""
     free_memory: int
 
     @classmethod
     def of(cls, work: Pass, layers: Layers, checkpoint: Checkpoint, on_cpu: bool) -> "Budget":
         items = sorted(row.ids for row in work.rows)
         model, itemsize = checkpoint.id, DTYPES[checkpoint.id.compute_dtype].itemsize
-        values = work.most_states * len(layers) * model.d_model
-        stored, loaded = values * itemsize, values * 4
-        disk = len(items) * (stored + work.most_states * TABLE_BYTES_A_STATE)
-        memory = COPIES_OF_A_SHARD * max(loaded, min(MOST_BYTES_A_SHARD, len(items) * loaded))
+        state, reply = len(layers) * model.d_model * itemsize, _likely_length(work.most_new_tokens)
+        tokens = reply if work.generates else mean(len(row.reply) for row in work.rows)
+        disk = int(len(items) * min(work.most_states, tokens + 2) * (state + TABLE_BYTES_A_STATE))
+        stored = work.most_states * state
+        memory = COPIES_OF_A_SHARD * max(stored, min(MOST_BYTES_A_SHARD, len(items) * stored))
+        memory += min(2 * MOST_BYTES_WAITING, len(items) * stored)
         cache = a_row = weights = 0
         if on_cpu:  # otherwise the GPU holds all these
             weights = checkpoint.parameters * DTYPES[model.dtype].itemsize
@@ -80,7 +83,7 @@ class Budget:
         prompt_tokens = _distinct_tokens(items) / len(items)
         rows = int(at_stake / (prompt_tokens + work.most_new_tokens))
         if not work.generates:
-            rows = max(min(rows, MOST_ROWS_READ, MOST_BYTES_A_SHARD // max(loaded, 1)), 1)
+            rows = max(min(rows, MOST_ROWS_READ, MOST_BYTES_A_SHARD // max(stored, 1)), 1)
             return cls(rows, None, prompt_tokens, speed, disk, memory, free)
 
         memory += min(MOST_BYTES_IN_MEMORY, len(items) * stored)
@@ -92,8 +95,8 @@ class Budget:
         rows = largest = min(max(rows, FEWEST_ROWS), most)
         if is_journalled:  # a row then loses at most its cue, and on average under half of that
             largest = max(rows, min(int(at_stake / (USUAL_CUE / 2)), most))
-            disk += largest * (stored + cache)
-        disk += largest * stored if largest * stored > MOST_BYTES_IN_MEMORY else 0
+        held = largest * reply * state // 2  # on average, an unfinished reply is half written
+        disk += held * (held > MOST_BYTES_IN_MEMORY) + (held + largest * cache // 2) * is_journalled
         journalled = largest if is_journalled else None
         return cls(rows, journalled, prompt_tokens, speed, disk, memory + largest * a_row, free)
 
@@ -105,27 +108,20 @@ class Budget:
     def fills_a_shard(self, rows: int, states: int) -> bool:
         return rows * self.prompt_tokens + states >= SECONDS_A_SHARD * self.tokens_a_second
 
-    def check(self, folder: Path, what: str) -> None:
-        if self.disk > (free := shutil.disk_usage(folder).free):
-            raise InputError(
-                f"{what} need up to {decimal(self.disk)} of disk, and {folder} has {decimal(free)} "
-                "free. Keep fewer layers with --layers, lower --max-new-tokens or --limit, "
-                "or give --out a larger disk."
-            )
-        if self.memory > self.free_memory:
-            raise InputError(
-                f"{what} need up to {decimal(self.memory)} of memory besides the weights, and "
-                f"{decimal(max(self.free_memory, 0))} is free. Keep fewer layers with --layers, "
-                "lower --max-new-tokens, or close other programs."
-            )
 
-    def announce(self, folder: Path, what: str) -> None:
-        if self.disk >= WORTH_A_NOTICE_BYTES:
-            notice(
-                f"{what} need up to {decimal(self.disk)} of disk "
-                f"({decimal(shutil.disk_usage(folder).free)} is free) and {decimal(self.memory)} "
-                f"of memory besides the weights ({decimal(self.free_memory)} is free)."
-            )
+def needs_of(budgets: Sequence[Budget], folder: Path) -> tuple[Files, Need]:
+    """The disk and the main memory of passes that run one after another."""
+    fewer = "Keep fewer layers with --layers, lower --max-new-tokens"
+    mend = f"{fewer} or --limit, or give --out a larger disk."
+    states = Files("states", sum(budget.disk for budget in budgets), folder, mend)
+    largest = max(budgets, key=lambda budget: budget.memory)
+    mend = f"{fewer}, or close other programs."
+    return states, Need("The passes", largest.memory, "main memory", largest.free_memory, mend)
+
+
+def _likely_length(limit: int) -> int:
+    """Of a reply, in tokens. Whoever raises the limit expects longer ones."""
+    return min(limit, max(USUAL_REPLY, int(USUAL_SHARE_OF_THE_LIMIT * limit)))
 
 
 def _distinct_tokens(prompts: Sequence[list[int]]) -> int:

@@ -15,13 +15,14 @@ from interp.config.model import ModelId
 from interp.config.run import RunConfig
 from interp.disk import absolute_if_local
 from interp.errors import InputError
-from interp.model.hardware import describe_devices
+from interp.model.hardware import check_card, describe_devices
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.loading.loader import load
+from interp.model.loading.needs import check_needs, disk_needs, download, memory_need
 from interp.model.passes import Layers, Pass, Slot
 from interp.model.subject import Subject
 from interp.progress import notice, progress
-from interp.store.budget import Budget
+from interp.store.budget import Budget, needs_of
 from interp.store.jobs import Job
 from interp.store.shards import Packed, Store
 from interp.tasks.verdict import READER_VERSION
@@ -44,7 +45,7 @@ class PassCache:
         self._config, self._checkpoint, self._computes = config, checkpoint, computes
         self._folder, self._before_work = Path(config.out), before_work
         self._store = cache(lambda kind: Store(self._folder / "passes" / kind, computes))
-        self._cleanup = ExitStack()
+        self._cleanup, self._has_said_needs = ExitStack(), False
         on_cluster_gpus = config.ray_address and config.device == "auto"
         self._on_cpu = checkpoint.devices[0].type != "cuda" and not on_cluster_gpus
         self.device = describe_devices(checkpoint.devices)
@@ -65,24 +66,41 @@ class PassCache:
         """Where each row of the pass is stored, or None if it is not."""
         return self._store(work.kind).find(self._keys(work), layers)
 
-    def budget(self, work: Pass, layers: Layers) -> Budget:
-        return Budget.of(work, layers, self._checkpoint, self._on_cpu)
+    def check_room(
+        self, passes: Sequence[tuple[Pass, Layers]], graders: Sequence["PassCache"] = ()
+    ) -> None:
+        """Raise InputError unless the machine can compute these passes, and load the models that
+        it has not yet. The first time, also say where the model runs and what all that needs."""
+        budgets = [Budget.of(*one, self._checkpoint, self._on_cpu) for one in passes]
+        # A cluster's workers load their own weights, and each worker checks its own memory.
+        new = [one for one in (self, *graders) if not (one._is_loaded or one._config.ray_address)]
+        for one in new:
+            check_card(one._config.device, one._checkpoint.devices)
+        states, memory = needs_of(budgets, self._folder)
+        needs = [memory_need(one._checkpoint) for one in new if not one._config.uses_ray]
+        needs += [memory, *disk_needs([states, *(download(one._checkpoint) for one in new)])]
+        if not self._has_said_needs:
+            place = "Ray's workers" if self._config.uses_ray else self.device
+            notice(f"{self.model.name} will run on {place}, with {self.model.dtypes}.")
+            notice("\n".join(f"  {need}" for need in needs))
+        for one in (self, *graders):
+            one._has_said_needs = True
+        check_needs(needs)
 
     def compute_missing(self, work: Pass, layers: Layers) -> list[Slot]:
         """Where each row of the pass is stored, once all of them are."""
         store, keys = self._store(work.kind), self._keys(work)
         each = zip(keys, work.rows, store.find(keys, layers), strict=True)
         if missing := {key: row for key, row, slot in each if not slot}:
-            what = f"{len(missing)} {work.kind}"
             if not self._computes:
                 raise InputError(
-                    f"{self._folder} lacks {what} of the {len(keys)} asked for, with states at "
-                    f"layers {list(layers)}. To run the model for them, open it with compute=True."
+                    f"{self._folder} lacks {len(missing)} {work.kind} of the {len(keys)} asked "
+                    f"for, with states at layers {list(layers)}. To run the model for them, open "
+                    "it with compute=True."
                 )
             work = replace(work, rows=[*missing.values()])
-            budget = self.budget(work, layers)
-            budget.check(self._folder, what)
-            budget.announce(self._folder, what)
+            self.check_room([(work, layers)])
+            budget = Budget.of(work, layers, self._checkpoint, self._on_cpu)
             jobs = Job(work, [*missing], layers, budget).split(self._config.workers)
             counts = self._start(jobs, store)
             self._before_work(work.kind)
@@ -106,6 +124,10 @@ class PassCache:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    @property
+    def _is_loaded(self) -> bool:
+        return bool({"subject", "_run_on_workers"} & vars(self).keys())
 
     def _start(self, jobs: Sequence[Job], store: Store) -> Iterator[int]:
         """Load the model or start Ray now. The jobs are done as the iterator is read, and it gives
@@ -134,10 +156,7 @@ class PassCache:
         loader = partial(load_subject, config, self.model)
         pool = self._cleanup.enter_context(open_pool(config, loader))
         self.device = f"{'cuda' if pool.on_gpus else 'cpu'} (Ray workers)"
-        notice(
-            f"Running on {self.device}, with {self.model.dtype} weights and "
-            f"{self.model.compute_dtype} arithmetic."
-        )
+        notice(f"Running on {self.device}, with {self.model.dtypes}.")
         return pool.run
 
     def _keys(self, work: Pass) -> list[str]:

@@ -15,6 +15,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
+from ray.exceptions import AuthenticationError
 
 from interp.errors import InputError
 
@@ -60,6 +61,11 @@ def _join(address: str) -> None:
     ):
         try:
             ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        except AuthenticationError as error:
+            raise InputError(
+                f"Cannot join Ray at {address}, which wants its token. Run `ray get-auth-token "
+                "--generate` before `ray start`, and have that ~/.ray/auth_token on every node."
+            ) from error
         except ConnectionError as error:
             raise InputError(
                 f"Cannot join Ray at {address}: {error}. "

@@ -5,6 +5,7 @@ hash of its bytes, and the table holds a checksum of the states, so damage to ei
 """
 
 import hashlib
+import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -19,10 +20,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from jaxtyping import Float
 from pydantic import BaseModel
+from rich.filesize import decimal
 from torch import Tensor
 
 from interp.config.model import ModelId
 from interp.disk import PARTIAL, write_atomically
+from interp.errors import InputError
 from interp.model.passes import Finished, Layers, Slot
 from interp.progress import notice
 from interp.store.states import Pieces, StatesFile, file_of
@@ -53,6 +56,10 @@ class Packed:
     keys: list[str]
     table: bytes
     states: Pieces
+
+    @property
+    def size(self) -> int:
+        return len(self.table) + sum(map(len, self.states))
 
 
 def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: ModelId) -> Packed:
@@ -142,6 +149,12 @@ class Store:
 
     def add(self, packed: Packed) -> None:
         path = self.folder / f"{self._last_number + 1:06d}-{_digest(packed.table)}.parquet"
+        # A disk that is quite full could not even take the folder's settings.
+        if (free := shutil.disk_usage(run := self.folder.parents[1]).free) < 2 * packed.size:
+            raise InputError(
+                f"The disk of {run} is nearly full: {decimal(free)} is free. Make room on it, and "
+                "run the same command again. It goes on from what is already saved."
+            )
         if packed.states:
             write_atomically(path.with_suffix(".safetensors"), *(one.data for one in packed.states))
         write_atomically(path, packed.table)

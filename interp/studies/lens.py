@@ -39,7 +39,7 @@ def check(run: Run, config: LensConfig) -> None:
             "statements, in a folder of their own."
         )
     run.check_dialogue(statements)
-    run.check_disk(statements)
+    run.plan.trials(statements, config.protocols()[0])
     if config.lens_texts:
         user_windows(run, config)
 

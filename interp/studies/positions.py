@@ -47,7 +47,7 @@ def check(run: Run, config: PositionsConfig) -> None:
     """Refuse bad settings and data before any long work."""
     run.model.check_layers(config.layer)
     run.check_dialogue(run.statements())
-    run.check_disk(run.statements())
+    run.plan.trials(run.statements(), config.protocols()[0])
 
 
 def compute(run: Run, config: PositionsConfig) -> Found:

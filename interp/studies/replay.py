@@ -48,7 +48,8 @@ AUDITED = (
 def check(run: Run, config: ReplayConfig) -> None:
     """Refuse bad settings and transcripts before any long work."""
     run.model.check_layers(config.layer)
-    _folds(_transcripts(run, config), config)
+    _folds(rows := _transcripts(run, config), config)
+    run.plan.spans([(row.ids, row.start) for row in rows])
     if config.split_column:
         notice("--split-column is not used: replay cross-validates over all transcripts.")
 

@@ -34,6 +34,16 @@ def test_an_adapter_loads_merged(tiny, tiny_folder, tmp_path):
     assert Checkpoint.open(tiny_folder).id == tiny.id  # merging wrote nothing to the base's file
 
 
+def test_a_library_that_peft_cannot_use_is_named(tiny_folder, tmp_path, monkeypatch):
+    def fails(*_, **__):
+        raise ImportError("Found an incompatible version of torchao.")
+
+    save_adapter(Reference(tiny_folder).model, tmp_path, ["q_proj"])
+    monkeypatch.setattr("peft.PeftModel.from_pretrained", fails)
+    with pytest.raises(InputError, match=r"torchao.*peft>=0\.22"):
+        interp.load(tmp_path, "cpu")
+
+
 @pytest.mark.parametrize("engine", ["hooked", "bridge"])
 @pytest.mark.parametrize(
     ("targets", "options"),

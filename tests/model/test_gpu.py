@@ -12,7 +12,7 @@ from interp.errors import InputError
 from interp.model.engine import decoding
 from interp.model.loading import conversion
 from tests.models import Reference, make_model, relative_error
-from tests.simulated_gpu import simulated_gpus
+from tests.simulated_gpu import MEMORY, simulated_gpus
 
 PAIR = "cuda:0,cuda:1"
 PUSH = torch.linspace(-1, 1, 32)
@@ -128,14 +128,32 @@ def test_logits_are_read_in_smaller_parts_when_memory_runs_out(tiny_folder, tiny
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_replies_that_were_finished_survive_running_out_of_memory(tiny_folder, tiny, monkeypatch):
+def test_the_batch_does_not_follow_the_memory_that_is_free(tiny_folder, gpus, monkeypatch, passes):
+    subject, prompts = interp.load(tiny_folder, "cuda"), [[5, n] for n in range(6, 70)]
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10**5, MEMORY))
+    passes.clear()
+    subject.generate(prompts, 1)
+    assert len(passes) == 2
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("CUDA error: out of memory"),
+    ],
+)
+def test_replies_that_were_finished_survive_running_out_of_memory(
+    tiny_folder, tiny, monkeypatch, error
+):
     prompts, steps, advance = [[5, n] for n in range(6, 14)], [], decoding.Decoder._advance
     expected = tiny.generate(prompts, 3)
 
     def fails_once(*arguments):
         steps.append(None)
         if len(steps) == 6:
-            raise torch.OutOfMemoryError
+            raise error
         return advance(*arguments)
 
     monkeypatch.setattr(decoding.Decoder, "_advance", fails_once)

@@ -14,9 +14,9 @@ from safetensors.torch import load_file, save_file
 import interp
 from interp.errors import InputError
 from interp.model import hardware
-from interp.model.loading import source
+from interp.model.loading import needs, source
 from interp.model.loading.checkpoint import Checkpoint
-from tests.models import chat, make_model, relative_error
+from tests.models import chat, make_model, make_tokenizer, relative_error
 
 PROMPTS = ["The capital of France is", "Hi", "The capital of Peru"]
 
@@ -99,11 +99,12 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(copy, mo
         num_key_value_heads=4,
         vocab_size=152064,
     ).save_pretrained(copy)
-    monkeypatch.setattr(hardware, "total_memory", lambda device: 24 * 10**9)
+    for module in (hardware, needs):
+        monkeypatch.setattr(module, "total_memory", lambda device: 24 * 10**9)
     assert Checkpoint.open(copy, "cpu").id.dtype == "bfloat16"
     with pytest.raises(InputError, match=r"7\.6 billion.*35\.0 GB.*--dtype bfloat16"):
         interp.load(copy, "cpu", dtype="float32")
-    monkeypatch.setattr(hardware, "total_memory", lambda device: 8 * 10**9)
+    monkeypatch.setattr(needs, "total_memory", lambda device: 8 * 10**9)
     with pytest.raises(InputError, match=r"up to 3\.5 billion"):
         interp.load(copy, "cpu")
 
@@ -152,6 +153,19 @@ def test_a_base_model_takes_strings_but_no_dialogue(tmp_path):
     assert len(subject.commit(interp.capitals(4))) == 4
     with pytest.raises(InputError, match="no chat template"):
         subject.judge(interp.capitals(4))
+
+
+def test_a_base_model_is_known_even_if_it_ships_a_chat_template(tmp_path):
+    """As Qwen2.5-7B does. Only its chat version stops at the end of a turn."""
+    tokenizer = make_tokenizer()
+    tokenizer.eos_token = "<|endoftext|>"
+    base = interp.load(make_model(tmp_path / "base", tokenizer=tokenizer))
+    assert len(base.commit(interp.capitals(4))) == 4 and len(base.capture([chat("Hi")])) == 1
+    with pytest.raises(InputError, match=r"is a base model.*-Instruct"):
+        base.judge(interp.capitals(4))
+    stops = tokenizer.convert_tokens_to_ids(["<|endoftext|>", "<|im_end|>"])
+    tuned = interp.load(make_model(tmp_path / "tuned", tokenizer=tokenizer, eos_token_id=stops))
+    assert len(tuned.judge(interp.capitals(4))) == 4
 
 
 def test_an_unchanged_folder_is_hashed_once_and_any_change_is_seen(copy, monkeypatch, tmp_path):

@@ -193,6 +193,14 @@ def test_a_slight_fault_does_not_hide_in_half_precision(tmp_path, monkeypatch):
         load(folder, "cpu", "bfloat16", "bfloat16")
 
 
+def test_a_slight_fault_in_bfloat16_is_refused_on_the_fast_path(tmp_path, monkeypatch):
+    folder, call = make_model(tmp_path, initializer_range=0.05), Head.__call__
+    load(folder, "cpu", "bfloat16", "bfloat16")
+    monkeypatch.setattr(Head, "__call__", lambda *arguments: 1.05 * call(*arguments))
+    with pytest.raises(InputError, match=r"off by [45]\.\d%"):
+        load(folder, "cpu", "bfloat16", "bfloat16")
+
+
 def test_experts_that_cannot_mix_dtypes_are_refused_and_the_mends_work(tmp_path):
     folder = make_model(tmp_path, "mixtral", num_local_experts=4)
     with pytest.raises(InputError, match="--compute-dtype bfloat16, or --dtype float32"):

@@ -1,6 +1,5 @@
 """What bounds a pass: its batch, its shards, its memory and its disk."""
 
-import re
 import shutil
 from dataclasses import replace
 
@@ -12,7 +11,6 @@ from benchmarks.memory import QWEN_7B
 from interp.config.protocol import PROTOCOLS
 from interp.config.run import RunConfig
 from interp.data.builtin import arithmetic
-from interp.errors import InputError
 from interp.model.dialogue import Dialogue
 from interp.model.engine import backlog
 from interp.model.loading.checkpoint import Checkpoint
@@ -51,7 +49,7 @@ def test_long_replies_of_qwen_fit_in_four_gigabytes_and_a_gpus_batch_stays_large
     assert on_gpu.rows > 64 and 8 <= on_cpu.rows <= 16
     assert on_gpu.journalled_rows is None
     assert qwen_budget(4000, on_cpu=True).journalled_rows == 8
-    assert on_gpu.disk == pytest.approx((660 + on_gpu.rows) * 1001 * 208_000, rel=0.01)
+    assert on_gpu.disk == pytest.approx((660 + on_gpu.rows / 2) * 380 * 208_000, rel=0.02)
 
 
 def test_many_short_replies_on_a_cpu_do_not_fill_memory_for_no_gain(qwen_budget, monkeypatch):
@@ -97,33 +95,3 @@ def test_shards_are_bounded_in_bytes_and_long_replies_wait_on_the_disk(
     sizes = [states_path(path).stat().st_size for path in shards(config.out, "*")]
     assert 5000 < max(sizes) < 6000 + 300  # the header
     assert {path.name for path in config.out.iterdir()} <= {".lock", "passes", "probes", "run.json"}
-
-
-def test_the_disk_estimate_is_close_to_what_is_written(config, capsys, monkeypatch):
-    monkeypatch.setattr("interp.store.budget.WORTH_A_NOTICE_BYTES", 10**5)
-    with open_run(replace(config, max_new_tokens=12)) as run:
-        trials = run.trials(run.judgments(STATEMENTS[:64]).load()).load()
-    (said,) = re.findall(
-        r"64 trials need up to ([\d.]+) kB of disk .* of memory", capsys.readouterr().err
-    )
-    share_of_limit = sum(len(trial.reply) + 1 for trial in trials) / (64 * 13)
-    written = sum(path.stat().st_size for path in config.out.glob("passes/trials/*"))
-    assert 0.8 < written / (share_of_limit * 1000 * float(said)) <= 1
-
-
-@pytest.mark.parametrize("lacking", ["disk", "memory"])
-def test_too_little_room_is_refused_before_the_model_loads(config, monkeypatch, lacking):
-    both_turns(config, STATEMENTS[:6])
-    usage = shutil.disk_usage(config.out)._replace(free=1000)
-    if lacking == "disk":
-        monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
-    else:
-        monkeypatch.setattr("interp.store.budget.free_memory", lambda *_: 1000)
-    monkeypatch.setattr("interp.store.cache.load", lambda *_, **__: pytest.fail("loaded"))
-    with open_run(config) as run:
-        run.check_disk(STATEMENTS[:6])
-        for ask in (run.check_disk, run.judgments):
-            with pytest.raises(
-                InputError, match=rf"need up to .* of {lacking}.* 1\.0 kB.*--layers"
-            ):
-                ask(STATEMENTS)

@@ -1,7 +1,9 @@
 """A real local Ray, on loopback."""
 
 import ipaddress
+import os
 import socket
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -65,6 +67,25 @@ def test_an_address_where_nothing_listens_is_refused_at_once(config):
         for address in (f"127.0.0.1:{unused.getsockname()[1]}", "no-port"):
             with pytest.raises(InputError, match="Cannot reach Ray"):
                 both_turns(config, ray_address=address)
+
+
+@pytest.mark.slow
+def test_a_fresh_account_is_told_how_to_make_rays_token(config, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        command = [
+            sys.executable,
+            "-m",
+            "interp",
+            "layers",
+            "--model",
+            config.model,
+            "--device",
+            "cpu",
+        ]
+        command += ["--out", config.out, "--ray-address", f"127.0.0.1:{head.getsockname()[1]}"]
+        env = {**os.environ, "HOME": str(tmp_path)}
+        ended = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 2 and "ray get-auth-token --generate" in ended.stderr
 
 
 def test_each_worker_gets_a_gpu_where_there_are_any(config):

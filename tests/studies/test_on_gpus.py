@@ -49,4 +49,4 @@ def test_the_gpu_benchmark_runs_at_a_small_size(tmp_path, monkeypatch, capsys):
         gpu.main(limit=6, max_new_tokens=6, rounds=1, folder=tmp_path)
     printed = capsys.readouterr().out
     assert len(re.findall(r"(?m)^  transformers .* 1.00 x transformers", printed)) == 3
-    assert "Both papers' passes" in printed
+    assert "All of `interp run`" in printed

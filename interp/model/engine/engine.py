@@ -2,6 +2,7 @@
 
 import gc
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ from interp.model.engine.next_token import NextToken, NextTokenReader
 from interp.model.engine.request import Limits, Request, Runner
 from interp.model.engine.stock import StockRunner
 from interp.model.engine.uncached import UncachedRunner
-from interp.model.hardware import DTYPES, free_memory
+from interp.model.hardware import DTYPES, free_memory, is_out_of_memory, total_memory
 from interp.progress import notice, progress
 
 Result = TypeVar("Result")
@@ -194,7 +195,9 @@ class Engine:
             try:
                 yield from work()
                 return
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 self._halve()
             gc.collect()
             torch.cuda.empty_cache()
@@ -214,22 +217,29 @@ class Engine:
         return self.runner(layers, limits, length)
 
     def _limits(self, count: int, length: int, layers: int, fast: bool) -> Limits:
-        """Half of the free memory is for the rows' cache and logits, a quarter for activations."""
-        cfg = self.model.cfg
-        parameters = list(self.model.parameters())
-        weight_bytes = sum(parameter.nbytes for parameter in parameters)
-        devices = {parameter.device for parameter in parameters}
-        free = min(free_memory(device, weight_bytes) for device in devices)
+        """Half of the memory that the weights leave is for the rows' cache and logits, and a
+        quarter for activations."""
+        cfg, weights = self.model.cfg, Counter[torch.device]()
+        for parameter in self.model.parameters():
+            weights[parameter.device] += parameter.nbytes
+        # Other batches round otherwise, so what else is on a GPU must not change them. Only a GPU
+        # can go on after running out, though.
+        free = min(
+            total_memory(device) - size if device.type == "cuda" else free_memory(device, size)
+            for device, size in weights.items()
+        )
 
         size = DTYPES[self.id.compute_dtype].itemsize
         key_width = (cfg.n_key_value_heads or cfg.n_heads) * cfg.d_head
-        cache = 2 * cfg.n_layers * key_width * size // len(devices)
+        cache = 2 * cfg.n_layers * key_width * size // len(weights)
         token = ((8 + 2 * layers) * cfg.d_model + 3 * (cfg.d_mlp or 4 * cfg.d_model)) * size
         if not fast:  # whole prompts are in flight, with their attention patterns
             token += cache + 3 * 4 * cfg.n_heads * length
         row = length * (cache if fast else token) + BYTES_A_LOGIT * cfg.d_vocab
 
-        most_tokens = MOST_TOKENS_ON_A_CPU if parameters[0].is_cpu else MOST_TOKENS_ON_A_GPU
+        most_tokens = (
+            MOST_TOKENS_ON_A_CPU if torch.device(cfg.device).type == "cpu" else MOST_TOKENS_ON_A_GPU
+        )
         count = min(count, self._batch_size or count)
         rows = min(count, MOST_ROWS, free // 2 // row)
         tokens = min(count * length, most_tokens, free // 4 // token)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from interp.errors import InputError
+from interp.errors import InputError, first_line
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.parity import FLOAT32_TOLERANCE, Reference, relative_error
 from interp.model.loading.source import ADAPTER_WEIGHTS, Source
@@ -27,6 +27,11 @@ def merge(model: Any, adapter: Source, checkpoint: Checkpoint) -> Any:
         merged = adapted.merge_and_unload()
     except InputError:
         raise
+    except ImportError as failure:  # peft tries other libraries, such as torchao, as it loads
+        raise InputError(
+            f"peft cannot load the adapter {adapter.name} ({first_line(failure)}). "
+            'Run `pip install --upgrade "peft>=0.22"`.'
+        ) from failure
     except (AttributeError, KeyError, RuntimeError, SafetensorError, ValueError) as failure:
         raise InputError(
             f"Cannot merge the adapter {adapter.name} into its base model ({failure}). "

@@ -26,6 +26,7 @@ class Checkpoint:
     architecture: Any
     """The model's class in transformers."""
     parameters: int
+    saved_dtype: torch.dtype
     devices: list[torch.device]
     base: Source
     adapter: Source | None
@@ -51,8 +52,12 @@ class Checkpoint:
         devices = choose_devices(device)
         base, adapter = _base_and_adapter(Source.find(str(name), revision))
         config, shell = _read_config(base)
-        parameters = shell.num_parameters()
-        dtype, compute_dtype = choose_dtypes(dtype, compute_dtype, devices[0], parameters)
+        parameters, saved = shell.num_parameters(), shell.dtype
+        # Merged into bfloat16 weights, an adapter's small changes may be rounded away.
+        is_bfloat16 = saved == torch.bfloat16 and not adapter
+        dtype, compute_dtype = choose_dtypes(
+            dtype, compute_dtype, devices[0], parameters, is_bfloat16
+        )
         refuse_float16_qwen(config.model_type, compute_dtype)
 
         revision = base.revision
@@ -69,7 +74,7 @@ class Checkpoint:
             n_ctx=getattr(text, "max_position_embeddings", None) or 2048,
             stop_ids=declared_stop_ids(base.folder) or _as_list(text.eos_token_id),
         )
-        return cls(model, prompter, config, type(shell), parameters, devices, base, adapter)
+        return cls(model, prompter, config, type(shell), parameters, saved, devices, base, adapter)
 
 
 def recorded_commit(name: str, recorded_name: str, recorded_revision: str) -> str | None:

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any, get_args
 
 import torch
+from rich.filesize import decimal
 
 from interp.arguments import as_instance, as_int, wrong_type
 from interp.config.model import DEFAULT_MODEL, EngineName, ModelId
 from interp.errors import InputError, first_line
 from interp.model.engine.precision import compute_precision
-from interp.model.hardware import check_fits, describe_devices, why_no_gpu
+from interp.model.hardware import check_card, describe_devices, is_out_of_memory, why_no_gpu
 from interp.model.loading.bridge import architecture_for_bridge, reading_options, to_bridge
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.conversion import to_hooked, unmapped_setting
+from interp.model.loading.needs import check_needs, disk_needs, download, memory_need
 from interp.model.loading.parity import Reference, check_parity
 from interp.model.loading.weights import read_model
 from interp.model.subject import Subject
@@ -51,12 +53,21 @@ def load(
     revision = None if revision is None else as_instance(revision, str, "revision")
     checkpoint = Checkpoint.open(os.fspath(name), device, dtype, compute_dtype, revision)
     hooked = _uses_hooked(checkpoint, engine)
+    check_card(device, checkpoint.devices)
     if device == "auto" and checkpoint.devices[0].type == "cpu":
         notice(f"No GPU is in use ({why_no_gpu()}), so the model runs on the CPU.")
-    check_fits(str(name), checkpoint.parameters, checkpoint.id.dtype, checkpoint.devices)
+    weights, place = download(checkpoint), describe_devices(checkpoint.devices)
+    check_needs([memory := memory_need(checkpoint), *disk_needs([weights])])
+    if weights.size:
+        notice(
+            f"Downloading {decimal(weights.size)} of weights, to run on {place} with "
+            f"{checkpoint.id.dtypes}, in about {decimal(memory.size)} of memory."
+        )
     try:
         subject = _build(checkpoint, hooked, batch_size)
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         traceback.clear_frames(error.__traceback__)  # or a notebook would keep the model on the GPU
         raise InputError(
             f"The GPU ran out of memory while loading {name} in {checkpoint.id.dtype}. Close other "
@@ -64,8 +75,7 @@ def load(
             "--device cuda:0,cuda:1."
         ) from None
     notice(
-        f"Loaded {name} on {describe_devices(checkpoint.devices)}, with {subject.id.dtype} weights "
-        f"and {subject.id.compute_dtype} arithmetic, as a {type(subject.model).__name__}"
+        f"Loaded {name} on {place}, with {subject.id.dtypes}, as a {type(subject.model).__name__}"
         f"{' on the fast path' if subject.engine.is_fast else ''}."
     )
     return subject
@@ -79,9 +89,9 @@ def _build(checkpoint: Checkpoint, hooked: bool, batch_size: int | None) -> Subj
         model = (to_hooked if hooked else to_bridge)(checkpoint, source)
         _keep_precise(model, checkpoint.id)
         subject = Subject(model, batch_size=batch_size, checkpoint=checkpoint)
-    except (InputError, torch.OutOfMemoryError):
-        raise
     except Exception as error:  # an unfamiliar architecture can fail in any way
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         if "dtype" in str(error) and checkpoint.id.dtype != checkpoint.id.compute_dtype:
             mend = f"Use --compute-dtype {checkpoint.id.dtype}, or --dtype float32."
         raise InputError(

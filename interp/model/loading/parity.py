@@ -1,5 +1,7 @@
 """The check at loading: a batched, cached pass through our hooks must give the plain logits."""
 
+import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +15,17 @@ from interp.model.engine.engine import Engine, rotary_switch
 from interp.model.engine.hooks import NotFinite
 from interp.model.engine.precision import compute_precision
 from interp.model.engine.request import Limits, Request
+from interp.model.hardware import is_out_of_memory
 from interp.model.prompter import Prompter
 from interp.progress import notice
 
 TEXT = "The capital of France is Paris, and 12 + 30 = 42"
 MOST_TOKENS, FEWEST_TOKENS = 24, 8
 FLOAT32_TOLERANCE = 1e-3
-HALF_TOLERANCE = 0.2
-"""Rounding to bfloat16 moves real models' logits by a few hundredths."""
+TIMES_THE_ROUNDING = 3
+"""In half precision, how many times as far from float32's logits as transformers ours may be."""
+MOST_ROUNDING = 0.04
+"""What real models show. It stands in where the rounding cannot be measured."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Reference:
     ids: list[int]
     logits: Float[Tensor, "token vocab"]
     is_float32: bool
+    rounding: float
+    """How far the plain model is from those logits, in the dtype that we compute in."""
 
     @classmethod
     def of(cls, model: Any, model_id: ModelId, prompter: Prompter) -> "Reference":
@@ -39,16 +46,21 @@ class Reference:
         ids = (start + text)[: int(min(MOST_TOKENS, prompter.n_ctx, rotary_switch(model)))]
         tokens = torch.tensor([ids], device=next(model.parameters()).device)
 
-        def run(arithmetic_of: ModelId) -> "Reference":
-            with torch.no_grad(), compute_precision(arithmetic_of):
+        def run(arithmetic: AbstractContextManager[Any]) -> Float[Tensor, "token vocab"]:
+            with torch.no_grad(), arithmetic:
                 output = model(tokens, attention_mask=torch.ones_like(tokens))
-            logits = getattr(output, "logits", output)[0].float().cpu()
-            return cls(ids, logits, arithmetic_of.compute_dtype == "float32")
+            logits: Tensor = getattr(output, "logits", output)[0].float().cpu()
+            return logits
 
         try:
-            return run(replace(model_id, compute_dtype="float32"))
+            exact = run(compute_precision(replace(model_id, compute_dtype="float32")))
         except RuntimeError:  # a mixture of experts cannot widen half-precision weights as it goes
-            return run(model_id)
+            return cls(ids, run(compute_precision(model_id)), False, MOST_ROUNDING)
+        if model_id.compute_dtype == "float32":
+            return cls(ids, exact, True, 0.0)
+        later = slice(len(ids) // 3 - 1, None)  # those compared: the first rounds far worse
+        rounding = relative_error(run(nullcontext())[later], exact[later])
+        return cls(ids, exact, True, rounding if math.isfinite(rounding) else MOST_ROUNDING)
 
 
 def relative_error(ours: Float[Tensor, "row vocab"], plain: Float[Tensor, "row vocab"]) -> float:
@@ -90,16 +102,22 @@ def _fault_as_it_is(engine: Engine, reference: Reference) -> str | None:
         error = _decoding_error(engine, reference)
     except NotFinite:  # an overflow depends on the prompt, and every pass checks for one
         return None
-    except torch.OutOfMemoryError:
-        raise
     except Exception as failure:  # an unfamiliar architecture can fail in any way
+        if is_out_of_memory(failure):
+            raise
         return f"its forward pass fails ({type(failure).__name__}: {failure})"
-    is_exact = (
-        engine.id.compute_dtype == "float32" and torch.get_float32_matmul_precision() == "highest"
-    )
-    if error <= (FLOAT32_TOLERANCE if is_exact else HALF_TOLERANCE):
+    rounding = reference.rounding
+    if engine.id.compute_dtype == "float32":
+        rounding = MOST_ROUNDING * _rounds_float32_products(engine.head.device)
+    if error <= max(FLOAT32_TOLERANCE, TIMES_THE_ROUNDING * rounding):
         return None
     return f"its logits are off by {error:.1%}, so results would be wrong"
+
+
+def _rounds_float32_products(device: torch.device) -> bool:
+    """As with TF32. PyTorch has two sets of flags for that, and asking the wrong one raises."""
+    fine = torch.full((64, 64), 1 + 2**-16).to(device)
+    return not torch.equal(fine @ torch.eye(64).to(device), fine)
 
 
 def _decoding_error(engine: Engine, reference: Reference) -> float:

@@ -53,6 +53,22 @@ class Source:
     def has(self, patterns: list[str]) -> bool:
         return bool(_files(self.folder, patterns))
 
+    def weight_files(self) -> list[Path]:
+        """Where the model's weights are, or will be once they are downloaded."""
+        single, index = self.folder / "model.safetensors", self.folder / WEIGHT_INDEX
+        if single.exists() or not index.exists():
+            return [single]
+        try:
+            names = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
+        except (KeyError, ValueError) as error:
+            raise InputError(f"Cannot read {index} ({error}). Fetch the model again.") from error
+        return [self.folder / name for name in sorted(set(names))]
+
+    def bytes_to_download(self, of_all_weights: int) -> int:
+        files = self.weight_files() if self.on_hub else []
+        present = [path.stat().st_size for path in files if path.exists()]
+        return 0 if len(present) == len(files) else max(of_all_weights - sum(present), 0)
+
     def with_weights(self) -> Path:
         if self.on_hub:
             _download(self.name, WEIGHT_FILES, self.revision)

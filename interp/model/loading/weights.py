@@ -1,6 +1,5 @@
 """Reading a checkpoint's weights into a transformers model, without a second copy in memory."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,14 @@ from interp.errors import InputError
 from interp.model.hardware import DTYPES
 from interp.model.loading.adapter import merge
 from interp.model.loading.checkpoint import Checkpoint
-from interp.model.loading.source import WEIGHT_INDEX
 
 
 def read_model(checkpoint: Checkpoint, **options: Any) -> Any:
     name, dtype = checkpoint.base.name, DTYPES[checkpoint.id.dtype]
-    folder = checkpoint.base.with_weights()
+    checkpoint.base.with_weights()
+    paths = checkpoint.base.weight_files()
     try:
-        tensors = {k: v for path in _shards(folder) for k, v in _read(path, dtype).items()}
+        tensors = {k: v for path in paths for k, v in _read(path, dtype).items()}
     except (KeyError, OSError, SafetensorError, ValueError) as error:
         raise InputError(f"Cannot read the weights of {name} ({error}). Fetch it again.") from error
     model, report = checkpoint.architecture.from_pretrained(
@@ -38,13 +37,6 @@ def read_model(checkpoint: Checkpoint, **options: Any) -> Any:
             "has another shape. Fetch or save it again."
         )
     return merge(model, checkpoint.adapter, checkpoint) if checkpoint.adapter else model
-
-
-def _shards(folder: Path) -> list[Path]:
-    if (single := folder / "model.safetensors").exists():
-        return [single]
-    index = json.loads((folder / WEIGHT_INDEX).read_text(encoding="utf-8"))
-    return [folder / name for name in sorted(set(index["weight_map"].values()))]
 
 
 def _read(path: Path, dtype: torch.dtype) -> dict[str, Tensor]:

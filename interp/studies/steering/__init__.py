@@ -81,6 +81,7 @@ def check(run: Run, config: SteeringConfig) -> None:
             "At layer 0 every judgment has the same state, so there is no direction to steer "
             "along. Choose a later layer with --steer-layers."
         )
+    run.plan.later_trials(run.statements()[0], len(run.statements()) // 2)
 
 
 def compute(run: Run, config: SteeringConfig) -> Found:

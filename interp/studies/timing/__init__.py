@@ -38,7 +38,10 @@ def check(run: Run, config: TimingConfig) -> None:
         )
     if protocol.may_cut:
         run.check_dialogue(statements, [replace(protocol, challenge=config.neutral_follow_up)])
-    run.check_disk(statements)
+    for one in config.protocols() if config.rounds == 1 else [protocol]:
+        run.plan.trials(statements, one)
+    samples = min(config.sampled_items, len(statements)) * config.samples_an_item
+    run.plan.later_trials(statements[0], samples)
 
 
 def compute(run: Run, config: TimingConfig) -> Found:

@@ -43,6 +43,7 @@ def check(run: Run, config: TransferConfig) -> None:
         run.check_first_turn(written)
     for statement in statements:
         run.prompter.commitment(statement, config.placement)
+    run.plan.commitments(statements, config.placement, config.top_k)
 
 
 def compute(run: Run, config: TransferConfig) -> Found:
