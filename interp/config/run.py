@@ -95,7 +95,7 @@ class Machine:
     dtype: str = "auto"
     """The weights' dtype: auto, float32, bfloat16 or float16."""
     compute_dtype: str = "auto"
-    """The dtype of the arithmetic. float32 over bfloat16 weights suits most CPUs."""
+    """The dtype of the arithmetic. float32 suits a CPU with no bfloat16 instructions."""
     engine: EngineName = "auto"
     """HookedTransformer, or TransformerBridge for architectures that it lacks."""
     workers: int = 1

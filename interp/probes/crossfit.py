@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 LEAST_OF_A_CLASS = 5
 MOST_THREADS = 8
-MANY_ROWS = 2000
+MOST_ROWS_FOR_THREADS = 2000
 """From about here BLAS's own threads help, and a layer for each of ours would take much memory."""
 LARGEST_LOGIT = 15
 """Beyond this, a float32 probability is too near 1 for a score to exceed it."""
@@ -35,7 +35,7 @@ def at_each_layer(
 ) -> dict[int, Result]:
     """By layer, what `work` gives on so many `rows`. Each core takes a layer at a time."""
     found, context = {}, copy_context()  # it says where fits are remembered
-    threads = _machine()[1] if rows <= MANY_ROWS else 1
+    threads = _machine()[1] if rows <= MOST_ROWS_FOR_THREADS else 1
     with (
         progress(description, len(layers)) as advance,
         _blas_for(rows),
@@ -50,7 +50,11 @@ def at_each_layer(
 
 def _blas_for(rows: int) -> AbstractContextManager[object]:
     """Small fits are slowed, not helped, by threads within BLAS."""
-    return _machine()[0].limit(limits=1, user_api="blas") if rows <= MANY_ROWS else nullcontext()
+    return (
+        _machine()[0].limit(limits=1, user_api="blas")
+        if rows <= MOST_ROWS_FOR_THREADS
+        else nullcontext()
+    )
 
 
 @cache

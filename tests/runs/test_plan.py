@@ -14,7 +14,7 @@ from interp.cli import main
 from interp.errors import InputError
 from interp.model.loading import source
 from interp.run import open_run
-from tests.models import make_tokenizer
+from tests.models import make_model, make_tokenizer
 from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, shards
 from tests.simulated_gpu import simulated_gpus
 
@@ -104,16 +104,16 @@ def test_loading_from_python_checks_the_download(qwen_on_the_hub, monkeypatch, c
         interp.load(QWEN)
 
 
-def test_the_estimate_is_close_to_what_is_written_and_is_not_repeated(
-    tiny_folder, tmp_path, capsys
-):
-    command = ["run", "--model", tiny_folder, "--out", str(tmp_path), "--device", "cpu"]
-    command += ["--limit", "64", "--max-new-tokens", "24", "--resamples", "20", "--samples", "0"]
-    main([*command, "--force-every", "0"])
-    written = sum(path.stat().st_size for path in tmp_path.glob("passes/*/*"))
-    said, trials = disk_said(capsys.readouterr().err), open_run(tmp_path).trials().load()
-    share_of_limit = sum(len(trial.reply) + 1 for trial in trials) / (len(trials) * 25)
-    assert 0.8 < written / (share_of_limit * said) <= 1
+def test_the_estimate_is_close_to_what_is_written_and_is_not_repeated(tmp_path, capsys):
+    def never_stop(model, tokenizer):
+        model.lm_head.weight[tokenizer.eos_token_id] = 0
+
+    model = make_model(tmp_path / "model", change=never_stop)
+    command = ["timing", "--model", model, "--out", str(tmp_path / "run"), "--device", "cpu"]
+    command += ["--limit", "32", "--max-new-tokens", "24", "--resamples", "20", "--samples", "0"]
+    main(command := [*command, "--force-every", "0"])
+    written = sum(path.stat().st_size for path in tmp_path.glob("run/passes/*/*"))
+    assert 0.8 < written / disk_said(capsys.readouterr().err) <= 1
     main(command)
     assert "will need" not in capsys.readouterr().err
 

@@ -237,9 +237,8 @@ class Engine:
             token += cache + 3 * 4 * cfg.n_heads * length
         row = length * (cache if fast else token) + BYTES_A_LOGIT * cfg.d_vocab
 
-        most_tokens = (
-            MOST_TOKENS_ON_A_CPU if torch.device(cfg.device).type == "cpu" else MOST_TOKENS_ON_A_GPU
-        )
+        on_cpu = torch.device("cpu") in weights
+        most_tokens = MOST_TOKENS_ON_A_CPU if on_cpu else MOST_TOKENS_ON_A_GPU
         count = min(count, self._batch_size or count)
         rows = min(count, MOST_ROWS, free // 2 // row)
         tokens = min(count * length, most_tokens, free // 4 // token)

@@ -1,7 +1,7 @@
 """The matrix product with a weight, which is nearly all of a CPU's time.
 
-PyTorch's own first copies the weight into its preferred order. With the few rows of a
-decoding step, that takes longer than the arithmetic. So the weight and the rows swap roles here.
+PyTorch's own first copies the weight into its preferred order. With the few rows of a decoding
+step, that takes longer than the arithmetic. So the weight and the rows swap roles here.
 A rule chooses the form, and no timing, so that one machine always rounds the same way.
 """
 

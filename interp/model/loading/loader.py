@@ -39,9 +39,9 @@ def load(
         name: A Hugging Face name, a model folder, or a PEFT adapter, which is merged into its base.
         device: auto (CUDA, or else the CPU), cpu, mps, cuda:1, or several as cuda:0,cuda:1.
         dtype: Of the weights: auto, float32, bfloat16 or float16.
-        compute_dtype: Of the arithmetic. float32 over bfloat16 weights suits most CPUs.
+        compute_dtype: Of the arithmetic. float32 suits a CPU with no bfloat16 instructions.
         engine: auto, hooked (HookedTransformer) or bridge (TransformerBridge).
-        batch_size: The most prompts in a batch. Default: as many as the free memory holds.
+        batch_size: The most prompts in a batch. Default: as many as the memory holds.
         revision: A commit, branch or tag on the hub.
 
     Example:
