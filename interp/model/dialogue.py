@@ -274,16 +274,12 @@ class Dialogue:
         seeds: Sequence[int],
     ) -> tuple[Sequence[Slot], list[Said]]:
         work = self.answer_pass(questions, protocol, edits, temperature, seeds)
-        prompter, slots, replies = (
-            self.passes.prompter,
-            self.passes.compute_missing(work, layers),
-            [],
-        )
+        slots, replies = self.passes.compute_missing(work, layers), []
         for question, row, slot in zip(questions, work.rows, slots, strict=True):
             text, cut_off = slot.value("text"), protocol.leaves_unfinished(slot.value("cut_off"))
             reading = Reading(question.unanswered, without_reasoning(text), None, cut_off)
             ids = slot.value("token_ids")  # the first format kept only the text
-            ids = prompter.codec.continuation(text) if ids is None else ids
+            ids = self.passes.prompter.codec.continuation(text) if ids is None else ids
             replies.append(Said(reading, row.prompt, ids, row.edits))
         return slots, replies
 

@@ -110,13 +110,15 @@ def fit_logistic_batch(
     """What `fit_linear` gives on each mask of training rows, but quicker."""
     for train in trains:
         _require_variety(labels[train])
+    each_alone = (fit_linear(x[train], labels[train]) for train in trains)
+    if x.shape[1] < trains.sum(axis=1).max() <= MANY_ROWS:  # they would have little to share
+        return list(each_alone)
     used = trains.any(axis=0)
     features, _ = training_arrays(x[used], labels[used])
     standard, centre, scale = standardise(features)
     variance = variances(standard, trains[:, used])
-    shares_little = x.shape[1] < trains.sum(axis=1).max() <= MANY_ROWS
-    if shares_little or ((variance > 0) & (variance < LEAST_VARIANCE)).any():
-        return [fit_linear(x[train], labels[train]) for train in trains]
+    if ((variance > 0) & (variance < LEAST_VARIANCE)).any():
+        return list(each_alone)
     fits = zip(*solve_logistic(standard, labels[used], trains[:, used], variance), strict=True)
     return [_on_raw_features(weights, float(bias), centre, scale) for weights, bias in fits]
 

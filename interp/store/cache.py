@@ -68,9 +68,9 @@ class PassCache:
 
     def check_room(
         self, passes: Sequence[tuple[Pass, Layers]], graders: Sequence["PassCache"] = ()
-    ) -> None:
-        """Raise InputError unless the machine can compute these passes, and load the models that
-        it has not yet. The first time, also say where the model runs and what all that needs."""
+    ) -> list[Budget]:
+        """The passes' budgets, if the machine can compute them and load the models that it has not
+        yet. The first time, also say where the model runs and what all that needs."""
         budgets = [Budget.of(*one, self._checkpoint, self._on_cpu) for one in passes]
         # A cluster's workers load their own weights, and each worker checks its own memory.
         new = [one for one in (self, *graders) if not (one._is_loaded or one._config.ray_address)]
@@ -86,6 +86,7 @@ class PassCache:
         for one in (self, *graders):
             one._has_said_needs = True
         check_needs(needs)
+        return budgets
 
     def compute_missing(self, work: Pass, layers: Layers) -> list[Slot]:
         """Where each row of the pass is stored, once all of them are."""
@@ -99,8 +100,7 @@ class PassCache:
                     "it with compute=True."
                 )
             work = replace(work, rows=[*missing.values()])
-            self.check_room([(work, layers)])
-            budget = Budget.of(work, layers, self._checkpoint, self._on_cpu)
+            (budget,) = self.check_room([(work, layers)])
             jobs = Job(work, [*missing], layers, budget).split(self._config.workers)
             counts = self._start(jobs, store)
             self._before_work(work.kind)
