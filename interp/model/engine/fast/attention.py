@@ -32,7 +32,7 @@ def _by_products(
     mask: Float[Tensor, "group 1 query key"],
     scale: float,
 ) -> Float[Tensor, "group head query d_head"]:
-    """On a CPU in bfloat16, this takes under half the time of PyTorch's fused kernel.
+    """On a CPU in bfloat16, this is quicker than PyTorch's fused kernel.
 
     A product is summed in float32 but returned in bfloat16, which is too coarse for Qwen's scores.
     So a second one returns what that rounding lost.
