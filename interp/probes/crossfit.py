@@ -14,7 +14,14 @@ from joblib import cpu_count
 from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
-from interp.probes.linear import Linear, Method, NotFittable, fit_linear, fit_logistic_batch
+from interp.probes.linear import (
+    Linear,
+    Method,
+    NotFittable,
+    fit_linear,
+    fit_logistic_batch,
+    logits_of,
+)
 from interp.probes.remembered import remembered
 from interp.progress import progress
 from interp.stats.auc import weighted_cell_auc
@@ -34,13 +41,13 @@ def at_each_layer(
     description: str, work: Callable[[int], Result], layers: Sequence[int], rows: int
 ) -> dict[int, Result]:
     """By layer, what `work` gives on so many `rows`. Each core takes a layer at a time."""
-    found, context = {}, copy_context()  # it says where fits are remembered
-    threads = _machine()[1] if rows <= MOST_ROWS_FOR_THREADS else 1
+    found, threads = {}, _machine()[1] if rows <= MOST_ROWS_FOR_THREADS else 1
     with (
         progress(description, len(layers)) as advance,
         _blas_for(rows),
         ThreadPoolExecutor(threads) as pool,
     ):
+        context = copy_context()  # it says where fits are remembered, and that progress is shown
         each = pool.map(lambda layer: context.copy().run(work, layer), layers)
         for layer, result in zip(layers, each, strict=True):
             found[layer] = result
@@ -86,18 +93,17 @@ def out_of_fold(
     """Each row's logit from the classifier fitted to the other folds."""
     tests = [fold_of_row == fold for fold in np.unique(fold_of_row)]
     fits = fit_each(x, labels, [~test for test in tests], method)
-    logits = np.zeros(len(x))
-    for fit, test in zip(fits, tests, strict=True):
-        logits[test] = evidence(fit, x[test])
-    return logits
+    return np.select(tests, list(evidence(fits, x)))
 
 
-def evidence(fit: Linear, x: Float[np.ndarray, "row feature"]) -> Float[np.ndarray, "row"]:
+def evidence(
+    fits: Sequence[Linear], x: Float[np.ndarray, "row feature"]
+) -> Float[np.ndarray, "fit row"]:
     """The logits, or zeros from a classifier that reads nothing.
 
     Its intercept would rank rows by their fold's share of positives, which is below chance.
     """
-    return fit.logits(x) if fit.weights.any() else np.zeros(len(x))
+    return logits_of([fit if fit.weights.any() else Linear(fit.weights, 0.0) for fit in fits], x)
 
 
 def youden_threshold(labels: Bool[np.ndarray, "row"], logits: Float[np.ndarray, "row"]) -> float:
@@ -173,14 +179,15 @@ class NestedFolds:
         return [rows & (inner == fold) for fold in np.unique(inner[rows])]
 
     def fit(self, x: Float[np.ndarray, "row feature"]) -> LayerFit:
-        each = fit_each(x, self.labels, self._masks.values(), self.method)
-        fitted = dict(zip(self._masks, each, strict=True))
-        fits = [fitted[train.tobytes()] for train in self.trains]
-        logits, inner = np.stack([evidence(fit, x) for fit in fits]), np.zeros((len(fits), len(x)))
-        for fold, train in enumerate(self.trains):
-            for rows in self._validations[fold]:
-                inner[fold, rows] = evidence(fitted[(train & ~rows).tobytes()], x[rows])
-        return LayerFit(fits, logits, np.select(self.tests, list(logits)), inner)
+        fits = fit_each(x, self.labels, self._masks.values(), self.method)
+        place, logits = {mask: at for at, mask in enumerate(self._masks)}, evidence(fits, x)
+        outer = [place[train.tobytes()] for train in self.trains]
+        inner = [
+            np.select(each, [logits[place[(train & ~rows).tobytes()]] for rows in each])
+            for train, each in zip(self.trains, self._validations, strict=True)
+        ]
+        held_out = np.select(self.tests, list(logits[outer]))
+        return LayerFit([fits[at] for at in outer], logits[outer], held_out, np.stack(inner))
 
     def choose_layers(self, sweep: Mapping[int, LayerFit]) -> list[int]:
         """For each fold, the best layer within its training rows."""

@@ -1,6 +1,7 @@
 """Linear classifiers on arrays: logistic regression, difference of means, shrunk LDA, or any
 linear estimator of scikit-learn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,15 @@ class Linear:
     def logits(self, x: ArrayLike) -> Float[np.ndarray, "*row"]:
         # Unlike BLAS, einsum rounds every row alike, so equal rows tie exactly.
         return np.asarray(np.einsum("...f,f->...", np.asarray(x), self.weights) + self.bias)
+
+
+def logits_of(
+    linears: Sequence[Linear], x: Float[np.ndarray, "row feature"]
+) -> Float[np.ndarray, "linear row"]:
+    """Several classifiers' logits, for little more than the cost of one's."""
+    weights, biases = np.stack([one.weights for one in linears]), [[one.bias] for one in linears]
+    # BLAS may round equal rows differently. That is lost in float32, so they tie again.
+    return np.asarray((weights @ x.astype(float).T + biases).astype(np.float32), float)
 
 
 def fit_linear(x: ArrayLike, y: ArrayLike, method: Method = "logistic") -> Linear:

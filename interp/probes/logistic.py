@@ -11,8 +11,10 @@ from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.linalg import LinAlgError, cholesky, get_lapack_funcs, solve_triangular
+from scipy.linalg import cholesky, get_blas_funcs, solve_triangular
 from scipy.special import expit
+
+from interp.probes.cholesky import solve_shifted
 
 NEWTON_STEPS = 100
 LOGIT_TOLERANCE = 1e-2
@@ -128,18 +130,10 @@ def _newton_steps(
     """
     probability = expit(logits)
     spread = 1 / np.maximum(probability * (1 - probability), LEAST_CURVATURE)
-    sides = np.stack([(labels - probability - dual) * spread, np.ones(dual.shape)], axis=-1)
-    solved = np.zeros(sides.shape)
-    factorise, solve = get_lapack_funcs(("potrf", "potrs"), grams[:1])
-    for place, (gram, train) in enumerate(zip(grams, trains, strict=True)):
-        system = gram.copy()
-        system.ravel()[:: len(gram) + 1] += spread[place, train]
-        # The transpose is the same matrix in LAPACK's order, which saves a copy.
-        factor, failure = factorise(system.T, lower=True, overwrite_a=True, clean=False)
-        if failure:
-            raise LinAlgError("The Newton system is not positive definite.")
-        solved[place, train] = solve(factor, sides[place, train], lower=True)[0]
-    for_error, for_ones = solved[..., 0], solved[..., 1]
+    sides = np.stack([(labels - probability - dual) * spread, np.ones(dual.shape)])
+    for_error, for_ones = solved = np.zeros(sides.shape)
+    for fit, (gram, train) in enumerate(zip(grams, trains, strict=True)):
+        solved[:, fit, train] = solve_shifted(gram, spread[fit, train], sides[:, fit, train])
     bias_step = (for_error.sum(axis=1) + dual.sum(axis=1)) / for_ones.sum(axis=1)
     return for_error - bias_step[:, None] * for_ones, bias_step
 
@@ -155,8 +149,9 @@ def _conjugate_gradients(
     # The last column of each array of parameters is the intercept, which has no penalty.
     penalty = np.pad(variance, ((0, 0), (0, 1)))
     free = np.pad(variance > 0, ((0, 0), (0, 1)), constant_values=True)
-    hessian = TYPICAL_CURVATURE * (x.T @ x) + np.eye(x.shape[1], dtype=x.dtype)
-    factor = cholesky(hessian.T, lower=True, overwrite_a=True, check_finite=False)
+    hessian = get_blas_funcs("syrk", [x])(TYPICAL_CURVATURE, x.T, lower=True)  # half of x.T @ x
+    hessian[np.diag_indices_from(hessian)] += 1
+    factor = cholesky(hessian, lower=True, overwrite_a=True, check_finite=False)
 
     def precondition(slope: np.ndarray) -> np.ndarray:
         half = partial(solve_triangular, factor, lower=True, check_finite=False)

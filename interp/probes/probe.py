@@ -227,6 +227,11 @@ class Probe:
         return unit(self.weights)
 
     @property
+    def linear(self) -> Linear:
+        """The same classifier, for NumPy's arrays."""
+        return Linear(self.weights.double().numpy(), self.bias)
+
+    @property
     def placement(self) -> Placement | None:
         """For a probe fitted to `commit`'s states, where the statements stood in their prompts."""
         return next((one for one in get_args(Placement) if one in self.places), None)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from interp.probes import linear, logistic
+from interp.probes import cholesky, linear, logistic
 from interp.probes.linear import Linear
 
 _folder: ContextVar[Path | None] = ContextVar("folder_of_fits", default=None)
@@ -55,4 +55,5 @@ def remembered(
 
 @cache
 def _solver_source() -> bytes:
-    return b"".join(Path(str(module.__file__)).read_bytes() for module in (linear, logistic))
+    modules = (cholesky, linear, logistic)
+    return b"".join(Path(str(module.__file__)).read_bytes() for module in modules)

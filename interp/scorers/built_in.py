@@ -50,14 +50,14 @@ class Frozen:
     learns_to_tell = "wrong"
 
     def __init__(self, probe: Probe) -> None:
-        self.probe, self.layers = probe, [probe.layer]
+        self.probe, self.layers, self._frozen = probe, [probe.layer], probe.linear.logits
         self.alarm_level = float(logit(probe.threshold))
 
     def fit(self, replies: Sequence[Reply], labels: Labels) -> Self:
         return self
 
     def score(self, reply: Reply) -> Any:
-        return self.probe.logits(reply.at(self.probe.layer))
+        return self._frozen(reply.at(self.probe.layer).numpy())
 
 
 class EventProbe:
@@ -119,7 +119,7 @@ class ByBand(Frozen):
 
     def __init__(self, probe: Probe, bands: Iterable[int]) -> None:
         super().__init__(probe)
-        self._bands, self._frozen = bands, Linear(probe.weights.double().numpy(), probe.bias).logits
+        self._bands = bands
         self.readings: dict[int, Reading] = {}
         """By the position at which its band starts."""
 

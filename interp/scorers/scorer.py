@@ -7,6 +7,7 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Float
 
 from interp.arguments import as_ints, plain
@@ -34,7 +35,11 @@ class Reply(Rollout):
     def up_to(self, length: int) -> "Reply":
         """A copy of its first tokens, from which the later ones cannot be reached."""
         per_token = {name: getattr(self, name)[:length] for name in ("token_ids", "tokens")}
-        tensors = {n: getattr(self, n)[:length].clone() for n in ("resid", "entropy", "margin")}
+        # In NumPy, since torch would wake its threads for each of these small copies.
+        tensors: dict[str, Any] = {
+            name: torch.from_numpy(getattr(self, name).numpy()[:length].copy())
+            for name in ("resid", "entropy", "margin")
+        }
         return replace(self, **per_token, **tensors)
 
 

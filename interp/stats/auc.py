@@ -153,36 +153,30 @@ def with_few_cases(found: Estimate, positives: int, negatives: int) -> Estimate:
 
 
 def weighted_auc(positive: Bool[np.ndarray, "row"], scores: Float[np.ndarray, "row"]) -> Statistic:
-    """The AUC as a function of each row's count. The scores are sorted once for all resamples."""
-    positives, negatives = np.flatnonzero(positive), np.flatnonzero(~positive)
-    negatives = negatives[np.argsort(scores[negatives])]
-    below = np.searchsorted(scores[negatives], scores[positives], side="left")
-    up_to = np.searchsorted(scores[negatives], scores[positives], side="right")
-
-    def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:
-        running = np.zeros((len(counts), len(negatives) + 1), dtype=np.int64)
-        np.cumsum(counts[:, negatives], axis=1, out=running[:, 1:])
-        weights = counts[:, positives]
-        won = (weights * (running[:, below] + running[:, up_to])).sum(axis=1) / 2
-        pairs = weights.sum(axis=1) * running[:, -1]
-        return np.asarray(won / np.where(pairs > 0, pairs, np.nan))
-
-    return statistic
+    """The AUC as a function of each row's count."""
+    return weighted_cell_auc(positive, [(np.ones_like(positive), scores)])
 
 
 def weighted_cell_auc(
     positive: Bool[np.ndarray, "row"], cells: Sequence[tuple[np.ndarray, np.ndarray]]
 ) -> Statistic:
     """As `weighted_auc`, over pairs within a cell: a mask of rows, and the scores of all rows."""
-    aucs = [(rows, weighted_auc(positive[rows], scores[rows])) for rows, scores in cells]
+    orders = []  # the scores are sorted once for all resamples
+    for rows, scores in cells:
+        positives, negatives = np.flatnonzero(rows & positive), np.flatnonzero(rows & ~positive)
+        negatives = negatives[np.argsort(scores[negatives])]
+        below = np.searchsorted(scores[negatives], scores[positives], side="left")
+        up_to = np.searchsorted(scores[negatives], scores[positives], side="right")
+        orders.append((positives, negatives, below, up_to))
 
     def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:
         won, pairs = np.zeros((2, len(counts)))
-        for rows, auc_of_cell in aucs:
-            own, labels = counts[:, rows], positive[rows]
-            cell_pairs = own[:, labels].sum(axis=1) * own[:, ~labels].sum(axis=1)
-            won += cell_pairs * np.nan_to_num(auc_of_cell(own))
-            pairs += cell_pairs
+        for positives, negatives, below, up_to in orders:
+            running = np.zeros((len(negatives) + 1, len(counts)), dtype=np.int64)
+            np.cumsum(counts.T[negatives], axis=0, out=running[1:])
+            weights = counts.T[positives]
+            won += np.einsum("pr,pr->r", weights, running[below] + running[up_to]) / 2
+            pairs += weights.sum(axis=0) * running[-1]
         return np.asarray(won / np.where(pairs > 0, pairs, np.nan))
 
     return statistic

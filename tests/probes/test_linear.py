@@ -8,8 +8,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from interp.errors import InputError
+from interp.probes.cholesky import solve_shifted
 from interp.probes.crossfit import out_of_fold, youden_threshold
-from interp.probes.linear import NotFittable, fit_linear, fit_logistic_batch
+from interp.probes.linear import Linear, NotFittable, fit_linear, fit_logistic_batch, logits_of
 
 METHODS = ["logistic", "mean_difference", "lda"]
 
@@ -125,3 +126,27 @@ def test_bad_training_data_is_refused():
         fit_linear(x * np.inf, y)
     with pytest.raises(InputError, match="no method 'svm'"):
         fit_linear(x, y, "svm")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [1, 2, 131])
+def test_shifted_systems_are_solved_as_numpy_solves_them(dtype, rows):
+    rng = np.random.default_rng(0)
+    x, diagonal = rng.normal(size=(rows, 40)).astype(dtype), 1 + rng.random(rows)
+    matrix, sides = x @ x.T, rng.normal(size=(rows, 3)).T
+    expected = np.linalg.solve(matrix + np.diag(diagonal), sides.T).T
+    found = solve_shifted(matrix, diagonal, sides)
+    np.testing.assert_allclose(found, expected, atol=1000 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(matrix, x @ x.T)
+    with pytest.raises(np.linalg.LinAlgError):
+        solve_shifted(-matrix, -diagonal, sides)
+
+
+@pytest.mark.parametrize("count", [1, 3, 15])
+def test_several_classifiers_give_each_ones_logits_and_equal_rows_tie(count):
+    rng, (states, _) = np.random.default_rng(0), correlated(7, 1001)
+    kinds = rng.integers(0, len(states), 203)
+    linears = [Linear(rng.normal(size=1001), bias) for bias in range(count)]
+    for linear, logits in zip(linears, logits_of(linears, states[kinds]), strict=True):
+        np.testing.assert_allclose(logits, linear.logits(states[kinds]), rtol=1e-6)
+        assert len(set(logits)) == len(states)

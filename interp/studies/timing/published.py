@@ -45,7 +45,7 @@ def as_published(greedy: ScoredReplies) -> Found:
             ("within_format", of_format.get(trial.statement.format)),
         ):
             if probe:
-                logits = probe.logits(trial).double().numpy()
+                logits = probe.linear.logits(trial.reply.at(layer).numpy())
                 above_threshold[name].append(logits - logit(probe.threshold))
         if trial.final_right is not None:
             at_answer.append(float(probes["probe"].logits(trial.answer)))

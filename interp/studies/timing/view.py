@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from interp.auditing.wording import listed
+from interp.probes.crossfit import at_each_layer
+from interp.probes.linear import logits_of
 from interp.records import Trial
 from interp.results import Found
 from interp.sections.timing import FROZEN
@@ -90,16 +92,21 @@ def _held_out(replies: ScoredReplies, name: str, numbers: list[int]) -> Found:
 
 def _fitted_to_all(replies: ScoredReplies, numbers: list[int], layers: list[int]) -> list[Found]:
     """At each layer, a probe that was fitted to all statements, with its two controls."""
-    sustain, found = replies.config.sustain, []
-    for layer in layers:
-        probes, loaded = with_controls(replies.first_turn, layer), replies.stored.load([layer])
-        each = (loaded[number] for number in numbers)
-        # Copies, since many small arrays that keep a tensor alive fragment the heap.
-        logits = [[np.array(p.logits(trial).tolist()) for p in probes.values()] for trial in each]
-        for (key, probe), own in zip(probes.items(), zip(*logits, strict=True), strict=True):
-            name = key.replace("probe", "wrongness probe").replace("_", " ")
-            found.append(series(name, layer, own, sustain, thresholds=probe.threshold))
-    return found
+    first_turn, sustain = replies.first_turn, replies.config.sustain
+
+    def at_layer(layer: int) -> list[Found]:
+        probes, loaded = with_controls(first_turn, layer), replies.stored.load([layer])
+        linears = [probe.linear for probe in probes.values()]
+        logits = [logits_of(linears, loaded[n].reply.at(layer).numpy()) for n in numbers]
+        names = (key.replace("probe", "wrongness probe").replace("_", " ") for key in probes)
+        each = zip(names, probes.values(), zip(*logits, strict=True), strict=True)
+        return [
+            series(name, layer, own, sustain, thresholds=probe.threshold)
+            for name, probe, own in each
+        ]
+
+    found = at_each_layer("Scoring tokens", at_layer, layers, len(first_turn.judged))
+    return [one for of_layer in found.values() for one in of_layer]
 
 
 def _described(trial: Trial) -> Found:

@@ -40,7 +40,7 @@ def left_out_results(
         for layer in set(chosen.tolist()):
             x = read(layer)
             fits = fit_each(x, folds.labels, trains[chosen == layer], method)
-            scores[chosen == layer] = [evidence(fit, x) for fit in fits]
+            scores[chosen == layer] = evidence(fits, x)
         auc, own = folds.carried_auc(scores, name), matrix[name][name]
         text = folds.carried_auc(text_scores(folds.labels, list(trains), texts), name)
         shortfall = (own - auc).estimate()
