@@ -18,6 +18,7 @@ def in_background(chores: Iterable[Chore[Result]]) -> Generator[Result, None, No
 
     def results(most_bytes: int) -> Iterator[Result]:
         while waiting and (waiting[0][1].done() or sum(size for size, _ in waiting) > most_bytes):
+            waiting[0][1].result()  # a failed chore stays first, since later ones may rest on it
             yield waiting.popleft()[1].result()
 
     with ThreadPoolExecutor(1) as thread:

@@ -52,6 +52,24 @@ def test_what_was_finished_is_given_before_a_failure():
         next(results)
 
 
+def test_nothing_is_given_after_a_chore_that_failed():
+    """A reply that is read back after its last state met a full disk would be wrong."""
+    all_are_made, given = threading.Event(), []
+
+    def fails():
+        all_are_made.wait(10)
+        raise OSError("No space left on device")
+
+    def chores():
+        yield from [(1, lambda: "whole"), (1, fails), (1, lambda: "lacks a state")]
+        all_are_made.set()
+        yield 2 * background.MOST_BYTES_WAITING, lambda: "later"
+
+    with pytest.raises(OSError, match="No space"):
+        given.extend(in_background(chores()))
+    assert given == ["whole"]
+
+
 def test_the_thread_that_runs_the_model_moves_no_states(config, monkeypatch):
     threads = {}
 
