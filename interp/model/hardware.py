@@ -180,6 +180,7 @@ def _unusable_card(cause: str) -> InputError:
     return InputError(
         f"This machine has an NVIDIA card, but PyTorch cannot use it ({cause}). Its builds for "
         "CUDA 13 need NVIDIA's driver 580 or later. Update the driver, or install the build for "
-        "your card and driver from pytorch.org. To run on the CPU, which is far slower, give "
+        "your card and driver from pytorch.org. If CUDA_VISIBLE_DEVICES, a container or a job "
+        "hides the card, make it visible. To run on the CPU, which is far slower, give "
         "--device cpu."
     )

@@ -77,7 +77,8 @@ class PassCache:
         for one in new:
             check_card(one._config.device, one._checkpoint.devices)
         states, memory = needs_of(budgets, self._folder)
-        needs = [memory_need(one._checkpoint) for one in new if not one._config.uses_ray]
+        here = [one._checkpoint for one in new if not one._config.uses_ray]
+        needs = [memory_need(*here)] if here else []
         needs += [memory, *disk_needs([states, *(download(one._checkpoint) for one in new)])]
         if not self._has_said_needs:
             place = "Ray's workers" if self._config.uses_ray else self.device

@@ -4,11 +4,12 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
+from transformers import GenerationConfig
 
 import interp
 from interp.errors import InputError
 from interp.model.loading.checkpoint import Checkpoint
-from tests.models import Reference, make_model, relative_error
+from tests.models import Reference, make_model, make_tokenizer, relative_error
 
 IDS = list(range(20, 31))
 
@@ -32,6 +33,18 @@ def test_an_adapter_loads_merged(tiny, tiny_folder, tmp_path):
     assert relative_error(tiny.logits([IDS])[0], expected) > 0.01
     assert not subject.id.same_weights(tiny.id)
     assert Checkpoint.open(tiny_folder).id == tiny.id  # merging wrote nothing to the base's file
+
+
+def test_an_adapter_can_make_a_base_model_a_chat_model(tmp_path):
+    tokenizer = make_tokenizer()
+    tokenizer.eos_token = "<|endoftext|>"
+    base, adapter = make_model(tmp_path / "base", tokenizer=tokenizer), tmp_path / "adapter"
+    save_adapter(Reference(base).model, adapter, ["q_proj"])
+    with pytest.raises(InputError, match="is a base model"):
+        interp.load(adapter, "cpu").judge(interp.capitals(4))
+    end_of_turn = tokenizer.convert_tokens_to_ids("<|im_end|>")
+    GenerationConfig(eos_token_id=end_of_turn).save_pretrained(adapter)
+    assert len(interp.load(adapter, "cpu").judge(interp.capitals(4))) == 4
 
 
 def test_a_library_that_peft_cannot_use_is_named(tiny_folder, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, s
 from tests.simulated_gpu import simulated_gpus
 
 QWEN = "Qwen/Qwen2.5-7B-Instruct"
+OPEN_QUESTIONS = "question,answer\nWho wrote Emma?,Austen\nWho is Zeus?,A god"
 UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
@@ -85,13 +86,23 @@ def test_with_less_it_is_refused_before_the_download(
 
 def test_a_graders_weights_count_too(qwen_on_the_hub, tiny_folder, tmp_path, monkeypatch, capsys):
     set_free_disk(monkeypatch, lambda: 10 * 10**9)
-    (tmp_path / "open.csv").write_text(
-        "question,answer\nWho wrote Emma?,Austen\nWho is Zeus?,A god"
-    )
+    (tmp_path / "open.csv").write_text(OPEN_QUESTIONS)
     flags = ["--data", str(tmp_path / "open.csv"), "--max-new-tokens", "8", "--grader", QWEN]
     with pytest.raises(SystemExit, match="2"):
         main(["layers", "--model", tiny_folder, "--out", str(tmp_path / "run"), *flags])
     assert disk_said(capsys.readouterr().err) == 15.2e9
+
+
+def test_a_model_and_its_grader_must_fit_in_memory_together(
+    qwen_on_the_hub, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("interp.model.loading.needs.free_memory", lambda *_: 24 * 10**9)
+    set_free_disk(monkeypatch, lambda: 10**11)
+    (data := tmp_path / "open.csv").write_text(OPEN_QUESTIONS)
+    flags = ["--data", str(data), "--grader", "Qwen/another-7B", "--out", str(tmp_path / "run")]
+    with pytest.raises(SystemExit, match="2"):
+        main(["layers", "--model", QWEN, *flags])
+    assert re.search(r"Error: .*another-7B.*35\.0 GB of memory on cuda", capsys.readouterr().err)
 
 
 def test_loading_from_python_checks_the_download(qwen_on_the_hub, monkeypatch, capsys):

@@ -68,11 +68,12 @@ class Checkpoint:
             str(name), revision, dtype, compute_dtype, text.num_hidden_layers + 1, text.hidden_size
         )
         has_own_tokenizer = adapter and (adapter.folder / "tokenizer_config.json").exists()
+        stop_ids = declared_stop_ids(base.folder) or _as_list(text.eos_token_id)
         prompter = Prompter(
             _read_tokenizer(adapter if adapter and has_own_tokenizer else base),
             name=str(name),
             n_ctx=getattr(text, "max_position_embeddings", None) or 2048,
-            stop_ids=declared_stop_ids(base.folder) or _as_list(text.eos_token_id),
+            stop_ids=stop_ids + (declared_stop_ids(adapter.folder) if adapter else []),
         )
         return cls(model, prompter, config, type(shell), parameters, saved, devices, base, adapter)
 

@@ -50,26 +50,26 @@ def check_needs(needs: Iterable[Need]) -> None:
             raise InputError(f"{need} {need.mend}")
 
 
-def memory_need(checkpoint: Checkpoint) -> Need:
-    """Of the weights, with room to run."""
-    parameters, dtype, devices = checkpoint.parameters, checkpoint.id.dtype, checkpoint.devices
+def memory_need(*checkpoints: Checkpoint) -> Need:
+    """Of the weights of models that share their devices, with room to run."""
+    devices = checkpoints[0].devices
     # Blocks are spread evenly, so the GPU with least to spare sets the limit.
     spare = [free_memory(d, 0) if d.type == "cuda" else total_memory(d) for d in devices]
     available = min(spare) * len(devices)
     most = available / ROOM_TO_RUN / torch.bfloat16.itemsize
     mend = (
         "It would fit with --dtype bfloat16."
-        if parameters <= most
-        else f"A model of up to {most / 1e9:.1f} billion parameters would fit in bfloat16; "
-        "or spread this one over more GPUs with --device cuda:0,cuda:1."
+        if sum(one.parameters for one in checkpoints) <= most
+        else f"There is room for up to {most / 1e9:.1f} billion parameters in bfloat16. "
+        "Choose a smaller model, or use more GPUs with --device cuda:0,cuda:1."
     )
-    return Need(
-        f"{checkpoint.id.name} ({parameters / 1e9:.1f} billion parameters in {dtype})",
-        int(parameters * DTYPES[dtype].itemsize * ROOM_TO_RUN),
-        f"memory on {', '.join(map(str, devices))}",
-        available,
-        mend,
+    names = (
+        f"{one.id.name} ({_counted(one.parameters)} parameters in {one.id.dtype})"
+        for one in checkpoints
     )
+    size = sum(one.parameters * DTYPES[one.id.dtype].itemsize for one in checkpoints)
+    resource = f"memory on {', '.join(map(str, devices))}"
+    return Need(" and ".join(names), int(size * ROOM_TO_RUN), resource, available, mend)
 
 
 def download(checkpoint: Checkpoint) -> Files:
@@ -96,6 +96,11 @@ def disk_needs(files: Sequence[Files]) -> list[Need]:
         )
         for each in by_disk.values()
     ]
+
+
+def _counted(parameters: int) -> str:
+    billions = parameters / 1e9
+    return f"{billions:.1f} billion" if billions >= 1 else f"{1000 * billions:.3g} million"
 
 
 def _named(files: Files, with_size: bool) -> str:
