@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -37,22 +37,29 @@ LARGEST_LOGIT = 15
 """Beyond this, a float32 probability is too near 1 for a score to exceed it."""
 
 
-def at_each_layer(
-    description: str, work: Callable[[int], Result], layers: Sequence[int], rows: int
-) -> dict[int, Result]:
-    """By layer, what `work` gives on so many `rows`. Each core takes a layer at a time."""
-    found, threads = {}, _machine()[1] if rows <= MOST_ROWS_FOR_THREADS else 1
+def on_each_core(
+    description: str, tasks: Sequence[Callable[[], Result]], rows: int
+) -> list[Result]:
+    """What the tasks give, which each work on so many `rows`. Each core takes one at a time."""
+    found, threads = [], _machine()[1] if rows <= MOST_ROWS_FOR_THREADS else 1
     with (
-        progress(description, len(layers)) as advance,
+        progress(description, len(tasks)) as advance,
         _blas_for(rows),
         ThreadPoolExecutor(threads) as pool,
     ):
         context = copy_context()  # it says where fits are remembered, and that progress is shown
-        each = pool.map(lambda layer: context.copy().run(work, layer), layers)
-        for layer, result in zip(layers, each, strict=True):
-            found[layer] = result
+        for result in pool.map(lambda task: context.copy().run(task), tasks):
+            found.append(result)
             advance(1)
     return found
+
+
+def at_each_layer(
+    description: str, work: Callable[[int], Result], layers: Sequence[int], rows: int
+) -> dict[int, Result]:
+    """By layer, what `work` gives on so many `rows`."""
+    found = on_each_core(description, [partial(work, layer) for layer in layers], rows)
+    return dict(zip(layers, found, strict=True))
 
 
 def _blas_for(rows: int) -> AbstractContextManager[object]:
@@ -165,8 +172,9 @@ class NestedFolds:
             for train, validations in zip(self.trains, self._validations, strict=True)
             for validation in validations
         ]
-        self._masks = {mask.tobytes(): mask for mask in [*self.trains, *inner_trains]}
-        if any(labels[mask].all() or not labels[mask].any() for mask in self._masks.values()):
+        self.masks = [*self.trains, *inner_trains]
+        """Every set of rows that a classifier is trained on."""
+        if any(labels[mask].all() or not labels[mask].any() for mask in self.masks):
             raise NotFittable("one class lies in too few groups to be cross-validated")
 
     def _inner_folds(
@@ -178,16 +186,15 @@ class NestedFolds:
             inner[rows] = group_folds((2 * self._pool + self.labels)[rows], groups[rows], folds=2)
         return [rows & (inner == fold) for fold in np.unique(inner[rows])]
 
-    def fit(self, x: Float[np.ndarray, "row feature"]) -> LayerFit:
-        fits = fit_each(x, self.labels, self._masks.values(), self.method)
-        place, logits = {mask: at for at, mask in enumerate(self._masks)}, evidence(fits, x)
-        outer = [place[train.tobytes()] for train in self.trains]
+    def arrange(self, fits: Mapping[bytes, Linear], logits: Mapping[bytes, np.ndarray]) -> LayerFit:
+        """From the classifier and the logits that each of the `masks` gave, by its bytes."""
+        outer = [logits[train.tobytes()] for train in self.trains]
         inner = [
-            np.select(each, [logits[place[(train & ~rows).tobytes()]] for rows in each])
+            np.select(each, [logits[(train & ~rows).tobytes()] for rows in each])
             for train, each in zip(self.trains, self._validations, strict=True)
         ]
-        held_out = np.select(self.tests, list(logits[outer]))
-        return LayerFit([fits[at] for at in outer], logits[outer], held_out, np.stack(inner))
+        own = [fits[train.tobytes()] for train in self.trains]
+        return LayerFit(own, np.stack(outer), np.select(self.tests, outer), np.stack(inner))
 
     def choose_layers(self, sweep: Mapping[int, LayerFit]) -> list[int]:
         """For each fold, the best layer within its training rows."""
@@ -199,6 +206,16 @@ class NestedFolds:
             )
             for fold, train in enumerate(self.trains)
         ]
+
+
+def fit_nested(
+    repeats: Sequence[NestedFolds], x: Float[np.ndarray, "row feature"]
+) -> list[LayerFit]:
+    """One layer's fits for each way of dealing the same rows into folds. They share much work."""
+    masks = {mask.tobytes(): mask for folds in repeats for mask in folds.masks}
+    fits = fit_each(x, repeats[0].labels, masks.values(), repeats[0].method)
+    logits = dict(zip(masks, evidence(fits, x), strict=True))
+    return [folds.arrange(dict(zip(masks, fits, strict=True)), logits) for folds in repeats]
 
 
 def best_layer(

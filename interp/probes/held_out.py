@@ -13,6 +13,7 @@ from interp.probes.crossfit import (
     at_each_layer,
     best_layer,
     fit_each,
+    fit_nested,
     require_both_classes,
     youden_threshold,
 )
@@ -81,7 +82,7 @@ class Sweep:
         return self._probe(linear, x, layer, threshold)
 
     def _fit(self, layer: int) -> LayerFit:
-        return self.folds.fit(self.read(layer))
+        return fit_nested([self.folds], self.read(layer))[0]
 
     def _probe(
         self, linear: Linear, x: Float[np.ndarray, "row d_model"], layer: int, threshold: float

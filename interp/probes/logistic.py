@@ -24,6 +24,8 @@ SIMILAR_VARIANCE = 0.25
 shared inner products to stand in for the set's own. It affects the speed, not the solution."""
 MANY_ROWS = 1000
 """From about here, several training sets are quicker solved by conjugate gradients."""
+MOST_FITS_AT_ONCE = 48
+"""By Newton's method, where each holds the inner products of its rows."""
 STEP_LENGTHS = np.array([1 / 64, 1 / 8, 1 / 2, 1, 1.5, 2, 3, 4])
 """Long steps save several solves where the classes are separable, as few rows always are."""
 LEAST_CURVATURE = 1e-8
@@ -58,12 +60,18 @@ def solve_logistic(
 ) -> Fits:
     """A fit for each mask of training rows, given the `variances` of the standardised `x`."""
     rows = trains.sum(axis=1).max()
-    is_tall = rows > x.shape[1] or (rows > MANY_ROWS and len(trains) > 1)
-    return (_conjugate_gradients if is_tall else _newton_on_rows)(x, labels, trains, variance)
+    if rows > x.shape[1] or (rows > MANY_ROWS and len(trains) > 1):
+        return _conjugate_gradients(x, labels, trains, variance)
+    shared, starts = x @ x.T, range(0, len(trains), MOST_FITS_AT_ONCE)
+    parts = (slice(start, start + MOST_FITS_AT_ONCE) for start in starts)
+    each = (_newton_on_rows(x, shared, labels, trains[part], variance[part]) for part in parts)
+    weights, biases = map(np.concatenate, zip(*each, strict=True))
+    return weights, biases
 
 
 def _newton_on_rows(
     x: Float[np.ndarray, "row feature"],
+    shared: Float[np.ndarray, "row row"],
     labels: Bool[np.ndarray, "row"],
     trains: Bool[np.ndarray, "fit row"],
     variance: Float[np.ndarray, "fit feature"],
@@ -71,7 +79,6 @@ def _newton_on_rows(
     """The optimum is `w = dual @ x / variance`, so Newton's method needs only the rows' inner
     products. Close ones will do, since what a step does to the logits is then computed exactly."""
     inverse = 1 / np.where(variance > 0, variance, np.inf)
-    shared = x @ x.T
     grams = [_gram(x, shared, train, own) for train, own in zip(trains, inverse, strict=True)]
     inverse = inverse.astype(x.dtype)
     dual, logits, biases = np.zeros(trains.shape), np.zeros(trains.shape), np.zeros(len(trains))

@@ -20,6 +20,7 @@ from interp.probes.crossfit import (
     NestedFolds,
     at_each_layer,
     auc_in_cells,
+    fit_nested,
     require_both_classes,
 )
 from interp.probes.held_out import ReadLayer, format_folds, matched_cells
@@ -205,7 +206,7 @@ class FormatFolds:
 
         def fit_all(layer: int) -> dict[str, list[LayerFit]]:
             x = read(layer)
-            return {name: [one.fit(x) for one in repeats] for name, repeats in self.nested.items()}
+            return {name: fit_nested(repeats, x) for name, repeats in self.nested.items()}
 
         fits = at_each_layer("Fitting probes in each format", fit_all, layers, len(self.labels))
         return {

@@ -11,6 +11,7 @@ from interp.errors import InputError
 from interp.probes.cholesky import solve_shifted
 from interp.probes.crossfit import out_of_fold, youden_threshold
 from interp.probes.linear import Linear, NotFittable, fit_linear, fit_logistic_batch, logits_of
+from interp.probes.logistic import MOST_FITS_AT_ONCE
 
 METHODS = ["logistic", "mean_difference", "lda"]
 
@@ -60,6 +61,15 @@ def test_wide_folds_reach_scikit_learns_optimum_whatever_the_rows_held_out(held_
         reference = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=10_000))
         expected = reference.fit(x[rows].astype(float), y[rows]).decision_function(x.astype(float))
         np.testing.assert_allclose(fit.logits(x), expected, atol=5e-3, rtol=5e-3)
+
+
+def test_more_folds_than_are_solved_at_once_each_reach_scikit_learns_optimum():
+    x, y = correlated(40, 80)
+    trains = np.random.default_rng(0).random((MOST_FITS_AT_ONCE + 3, 40)) < 0.8
+    for fit, rows in zip(fit_logistic_batch(x, y, trains), trains, strict=True):
+        reference = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=10_000))
+        expected = reference.fit(x[rows].astype(float), y[rows]).decision_function(x.astype(float))
+        np.testing.assert_allclose(fit.logits(x), expected, atol=5e-3)
 
 
 def test_logistic_converges_on_repeated_rows_with_opposite_labels():
