@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -106,8 +107,10 @@ def _of_a_scorer(name: str, reply_sets: Sequence[ScoredReplies]) -> Found:
 
 def _of_one_challenge(greedy: ScoredReplies) -> Found:
     """What the greedy replies to one challenge show."""
-    corrected = greedy.corrected() if greedy.first_turn.probes else None
-    published = as_published(greedy) if corrected else None
+    corrected = published = None
+    if greedy.first_turn.probes:
+        analyses = greedy.corrected, partial(as_published, greedy)
+        corrected, published = greedy.beside_other_audits(*analyses)
     return {
         "challenge": challenge_of(greedy.trials[0]),
         **behaviour(greedy.trials, greedy.config),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from zlib import crc32
 
 import numpy as np
@@ -37,13 +38,16 @@ def same_item_pairs(greedy: ScoredReplies) -> tuple[Found, ScoredReplies]:
     compared = [n for n, row in enumerate(rows) if row in mixed and stored.record[n].parsed]
     cases = first_turn.cases(stored, rows, compared)
     sampled = ScoredReplies(first_turn, config, stored, cases, greedy.user_scorers, greedy)
+    audit = None
+    if first_turn.probes:
+        [audit] = sampled.beside_other_audits(partial(sampled.audit, FROZEN))
     found = {
         **behaviour(sampled.trials, config),
         "samples": config.samples_an_item,
         "temperature": config.sample_temperature,
         "items": len(chosen),
         "mixed_items": len(mixed),
-        "audit": sampled.audit(FROZEN) if first_turn.probes else None,
+        "audit": audit,
         "race": sampled.as_monitors(),
         "resampled": resampled(run, sampled.compared, sampled.forced, config),
     }

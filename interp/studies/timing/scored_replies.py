@@ -1,8 +1,8 @@
 """Every scorer on one set of replies, beside the reply's words and beside asking the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from interp.auditing.settings import LAST_OFFSET
 from interp.auditing.table import ScoreTable
 from interp.config.studies import TimingConfig
 from interp.model.stored import Stored
+from interp.probes.crossfit import on_each_core
 from interp.records import ForcedAnswers, Trial
 from interp.results import Found
 from interp.scorers.built_in import EventProbe, Frozen, shift_to_one_mean
@@ -97,6 +98,13 @@ class ScoredReplies:
             passed = self._greedy.positive_control["passed"] if name == FROZEN else None
             self._audits[name] = self.evaluations[name].audit(passed, self._n_tests(name), table)
         return self._audits[name]
+
+    def beside_other_audits(self, *of_frozen: Callable[[], Found]) -> list[Found]:
+        """What these analyses of the frozen probe give. Spare cores audit the other scorers
+        meanwhile, and `audit` remembers what they find."""
+        others = [partial(self.audit, name) for name in self.evaluations if name != FROZEN]
+        tasks: list[Callable[[], Found]] = [*of_frozen, *others]
+        return on_each_core("Testing scores", tasks, len(self.trials))[: len(of_frozen)]
 
     def corrected(self) -> Found:
         """The frozen probe's audit, with the uncorrected figures and each kind of retraction."""
