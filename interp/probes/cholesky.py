@@ -24,8 +24,9 @@ def solve_shifted(
     """Solve `(matrix + diag(diagonal)) @ x = side` for each side, in the matrix's dtype."""
     system, solved = matrix.copy(), np.array(sides, matrix.dtype, order="C")
     system[np.diag_indices(solved.shape[1])] += diagonal
-    # LAPACK sees each array transposed, which leaves the system as it is.
+    # On a little-endian machine, 64 bits serve a LAPACK whose integers have 32 or 64.
     count, rows, failure = (np.array(number, np.int64) for number in (*solved.shape, 0))
+    # LAPACK sees each array transposed, which leaves the system as it is.
     arguments = (rows, count, system, rows, solved, rows, failure)
     _routine(ROUTINES[system.dtype.char])(b"L", *(one.ctypes.data for one in arguments))
     if failure:
