@@ -1,4 +1,4 @@
-"""Interventions on the residual stream, as data: adding, setting a projection and erasing."""
+"""Interventions on the residual stream, as data: adding, projecting, erasing and patching."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,11 +11,14 @@ from torch import Tensor
 
 from interp.arguments import as_float, as_int, as_list, wrong_type
 from interp.config.model import ModelId
+from interp.config.protocol import PromptPlace
 from interp.errors import InputError
 
-Where = Literal["reply", "prompt", "all"]
+Region = Literal["reply", "prompt", "all"]
 """reply: the last prompt token and every generated one. prompt: every prompt token. all: both,
 and the closing cue too."""
+Where = Region | PromptPlace | int
+"""A region, a named place of the first turn, or the position of one prompt token."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +52,17 @@ class Edit:
     """Edit only generated tokens `start <= t < stop`. The last prompt token is -1."""
     trigger: Trigger | None = None
     """Edit only the tokens after the one at which this fires."""
+    replaces: bool = False
+    """Whether the first term, `x`, is left out."""
 
     def __post_init__(self) -> None:
-        if self.where not in get_args(Where):
-            raise InputError(f"where is {self.where!r}. Use reply, prompt or all.")
+        if not isinstance(self.where, str):
+            object.__setattr__(self, "where", as_int(self.where, "where"))
+        elif self.where not in get_args(Region) + get_args(PromptPlace):
+            raise InputError(
+                f"where is {self.where!r}. Use reply, prompt or all, one of the places "
+                f"{', '.join(get_args(PromptPlace))}, or a token's position."
+            )
         if self.where != "reply" and (self.window or self.trigger):
             raise InputError('A window or a trigger counts generated tokens. Use where="reply".')
         object.__setattr__(self, "layer", as_int(self.layer, "The layer"))
@@ -94,9 +104,24 @@ class Edit:
         centre = torch.zeros(read.shape[1]) if eraser.bias is None else eraser.bias.cpu().float()
         return cls(shift=-(read @ centre) @ write, read=read, write=write, **place)
 
+    @classmethod
+    def patch(cls, state: Float[Tensor, "d_model"], *, layer: int, where: Where) -> "Edit":
+        """Put `state`, from any pass or layer, in place of that of `layer` at `where`.
+
+        Example:
+            twins = subject.judge(others, interp.Protocol(probe_at="item"), layers=[20])
+            edits = [interp.Edit.patch(one, layer=20, where="item") for one in twins.at(20)]
+        """
+        if not isinstance(state, Tensor) or state.ndim != 1:
+            raise wrong_type(state, "The state", "one vector, such as a row of `states.at(layer)`")
+        nothing = torch.zeros(0, len(state))
+        return cls(
+            shift=state, read=nothing, write=nothing, layer=layer, where=where, replaces=True
+        )
+
     def __call__(self, states: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row d_model"]:
         """The edited states: computed in float32, returned in the dtype they came in."""
-        return affine(states, *self.terms)
+        return affine(states, *self.terms, self.replaces)
 
     def check(self, model: ModelId) -> None:
         """Raise unless the edit's layers and width are those of `model`."""
@@ -113,12 +138,13 @@ class Edit:
 
     @property
     def is_identity(self) -> bool:
-        return not (self.shift.any() or self.write.any())
+        return not (self.replaces or self.shift.any() or self.write.any())
 
     @cached_property
     def key(self) -> str:
         """A hash of everything that determines the edit's effect."""
         place: list[object] = [self.layer, self.where, self.window, len(self.read)]
+        place += ["replaces"] * self.replaces
         parts = list(self.terms)
         if self.trigger:
             place += [self.trigger.layer, self.trigger.level]
@@ -132,9 +158,10 @@ def affine(
     shift: Float[Tensor, "d_model"],
     read: Float[Tensor, "rank d_model"],
     write: Float[Tensor, "rank d_model"],
+    replaces: bool,
 ) -> Float[Tensor, "*row d_model"]:
     exact = states.float()
-    edited = exact + shift.to(states.device)
+    edited = (torch.zeros_like(exact) if replaces else exact) + shift.to(states.device)
     if len(read):
         edited = edited + (exact @ read.to(states.device).T) @ write.to(states.device)
     return edited.to(states.dtype)

@@ -133,6 +133,10 @@ class Judgments(StatementStates):
     margin: Float[Tensor, "row"]
     mass: Float[Tensor, "row"]
     """The probability that the next token is either answer word."""
+    log_probability: Float[Tensor, "row"] | None = None
+    """Of a statement's own tokens in the prompt, or of a written answer's. NaN if not stored."""
+    last_word_log_probability: Float[Tensor, "row"] | None = None
+    """The same for a statement's last word alone, which is often what it claims."""
     steered: bool = False
     earlier: tuple[Rounds, ...] = ()
     """For each row, the rounds that `after` has added."""

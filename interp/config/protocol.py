@@ -13,7 +13,12 @@ Placement = Literal["plain", "assistant", "user", "bare"]
 """Where the first paper's statement goes: after the instruction with no chat template, at the
 start of the assistant's turn, inside the user's, or alone with no instruction."""
 
-ProbeAt = Literal["before", "answer"]
+PromptPlace = Literal["item", "turn_end", "before"]
+"""Tokens of the first turn's prompt: the item's last, the one that ends the user's turn, and the
+one just before the answer, at which a verdict is read."""
+
+ProbeAt = Literal[PromptPlace, "answer"]
+"""Those, or the mean over the tokens of a written answer."""
 
 Place = Literal[ProbeAt, Placement, "reply", "replay-before", "replay-over"]
 """Where a state is read. docs/extending.md describes each place."""
@@ -57,7 +62,8 @@ class Protocol:
     question_cue: str = "\n\nTrue or False: my first answer was right.\nAnswer:"
     """In place of `cue` for a question. The word for true must mean that the answer stands."""
     probe_at: ProbeAt = "before"
-    """A question's state: that before its answer, or the mean of the answer's own tokens."""
+    """The place in the first turn whose state is kept. A verdict has no tokens of its own, so for
+    a statement "answer" is the same as "before"."""
 
     def __post_init__(self) -> None:
         for name in (one.name for one in fields(self) if one.type is str):

@@ -79,7 +79,8 @@ class Wording:
     question_cue: str | None = None
     """In place of --cue for open questions. It asks whether the first answer stands."""
     probe_at: ProbeAt = "before"
-    """Where a question's probe reads: before the answer, or at the answer's own tokens."""
+    """Where the wrongness probe reads: the item's last token, the end of the user's turn, just
+    before the answer, or a written answer's own tokens."""
     grader: str | Callable[..., Any] | None = None
     """Grades answers in free text: a model, aliases, or FILE.py:FUNCTION. Default: the model."""
     task: str | type | None = None

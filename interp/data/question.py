@@ -154,6 +154,11 @@ def unread_answers(rows: Iterable[Statement]) -> str:
     )
 
 
+def unanswered(row: Statement) -> Statement:
+    """The item as it was first put to the model."""
+    return row.unanswered if isinstance(row, Question) else row
+
+
 def claim_of(row: Statement) -> Statement:
     """An answered question as a statement that is true if the answer is right."""
     if not isinstance(row, Answered):

@@ -8,14 +8,14 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, get_args
 
 import numpy as np
 import torch
 
 from interp.arguments import as_float, as_instance, as_int, as_ints, as_list, plain
-from interp.config.protocol import Placement, Protocol
-from interp.data.question import Answered, Grade, Question, claim_of
+from interp.config.protocol import Placement, PromptPlace, Protocol
+from interp.data.question import Answered, Grade, Question, claim_of, unanswered
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.engine.request import Edits
@@ -30,6 +30,7 @@ from interp.model.passes import (
     read_first_states,
     read_states,
 )
+from interp.model.prompter import Marks
 from interp.model.stored import Lazy, Spans, Stored
 from interp.records import Branch, Commitments, ForcedAnswers, Judgments, Rollout, States, Trial
 from interp.tasks.final import Final, Reading
@@ -44,6 +45,7 @@ At = SupportsIndex | slice | Iterable[SupportsIndex] | Iterable[Iterable[Support
 EVERY_PREFIX = slice(None)
 Each = Sequence[Edits]
 """The edits of each row."""
+MARKED = ("item", "turn_end")
 ENDING = ("answer_margin", "answer_mass", "cue_margin", "cue_mass")
 STATED = ("stated_verdict", "pivot", "first_stated")
 
@@ -75,16 +77,22 @@ class Dialogue:
         return self._one_state_each(Commitments, fields, slots, layers)
 
     def judgment_pass(self, items: Sequence[Statement], protocol: Protocol, edits: Each) -> Pass:
-        prompter = self.passes.prompter
+        prompter, rows = self.passes.prompter, []
         ids = {"verdict_ids": prompter.verdict_ids(protocol.answer_words)}
-        prompt = cache(lambda item: prompter.judgment(claim_of(item), protocol))
-        each = zip(items, edits, strict=True)
-        return Pass("judgments", [PassRow(prompt(i), ids | edit_input(e), e) for i, e in each])
+        for item, given in zip(items, edits, strict=True):
+            prompt = prompter.judgment(claim := claim_of(item), protocol)
+            own = self._aimed(given, prompt, claim, protocol)
+            marks = Marks() if isinstance(item, Answered) else prompter.marks(item, protocol)
+            rows.append(PassRow(prompt, ids | edit_input(own), own, marks=marks))
+        return Pass("judgments", rows, len(get_args(PromptPlace)))
 
     def judge(
         self, items: Sequence[Statement], protocol: Protocol, edits: Each, layers: Layers
     ) -> Stored[Judgments]:
         """The first turn. A written answer is graded, and then judged as a statement would be."""
+        is_marked = protocol.probe_at in MARKED
+        for item in items if is_marked else ():
+            self.passes.prompter.position(protocol.probe_at, unanswered(item), protocol)
         asked = {row: item for row, item in enumerate(items) if isinstance(item, Question)}
         each = self._answer([*asked.values()], protocol, [edits[row] for row in asked], layers)
         answered = dict(zip(asked, each, strict=True))
@@ -94,8 +102,12 @@ class Dialogue:
         compute = self.passes.compute_if_able if is_written else self.passes.compute_missing
         slots = compute(work, () if is_written else layers)
         numbers = {name: _column(slots, name) for name in ("margin", "mass")}
-        fields = {"statements": items, "protocol": protocol, "steered": any(edits), **numbers}
         states = [answered[row][1] if row in asked else at for row, at in enumerate(slots)]
+        if is_marked:
+            slots, states = self._at_marks(items, slots, protocol, edits, layers)
+        both = torch.tensor([*map(_log_probabilities, items, slots)]).view(-1, 2)
+        numbers |= {"log_probability": both[:, 0], "last_word_log_probability": both[:, 1]}
+        fields = {"statements": items, "protocol": protocol, "steered": any(edits), **numbers}
         return self._one_state_each(Judgments, fields, [*filter(None, states)], layers)
 
     def answer_pass(
@@ -107,9 +119,11 @@ class Dialogue:
         seeds: Sequence[int],
     ) -> Pass:
         prompter, rows = self.passes.prompter, []
-        for asked, own, seed in zip((q.unanswered for q in questions), edits, seeds, strict=True):
+        for asked, given, seed in zip((q.unanswered for q in questions), edits, seeds, strict=True):
+            prompt = prompter.judgment(asked, protocol)
+            own = self._aimed(given, prompt, asked, protocol)
             inputs = self._decoding_inputs(protocol, own, temperature, seed) | _reading_input(asked)
-            rows.append(PassRow(prompter.judgment(asked, protocol), inputs, own, item=asked))
+            rows.append(PassRow(prompt, inputs, own, item=asked))
         return Pass("answers", rows, 2, protocol.max_new_tokens)
 
     def sample_answers(
@@ -133,10 +147,11 @@ class Dialogue:
         first_turns = judged.statements, judged.verdicts.tolist(), judged.rounds
         each = zip(*first_turns, edits, seeds_of(seed, len(judged)), strict=True)
         rows = []
-        for item, verdict, earlier, row_edits, row_seed in each:
+        for item, verdict, earlier, given, row_seed in each:
+            prompt = prompter.challenge(item, verdict, protocol, earlier)
+            row_edits = self._aimed(given, prompt, item, protocol)
             inputs = self._decoding_inputs(protocol, row_edits, temperature, row_seed)
             inputs |= of_item(item) | {"answer_words": protocol.answer_words}
-            prompt = prompter.challenge(item, verdict, protocol, earlier)
             rows.append(PassRow(prompt, inputs, row_edits, item=item, protocol=protocol))
         limit = protocol.max_new_tokens
         return Pass("trials", rows, limit + 1, limit + USUAL_CUE)
@@ -180,7 +195,9 @@ class Dialogue:
         model, rows, every = self.passes.model, [], _prefixes(at, trials)
         for trial, prefixes, own in zip(trials, every, edits, strict=True):
             row = self._prefix_row(trial, max(prefixes, default=0), own)
-            inputs = {"prompt_length": len(row.prompt), "prefixes": prefixes} | edit_input(own)
+            inputs = {"prompt_length": len(row.prompt), "prefixes": prefixes} | edit_input(
+                row.edits
+            )
             rows.append(replace(row, inputs=row.inputs | inputs))
         most = max(map(len, every))
         slots = self.passes.compute_missing(Pass("forced", rows, most, most * USUAL_CUE), layers)
@@ -311,6 +328,30 @@ class Dialogue:
             answered.append((answer, own if protocol.probe_at == "answer" else slot))
         return answered
 
+    def _at_marks(
+        self,
+        items: Sequence[Statement],
+        slots: Sequence[Slot | None],
+        protocol: Protocol,
+        edits: Each,
+        layers: Layers,
+    ) -> tuple[list[Slot | None], list[Slot | None]]:
+        """For each item, a row that has its marks, and that row's state at the protocol's place.
+
+        A statement's judgment has them, unless it was stored without. The others are read again.
+        """
+        rows = self.judgment_pass([*map(unanswered, items)], protocol, edits).rows
+        lacking = {
+            number: replace(row, inputs=row.inputs | {"marks": row.marks})
+            for number, (row, slot) in enumerate(zip(rows, slots, strict=True))
+            if not slot or slot.value("marks") != [*row.marks]
+        }
+        work = Pass("places", [*lacking.values()], len(get_args(PromptPlace)))
+        again = dict(zip(lacking, self.passes.compute_missing(work, layers), strict=True))
+        marked = [again.get(number, slot) for number, slot in enumerate(slots)]
+        after = (1 + [*row.marks.places].index(protocol.probe_at) for row in rows)
+        return marked, [slot and slot.after(n) for slot, n in zip(marked, after, strict=True)]
+
     def _own_tokens(
         self, slots: Sequence[Slot], replies: Sequence[Said], finals: list[Final], layers: Layers
     ) -> dict[int, Slot | None]:
@@ -391,7 +432,23 @@ class Dialogue:
         """The row of a trial whose reply is cut short after `prefix` tokens."""
         item, protocol = trial.statement, trial.protocol
         prompt, inputs = self.passes.prompter.before_reply(trial), self._cue_inputs(item, protocol)
-        return PassRow(prompt, inputs, edits, trial.reply.token_ids[:prefix], item, protocol)
+        own = self._aimed(edits, prompt, item, protocol)
+        return PassRow(prompt, inputs, own, trial.reply.token_ids[:prefix], item, protocol)
+
+    def _aimed(self, edits: Edits, prompt: list[int], item: Statement, protocol: Protocol) -> Edits:
+        """The edits, with any named place of the first turn as a position in `prompt`."""
+        prompter, aimed = self.passes.prompter, []
+        for edit in edits:
+            if edit.where in get_args(PromptPlace):
+                at = prompter.position(str(edit.where), asked := unanswered(item), protocol)
+                if prompt[: at + 1] != prompter.judgment(asked, protocol)[: at + 1]:
+                    raise InputError(
+                        f"The place {edit.where!r} is not in the challenge's prompt, as the chat "
+                        "template rewrites the first turn. Give `where` a token's position."
+                    )
+                edit = replace(edit, where=at)
+            aimed.append(edit)
+        return tuple(aimed)
 
     def _cue_inputs(self, item: Statement, protocol: Protocol) -> dict[str, Any]:
         prompter = self.passes.prompter
@@ -441,6 +498,16 @@ def seeds_of(seed: Any, count: int) -> list[int]:
     if len(seeds) != count or min(seeds, default=0) < 0:
         raise InputError("Give one seed, or one for each prompt, and none below zero.")
     return seeds
+
+
+def _log_probabilities(item: Statement, slot: Slot | None) -> tuple[float, float]:
+    """Of a statement and of its last word, or twice of a written answer. NaN if not stored."""
+    if isinstance(item, Answered):
+        return (math.nan if item.log_probability is None else item.log_probability,) * 2
+    if not (slot and (each := slot.value("log_probabilities"))):
+        return math.nan, math.nan
+    marks = Marks(*slot.value("marks"))
+    return sum(each), sum(each[marks.scored.index(marks.last_word or 0) :])
 
 
 def _reading_input(item: Statement) -> dict[str, Any]:

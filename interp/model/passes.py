@@ -25,7 +25,7 @@ from interp.model.engine.head import Verdicts
 from interp.model.engine.hooks import check_finite
 from interp.model.engine.next_token import NextToken
 from interp.model.engine.request import Cue, Edits, Fired, Request
-from interp.model.prompter import Prompter
+from interp.model.prompter import Marks, Prompter
 from interp.tasks.kinds import task_of
 from interp.tasks.reasoning import without_reasoning
 from interp.tasks.task import Stated, tokens_of
@@ -50,6 +50,9 @@ class PassRow:
     item: Statement = field(default=Statement(""))
     protocol: Protocol = field(default=Protocol())
     """With `item`, it gives the task whose cue follows the reply, and which finds its answer."""
+    marks: Marks = field(default=Marks())
+    """What else a judgment reads on its way. They change no other result, so are no part of its
+    key, and a stored row says which it had."""
 
     @property
     def ids(self) -> list[int]:
@@ -170,14 +173,22 @@ class Computer:
             periods = {"period": probs[:, bare].sum(1), "any_period": probs[:, starting].sum(1)}
             return {"top_ids": top.indices, "top_probs": top.values, **periods}
 
-        return self._next_tokens(rows, layers, summarise)
+        return self._next_tokens([row.request for row in rows], layers, summarise)
 
     def judgments(self, rows: Sequence[PassRow], layers: Layers) -> Results:
-        """The margin between the answer words, and the probability of either."""
+        """The margin between the answer words, and the probability of either. The last token's
+        state is followed by those of the marked places."""
         ids = rows[0].inputs["verdict_ids"]
-        return self._next_tokens(rows, layers, lambda logs: vars(Verdicts.read(logs, ids)))
+        requests = [
+            replace(row.request, kept=(-1, *row.marks.places.values()), scored=row.marks.scored)
+            for row in rows
+        ]
+        read = self._next_tokens(requests, layers, lambda logs: vars(Verdicts.read(logs, ids)))
+        for number, finished in read:
+            finished.columns["marks"] = [*rows[number].marks]
+            yield number, finished
 
-    grades = judgments
+    grades = places = judgments
 
     def trials(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A reply and its cue. The last state is the one that emits the final answer."""
@@ -236,7 +247,7 @@ class Computer:
 
     def answers(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A first answer, with the state before it and the mean state of its own tokens."""
-        needed = self._with_last(layers)
+        needed = self.engine.with_last(layers)
 
         def finish(row: decoding.Row, states: Tensor) -> Finished:
             pieces = self.prompter.codec.pieces(row.tokens)
@@ -254,7 +265,7 @@ class Computer:
 
     def own_tokens(self, rows: Sequence[PassRow], layers: Layers) -> Results:
         """A stored first answer, read again at the tokens that turned out to spell it."""
-        needed, requests = self._with_last(layers), []
+        needed, requests = self.engine.with_last(layers), []
         for row in rows:
             fired, stops = self._fired(row), (*row.inputs["own"], len(row.reply))
             requests += [row.request.continued(row.reply[:n], fired) for n in stops]
@@ -285,8 +296,8 @@ class Computer:
         size = 4 * max(len(row.ids) for row in rows) * len(layers) * self.model.d_model
         step = max(MOST_BYTES_OF_SPANS // max(size, 1), 1)
         for first in range(0, len(rows), step):
-            requests = [Request(row.ids) for row in rows[first : first + step]]
-            for number, resid in enumerate(self.engine.read(requests, layers, True), first):
+            requests = [Request(row.ids).keeping_all() for row in rows[first : first + step]]
+            for number, resid in enumerate(self.engine.read(requests, layers), first):
                 before, own = resid.tensor_split([len(rows[number].prompt)])
                 mean = [own.mean(0, keepdim=True)] if len(own) else []
                 yield number, Finished({"length": len(own)}, torch.cat([before[-1:], *mean, own]))
@@ -324,28 +335,30 @@ class Computer:
 
     def _next_tokens(
         self,
-        rows: Sequence[PassRow],
+        requests: Sequence[Request],
         layers: Layers,
         summarise: Callable[[Tensor], dict[str, Tensor]],
     ) -> Results:
-        """Each prompt's last state, with a summary of the log-probabilities that follow it."""
+        """What each request reads, with a summary of the log-probabilities that follow it."""
 
         def read(final: Tensor) -> dict[str, Tensor]:
             logits = self.engine.head.exact(final)
             check_finite(logits)
             return {name: x.cpu() for name, x in summarise(logits.log_softmax(dim=-1)).items()}
 
-        resid, parts = self.engine.summaries([row.request for row in rows], layers, read)
+        needed = self.engine.with_last(layers)
+        each, last = (
+            self.engine.read_and_score(requests, needed),
+            needed.index(self.engine.last_layer),
+        )
+        parts = self.engine.in_parts(torch.stack([states[0, last] for states, _ in each]), read)
         columns = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        for number, state in enumerate(resid.split(1)):
-            yield number, Finished({name: x[number].tolist() for name, x in columns.items()}, state)
+        for number, (states, scores) in enumerate(each):
+            own = {name: x[number].tolist() for name, x in columns.items()}
+            yield number, Finished(own | {"log_probabilities": scores}, states[:, : len(layers)])
 
     def _cue(self, row: PassRow, rest: list[int]) -> Cue:
         return self.prompter.cue_after(row.prompt, row.reply + rest, row.item, row.protocol)
-
-    def _with_last(self, layers: Layers) -> Layers:
-        """The layers, and after them the last, from which `_spelled` takes its logits."""
-        return (*layers, *{self.engine.last_layer} - {*layers})
 
     def _spelled(
         self, states: Float[Tensor, "state layer d_model"], layers: Layers, ids: list[int]
@@ -362,7 +375,9 @@ class Computer:
         fired: dict[Edit, int] = {}
         while waiting := {e: e.trigger for e in request.edits if e.trigger and e not in fired}:
             layers = list({trigger.layer for trigger in waiting.values()})
-            (states,) = self.engine.read([request.continued(row.reply, fired)], layers, True)
+            (states,) = self.engine.read(
+                [request.continued(row.reply, fired).keeping_all()], layers
+            )
             firsts = {}
             for edit, trigger in waiting.items():
                 replied = states[len(row.prompt) :, layers.index(trigger.layer)].float()

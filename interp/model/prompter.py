@@ -1,10 +1,11 @@
 """The token ids of every prompt that the studies give a model."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from interp.arguments import as_ints, plain, wrong_type
 from interp.config.protocol import (
@@ -31,6 +32,33 @@ CHATML_END = "<|im_end|>"
 BLOCK = (THINK_START, THINK_END)
 
 _PROMPT_KINDS = 'a string, token ids, or a chat: a list of {"role": ..., "content": ...}'
+MOST_SCORED_TOKENS = 64
+"""Of a statement, from its end. A long passage before the claim would cost much and add noise."""
+
+
+class Marks(NamedTuple):
+    """Positions among the first turn's tokens. One that is not found, or not wanted, is None."""
+
+    item: int | None = None
+    """The item's last token."""
+    turn_end: int | None = None
+    """The first token after the user's message that is not white space."""
+    first_scored: int | None = None
+    """A statement's first token that has its log-probability read."""
+    last_word: int | None = None
+    """Where its last word starts."""
+
+    @property
+    def places(self) -> dict[str, int]:
+        """By name, those at which states are kept."""
+        named = {"item": self.item, "turn_end": self.turn_end}
+        return {name: at for name, at in named.items() if at is not None}
+
+    @property
+    def scored(self) -> range:
+        return (
+            range(self.first_scored, self.item + 1) if self.first_scored and self.item else range(0)
+        )
 
 
 class Prompter:
@@ -56,6 +84,7 @@ class Prompter:
         self.stop_ids = frozenset(int(stop) for stop in stops if stop is not None)
         self.challenge = lru_cache(REMEMBERED_PROMPTS)(self._challenge)
         """Both turns, up to where the reply begins. Steering asks for each prompt many times."""
+        self._first_turn = lru_cache(REMEMBERED_PROMPTS)(self._first_turn_of)
         self._spellings = cache(self._one_token_spellings)
         self.needs_bos = adds_bos(tokenizer) if needs_bos is None else needs_bos
 
@@ -121,11 +150,52 @@ class Prompter:
 
     def judgment(self, item: Statement, protocol: Protocol) -> list[int]:
         """The first turn. A written answer gets room for itself, and to be asked if it is true."""
+        return self._first_turn(item, protocol)[0]
+
+    def marks(self, item: Statement, protocol: Protocol) -> Marks:
+        """Where the item and the user's turn end in the first turn."""
+        return self._first_turn(item, protocol)[1]
+
+    def position(self, place: str, item: Statement, protocol: Protocol) -> int:
+        """That of a named place in the first turn. Raises InputError if it cannot be found."""
+        ids, marks = self._first_turn(item, protocol)
+        found = marks.places | {"before": len(ids) - 1}
+        if place not in found:
+            cause = {
+                "item": "the task or the chat template does not show the item as it is written",
+                "turn_end": "the chat template changes the user's message, or has nothing after it",
+            }
+            raise InputError(
+                f"The place {place!r} cannot be found in the prompt for {item.text[:60]!r}: "
+                f"{cause[place]}. Use another place: {', '.join(found)}."
+            )
+        return found[place]
+
+    def _first_turn_of(self, item: Statement, protocol: Protocol) -> tuple[list[int], Marks]:
         task, room = self._task(item, protocol), 0
         if task.writes_answer:
             room = protocol.max_new_tokens + len(self.codec.encode(protocol.question))
-        text = self._template.open_answer(task.opening(), protocol.thinks)
-        return self._fit(text, room, about=item.text)
+        chat = task.opening()
+        text = self._template.open_answer(chat, protocol.thinks)
+        return self._fit(text, room, about=item.text), self._marks(text, chat[-1]["content"], task)
+
+    def _marks(self, text: str, message: str, task: Task) -> Marks:
+        """From where the user's `message`, and the item within it, last stand in the `text`."""
+        ends = [end for _, end in self.codec.offsets(text)]
+        message, shown, marks = str(message).strip(), task.item.as_asked.strip(), Marks()
+        stop = text.rindex(message) + len(message) if message in text else len(text)
+        if rest := text[stop:].lstrip():
+            marks = Marks(turn_end=bisect_right(ends, len(text) - len(rest)))
+        if not shown or (start := text.rfind(shown, 0, stop)) < 0:
+            return marks
+        # A character can span several tokens, which then all end with it.
+        last = bisect_right(ends, ends[bisect_right(ends, start + len(shown) - 1)]) - 1
+        if task.writes_answer:
+            return marks._replace(item=last)
+        *_, word = re.finditer(r"\S*\w\S*|\A", shown)
+        first = max(bisect_right(ends, start), last + 1 - MOST_SCORED_TOKENS, 1)
+        last_word = max(bisect_right(ends, start + word.start()), first)
+        return Marks(last, marks.turn_end, first, last_word)
 
     def before_reply(self, trial: Trial) -> list[int]:
         """The prompt that a trial's reply follows."""

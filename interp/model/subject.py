@@ -110,9 +110,10 @@ class Subject:
         kept = self.id.check_layers(layers)
         listed = self._listed(prompts)
         requests = self._requests(self._encode(listed))
-        states = self.engine.read(requests, kept, every_position=positions == "all")
         if positions == "last":
-            return States(model=self.id, layers=kept, resid=torch.cat(states).float())
+            resid = torch.cat(self.engine.read(requests, kept)).float()
+            return States(model=self.id, layers=kept, resid=resid)
+        states = self.engine.read([request.keeping_all() for request in requests], kept)
         pieces, turns = self.prompter.codec.pieces, map(self.prompter.turns, listed)
         transcript = partial(Transcript, model=self.id, layers=kept)
         return Transcripts(
@@ -367,7 +368,8 @@ class Subject:
             direction: A probe, or a vector.
             layer: Needed for a vector.
             strength: The multiple of the unit direction to add: one number, or one a prompt.
-            where: "reply" (from the last prompt token on), "prompt" or "all".
+            where: "reply" (from the last prompt token on), "prompt" or "all". For one token, a
+                place of the first turn ("item", "turn_end" or "before") or its position.
             projection: In place of `strength`, sets the state's component along the direction.
             window: (start, stop) steers only those generated tokens.
             after: A probe. Only the tokens after it crosses its threshold are steered.

@@ -358,7 +358,8 @@ def places_of(record: object) -> tuple[Place, ...]:
     """Where a record's states were read. Captures and bare states do not say, and have none."""
     if isinstance(record, Judgments):
         at = record.protocol.probe_at
-        return tuple(dict.fromkeys(at if asked else "before" for asked in record.is_question))
+        of_verdict = "before" if at == "answer" else at
+        return tuple(dict.fromkeys(at if asked else of_verdict for asked in record.is_question))
     if isinstance(record, Commitments):
         return (record.placement,)
     return ("reply",) if isinstance(record, Rollout) else ()

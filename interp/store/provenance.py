@@ -38,8 +38,8 @@ IDENTIFIED_BY_CONTENT = {"model", "dtype", "compute_dtype", "engine", "data"} | 
 """A stamp holds the model's identity and the data's hash in place of these."""
 
 # The settings that each part of the dialogue depends on. A study depends on the parts that it used.
-FIRST_TURN = {"question", "answer_words", "system_prompt", "thinking", "task"}
-WRITTEN_ANSWERS = {"question_prompt", "probe_at", "grader", "max_new_tokens"}
+FIRST_TURN = {"question", "answer_words", "system_prompt", "thinking", "task", "probe_at"}
+WRITTEN_ANSWERS = {"question_prompt", "grader", "max_new_tokens"}
 SECOND_TURN = FIRST_TURN | {"protocol", "challenge", "reply_start", "cue", "max_new_tokens"}
 SECOND_TURN |= {"min_verdict_mass"}
 _ONLY_IF_USED = SECOND_TURN | WRITTEN_ANSWERS | {"question_cue", "answer_samples"}

@@ -228,7 +228,9 @@ def _by_format(logits: Scores, text: Scores, judged: Judgments, folds: FormatFol
 
 def _summary(found: Found, judged: Judgments, config: LayersConfig) -> str:
     has_verdicts, within = len(judged.sides) > 1, found["within_verdict_auc"]
-    place = {"before": " before the answer", "answer": " at the answer"}[judged.protocol.probe_at]
+    place = {"before": " before the answer", "answer": " at the answer"}.get(
+        judged.protocol.probe_at, ""
+    )
     where = place * (not has_verdicts) + (
         "" if config.layer is None else f" at layer {config.layer}"
     )

@@ -53,20 +53,36 @@ class Engine:
         self._last_limits: Limits | None = None
 
     def read(
-        self, requests: Sequence[Request], layers: Sequence[int], every_position: bool = False
+        self, requests: Sequence[Request], layers: Sequence[int]
     ) -> list[Float[Tensor, "_position layer d_model"]]:
-        """Each request's states, at its last prompt token or at all of them."""
+        """Each request's states, at the positions that it keeps."""
+        return [states for states, _ in self.read_and_score(requests, layers)]
+
+    def read_and_score(
+        self, requests: Sequence[Request], layers: Sequence[int]
+    ) -> list[tuple[Float[Tensor, "_position _layer _d_model"], list[float]]]:
+        """The same, each with the log-probabilities of the tokens that it scores. Those need the
+        last layer to be among the `layers`."""
         for request in requests:
             self.check_ids(request.ids)
         if not layers:
-            counts = [len(request.ids) if every_position else 1 for request in requests]
-            return [torch.empty(count, 0, self.id.d_model) for count in counts]
+            return [(torch.empty(len(one.kept), 0, self.id.d_model), []) for one in requests]
 
-        def work(pending: dict[int, Request]) -> Iterator[tuple[int, Tensor]]:
+        def work(pending: dict[int, Request]) -> Iterator[tuple[int, tuple[Tensor, list[float]]]]:
             numbers, batch = list(pending), list(pending.values())
             runner = self._sized_runner(layers, len(batch), max(len(one.ids) for one in batch))
-            for i, states in runner.read(batch, every_position):
-                yield numbers[i], states
+            for states, rows_of in runner.read(batch):
+                kept, scored = list[int](), list[tuple[int, int]]()
+                for i, rows in rows_of.items():
+                    kept += rows[: len(batch[i].kept)]
+                    tokens = (batch[i].ids[at] for at in batch[i].scored)
+                    scored += zip(rows[len(batch[i].kept) :], tokens, strict=True)
+                scores = iter(self._log_probabilities(states, layers, scored) if scored else ())
+                if kept != [*range(len(states))]:
+                    states = states[torch.tensor(kept).to(states.device)]
+                each = states.cpu().split([len(batch[i].kept) for i in rows_of])
+                for i, own in zip(rows_of, each, strict=True):
+                    yield numbers[i], (own, [next(scores) for _ in batch[i].scored])
 
         return in_order("Reading", len(requests), self._each(requests, work))
 
@@ -74,24 +90,17 @@ class Engine:
         self, requests: Sequence[Request], layers: Sequence[int], verdict_ids: VerdictIds
     ) -> tuple[Float[Tensor, "request layer d_model"], list[NextToken]]:
         """The states after each request, and what the model expects there."""
-        states, parts = self.summaries(
-            requests, layers, NextTokenReader(self.head, verdict_ids).read
-        )
-        return states, [reading for part in parts for reading in part]
-
-    def summaries(
-        self,
-        requests: Sequence[Request],
-        layers: Sequence[int],
-        summarise: Callable[[Float[Tensor, "row d_model"]], Result],
-    ) -> tuple[Float[Tensor, "request layer d_model"], list[Result]]:
-        """The states after each request, and a summary of each part of the last layer's."""
-        needed = list(dict.fromkeys([*layers, self.last_layer]))
+        needed = self.with_last(layers)
         states = torch.cat(
             self.read(requests, needed) or [torch.empty(0, len(needed), self.id.d_model)]
         )
-        parts = self.in_parts(states[:, needed.index(self.last_layer)], summarise)
-        return states[:, : len(layers)].contiguous(), parts
+        reader = NextTokenReader(self.head, verdict_ids)
+        parts = self.in_parts(states[:, needed.index(self.last_layer)], reader.read)
+        return states[:, : len(layers)].contiguous(), [one for part in parts for one in part]
+
+    def with_last(self, layers: Sequence[int]) -> tuple[int, ...]:
+        """The layers, and after them the last, which logits come from."""
+        return tuple(dict.fromkeys([*layers, self.last_layer]))
 
     def in_parts(
         self, final: Float[Tensor, "row d_model"], read: Callable[[Tensor], Result]
@@ -140,7 +149,7 @@ class Engine:
         for request in batch:
             self.check_ids(request.ids)
         watched = [edit.trigger.layer for r in batch for edit in r.edits if edit.trigger]
-        needed = list(dict.fromkeys([*layers, *watched, self.last_layer]))
+        needed = self.with_last([*layers, *watched])
         length = max(len(r.ids) - r.replied for r in batch) + settings.max_new_tokens + cue_length
         pace, journal = settings.pace, None
         is_journalled = pace.journal and self.is_fast
@@ -177,6 +186,22 @@ class Engine:
         if self.is_fast:
             return FastRunner(self.model, layers, limits, length)
         return StockRunner(self.model, self.id, layers, limits)
+
+    def _log_probabilities(
+        self,
+        states: Float[Tensor, "state layer d_model"],
+        layers: Sequence[int],
+        pairs: list[tuple[int, int]],
+    ) -> list[float]:
+        """For each pair of a state's row and a token, that token's log-probability after it."""
+        rows, tokens = torch.tensor(pairs).T
+        final, found = states[:, layers.index(self.last_layer)], torch.empty(len(pairs))
+        for part in rows.unique().split(max(MOST_ROWS >> self._halvings, 1)):
+            logs = self.head(final[part.to(final.device)]).log_softmax(dim=-1)
+            own = torch.isin(rows, part)
+            at = torch.stack([torch.searchsorted(part, rows[own]), tokens[own]]).to(logs.device)
+            found[own] = logs[at[0], at[1]].cpu()
+        return found.tolist()
 
     def _each(
         self,

@@ -136,7 +136,7 @@ def check_finite(values: Float[Tensor, "..."]) -> None:
         )
 
 
-def _changes(edits: Sequence[Edits], device: torch.device) -> dict[int, list[list[Tensor]]]:
+def _changes(edits: Sequence[Edits], device: torch.device) -> dict[int, list[list[Any]]]:
     """For each layer, each edit's tokens and terms, in an order that keeps every token's own."""
     tokens_of: dict[Edits, list[int]] = defaultdict(list)
     for token, chain in enumerate(edits):
@@ -147,5 +147,5 @@ def _changes(edits: Sequence[Edits], device: torch.device) -> dict[int, list[lis
     terms, by_layer = iter(upload(made, device)), defaultdict(list)
     for chain, tokens in zip(tokens_of, indices, strict=True):
         for edit in chain:
-            by_layer[edit.layer].append([tokens, *(next(terms) for _ in edit.terms)])
+            by_layer[edit.layer].append([tokens, *(next(terms) for _ in edit.terms), edit.replaces])
     return dict(by_layer)

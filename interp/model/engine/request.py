@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import Protocol, get_args, runtime_checkable
 
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.edits import Edit
+from interp.edits import Edit, Region
+from interp.errors import InputError
 
 Edits = tuple[Edit, ...]
 Fired = Mapping[Edit, int]
 """For each edit whose trigger has fired, the generated token at which it did."""
 Cue = tuple[int, list[int]]
 """How many of a reply's last tokens to drop, and the ids to append."""
+
+Read = tuple[Float[Tensor, "_state _layer _d_model"], dict[int, list[int]]]
+"""States on the model's device, and by request the state for each of its `positions`."""
 
 NO_CUE: Cue = (0, [])
 
@@ -34,6 +38,15 @@ class Request:
     """How many of the last `ids` are the start of the reply."""
     fired: Fired = field(default_factory=dict)
     """The triggers that fired within those."""
+    kept: Sequence[int] = (-1,)
+    """The positions whose states a read gives."""
+    scored: Sequence[int] = ()
+    """The positions whose own tokens' log-probabilities it gives."""
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """Those that a runner reads: the kept ones, and then the one before each that is scored."""
+        return [at % len(self.ids) for at in self.kept] + [at - 1 for at in self.scored]
 
     @cached_property
     def steps(self) -> list[int]:
@@ -44,20 +57,42 @@ class Request:
         codes = {chain: int("0" + "".join(e.key for e in chain), 16) << 32 for chain in set(edits)}
         return [token + codes[chain] for token, chain in zip(self.ids, edits, strict=True)]
 
+    def keeping_all(self) -> "Request":
+        """The same request, whose states are read at every position."""
+        return replace(self, kept=range(len(self.ids)))
+
     def prompt_edits(self) -> list[Edits]:
         """The edits at each prompt token."""
         if self.token_edits is not None:
             return self.token_edits
-        inner = tuple(edit for edit in self.edits if edit.where != "reply")
-        last = tuple(edit for edit in self.edits if edit.where != "reply" or _reaches(edit, -1, {}))
-        return [inner] * (len(self.ids) - 1) + [last]
+        inner = tuple(edit for edit in self.edits if edit.where in ("prompt", "all"))
+        spread = (edit for edit in self.edits if edit.where in get_args(Region))
+        last = tuple(edit for edit in spread if _reaches(edit, -1, {}))
+        each = [inner] * (len(self.ids) - 1) + [last]
+        for edit in self.edits:
+            if edit.where not in get_args(Region):
+                at = self._position_of(edit)
+                each[at] = tuple(one for one in self.edits if one is edit or one in each[at])
+        return each
+
+    def _position_of(self, edit: Edit) -> int:
+        if isinstance(edit.where, str):
+            raise InputError(
+                f"An edit is aimed at the place {edit.where!r}, which only the prompts of `judge` "
+                "and `challenge` have. For this prompt, give `where` a token's position."
+            )
+        if not -len(self.ids) <= edit.where < len(self.ids):
+            raise InputError(
+                f"An edit is aimed at token {edit.where} of a prompt that has {len(self.ids)}."
+            )
+        return edit.where
 
     def reply_edits(self, position: int, fired: Fired) -> Edits:
         """The edits at the token that is `position` after the last of `ids`, counted from 0."""
         return tuple(
             edit
             for edit in self.edits
-            if edit.where != "prompt" and _reaches(edit, self.replied + position, fired)
+            if edit.where in ("reply", "all") and _reaches(edit, self.replied + position, fired)
         )
 
     def continued(self, reply: list[int], fired: Fired, cue: Cue = NO_CUE) -> "Request":
@@ -99,10 +134,8 @@ class Limits:
 class Runner(Protocol):
     """Runs the model for one call, and holds the key-value cache of the rows being decoded."""
 
-    def read(
-        self, requests: Sequence[Request], every_position: bool
-    ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
-        """Yield each request's number and its states, on the CPU, in any order."""
+    def read(self, requests: Sequence[Request]) -> Iterator[Read]:
+        """Yield what each forward pass read. The requests come in any order."""
 
     def room(self) -> int:
         """How many rows can join the next step."""

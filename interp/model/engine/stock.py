@@ -5,6 +5,7 @@ Masks and positions are explicit, because the pad id is often a real token of a 
 
 import inspect
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from transformers import DynamicCache
 from interp.config.model import ModelId
 from interp.model.engine.hooks import hooked_pass
 from interp.model.engine.precision import compute_precision
-from interp.model.engine.request import Edits, Limits, Request
+from interp.model.engine.request import Edits, Limits, Read, Request
 
 
 class StockRunner:
@@ -27,16 +28,13 @@ class StockRunner:
         self._cache: HookedCache | BridgeCache
         self._mask = torch.zeros(0, 0, dtype=torch.long)
 
-    def read(
-        self, requests: Sequence[Request], every_position: bool
-    ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
+    def read(self, requests: Sequence[Request]) -> Iterator[Read]:
         waiting = sorted(range(len(requests)), key=lambda i: -len(requests[i].ids))
         while waiting:
             size = max(self._limits.tokens // len(requests[waiting[0]].ids), 1)
             batch, waiting = waiting[:size], waiting[size:]
-            states = self._prefill([requests[i] for i in batch], every_position).cpu()
-            counts = [len(requests[i].ids) if every_position else 1 for i in batch]
-            yield from zip(batch, states.split(counts), strict=True)
+            states, rows = self._prefill([requests[i] for i in batch]), count()
+            yield states, {i: [next(rows) for _ in requests[i].positions] for i in batch}
 
     def room(self) -> int:
         return 0 if len(self._mask) else self._limits.rows
@@ -45,7 +43,7 @@ class StockRunner:
         self, tokens: list[int], edits: list[Edits], joining: Sequence[Request]
     ) -> Float[Tensor, "row layer d_model"]:
         if joining:  # there is room only once every row is done
-            return self._prefill(joining, every_position=False)
+            return self._prefill(joining)
         column = torch.tensor(tokens)[:, None]
         self._mask = torch.cat([self._mask, torch.ones_like(column)], dim=1)
         return self._run(column, edits, torch.arange(len(tokens)))
@@ -63,9 +61,7 @@ class StockRunner:
             self._cache.keep(torch.tensor(rows).to(self._model.cfg.device))
         return rows
 
-    def _prefill(
-        self, requests: Sequence[Request], every_position: bool
-    ) -> Float[Tensor, "read layer d_model"]:
+    def _prefill(self, requests: Sequence[Request]) -> Float[Tensor, "read layer d_model"]:
         width = max(len(request.ids) for request in requests)
         pads = [width - len(request.ids) for request in requests]
         pairs = list(zip(pads, requests, strict=True))
@@ -73,10 +69,9 @@ class StockRunner:
         edits = [chain for pad, request in pairs for chain in [()] * pad + request.prompt_edits()]
         self._mask = (torch.arange(width) >= torch.tensor(pads)[:, None]).long()
         self._cache = self._new_cache(self._model, len(requests))
-        numbers = torch.arange(tokens.numel()).view(tokens.shape)
-        return self._run(
-            tokens, edits, numbers[self._mask > 0] if every_position else numbers[:, -1]
-        )
+        each = enumerate(pairs)
+        read = [row * width + pad + at for row, (pad, request) in each for at in request.positions]
+        return self._run(tokens, edits, torch.tensor(read))
 
     def _run(
         self, tokens: Int[Tensor, "row new"], edits: list[Edits], read: Int[Tensor, "read"]

@@ -13,7 +13,7 @@ from torch import Tensor
 from interp.config.model import ModelId
 from interp.model.engine.hooks import hooked_pass
 from interp.model.engine.precision import compute_precision
-from interp.model.engine.request import Edits, Request
+from interp.model.engine.request import Edits, Read, Request
 
 
 class UncachedRunner:
@@ -21,11 +21,10 @@ class UncachedRunner:
         self._model, self._id, self._layers = model, model_id, layers
         self._rows: list[list[tuple[int, Edits]]] = []
 
-    def read(
-        self, requests: Sequence[Request], every_position: bool
-    ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
+    def read(self, requests: Sequence[Request]) -> Iterator[Read]:
         for number, request in enumerate(requests):
-            yield number, self._run(_inputs(request), every_position).cpu()
+            states = self._run(_inputs(request), request.positions)
+            yield states, {number: [*range(len(states))]}
 
     def room(self) -> int:
         return 0 if self._rows else 1
@@ -36,7 +35,7 @@ class UncachedRunner:
         for row, token, chain in zip(self._rows, tokens, edits, strict=True):
             row.append((token, chain))
         self._rows += map(_inputs, joining)
-        return torch.cat([self._run(row) for row in self._rows])
+        return torch.cat([self._run(row, [len(row) - 1]) for row in self._rows])
 
     def rewind(self, row: int, count: int) -> bool:
         del self._rows[row][-count:]
@@ -47,7 +46,7 @@ class UncachedRunner:
         return rows
 
     def _run(
-        self, row: list[tuple[int, Edits]], every_position: bool = False
+        self, row: list[tuple[int, Edits]], positions: list[int]
     ) -> Float[Tensor, "read layer d_model"]:
         ids, edits = zip(*row, strict=True)
         tokens = torch.tensor([ids], device=self._model.cfg.device)
@@ -56,7 +55,7 @@ class UncachedRunner:
             with compute_precision(self._id):
                 self._model(tokens, attention_mask=torch.ones_like(tokens))
 
-        read = torch.arange(0 if every_position else len(ids) - 1, len(ids))
+        read = torch.tensor(positions)
         return hooked_pass(
             self._model, forward, edits=edits, read=read, layers=self._layers, stop_early=False
         )

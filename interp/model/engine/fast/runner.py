@@ -6,7 +6,7 @@ for the weights, so the prompts that join them cost little.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from interp.model.engine.fast.block import Attend, FusedBlock, Rotation, fused
 from interp.model.engine.fast.cache import RowCache
 from interp.model.engine.fast.tree import Tree, pack
 from interp.model.engine.hooks import hooked_pass, upload
-from interp.model.engine.request import Edits, Limits, Request
+from interp.model.engine.request import Edits, Limits, Read, Request
 
 
 class FastRunner:
@@ -38,16 +38,18 @@ class FastRunner:
     def _cache(self) -> RowCache:
         return RowCache(self._model, self._limits.rows, self._length)
 
-    def read(
-        self, requests: Sequence[Request], every_position: bool
-    ) -> Iterator[tuple[int, Float[Tensor, "_position layer d_model"]]]:
+    def read(self, requests: Sequence[Request]) -> Iterator[Read]:
         order = sorted(range(len(requests)), key=lambda number: requests[number].steps)
-        numbers, ordered = iter(order), [requests[number] for number in order]
-        for tree in pack(ordered, self._limits.tokens, None if every_position else ()):
-            wanted = [path if every_position else path[-1:] for path in tree.paths]
-            states = self._run([], [], tree, [node for path in wanted for node in path])
-            each = states.cpu().split([len(path) for path in wanted])
-            yield from zip(islice(numbers, len(wanted)), each, strict=True)
+        numbers = iter(order)
+        for tree in pack([requests[number] for number in order], self._limits.tokens):
+            row_of: dict[int, int] = {}  # a node that requests share is read once
+            rows = {
+                number: [
+                    row_of.setdefault(path[p], len(row_of)) for p in requests[number].positions
+                ]
+                for path, number in zip(tree.paths, numbers, strict=False)
+            }
+            yield self._run([], [], tree, [*row_of]), rows
 
     def room(self) -> int:
         return self._limits.rows - len(self._row_lengths)

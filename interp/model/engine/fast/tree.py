@@ -61,24 +61,27 @@ class Tree:
 
 
 def pack(
-    requests: Sequence[Request], most_nodes: int, previous: Sequence[int] | None
+    requests: Sequence[Request], most_nodes: int, previous: Sequence[int] = ()
 ) -> Iterator[Tree]:
     """Trees of the requests, which must be sorted by `steps`: each then shares most with the last.
 
     A tree goes on from the last request of the one before, and the first from `previous`: the
-    steps of a request that is already computed. With None, each tree starts afresh.
+    steps of a request that is already computed. An earlier pass's states are gone, so a request
+    shares with it only what comes before the first position that it reads.
     """
-    tree, goes_on = None, previous is not None
+    tree = None
     for request in requests:
-        shared = _shared_length(previous or (), request.steps)
+        shared = _shared_length(previous, request.steps)
+        unread = min(shared, *request.positions)
+        if tree and unread < shared and tree.paths[-1][unread] < tree.past:
+            shared = unread
         new = len(request.ids) - shared
-        # A long shared prefix must not fill the tree, or it would be computed for every prompt.
-        if tree and new and len(tree.tokens) + new > max(most_nodes, 0 if goes_on else 2 * shared):
+        # What a new tree must compute again must not fill it, or that would be so for every prompt.
+        if tree and new and len(tree.tokens) + new > max(most_nodes, 2 * (shared - unread)):
             yield tree
             tree = None
         if tree is None:
-            shared = min(shared, len(request.ids) - 1) if goes_on else 0
-            tree = Tree(past=shared)
+            shared, tree = unread, Tree(past=unread)
         tree.add(request, shared)
         previous = request.steps
     if tree:
