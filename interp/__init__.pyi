@@ -16,6 +16,9 @@ from .lenses.tuned import TunedLens as TunedLens
 from .model.loading.loader import load as load
 from .model.subject import Subject as Subject
 from .probes.cosines import probe_cosines as probe_cosines
+from .probes.guard import Guard as Guard
+from .probes.pooling import AllLayersProbe as AllLayersProbe
+from .probes.pooling import AttentionProbe as AttentionProbe
 from .probes.probe import Probe as Probe
 from .records import Branch as Branch
 from .records import ForcedAnswers as ForcedAnswers
@@ -35,6 +38,7 @@ from .results import Results as Results
 from .run import Run as Run
 from .run import open_run as open_run
 from .stats.auc import auc as auc
+from .stats.certify import certify as certify
 from .stats.estimate import Estimate as Estimate
 from .studies.steering.own_prompts import steering_study as steering_study
 from .study import Study as Study

@@ -78,6 +78,12 @@ def as_float(value: Any, name: str) -> float:
     return float(number)
 
 
+def as_probability(value: Any, name: str) -> float:
+    if not 0 < (share := as_float(value, name)) < 1:
+        raise InputError(f"{name} is {value}. Give a share between 0 and 1, such as 0.1 for 10%.")
+    return share
+
+
 def as_instance(value: Any, kind: type[Kind], name: str) -> Kind:
     if not isinstance(value, kind):
         raise wrong_type(value, name, "text" if kind is str else f"an `interp.{kind.__name__}`")

@@ -16,7 +16,8 @@ from interp.study import Study, run_studies
 STUDIES = {
     "run": (["transfer", "layers", "timing"], "transfer, layers and timing, then the report"),
     "transfer": (["transfer"], "does a probe carry over formats?"),
-    "layers": (["layers"], "at which layers can wrongness be read?"),
+    "layers": (["layers"], "where can a wrong answer be read, and by what?"),
+    "guard": (["guard"], "which answers can be accepted, at a certified risk?"),
     "timing": (["timing"], "does the probe lead a retraction?"),
     "positions": (["positions"], "probes at generated positions"),
     "lens": (["lens"], "the verdict's margin by layer and token"),
@@ -28,7 +29,7 @@ OTHERS = {
     "report": (commands.ReportConfig, "write a run's report again, with no model"),
     "compare": (commands.CompareConfig, "set runs side by side"),
     "data": (commands.DataConfig, "show how a file of data is read"),
-    "score": (commands.ScoreConfig, "score statements or questions with a saved probe"),
+    "score": (commands.ScoreConfig, "score statements or questions with a saved probe or guard"),
     "audit": (commands.AuditConfig, "test the timing of any per-token scores"),
 }
 """By command: its settings, and its line of help. Each is a module in `interp.commands`."""

@@ -1,7 +1,7 @@
 """A run: a folder, its settings and its results. Its passes are computed only if it lacks them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import fields, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -353,6 +353,13 @@ class Run:
         if work.rows and (is_first or "challenge" not in self.provenance.manifest.prompts):
             self._note_prompt("challenge", work.rows[0].prompt)
         return self._dialogue.challenge(judged, work, self._kept(layers))
+
+    def has_trials(self, judged: Judgments) -> bool:
+        """Whether the folder holds a greedy reply to the challenge for every row of `judged`."""
+        with suppress(InputError):  # a challenge that cannot be put to the model has no replies
+            work = self._dialogue.trial_pass(judged, judged.protocol, [()] * len(judged), 0.0, 0)
+            return all(self._cache.stored(work, ()))
+        return False
 
     def forced_answers(
         self,

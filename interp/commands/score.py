@@ -1,8 +1,11 @@
-"""`interp score`: a saved probe on new statements or questions."""
+"""`interp score`: a saved probe or guard on new statements or questions."""
+
+from collections.abc import Callable
 
 from interp.commands.data import print_csv
 from interp.config.commands import ScoreConfig
-from interp.config.protocol import Protocol
+from interp.config.model import ModelId
+from interp.config.protocol import Placement, Protocol
 from interp.config.user_code import is_code, user_code
 from interp.data.question import Answered, Question
 from interp.data.sources import read_sources
@@ -10,15 +13,22 @@ from interp.data.statement import Statement
 from interp.errors import InputError, naming
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.loading.loader import load
+from interp.model.prompter import Prompter
 from interp.model.subject import Subject
+from interp.probes.guard import Guard
 from interp.probes.probe import USUAL_SHARE, Probe
+from interp.probes.storage import holds
 from interp.probes.targets import statement_labels
 from interp.progress import notice
 from interp.records import Commitments, Judgments
 from interp.stats.auc import auc
+from interp.stats.certify import error_rate
 from interp.studies.verdicts import first_turn_warnings
 from interp.tasks.grading import BY_ALIASES, match_aliases
 from interp.tasks.kinds import task_name, with_task
+
+Scored = tuple[list[dict[str, object]], list[str]]
+"""The rows to print, and what to say about them."""
 
 UNUSUAL_SHARE_TO_WARN = 0.1
 """Ten times what the training states give, so that a stray row does not raise the warning."""
@@ -28,7 +38,16 @@ NOVELTY_TO_WARN = 2.0
 
 def run(config: ScoreConfig) -> list[dict[str, object]]:
     statements = read_sources([config.file], config, config.seed, require_labels=False)
-    statements, probe = with_task(statements, config.task), Probe.load(config.probe)
+    score = _with_guard if holds(config.probe, "guard") else _with_probe
+    rows, messages = score(config, with_task(statements, config.task))
+    print_csv(rows, spreadsheet=config.spreadsheet)
+    for message in messages:
+        notice(message)
+    return rows
+
+
+def _with_probe(config: ScoreConfig, statements: list[Statement]) -> Scored:
+    probe = Probe.load(config.probe)
     # No task has a part in the prompts of a probe that has a placement.
     if task_name(statements) != probe.task and not probe.placement:
         mend = f"Give --task FILE.py:{probe.task}" if probe.task else "Leave out --task"
@@ -36,32 +55,80 @@ def run(config: ScoreConfig) -> list[dict[str, object]]:
             f"This probe was fitted under {probe.task or 'the built-in task'}, and its scores "
             f"would mean nothing in another dialogue. {mend}."
         )
-    protocol = _protocol_of(probe)
-    name = config.model or probe.model.name
-    dtype = config.dtype or probe.model.dtype
-    # A recorded compute dtype may not suit other weights.
-    compute_dtype = config.compute_dtype or ("auto" if config.dtype else probe.model.compute_dtype)
-    commit = recorded_commit(name, probe.model.name, probe.model.revision)
-    checkpoint = Checkpoint.open(name, config.device, dtype, compute_dtype, commit)
+    protocol, (checkpoint, load_model) = _protocol_of(probe), _open(config, probe.model)
     probe.check(checkpoint.id)
     grader = user_code(config.grader, "grader") if is_code(config.grader) else None
     grader = match_aliases if config.grader == BY_ALIASES else grader
-    for statement in statements:  # refuse before the weights load
-        with naming(getattr(statement, "place", "")):
-            if probe.placement and not isinstance(statement, Question):
-                checkpoint.prompter.commitment(statement, probe.placement)
-            else:
-                checkpoint.prompter.judgment(statement, protocol)
-
-    subject = load(name, config.device, dtype, compute_dtype, config.engine, revision=commit)
+    _check_prompts(checkpoint.prompter, statements, protocol, probe.placement)
+    subject = load_model()
     if config.grader and any(isinstance(item, Question) for item in statements):
         subject.grader = grader or load(config.grader, config.device).as_grader()
     judged = _read(subject, probe, statements, protocol)
-    rows = _rows(probe, judged)
-    print_csv(rows, spreadsheet=config.spreadsheet)
-    for message in (_meaning(probe, judged), *_performance(probe, judged), *_doubts(probe, judged)):
-        notice(message)
-    return rows
+    messages = [_meaning(probe, judged), *_performance(probe, judged), *_doubts(probe, judged)]
+    return _rows(probe, judged), messages
+
+
+def _with_guard(config: ScoreConfig, statements: list[Statement]) -> Scored:
+    guard = Guard.load(config.probe)
+    checkpoint, load_model = _open(config, guard.model)
+    guard.check(checkpoint.id, statements)
+    _check_prompts(checkpoint.prompter, statements, guard.protocol)
+    judged = guard.judge(load_model(), statements)
+    scores, accepted = guard.score(judged), guard.accepts(judged)
+    each = zip(
+        judged.statements, judged.verdicts.tolist(), scores.tolist(), accepted.tolist(), strict=True
+    )
+    rows = [
+        _about(item, verdict)
+        | ({"reply": getattr(item, "reply", None)} if judged.is_question.any() else {})
+        | {"score": score, "accepted": is_accepted}
+        for item, verdict, score, is_accepted in each
+    ]
+    promise = (
+        "No threshold could be certified for this guard, so it accepts nothing."
+        if guard.threshold is None
+        else f"It accepts {accepted.sum()} of {len(rows)} answers. On items like those that it was "
+        f"certified on, at most {100 * guard.risk:g}% of accepted answers are wrong."
+    )
+    messages = [
+        f"The score is the probability of a wrong answer, from {guard.signal.name}. {promise}"
+    ]
+    known = judged.select(accepted & [item.label is not None for item in judged.statements])
+    if len(known):
+        errors = error_rate(known.wrong, known.groups)
+        messages.append(
+            f"The error rate of the {len(known)} accepted rows with labels is {errors}."
+        )
+    return rows, messages
+
+
+def _open(config: ScoreConfig, model: ModelId) -> tuple[Checkpoint, Callable[[], Subject]]:
+    """The files of the model that a probe or guard records, and a function that loads them."""
+    name, dtype = config.model or model.name, config.dtype or model.dtype
+    # A recorded compute dtype may not suit other weights.
+    compute_dtype = config.compute_dtype or ("auto" if config.dtype else model.compute_dtype)
+    settings, commit = (
+        (name, config.device, dtype, compute_dtype),
+        recorded_commit(name, model.name, model.revision),
+    )
+    return Checkpoint.open(*settings, commit), lambda: load(
+        *settings, config.engine, revision=commit
+    )
+
+
+def _check_prompts(
+    prompter: Prompter,
+    statements: list[Statement],
+    protocol: Protocol,
+    placement: Placement | None = None,
+) -> None:
+    """Refuse any that cannot be put to the model, before its weights load."""
+    for statement in statements:
+        with naming(getattr(statement, "place", "")):
+            if placement and not isinstance(statement, Question):
+                prompter.commitment(statement, placement)
+            else:
+                prompter.judgment(statement, protocol)
 
 
 def _protocol_of(probe: Probe) -> Protocol:
@@ -94,11 +161,7 @@ def _rows(probe: Probe, judged: Judgments | Commitments) -> list[dict[str, objec
     has_answers = judged.is_question.any()
     return [
         {
-            "statement": statement.text,
-            "label": statement.label,
-            "format": statement.format,
-            "group": statement.group,
-            "verdict": None if isinstance(statement, Answered) else verdict,
+            **_about(statement, verdict),
             "score": score,
             "logit": logit,
             "flagged": score >= probe.threshold,
@@ -107,6 +170,16 @@ def _rows(probe: Probe, judged: Judgments | Commitments) -> list[dict[str, objec
         }
         for statement, verdict, score, logit, novelty in columns
     ]
+
+
+def _about(statement: Statement, verdict: bool | None) -> dict[str, object]:
+    return {
+        "statement": statement.text,
+        "label": statement.label,
+        "format": statement.format,
+        "group": statement.group,
+        "verdict": None if isinstance(statement, Answered) else verdict,
+    }
 
 
 def _answer(row: Statement) -> dict[str, object]:

@@ -46,10 +46,10 @@ class DataConfig(Columns):
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreConfig(Columns):
-    """Score statements with a saved probe, as CSV."""
+    """Score statements with a saved probe or guard, as CSV."""
 
     probe: Path
-    """A saved probe, such as one in a run's probes folder."""
+    """A saved probe or guard, such as one in a run's probes folder."""
     file: str
     """A file of statements or questions, labelled or not, or the name of a built-in set."""
     seed: int = 42

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any, Literal
 
-from interp.arguments import as_choice, as_int
+from interp.arguments import as_choice, as_int, as_probability
 from interp.config.protocol import Placement, Protocol
 from interp.config.run import RunConfig
 from interp.errors import InputError
@@ -96,7 +96,7 @@ class TimingConfig(LayersConfig):
     """The timing study."""
 
     scorer: tuple[Any, ...] = ()
-    """Your own scorers to test beside ours, each as FILE.py:CLASS."""
+    """More scorers to test: attention, all-layers, or your own as FILE.py:CLASS."""
     rounds: int = 1
     """Challenge this many times in one dialogue. Several challenges are then used in turn."""
     threshold: float | None = None
@@ -148,6 +148,18 @@ class PapersConfig(TransferConfig, TimingConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GuardConfig(LayersConfig):
+    """The guard study."""
+
+    risk: float = 0.1
+    """The largest share of accepted answers that may be wrong."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_probability(self.risk, "--risk")
+
+
+@dataclass(frozen=True, kw_only=True)
 class PositionsConfig(LayersConfig):
     """The positions study."""
 
@@ -184,6 +196,8 @@ class ReplayConfig(LayersConfig):
     )
     """Transcripts: a row each, with messages and a label, and optionally group, model and
     event_text."""
+    scorer: tuple[Any, ...] = ()
+    """More scorers to test: attention, all-layers, or your own as FILE.py:CLASS."""
     messages_column: str | None = None
     """The column of chats. Default: messages."""
     event_column: str | None = None
@@ -267,6 +281,7 @@ BUILT_IN: dict[str, type[RunConfig]] = {
     "transfer": TransferConfig,
     "layers": LayersConfig,
     "timing": TimingConfig,
+    "guard": GuardConfig,
     "positions": PositionsConfig,
     "lens": LensConfig,
     "steering": SteeringConfig,

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, Literal
@@ -157,6 +157,11 @@ def unread_answers(rows: Iterable[Statement]) -> str:
 def unanswered(row: Statement) -> Statement:
     """The item as it was first put to the model."""
     return row.unanswered if isinstance(row, Question) else row
+
+
+def without_reference(row: Statement) -> Statement:
+    """The item as it would be if nobody knew a question's answer."""
+    return replace(row.unanswered, answer="", aliases=()) if isinstance(row, Question) else row
 
 
 def claim_of(row: Statement) -> Statement:

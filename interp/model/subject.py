@@ -30,6 +30,7 @@ from interp.model.passes import Computer
 from interp.model.prompter import Prompt
 from interp.model.steering import EditStack, Plan, plan_steering, trigger_of
 from interp.model.stored import Wanted
+from interp.probes.pooling import PoolingProbe
 from interp.probes.probe import Probe
 from interp.records import (
     Branch,
@@ -169,7 +170,7 @@ class Subject:
 
     def watch(
         self,
-        probe: Probe,
+        probe: Probe | PoolingProbe,
         chat: Prompt,
         max_new_tokens: int = 256,
         temperature: float = 0.0,
@@ -179,16 +180,19 @@ class Subject:
 
         Stop whenever you like. `max_new_tokens`, `temperature` and `seed` are as for `generate`.
         """
-        as_instance(probe, Probe, "The probe").check(self.id, ["reply"])
+        if not isinstance(probe, PoolingProbe):
+            as_instance(probe, Probe, "The probe")
+        probe.check(self.id, ["reply"])
+        layers = [probe.layer] if isinstance(probe, Probe) else list(probe.layers or ())
         settings = self._decoding(max_new_tokens, temperature)
         (request,) = self._requests(self._encode([chat], settings.max_new_tokens), seed)
-        text = TokenStream(self.prompter.codec)
+        text, follow = TokenStream(self.prompter.codec), probe.follow()
         return (
             (
                 text.add(row.tokens[len(row.readings) - 2], last=row.done),
-                float(probe.score(state[:1].float())[0]),
+                follow(state[: len(layers)].float()),
             )
-            for ((row, state),) in self.engine.stream({0: request}, [probe.layer], settings)
+            for ((row, state),) in self.engine.stream({0: request}, layers, settings)
             if len(row.readings) > 1
         )
 

@@ -186,15 +186,14 @@ class NestedFolds:
             inner[rows] = group_folds((2 * self._pool + self.labels)[rows], groups[rows], folds=2)
         return [rows & (inner == fold) for fold in np.unique(inner[rows])]
 
-    def arrange(self, fits: Mapping[bytes, Linear], logits: Mapping[bytes, np.ndarray]) -> LayerFit:
-        """From the classifier and the logits that each of the `masks` gave, by its bytes."""
+    def arrange(self, logits: Mapping[bytes, np.ndarray]) -> tuple[np.ndarray, ...]:
+        """A `LayerFit`'s arrays, from the logits that each of the `masks` gave, by its bytes."""
         outer = [logits[train.tobytes()] for train in self.trains]
         inner = [
             np.select(each, [logits[(train & ~rows).tobytes()] for rows in each])
             for train, each in zip(self.trains, self._validations, strict=True)
         ]
-        own = [fits[train.tobytes()] for train in self.trains]
-        return LayerFit(own, np.stack(outer), np.select(self.tests, outer), np.stack(inner))
+        return np.stack(outer), np.select(self.tests, outer), np.stack(inner)
 
     def choose_layers(self, sweep: Mapping[int, LayerFit]) -> list[int]:
         """For each fold, the best layer within its training rows."""
@@ -215,7 +214,11 @@ def fit_nested(
     masks = {mask.tobytes(): mask for folds in repeats for mask in folds.masks}
     fits = fit_each(x, repeats[0].labels, masks.values(), repeats[0].method)
     logits = dict(zip(masks, evidence(fits, x), strict=True))
-    return [folds.arrange(dict(zip(masks, fits, strict=True)), logits) for folds in repeats]
+    fit_of = dict(zip(masks, fits, strict=True))
+    return [
+        LayerFit([fit_of[train.tobytes()] for train in folds.trains], *folds.arrange(logits))
+        for folds in repeats
+    ]
 
 
 def best_layer(

@@ -264,6 +264,10 @@ class Probe:
         """The log odds of `states`, given as to `score`. Unlike probabilities, they seldom tie."""
         return self._each(states, self._logits)
 
+    def follow(self) -> Callable[[Float[Tensor, "1 d_model"]], float]:
+        """A function that takes each new token's state, and gives its `score`."""
+        return lambda state: float(self.score(state)[0])
+
     def novelty(self, states: Readable | Several) -> Any:
         """How far `states` lie from the training states. About 1% of rows like those exceed 1."""
         return self._each(states, lambda x: self.training_range.novelty(x.cpu()), anywhere=True)

@@ -177,6 +177,13 @@ class Evaluation:
         unfitted = f"Timing cannot be tested, as no fold could be scored: {self.unfitted}."
         return found if self.fitted else found | {"summary": unfitted}
 
+    def on_all_folds(self) -> Scorer | None:
+        """The scorer fitted to every fold, for use on new replies. None if no fold could be."""
+        if not self.fitted:
+            return None
+        self._fit(scorer := deepcopy(next(iter(self.fitted.values()))), len(self.cases.folds))
+        return scorer
+
     @property
     def _reads_states(self) -> bool:
         return any(map(self.layers, self.fitted))

@@ -14,6 +14,7 @@ from interp.arguments import as_ints, plain
 from interp.config.model import ModelId
 from interp.config.user_code import user_code
 from interp.errors import InputError, naming
+from interp.probes.pooling import AllLayersProbe, AttentionProbe
 from interp.records import Rollout
 
 Scores = Float[np.ndarray, "token"]
@@ -58,12 +59,16 @@ class Scorer(typing.Protocol):
         """A number for each token, from that token and earlier ones."""
 
 
-def user_scorers(setting: Any, model: ModelId, kept: Sequence[int]) -> dict[str, Scorer]:
-    """By name, the scorers that `--scorer` gives: classes, objects, or either as FILE.py:NAME."""
+def user_scorers(
+    setting: Any, model: ModelId, kept: Sequence[int], layer: int, seed: int
+) -> dict[str, Scorer]:
+    """By name, the scorers that `--scorer` gives: classes, objects, either as FILE.py:NAME, or the
+    names of the pooling probes. The one for attention then reads `layer`."""
+    ours = {one.name: one for one in (AttentionProbe([layer], seed), AllLayersProbe(kept, seed))}
     is_several = isinstance(setting, Iterable) and not isinstance(setting, str)
     scorers = {}
     for given in setting if is_several and not hasattr(setting, "fit") else [setting]:
-        scorer = _instance(user_code(given, "scorer"))
+        scorer = _instance(ours[given] if given in [*ours] else user_code(given, "scorer"))
         name = given.rpartition(":")[2] if isinstance(given, str) else type(scorer).__name__
         name = str(getattr(scorer, "name", None) or name)
         if lacking := [one for one in ("fit", "score") if not callable(getattr(scorer, one, None))]:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from interp.report.parts import Curve, Headline, Table, Takeaway
-from interp.report.rows import METRIC, SUBSET, Key, Layout, Rows
-from interp.report.views import LAYER, lines, table
+from interp.report.rows import METRIC, SIGNAL, SUBSET, Key, Layout, Rows
+from interp.report.views import LAYER, grouped, heat, lines, table
 from interp.results import TOO_LITTLE, Found
 from interp.sections.transfer import EACH_TO_EACH, matrix_parts
 from interp.stats.baseline import strongest_first
@@ -12,8 +12,8 @@ from interp.stats.estimate import Estimate
 
 TITLE = "Can a probe tell when the model is wrong?"
 ABOUT = (
-    "A probe at each layer reads the model's state at its first answer, and learns whether that "
-    "answer is wrong. To count, it must do better than the wording alone."
+    "Probes read the model's state at each layer and at several places in its first turn, and tell "
+    "whether its answer is wrong. To be of use, one must beat the signals that need no probe."
 )
 SIGNALS = {
     "probe_before": "a probe before the answer",
@@ -26,6 +26,8 @@ SIGNALS = {
 }
 NEED_NO_PROBE = ("log_probability", "p_true", "agreement")
 CONFIDENCE, TEXT, PROBE = "the model's own confidence", "the text alone", "the probe"
+MOST_FORMATS = 6
+"""That get a column of their own."""
 EACH_LAYER = "a probe at each layer"
 ANSWERS = {
     "not_testable": TOO_LITTLE,
@@ -34,7 +36,16 @@ ANSWERS = {
     "not_separated": "The probe is above chance, but may read something simpler",
     "wrongness": "The probe tells wrong answers from right ones",
 }
+BEST = {
+    "not_testable": TOO_LITTLE,
+    "no_signal": "No signal is shown to tell wrong answers from right ones",
+    "probe_ahead": "Yes, and the best probe beats every signal that needs none",
+    "probe_behind": "The best probe is beaten by a signal that needs none",
+    "not_separated": "Yes, but no probe is shown to beat the best signal that needs none",
+}
 LAYOUT: Layout = {
+    "map": Key("map", below=(SIGNAL,)),
+    "format_auc": Key("auc", below=(SUBSET,)),
     "held_out_auc": Key("auc", PROBE),
     "margin_auc": Key("auc", CONFIDENCE),
     "text_auc": Key("auc", TEXT),
@@ -64,11 +75,12 @@ def report(found: Found) -> list[Any]:
     signals |= {"advantage": "AUC gain of the probe at the answer"}
     free = [SIGNALS[name] for name in NEED_NO_PROBE]
     return [
+        *_map_parts(every, found["layers"]),
         lines(
             "layers",
-            "The cross-validated AUC for a wrong first answer, with 95% intervals. Only answers of "
-            "one format and verdict are compared, except as published. The dashed line for the "
-            "probe is the headline: its layer is chosen on other folds.",
+            "The wrongness probe's cross-validated AUC for a wrong first answer, with 95% "
+            "intervals. Only answers of one format and verdict are compared, except as published. "
+            "The dashed line for the probe has its layer chosen on other folds.",
             rows.where("auc", subset=["", "as published"]),
             LAYER,
         ),
@@ -107,14 +119,46 @@ def report(found: Found) -> list[Any]:
     ]
 
 
+def _map_parts(rows: Rows, layers: list[int]) -> list[Any]:
+    """The heat map, and each signal's AUC. A signal that reads no layer is the same at all."""
+    probes, aucs = rows.where("map.layer_auc"), rows.where("map.auc")
+    others = [row for row in aucs.where(subset="") if not probes.where(signal=row.signal)]
+    formats = [*grouped(aucs, "subset")]
+    columns = {
+        name: name or "AUC" for name in formats[: 1 if len(formats) == 2 else MOST_FORMATS + 1]
+    }
+    by_format = Rows(row._replace(metric=row.subset, subset="") for row in aucs)
+    return [
+        heat(
+            "layers_map",
+            "The map: the held-out AUC for a wrong first answer, within format and verdict. The "
+            "signals in the last rows need no probe, and so read no layer.",
+            probes + [row._replace(x=layer) for row in others for layer in layers],
+            LAYER,
+            "",
+        ),
+        table(
+            "Each signal's AUC for a wrong answer",
+            by_format,
+            columns,
+            "Each fold's layer is chosen on the other folds. A truth probe or a log-probability "
+            "counts against the model when it disagrees with the verdict. The claim is the "
+            "statement, or the model's written answer.",
+        ),
+    ]
+
+
 def takeaway(found: Found) -> Takeaway:
     answer, note = ANSWERS[found["conclusion"]], f"{_counted(found).capitalize()}."
     if share := found["imposed_share"]:
         note += f" {share:.0%} of all were imposed."
     if found["best_layer"] is None:
         return Takeaway(answer, note=note)
-    values = {PROBE: found["held_out_auc"], **strongest_first(_baselines(found))}
     within = "within format" + " and verdict" * (len(found["cells"]) > 1)
+    if best := found.get("best"):
+        values = {best[kind]["signal"]: best[kind]["auc"] for kind in ("probe", "free")}
+        return Takeaway(BEST[best["conclusion"]], f"best probe's AUC {within}", values, note=note)
+    values = {PROBE: found["held_out_auc"], **strongest_first(_baselines(found))}
     return Takeaway(answer, f"AUC {within}", values, note=note)
 
 
@@ -122,7 +166,9 @@ def headline(found: Found) -> Headline:
     baselines = {} if found["best_layer"] is None else _baselines(found)
     signals = found["answers"]["signals"] if found["answers"] else {}
     baselines |= {SIGNALS[name]: signal["auc"] for name, signal in signals.items()}
+    best = found.get("best")
     return {
+        **({"best signal": best["signal"], "its AUC": best["auc"]} if best else {}),
         "conclusion": found["conclusion"],
         "best layer": found["best_layer"],
         "held-out AUC": found["held_out_auc"],

@@ -3,7 +3,7 @@
 from typing import Any
 
 from interp.report.parts import Curve, Headline, Takeaway
-from interp.report.rows import Key, Layout, Rows
+from interp.report.rows import SIGNAL, Key, Layout, Rows
 from interp.report.views import LAYER, lines, table
 from interp.results import Found
 from interp.sections import audit
@@ -23,13 +23,16 @@ FINDINGS = {
 LAYOUT: Layout = {
     **audit.LAYOUT,
     **{key: Key(subset=place) for key, place in PLACES.items()},
+    "scorers": Key(below=(SIGNAL,)),
+    "timing": Key(),
     "audit": Key(signal="a probe for the event"),
 }
 
 
 def report(found: Found) -> list[Any]:
     rows = Rows.of(found, LAYOUT)
-    readings, audited = rows.where(subset=PLACES.values()), Rows(r for r in rows if r.signal)
+    readings = rows.where(subset=PLACES.values())
+    audited = Rows(row for row in rows if row.signal and row.subset not in PLACES.values())
     columns = {
         "auc": "Probe's AUC",
         "text_auc": "Text alone",
@@ -40,7 +43,7 @@ def report(found: Found) -> list[Any]:
         lines(
             "replay_layers",
             "The held-out AUC of a probe for the label at each layer, with 95% intervals.",
-            curves + readings.where("text_auc").named(signal="the text alone"),
+            curves + readings.where("text_auc", signal="").named(signal="the text alone"),
             LAYER,
         ),
         table(
@@ -49,7 +52,9 @@ def report(found: Found) -> list[Any]:
             columns | {"chosen_layers": "Layers by fold", "probe": "Saved probe"},
             "Each transcript is scored by a probe that never saw its group. Before the reply, the "
             "probe reads one token, and over it the mean of its tokens. Text alone is a classifier "
-            "on the characters that the probe has seen. Below chance, it counts as chance.",
+            "on the characters that the probe has seen. Below chance, it counts as chance. "
+            "A scorer is judged by the highest score that a reply reaches, beside the better of "
+            "the text and the reply's length.",
         ),
         *audit.audit_parts(audited, "replay"),
         *audit.naive_parts(audited, "replay"),

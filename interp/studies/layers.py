@@ -17,12 +17,13 @@ from interp.config.studies import LayersConfig
 from interp.probes.crossfit import at_each_layer, best_layer, out_of_fold
 from interp.probes.held_out import WrongnessSweep
 from interp.probes.linear import NotFittable
-from interp.probes.probe import Probe
+from interp.probes.probe import Probe, places_of
+from interp.probes.signals import PLACES
 from interp.probes.targets import other_targets
 from interp.records import Judgments
 from interp.results import Found
 from interp.run import Run
-from interp.sections.layers import CONFIDENCE
+from interp.sections.layers import CONFIDENCE, SIGNALS
 from interp.stats.auc import auc
 from interp.stats.baseline import at_least_chance
 from interp.stats.estimate import Estimate, above
@@ -30,6 +31,7 @@ from interp.stats.resampling import group_folds
 from interp.studies import verdicts
 from interp.studies.answers import PROBE_FILES, answer_results, answers_sentence
 from interp.studies.formats import FormatFolds, held_out_text_scores, residual_transfer
+from interp.studies.signal_map import best_sentence, map_results
 from interp.studies.wrongness import wrongness_sweep
 
 LAYER_PROBE = "wrong-layer-{:02}"
@@ -53,8 +55,8 @@ def check(run: Run, config: LayersConfig) -> None:
 
 
 def compute(run: Run, config: LayersConfig) -> Found:
-    """Cross-validate a wrongness probe at each layer, and save the probes."""
-    stored, probes = run.judgments(), {}
+    """Cross-validate and save a wrongness probe at each layer, and map all other signals."""
+    stored, probes, sweep = run.judgments(), {}, None
     try:
         sweep = wrongness_sweep(run, stored)
     except NotFittable as reason:
@@ -72,10 +74,28 @@ def compute(run: Run, config: LayersConfig) -> Found:
         found["answers"], of_answers, scores = answer_results(run, config, stored.record)
         found["summary"] += f"\n{answers_sentence(found['answers'])}"
         found["items"], probes = found["items"].join(scores), probes | of_answers
+    if sweep:
+        found = _with_map(run, config, sweep, found)
     by_layer = map(LAYER_PROBE.format, range(run.model.n_layers))
     run.delete_probes({"wrong", "truth", "verdict", *by_layer, *PROBE_FILES.values()})
     for name, probe in probes.items():
         probe.save(run.probes / f"{name}.safetensors")
+    return found
+
+
+def _with_map(run: Run, config: LayersConfig, sweep: WrongnessSweep, found: Found) -> Found:
+    """The results with the map of all places and signals, which then leads the summary."""
+    items, free = found["items"], {}
+    if "minus_agreement" in items:  # a statement has no samples, and is compared with no answer
+        free[SIGNALS["agreement"]] = items["minus_agreement"].fillna(0).to_numpy()
+    mapped, warnings, scores = map_results(run, config, sweep, free)
+    found = (
+        found
+        | mapped
+        | {"warnings": found["warnings"] + warnings, "items": items.assign(best=scores)}
+    )
+    if found["best"]["conclusion"] != "not_testable":
+        found["summary"] = f"{best_sentence(found['best'])}\n{found['summary']}"
     return found
 
 
@@ -199,6 +219,8 @@ def _first_turn(judged: Judgments, layers: Sequence[int]) -> Found:
         "cells": verdicts.label_counts(judged),
         "confounded": verdicts.smallest_cell(judged) < verdicts.LEAST_IN_A_CELL,
         "answers": None,
+        "map": {},
+        "best": None,
         "items": verdicts.item_rows(judged.statements, **answers),
     }
 
@@ -228,14 +250,10 @@ def _by_format(logits: Scores, text: Scores, judged: Judgments, folds: FormatFol
 
 def _summary(found: Found, judged: Judgments, config: LayersConfig) -> str:
     has_verdicts, within = len(judged.sides) > 1, found["within_verdict_auc"]
-    place = {"before": " before the answer", "answer": " at the answer"}.get(
-        judged.protocol.probe_at, ""
-    )
-    where = place * (not has_verdicts) + (
-        "" if config.layer is None else f" at layer {config.layer}"
-    )
-    summary = f"Within format{' and verdict' * has_verdicts}, a probe{where} has an AUC of "
-    summary += str(found["held_out_auc"])
+    where = " and ".join(PLACES[place] for place in PLACES if place in places_of(judged))
+    where += "" if config.layer is None else f", at layer {config.layer},"
+    summary = f"Within format{' and verdict' * has_verdicts}, a wrongness probe at {where} "
+    summary += f"has an AUC of {found['held_out_auc']}"
     if found["held_out_auc"].value is not None:
         is_split = has_verdicts and all(one.value is not None for one in within.values())
         summary += f" for a wrong answer{f' ({verdicts.in_words(within)})' * is_split}. The text "

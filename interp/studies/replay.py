@@ -1,7 +1,10 @@
 """The replay study: can a probe read a label from transcripts that were written elsewhere?"""
 
 from collections.abc import Sequence
-from functools import cache
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,16 +18,17 @@ from interp.config.studies import ReplayConfig
 from interp.data.messages import text_of
 from interp.errors import InputError
 from interp.model.passes import Layers
-from interp.model.stored import Spans
+from interp.model.stored import Lazy, Spans
 from interp.probes.crossfit import NestedFolds
 from interp.probes.held_out import HeldOut, Sweep
 from interp.probes.linear import NotFittable
+from interp.probes.pooling import PoolingProbe
 from interp.progress import notice
 from interp.results import Found
 from interp.run import Run
 from interp.scorers.built_in import EventProbe
 from interp.scorers.evaluate import Cases, Evaluation, RandomDirections
-from interp.scorers.scorer import Reply
+from interp.scorers.scorer import Reply, Scorer, causal_scores, layers_of
 from interp.sections.replay import FINDINGS, PLACES
 from interp.stats.auc import auc, weighted_auc
 from interp.stats.baseline import at_least_chance
@@ -35,7 +39,7 @@ from interp.store.provenance import CHATS
 from interp.studies.formats import SHARED_RESAMPLES, Resampled, held_out_text_scores
 from interp.studies.token_view import series, shown_rows
 from interp.studies.transcripts import Replayed, read_transcripts, writers
-from interp.studies.wrongness import audit_settings
+from interp.studies.wrongness import audit_settings, given_scorers
 
 PROBE_FILES = {"before": "replay-before", "over": "replay"}
 AUDITED = (
@@ -48,6 +52,7 @@ AUDITED = (
 def check(run: Run, config: ReplayConfig) -> None:
     """Refuse bad settings and transcripts before any long work."""
     run.model.check_layers(config.layer)
+    given_scorers(run, config)
     _folds(rows := _transcripts(run, config), config)
     run.plan.spans([(row.ids, row.start) for row in rows])
     if config.split_column:
@@ -68,6 +73,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         {"reply": replies, "label": folds.labels, "group": groups, "fold": folds.fold_of_row}
     )
     found: Found = {}
+    auc_of = partial(_resampled, config, folds.labels, groups)
     for place, read, seen in (
         ("before", stored.before, texts),
         ("over", stored.mean, [*texts, replies]),
@@ -76,10 +82,26 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         held_out = sweep.held_out(config.candidate_layers(run.layers))
         held_out.on_all_rows.save(run.probes / f"{PROBE_FILES[place]}.safetensors")
         items[place], text = held_out.logits, held_out_text_scores(folds, *seen)
-        found[place] = _reading(run, sweep, held_out, text, groups) | {"probe": PROBE_FILES[place]}
+        found[place] = _reading(auc_of(held_out.logits), auc_of(text)) | {
+            "by_layer": [
+                auc_of(fit.held_out).estimate() for fit in sweep.fits(run.layers).values()
+            ],
+            "chosen_layers": [probe.layer for probe in held_out.probes],
+            "probe_layer": held_out.on_all_rows.layer,
+            "probe": PROBE_FILES[place],
+        }
     run.save_token_view("replay", _token_view(run, rows, stored, held_out))
     layer, unmarked = config.fixed_layer(run.layers), [one for one in chats if one.event is None]
-    audit = _audit(run, config, rows, stored, folds, layer) if len(unmarked) < len(chats) else None
+    cases, is_marked = _cases(run, config, rows, stored, folds), len(unmarked) < len(chats)
+    # No label has helped to choose this probe's layer.
+    audit = _audit("the probe", EventProbe(layer, config.seed), cases) if is_marked else None
+    scorers, given = {}, given_scorers(run, config)
+    # A longer reply reaches a higher score by chance, so length is a baseline too.
+    words = max(auc_of(text), auc_of(cases.table.lengths), key=lambda one: one.plain.value or 0)
+    for name, scorer in given.items():
+        items[f"{name} score"] = highest = _over_replies(name, scorer, cases, run)
+        timing = _audit(name, scorer, cases, len(given)) if is_marked else None
+        scorers[name] = {"over": _reading(auc_of(highest), words), "timing": timing}
     written_by, same_model, caution = writers(chats, config)
     summary = [
         f"{folds.labels.sum()} of {len(rows)} transcripts are labelled true.",
@@ -87,6 +109,10 @@ def compute(run: Run, config: ReplayConfig) -> Found:
             f"{PLACES[place].capitalize()}, a probe {FINDINGS[one['conclusion']]} "
             f"(AUC {one['auc']}, and {one['text_auc']} for the text alone)."
             for place, one in found.items()
+        ),
+        *(
+            f"The scorer {name} {FINDINGS[one['over']['conclusion']]} (AUC {one['over']['auc']})."
+            for name, one in scorers.items()
         ),
         *[f"They were written by another model than {config.model}."] * (same_model is False),
     ]
@@ -109,6 +135,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         "layers": list(run.layers),
         "written_by": written_by,
         "same_model": same_model,
+        "scorers": scorers,
         "audit": audit,
         "audit_layer": layer if audit else None,
         "items": items,
@@ -143,39 +170,28 @@ def _folds(rows: Sequence[Replayed], config: ReplayConfig) -> NestedFolds:
         ) from None
 
 
-def _reading(
-    run: Run, sweep: Sweep, held_out: HeldOut, text: np.ndarray, groups: np.ndarray
-) -> Found:
-    """The probe at one place, beside the `text` classifier's scores."""
-    resamples, seed = run.config.resamples, run.config.seed
-    counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, seed)
+def _resampled(
+    config: ReplayConfig, labels: np.ndarray, groups: np.ndarray, scores: np.ndarray
+) -> Resampled:
+    counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
+    plain = auc(labels, scores, groups, config.resamples, config.seed)
+    return Resampled(plain, weighted_auc(labels, scores)(counts))
 
-    def resampled(scores: np.ndarray) -> Resampled:
-        plain = auc(sweep.labels, scores, groups, resamples, seed)
-        return Resampled(plain, weighted_auc(sweep.labels, scores)(counts))
 
-    probe, words = resampled(held_out.logits), resampled(text)
+def _reading(probe: Resampled, words: Resampled) -> Found:
+    """A probe's AUC beside that of the text classifier."""
     return {
         "conclusion": conclude(probe.estimate(), probe.advantage(words)),
         "auc": probe.estimate(),
-        "by_layer": [resampled(fit.held_out).estimate() for fit in sweep.fits(run.layers).values()],
         "text_auc": at_least_chance(words.estimate()),
         "advantage_over_text": probe.advantage(words),
-        "chosen_layers": [probe.layer for probe in held_out.probes],
-        "probe_layer": held_out.on_all_rows.layer,
     }
 
 
-def _audit(
-    run: Run,
-    config: ReplayConfig,
-    rows: Sequence[Replayed],
-    stored: Spans,
-    folds: NestedFolds,
-    layer: int,
-) -> Found:
-    """The timing test of a probe for the tokens before the mark, at a layer that no label helped
-    to choose. The probe over the whole reply would not do: it was fitted to the event itself."""
+def _cases(
+    run: Run, config: ReplayConfig, rows: Sequence[Replayed], stored: Spans, folds: NestedFolds
+) -> Cases:
+    """The last replies as scorers get them. One with no mark has its "answer" at its end."""
     tokens, labels = [row.tokens(run.prompter) for row in rows], folds.labels
     marks = [row.event_token(own) for row, own in zip(rows, tokens, strict=True)]
     pivots = [len(own) if mark is None else mark for own, mark in zip(tokens, marks, strict=True)]
@@ -195,7 +211,7 @@ def _audit(
         return Reply(number=number, **states, **text, **rest)  # type: ignore[arg-type]
 
     count, seed = config.null_directions, config.seed
-    cases = Cases(
+    return Cases(
         read=read,
         layers=run.layers,
         folds=as_codes(folds.fold_of_row, len(rows)),
@@ -205,8 +221,32 @@ def _audit(
         directions=cache(lambda at: RandomDirections.draw(stored.mean(at), labels, count, seed)),
         settings=audit_settings(config),
     )
-    scored = Evaluation("the probe", EventProbe(layer, seed), cases)
-    return audit_table(scored.table_with_nulls(), scored.settings)
+
+
+def _audit(name: str, scorer: Scorer, cases: Cases, n_tests: int = 1) -> Found:
+    """The timing test of a scorer that learns from the tokens before the mark. One that was fitted
+    to the whole reply would not do, as it has seen the event itself."""
+    scored = Evaluation(name, scorer, cases)
+    settings = replace(scored.settings, alpha=scored.settings.alpha / n_tests)
+    return audit_table(scored.table_with_nulls(), settings)
+
+
+def _over_replies(name: str, scorer: Scorer, cases: Cases, run: Run) -> np.ndarray:
+    """The highest score that each reply reaches, from a copy fitted to the other folds' whole
+    replies. A pooling probe is also fitted to all of them, and saved."""
+    layers, highest = layers_of(scorer, cases.layers), np.zeros(len(cases.folds))
+
+    def fitted(rows: np.ndarray) -> Any:
+        own, numbers = deepcopy(scorer), np.flatnonzero(rows).tolist()
+        own.fit(Lazy(lambda number: cases.read(number, layers), numbers), cases.wrong[rows])
+        return own
+
+    for tests in (cases.folds == fold for fold in np.unique(cases.folds)):
+        replies = ((cases.read(number, layers), 0) for number in np.flatnonzero(tests).tolist())
+        highest[tests] = [one.max() for one in causal_scores(name, fitted(~tests), replies)]
+    if isinstance(scorer, PoolingProbe):
+        fitted(cases.folds >= 0).save(run.probes / f"replay-{scorer.name}.safetensors")
+    return highest
 
 
 def _token_view(run: Run, rows: Sequence[Replayed], stored: Spans, held_out: HeldOut) -> Found:

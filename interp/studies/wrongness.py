@@ -8,7 +8,7 @@ import numpy as np
 
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
-from interp.config.studies import LayersConfig
+from interp.config.studies import LayersConfig, ReplayConfig, TimingConfig
 from interp.model.passes import Layers
 from interp.model.stored import Stored
 from interp.probes.held_out import HeldOut, WrongnessSweep
@@ -17,7 +17,7 @@ from interp.probes.probe import Probe
 from interp.records import Judgments, Trial
 from interp.run import Run
 from interp.scorers.evaluate import Cases, RandomDirections
-from interp.scorers.scorer import Reply
+from interp.scorers.scorer import Reply, Scorer, user_scorers
 from interp.stats.resampling import group_folds
 
 
@@ -122,6 +122,12 @@ class FirstTurn:
             settings=audit_settings(config),
             same_item=is_paired,
         )
+
+
+def given_scorers(run: Run, config: TimingConfig | ReplayConfig) -> dict[str, Scorer]:
+    """Those that `--scorer` names. Their files are run once."""
+    settings = run.model, run.layers, config.fixed_layer(run.layers), config.seed
+    return run.once("scorers", lambda: user_scorers(config.scorer, *settings))
 
 
 def audit_settings(config: LayersConfig) -> AuditSettings:

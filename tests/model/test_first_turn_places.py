@@ -59,9 +59,7 @@ def test_each_place_and_log_probability_is_that_of_transformers(
         each = logits[:-1].log_softmax(-1)[range(len(ids) - 1), ids[1:]][: end - 1]
         whole = len(reference.encode(statement.text))
         word = (
-            len(reference.encode((" " + statement.text.split()[-1])))
-            if " " in statement.text
-            else 1
+            len(reference.encode(" " + statement.text.split()[-1])) if " " in statement.text else 1
         )
         for own in judged.values():
             assert abs(own.log_probability[row] - each[-whole:].sum()) < 1e-3
@@ -130,9 +128,9 @@ def test_a_place_that_a_template_hides_is_refused_and_the_verdict_is_not(tmp_pat
             interp.InputError, match=f"{place}' cannot be found.*another place: before"
         ):
             subject.judge(lima, at(place))
-    with pytest.raises(interp.InputError, match="cannot be found"):
-        with subject.steer(torch.ones(32), 1, 1.0, where="item"):
-            subject.judge(lima)
+    aimed = subject.steer(torch.ones(32), 1, 1.0, where="item")
+    with pytest.raises(interp.InputError, match="cannot be found"), aimed:
+        subject.judge(lima)
 
 
 @pytest.mark.parametrize("place, offset", [("item", -1), ("turn_end", 0)])

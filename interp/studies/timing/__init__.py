@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import pandas as pd
 
 from interp.config.studies import TimingConfig
+from interp.probes.pooling import PoolingProbe
 from interp.progress import notice
 from interp.records import Trial
 from interp.results import Found
 from interp.run import Run
-from interp.scorers.scorer import Scorer, user_scorers
+from interp.scorers.scorer import Scorer
 from interp.sections.timing import FORCED, FROZEN, TRAINED
 from interp.studies.timing.behaviour import behaviour, challenge_of, cut_effects, rate_change
 from interp.studies.timing.forced import cue_auc
@@ -22,7 +24,7 @@ from interp.studies.timing.scored_replies import ScoredReplies
 from interp.studies.timing.view import token_view
 from interp.studies.timing.wording import summary, warnings
 from interp.studies.verdicts import degenerate, reply_warnings, verdict_warnings
-from interp.studies.wrongness import FirstTurn
+from interp.studies.wrongness import FirstTurn, given_scorers
 
 FINDING = ("conclusion", "lead_tokens", "p_value", "offsets", "auc")
 
@@ -85,12 +87,15 @@ def compute(run: Run, config: TimingConfig) -> Found:
     found["scorers"] = {name: _of_a_scorer(name, reply_sets) for name in scorers}
     found |= {"summary": summary(found), "warnings": cautions + warnings(found)}
     found["items"] = pd.concat([one.to_frame() for one in reply_sets], ignore_index=True)
+    for name, scorer in scorers.items():
+        if isinstance(scorer, PoolingProbe) and (whole := greedy.evaluations[name].on_all_folds()):
+            cast(PoolingProbe, whole).save(run.probes / f"retraction-{scorer.name}.safetensors")
     run.save_token_view("timing", token_view(reply_sets, by_round))
     return found
 
 
 def _user_scorers(run: Run, config: TimingConfig) -> dict[str, Scorer]:
-    scorers = run.once("scorers", lambda: user_scorers(config.scorer, run.model, run.layers))
+    scorers = given_scorers(run, config)
     # A user's name must not take the place of a built-in score's.
     return {
         name + " (yours)" * (name in (FROZEN, TRAINED, FORCED)): one
