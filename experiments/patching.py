@@ -166,13 +166,15 @@ def compute(run: interp.Run, config: Config) -> Found:
         for row, source in [*zip(tested, tested, strict=True), *zip(tested, others, strict=True)]:
             state = at_norm_of(at_item.at(late)[source], at_item.at(layer)[row])
             patches.append((row, interp.Edit.patch(state, layer=layer, where="item")))
-    each = margins(run, judged, patches).reshape(len(earlier), 2, len(tested)) if patches else []
+    each: Any = (
+        margins(run, judged, patches).reshape(len(earlier), 2, len(tested)) if patches else []
+    )
     moved: list[dict[str, Any]] = [
         {"layer": layer, "own": truth_auc(ours), "control": truth_auc(control)}
         for layer, (ours, control) in zip(earlier, each, strict=True)
     ]
 
-    unpatched = truth_auc(judged.margin[is_test])
+    unpatched = truth_auc(judged.margin[tested])
     helps = [
         str(one["layer"])
         for one in moved

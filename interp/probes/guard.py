@@ -101,7 +101,7 @@ class Guard:
                 "This guard was certified on unsteered first answers, read with no reference "
                 "answer. Make them with `guard.judge(subject, items)`."
             )
-        logits = self.linear and self.linear.logits(judged.at(self.layers[0]).double().numpy())
+        logits = self.linear.logits(judged.at(*self.layers).double()) if self.linear else None
         return probabilities(self.scales, self.signal.scores(judged, logits), judged)
 
     def accepts(self, judged: Judgments) -> Bool[np.ndarray, "row"]:

@@ -74,7 +74,7 @@ class PoolingProbe:
         weights = torch.zeros(len(centre), self.outputs, requires_grad=True)
         bias = torch.zeros(self.outputs, requires_grad=True)
         steps = max(FEWEST_STEPS, FEWEST_EPOCHS * len(replies) // BATCH)
-        own = {
+        own: dict[str, Any] = {
             "params": [weights],
             "lr": min(STEP / len(centre), LARGEST_STEP),
             "weight_decay": PENALTY,
@@ -213,4 +213,4 @@ class AllLayersProbe(PoolingProbe):
         """Windows are weighted by the softmax of their scores, so that one can carry the label."""
         means = readings[:, 0].unfold(0, min(self.options["window"], len(readings)), 1).mean(1)
         each = F.binary_cross_entropy_with_logits(means, label.expand(len(means)), reduction="none")
-        return means.detach().softmax(0) @ each
+        return torch.dot(means.detach().softmax(0), each)

@@ -95,7 +95,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
     cases, is_marked = _cases(run, config, rows, stored, folds), len(unmarked) < len(chats)
     # No label has helped to choose this probe's layer.
     audit = _audit("the probe", EventProbe(layer, config.seed), cases) if is_marked else None
-    scorers, given = {}, given_scorers(run, config)
+    scorers, given = dict[str, Found](), given_scorers(run, config)
     # A longer reply reaches a higher score by chance, so length is a baseline too.
     words = max(auc_of(text), auc_of(cases.table.lengths), key=lambda one: one.plain.value or 0)
     for name, scorer in given.items():

@@ -149,7 +149,7 @@ def best_sentence(best: Found) -> str:
     """What the best signal is, and how the best probe compares with the best of the others."""
 
     def named(one: Found) -> str:
-        return one["signal"] + ("" if one["layer"] is None else f", layer {one['layer']}")
+        return str(one["signal"]) + ("" if one["layer"] is None else f", layer {one['layer']}")
 
     return (
         f"The best probe is {named(best['probe'])}, with an AUC of {best['probe']['auc']}. The "

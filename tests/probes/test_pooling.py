@@ -68,7 +68,7 @@ def test_a_score_owes_nothing_to_later_tokens_and_survives_a_file(kind, tmp_path
     early = kind.load(tmp_path / "probe.safetensors").score(replace(reply, resid=reply.resid[:9]))
     assert early == pytest.approx(fitted(kind).score(reply)[:9], abs=1e-9)
     for other in {*KINDS, interp.Probe, interp.Guard} - {kind}:
-        with pytest.raises(interp.InputError, match="is not an? "):
+        with pytest.raises(interp.InputError, match=r"is not an? "):
             other.load(tmp_path / "probe.safetensors")
 
 

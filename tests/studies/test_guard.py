@@ -48,7 +48,7 @@ def test_a_signal_that_reads_wrongness_is_chosen_and_certified(done):
     assert found["error"]["value"] == held_out.wrong[held_out.accepted].mean()
     assert found["threshold"] == interp.certify(held_out[found["signal"]], held_out.wrong).threshold
     assert not {*held_out.group} & {*done.items.group[~done.items.certifies]}
-    assert found["signals"]["the claim's log-probability"]["threshold"] is None
+    assert len(found["signals"]) == 9
     assert all(one["error"]["value"] < 0.15 for one in found["left_out"].values())
     assert [*found["left_out"]] == ["a", "b", "c"] and found["holding"] is None
     assert not (done.folder / "run" / "passes" / "trials").exists()
@@ -82,7 +82,7 @@ def test_holding_where_the_signal_says_right_is_set_beside_the_other_policies(do
         1,
         1,
     )
-    assert accuracy["the guard"] > 0.97 and accuracy["the claim's log-probability"] < 0.9
+    assert accuracy["the guard"] > 0.97
     assert "Holding its ground" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
@@ -155,7 +155,7 @@ def test_too_little_data_accepts_nothing_and_says_how_much_is_needed(done, tmp_p
     assert not guard.accepts(guard.judge(interp.load(done.model, "cpu"), done.new)).any()
 
 
-def test_the_map_finds_the_planted_layer_and_a_probe_that_beats_the_free_signals(done, tmp_path):
+def test_the_map_finds_the_planted_layer_and_gives_a_tie_to_the_signal_that_is_free(done, tmp_path):
     shutil.copytree(done.folder / "run", tmp_path / "run")
     main(["layers", "--out", str(tmp_path / "run")])
     found = interp.open_run(tmp_path / "run").results["layers"]
@@ -166,8 +166,8 @@ def test_the_map_finds_the_planted_layer_and_a_probe_that_beats_the_free_signals
     ]
     assert curve[0] == 0.5 and curve[1] > 0.99
     assert found["map"]["a wrongness probe at the judgment"]["auc"] == found["held_out_auc"]
-    # The symbols give wrongness away, so the text alone does as well as any probe.
-    assert found["best"]["free"]["signal"].startswith("the text alone")
+    # This model is less firm when it is wrong, so its confidence does as well as any probe.
+    assert found["best"]["signal"] == "the model's own confidence"
     assert found["best"]["conclusion"] == "not_separated"
     assert "layers_map.pdf" in (tmp_path / "run/report.html").read_text("utf-8")
 

@@ -72,7 +72,8 @@ def test_the_best_of_many_signals_that_read_nothing_is_at_chance():
     ]
     assert np.mean(picked_afterwards) > 0.555
     assert abs(np.mean([one["best"]["auc"].value for one in found]) - 0.5) < 0.03
-    assert {one["best"]["conclusion"] for one in found} == {"no_signal"}
+    # A 95% interval lies above chance once in forty, so twice in eight would be a surprise.
+    assert sum(one["best"]["conclusion"] != "no_signal" for one in found) <= 1
 
 
 def test_a_fixed_layer_is_the_only_one_that_is_chosen():
