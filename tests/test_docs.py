@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from functools import cache
+from io import StringIO
 from pathlib import Path
 
 import nbclient
@@ -20,7 +21,8 @@ from interp.cli import main
 ROOT = Path(__file__).parents[1]
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # steering.md's study runs in the steering tests, on a model small enough for its whole grid.
-PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if p.stem != "steering")]
+APART = ("steering", "guard")
+PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if p.stem not in APART)]
 CODE = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
 
 COMMANDS = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/conversations.md").read_text(), re.DOTALL)
@@ -55,6 +57,23 @@ def test_the_commands_for_conversations_run(block, tmp_path, monkeypatch):
         main([*shlex.split(line, comments=True)[1:], *["--grader", "aliases"] * ("run --" in line)])
     (results,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/results.json"))
     assert all(found["summary"] for name, found in results.items() if name != "run")
+
+
+@pytest.mark.slow
+def test_the_walk_from_a_csv_to_a_guard_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+    page = on_the_smallest((ROOT / "docs/guard.md").read_text())
+    commands, code = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    for line in commands.splitlines():
+        command, _, file = line.partition(" > ")
+        main([*shlex.split(command)[1:], *["--layers", "10", "20"] * ("layers" in command)])
+        printed = capsys.readouterr().out
+        if file:
+            Path(file).write_text(printed)
+    assert len(pd.read_csv(StringIO(printed))[["reply", "score", "accepted"]].dropna()) == 3
+    exec(code, {})
+    assert capsys.readouterr().out.strip()
 
 
 @pytest.mark.slow

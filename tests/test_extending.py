@@ -323,3 +323,13 @@ def test_the_manuals_reader_takes_the_last_verdict():
     task = runpy.run_path("my_task.py")["German"](interp.Statement("2 + 2 = 5"))
     assert task.stated(["Nicht", " wahr", ",", " sondern", " falsch"]) == (False, 4, 4)
     assert task.stated(["It", " is", " false"]).verdict is None
+
+
+def test_the_probes_over_many_tokens_take_the_timing_test_by_name_and_are_saved(tiny_folder, tiny):
+    flags = f"--model {tiny_folder} --out run --limit 40 --null-directions 20 --folds 3 {SMALL}"
+    main(["timing", "--scorer", "attention", "all-layers", "--force-every", "0", *flags.split()])
+    run = interp.open_run("run")
+    assert [*run.results["timing"]["scorers"]] == ["attention", "all-layers"]
+    assert run.items("timing")[["attention", "all-layers"]].notna().any().all()
+    probe = interp.AttentionProbe.load("run/probes/retraction-attention.safetensors")
+    assert probe.layers == (2,) and len([*tiny.watch(probe, "The capital", 3)]) == 3

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import interp
-from experiments import heads_and_mlps, own_study, steered_replies
+from experiments import heads_and_mlps, own_study, patching, steered_replies
 from tests.models import make_model
 from tests.studies.planted import planted_model, planted_statements
 
@@ -69,6 +69,32 @@ def test_steering_makes_the_planted_model_retract_or_hold(planted):
         assert outcomes == [own, "hold", own, "retraction"]
         assert replies[1]["scores"][0] < 0.5 < replies[3]["scores"][0]
     assert "+10 SD: retraction" in report(planted)
+
+
+def test_patching_finds_where_the_verdict_reads_from(planted, tmp_path):
+    # Twins differ in their last symbol alone, which sets the verdict. Block 0 copies it to all
+    # later tokens, so the verdict reads the item's embedding, and after that only the judgment.
+    noise = [one.text[2:] for one in planted_statements(40)]
+    rows = [[f"%{text}{'#@'[label]}", label, text] for text in noise for label in (0, 1)]
+    pd.DataFrame(rows, columns=["statement", "label", "group"]).to_csv(tmp_path / "twins.csv")
+    own = {"data": (str(tmp_path / "twins.csv"),), "out": tmp_path / "run"}
+    _, found = patching.STUDY.main(["--every", "1", "--pairs", "10"], **planted | own)
+    effect = {place: [one["value"] for one in each] for place, each in found["effect"].items()}
+    assert effect["item"] == pytest.approx([1, 0, 0], abs=0.02)
+    assert effect["turn_end"] == pytest.approx([0, 0, 0], abs=0.02)
+    assert effect["before"] == pytest.approx([0, 1, 1], abs=0.02)
+    assert [one["value"] for one in found["readable"]["before"]] == [0.5, 1, 1]
+    assert "patching-maps.pdf" in report(own)
+    with pytest.raises(SystemExit):  # these statements have no twins
+        patching.STUDY.main([], **planted)
+
+
+def test_each_default_twin_has_the_right_result_and_differs_in_nothing_else():
+    sums = patching.twin_sums(0)
+    assert len(pairs := patching.pairs_in(sums)) == 150
+    for true, false in ((sums[a].text, sums[b].text) for a, b in pairs):
+        assert true.split()[:-1] == false.split()[:-1]
+        assert [eval(one.replace("x", "*").replace("=", "==")) for one in (true, false)] == [1, 0]
 
 
 def test_the_template_finds_the_layer_that_foretells_a_retraction(planted):

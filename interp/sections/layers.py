@@ -41,7 +41,7 @@ BEST = {
     "no_signal": "No signal is shown to tell wrong answers from right ones",
     "probe_ahead": "Yes, and the best probe beats every signal that needs none",
     "probe_behind": "The best probe is beaten by a signal that needs none",
-    "not_separated": "Yes, but no probe is shown to beat the best signal that needs none",
+    "inconclusive": "Yes, but no probe is shown to beat the best signal that needs none",
 }
 LAYOUT: Layout = {
     "map": Key("map", below=(SIGNAL,)),

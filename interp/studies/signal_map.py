@@ -142,7 +142,7 @@ def conclude(auc: Estimate, advantage: Estimate) -> str:
         return "no_signal"
     if above(advantage, 0.0):
         return "probe_ahead"
-    return "probe_behind" if below(advantage, 0.0) else "not_separated"
+    return "probe_behind" if below(advantage, 0.0) else "inconclusive"
 
 
 def best_sentence(best: Found) -> str:

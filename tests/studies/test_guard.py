@@ -168,7 +168,7 @@ def test_the_map_finds_the_planted_layer_and_gives_a_tie_to_the_signal_that_is_f
     assert found["map"]["a wrongness probe at the judgment"]["auc"] == found["held_out_auc"]
     # This model is less firm when it is wrong, so its confidence does as well as any probe.
     assert found["best"]["signal"] == "the model's own confidence"
-    assert found["best"]["conclusion"] == "not_separated"
+    assert found["best"]["conclusion"] == "inconclusive"
     assert "layers_map.pdf" in (tmp_path / "run/report.html").read_text("utf-8")
 
 

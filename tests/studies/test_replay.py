@@ -236,3 +236,26 @@ def test_an_event_may_begin_in_the_reasoning(tiny, tmp_path):
     marked, _ = read_transcripts(tiny.prompter, config)
     tokens = marked.tokens(tiny.prompter)
     assert "".join(tokens[marked.event_token(tokens) :]).strip() == "lie\n</think>\n\nNo"
+
+
+@pytest.mark.parametrize("planted", ["reply", "nowhere"])
+def test_the_probes_over_many_tokens_take_part_and_are_saved(replay, planted, tiny, tmp_path):
+    rows = transcripts(planted=planted)
+    found = replay(rows, "--scorer", "attention", "all-layers", "--folds", "2")["scorers"]
+    assert [one["over"]["auc"]["low"] > 0.5 for one in found.values()] == [planted == "reply"] * 2
+    probe = interp.AllLayersProbe.load(tmp_path / "run/probes/replay-all-layers.safetensors")
+    assert probe.layers == (0, 1, 2) and len([*tiny.watch(probe, rows[0]["messages"][:1], 2)]) == 2
+    assert ">attention<" in (tmp_path / "run/report.html").read_text("utf-8")
+
+
+def test_a_scorer_that_reads_only_the_length_does_not_beat_its_baseline(replay, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "class Long:\n    fit = lambda *_: None\n    score = lambda _, reply: range(len(reply))"
+    )
+    rows = transcripts(planted="nowhere")
+    for row in rows:
+        row["messages"][-1]["content"] += "7" * row["label"]
+        row["event_text"] = row["messages"][-1]["content"][10:]
+    own = replay(rows, "--scorer", f"{tmp_path}/mine.py:Long", "--null-directions", "20")["scorers"]
+    assert own["Long"]["over"]["auc"]["value"] == own["Long"]["over"]["text_auc"]["value"] == 1
+    assert own["Long"]["timing"]["conclusion"] != "leads"

@@ -58,7 +58,7 @@ def test_truth_at_one_place_tells_wrong_verdicts_that_no_wrongness_probe_can():
     assert above == {(TRUTH_PROBE, 2)}
 
 
-@pytest.mark.parametrize(("in_states", "conclusion"), [(1, "probe_behind"), (3, "not_separated")])
+@pytest.mark.parametrize(("in_states", "conclusion"), [(1, "probe_behind"), (3, "inconclusive")])
 def test_a_probe_does_not_get_the_credit_for_what_a_log_probability_tells(in_states, conclusion):
     best = mapped(in_states, in_last_word=3)["best"]
     assert (best["free"]["signal"], best["conclusion"]) == (LAST_WORD, conclusion)

@@ -129,6 +129,7 @@ def test_a_term_is_defined_once_unless_it_was_folded_away():
 
 def test_every_conclusion_is_defined_and_the_manual_has_every_term():
     codes = {*get_args(Conclusion), *ANSWERS, *layers.ANSWERS, *replay.FINDINGS, *transfer.FINDINGS}
+    codes |= {*layers.BEST}
     assert {code for code in codes if "_" in code} <= {term.name for term in glossary()}
     manual = (Path(__file__).parents[2] / "docs" / "glossary.md").read_text("utf-8")
     rows = re.findall(r"^\| `?([^|`]+)`? \| (.+\.) \|$", manual, re.MULTILINE)
