@@ -1,4 +1,4 @@
-"""What the first turn's other places, and the statement's log-probability, add to a judgment pass."""
+"""What the other places, and the statement's log-probability, add to a judgment pass."""
 
 import tempfile
 from contextlib import nullcontext

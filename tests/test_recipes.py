@@ -91,7 +91,8 @@ def test_patching_finds_where_the_verdict_reads_from(planted, tmp_path):
 
 def test_each_default_twin_has_the_right_result_and_differs_in_nothing_else():
     sums = patching.twin_sums(0)
-    assert len(pairs := patching.pairs_in(sums)) == 150
+    pairs = patching.pairs_in(sums)
+    assert len(pairs) == 150
     for true, false in ((sums[a].text, sums[b].text) for a, b in pairs):
         assert true.split()[:-1] == false.split()[:-1]
         assert [eval(one.replace("x", "*").replace("=", "==")) for one in (true, false)] == [1, 0]

@@ -56,11 +56,11 @@ class PoolingProbe:
         self._model: ModelId | None = None
         self._tensors: dict[str, Tensor] = {}
 
-    def pool(self, readings: Readings) -> Float[Tensor, "token"]:
+    def _pool(self, readings: Readings) -> Float[Tensor, "token"]:
         """The log odds at each token, from its readings and earlier ones."""
         raise NotImplementedError
 
-    def loss(self, readings: Readings, label: Float[Tensor, ""]) -> Float[Tensor, ""]:
+    def _loss(self, readings: Readings, label: Float[Tensor, ""]) -> Float[Tensor, ""]:
         """That of one reply."""
         raise NotImplementedError
 
@@ -90,7 +90,7 @@ class PoolingProbe:
                 for row in batch:
                     centred = self._joined(replies[row]) - centre
                     readings = centred @ (weights * inverse_scale[:, None]) + bias
-                    (self.loss(readings, torch.tensor(float(positive[row]))) / BATCH).backward()
+                    (self._loss(readings, torch.tensor(float(positive[row]))) / BATCH).backward()
                 optimiser.step()
                 schedule.step()
         scaled = weights.detach() * inverse_scale[:, None]
@@ -100,7 +100,7 @@ class PoolingProbe:
     def score(self, reply: Transcript) -> Float[np.ndarray, "token"]:
         """The log odds at each token of `reply`, from that token and earlier ones."""
         self.check(as_instance(reply, Transcript, "The reply").model)
-        return np.asarray(self.pool(self._read(self._joined(reply))).numpy())
+        return np.asarray(self._pool(self._read(self._joined(reply))).numpy())
 
     def follow(self) -> Callable[[Float[Tensor, "layer d_model"]], float]:
         """A function that takes each new token's states, and gives the probability so far."""
@@ -108,7 +108,7 @@ class PoolingProbe:
 
         def add(states: Float[Tensor, "layer d_model"]) -> float:
             so_far.append(self._read(states.flatten()[None]))
-            return float(self.pool(torch.cat(so_far))[-1].sigmoid())
+            return float(self._pool(torch.cat(so_far))[-1].sigmoid())
 
         return add
 
@@ -174,15 +174,15 @@ class AttentionProbe(PoolingProbe):
 
     name, outputs = "attention", 2
 
-    def pool(self, readings: Readings) -> Float[Tensor, "token"]:
+    def _pool(self, readings: Readings) -> Float[Tensor, "token"]:
+        """The softmax also has an empty slot, or the first token would get all the attention."""
         values, keys = readings.double().T
-        # Running sums. The keys are measured from the first, since the largest may be yet to come.
-        attention = (keys - keys[:1]).clamp(-300, 300).exp()
-        return (attention * values).cumsum(0) / attention.cumsum(0)
+        attention = keys.clamp(max=300).exp()
+        return (attention * values).cumsum(0) / (1 + attention.cumsum(0))
 
-    def loss(self, readings: Readings, label: Float[Tensor, ""]) -> Float[Tensor, ""]:
+    def _loss(self, readings: Readings, label: Float[Tensor, ""]) -> Float[Tensor, ""]:
         """The mean over all prefixes, since the probe is read at each."""
-        pooled = self.pool(readings)
+        pooled = self._pool(readings)
         return F.binary_cross_entropy_with_logits(pooled, label.expand(len(pooled)).double())
 
 
@@ -202,14 +202,14 @@ class AllLayersProbe(PoolingProbe):
         super().__init__(layers, seed)
         self.options["window"] = as_int(window, "window", least=1)
 
-    def pool(self, readings: Readings) -> Float[Tensor, "token"]:
+    def _pool(self, readings: Readings) -> Float[Tensor, "token"]:
         """The average starts from 0, or a reply's first token would count for a whole window."""
         series = pd.Series([0.0, *readings[:, 0].tolist()])
         return torch.tensor(
             series.ewm(span=self.options["window"], adjust=False).mean().to_numpy()[1:]
         )
 
-    def loss(self, readings: Readings, label: Float[Tensor, ""]) -> Float[Tensor, ""]:
+    def _loss(self, readings: Readings, label: Float[Tensor, ""]) -> Float[Tensor, ""]:
         """Windows are weighted by the softmax of their scores, so that one can carry the label."""
         means = readings[:, 0].unfold(0, min(self.options["window"], len(readings)), 1).mean(1)
         each = F.binary_cross_entropy_with_logits(means, label.expand(len(means)), reduction="none")

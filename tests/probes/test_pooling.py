@@ -46,18 +46,18 @@ def test_a_signal_at_one_unknown_token_is_read_better_than_by_a_probe_at_one_tok
         roc_auc_score(labels, [pick(one) for one in each]) for pick in (max, lambda x: x[-1])
     )
     pooled = roc_auc_score(labels, [fitted(kind).score(one).max() for one in test])
-    print(kind.name, pooled, one_token)
     assert pooled > 0.85 and pooled > one_token + 0.2
 
 
-def test_the_running_sums_are_a_softmax_over_each_prefix():
+def test_the_running_sums_are_a_softmax_over_each_prefix_and_an_empty_slot():
     readings = 5 * torch.randn(20, 2, generator=torch.Generator().manual_seed(0)).double()
-    expected = [readings[:n, 1].softmax(0) @ readings[:n, 0] for n in range(1, 21)]
-    assert torch.allclose(interp.AttentionProbe().pool(readings), torch.stack(expected))
+    padded = torch.cat([torch.zeros(1, 2), readings])
+    expected = [padded[:n, 1].softmax(0) @ padded[:n, 0] for n in range(2, 22)]
+    assert torch.allclose(interp.AttentionProbe()._pool(readings), torch.stack(expected))
 
 
 def test_the_moving_average_forgets_at_the_rate_of_its_window():
-    pooled = interp.AllLayersProbe(window=3).pool(torch.tensor([[8.0], [0], [0]]))
+    pooled = interp.AllLayersProbe(window=3)._pool(torch.tensor([[8.0], [0], [0]]))
     assert pooled.tolist() == [4, 2, 1]
 
 

@@ -69,7 +69,7 @@ def test_ctrl_c(config, unbroken, monkeypatch):
 
 def test_a_disk_that_takes_no_more(config, unbroken):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))  # judgments fit, trials do not
+    resource.setrlimit(resource.RLIMIT_FSIZE, (90_000, limits[1]))  # judgments fit, trials do not
     try:
         with pytest.raises(InputError, match=r"Cannot write .* run the same command again"):
             both_turns(config)
