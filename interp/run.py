@@ -21,7 +21,8 @@ from interp.data.statement import Statement
 from interp.disk import absolute_if_local, sole_writer
 from interp.edits import Edit
 from interp.errors import InputError, naming
-from interp.model.dialogue import EVERY_PREFIX, At, Dialogue, Each
+from interp.model.dialogue import EVERY_PREFIX, At, Dialogue
+from interp.model.first_answers import Each
 from interp.model.grader import ModelGrader
 from interp.model.passes import Layers
 from interp.model.prompter import Prompter
@@ -222,7 +223,7 @@ class Run:
         self.prompter.verdict_ids(protocol.answer_words)
         for item in statements:
             with naming(getattr(item, "place", "")):
-                self.prompter.judgment(item, protocol)
+                self.prompter.position(protocol.probe_at, item, protocol)
         self.plan.first_turn(statements)
 
     def check_dialogue(

@@ -347,10 +347,8 @@ class Computer:
             return {name: x.cpu() for name, x in summarise(logits.log_softmax(dim=-1)).items()}
 
         needed = self.engine.with_last(layers)
-        each, last = (
-            self.engine.read_and_score(requests, needed),
-            needed.index(self.engine.last_layer),
-        )
+        last = needed.index(self.engine.last_layer)
+        each = self.engine.read_and_score(requests, needed)
         parts = self.engine.in_parts(torch.stack([states[0, last] for states, _ in each]), read)
         columns = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         for number, (states, scores) in enumerate(each):
@@ -375,9 +373,8 @@ class Computer:
         fired: dict[Edit, int] = {}
         while waiting := {e: e.trigger for e in request.edits if e.trigger and e not in fired}:
             layers = list({trigger.layer for trigger in waiting.values()})
-            (states,) = self.engine.read(
-                [request.continued(row.reply, fired).keeping_all()], layers
-            )
+            whole = request.continued(row.reply, fired).keeping_all()
+            (states,) = self.engine.read([whole], layers)
             firsts = {}
             for edit, trigger in waiting.items():
                 replied = states[len(row.prompt) :, layers.index(trigger.layer)].float()

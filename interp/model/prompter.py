@@ -56,9 +56,9 @@ class Marks(NamedTuple):
 
     @property
     def scored(self) -> range:
-        return (
-            range(self.first_scored, self.item + 1) if self.first_scored and self.item else range(0)
-        )
+        if self.first_scored is None or self.item is None:
+            return range(0)
+        return range(self.first_scored, self.item + 1)
 
 
 class Prompter:
@@ -157,9 +157,11 @@ class Prompter:
         return self._first_turn(item, protocol)[1]
 
     def position(self, place: str, item: Statement, protocol: Protocol) -> int:
-        """That of a named place in the first turn. Raises InputError if it cannot be found."""
+        """Where a named place of the first turn starts. Raises InputError if it is not found."""
         ids, marks = self._first_turn(item, protocol)
         found = marks.places | {"before": len(ids) - 1}
+        if place == "answer":
+            return len(ids)
         if place not in found:
             cause = {
                 "item": "the task or the chat template does not show the item as it is written",
@@ -167,7 +169,8 @@ class Prompter:
             }
             raise InputError(
                 f"The place {place!r} cannot be found in the prompt for {item.text[:60]!r}: "
-                f"{cause[place]}. Use another place: {', '.join(found)}."
+                f"{cause[place]}, or the tokenizer gives no offsets. Use another place: "
+                f"{', '.join(found)}."
             )
         return found[place]
 
@@ -181,6 +184,8 @@ class Prompter:
 
     def _marks(self, text: str, message: str, task: Task) -> Marks:
         """From where the user's `message`, and the item within it, last stand in the `text`."""
+        if not getattr(self.tokenizer, "is_fast", False):  # only those say where a token lies
+            return Marks()
         ends = [end for _, end in self.codec.offsets(text)]
         message, shown, marks = str(message).strip(), task.item.as_asked.strip(), Marks()
         stop = text.rindex(message) + len(message) if message in text else len(text)

@@ -178,7 +178,7 @@ class AttentionProbe(PoolingProbe):
         """The softmax also has an empty slot, or the first token would get all the attention."""
         values, keys = readings.double().T
         attention = keys.clamp(max=300).exp()
-        return (attention * values).cumsum(0) / (1 + attention.cumsum(0))
+        return torch.cumsum(attention * values, 0) / torch.cumsum(attention, 0).add(1)
 
     def _loss(self, readings: Readings, label: Float[Tensor, ""]) -> Float[Tensor, ""]:
         """The mean over all prefixes, since the probe is read at each."""

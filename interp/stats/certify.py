@@ -3,6 +3,7 @@
 The method is Learn then Test (Angelopoulos, Bates, Candès, Jordan and Lei, 2021).
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,7 @@ ALPHA = 0.05
 """The chance that a certificate is false."""
 FEWEST_TO_FORECAST = 10
 """Accepted groups. The error rate of fewer says too little about what more data would show."""
-GROWTHS = 1.1 ** np.arange(1, 73)
+GROWTHS = [1.1**power for power in range(1, 73)]
 """The multiples of the data, up to about a thousand, that a forecast tries."""
 
 Numbers = Float[np.ndarray, "level"]
@@ -63,12 +64,15 @@ def certify(
     levels, accepted, rates, sizes = _at_each_level(values, errors, as_codes(groups, len(errors)))
     if (last := _last_certified(rates, sizes, risk)) is not None:
         return Certificate(float(levels[last]), risk, float(accepted[last] / len(values)))
+    is_telling = sizes >= min(FEWEST_TO_FORECAST, sizes[-1])
+    rates, sizes = rates[is_telling], sizes[is_telling]
     # Half an error is added, since a few answers that are all right do not mean that none is wrong.
-    hedged = (rates * sizes + 0.5) / (sizes + 1)
-    likely = np.where(sizes >= min(FEWEST_TO_FORECAST, sizes[-1]), hedged, 1.0)
-    enough = (one for one in GROWTHS if _last_certified(likely, one * sizes, risk) is not None)
-    growth = next(enough, None)
-    return Certificate(None, risk, 0.0, growth and int(np.ceil(growth * len(values))))
+    likely = (rates * sizes + 0.5) / (sizes + 1)
+    at = bisect_left(
+        GROWTHS, True, key=lambda n: _last_certified(likely, n * sizes, risk) is not None
+    )
+    needed = int(np.ceil(GROWTHS[at] * len(values))) if at < len(GROWTHS) else None
+    return Certificate(None, risk, 0.0, needed)
 
 
 def error_rate(wrong: Bool[np.ndarray, "row"], groups: np.ndarray) -> Estimate:

@@ -53,7 +53,7 @@ def at_each_place(
     stored, warnings = {}, []
     for place in PLACES:
         try:
-            for item in items if place != "answer" else ():
+            for item in items:
                 run.prompter.position(place, unanswered(item), protocol)
         except InputError as cause:
             warnings.append(f"One place is left out. {cause}")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+import transformers
 
 import interp
 from interp.model.engine import engine
@@ -80,6 +81,13 @@ def test_marks_lie_on_the_item_and_its_last_word(tiny):
     assert tiny.prompter.decode([ids[marks.turn_end]]) == "<|im_end|>"
     long = interp.Statement("7 " * 100)
     assert len(tiny.prompter.marks(long, protocol).scored) == MOST_SCORED_TOKENS
+
+
+def test_a_tokenizer_that_gives_no_offsets_still_gives_the_first_turn():
+    prompter = Prompter(transformers.ByT5Tokenizer(chat_template=CHATML), "bytes", 512)
+    assert (
+        prompter.judgment(STATEMENTS[0], SHORT) and prompter.marks(STATEMENTS[0], SHORT) == Marks()
+    )
 
 
 def test_a_questions_places_are_in_its_own_prompt(tiny, reference):

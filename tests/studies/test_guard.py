@@ -11,7 +11,7 @@ import pytest
 
 import interp
 from interp.cli import main
-from interp.studies.holding import holding_results
+from interp.studies.guard.holding import holding_results
 from tests.models import CHATML, make_model
 from tests.planted_states import cued_trial
 from tests.runs.passes import snapshot
@@ -218,3 +218,13 @@ def test_a_guard_for_questions_never_reads_their_reference_answers(tiny_folder, 
     )
     with pytest.raises(interp.InputError, match="no reference"):
         guard.score(tiny.judge([replace(unknown[0], answer="1")], guard.protocol))
+
+
+def test_a_probe_at_a_hidden_place_is_refused_before_any_work(tmp_path, no_model_work, capsys):
+    model = make_model(
+        tmp_path / "model", chat_template=CHATML.replace("m.content", "m.content | upper")
+    )
+    with pytest.raises(SystemExit):
+        main(["layers", "--model", model, "--probe-at", "item", "--out", str(tmp_path / "run")])
+    assert "'item' cannot be found" in capsys.readouterr().err
+    assert not (tmp_path / "run" / "run.json").exists()
