@@ -3,7 +3,7 @@
 The method is Learn then Test (Angelopoulos, Bates, Candès, Jordan and Lei, 2021).
 """
 
-from bisect import bisect_left
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,8 @@ ALPHA = 0.05
 FEWEST_TO_FORECAST = 10
 """Accepted groups. The error rate of fewer says too little about what more data would show."""
 GROWTHS = [1.1**power for power in range(1, 73)]
-"""The multiples of the data, up to about a thousand, that a forecast tries."""
+"""The multiples of the data, up to about a thousand, that a forecast tries. It asks for a quarter of
+alpha, which is about what one sequence of tests gets."""
 
 Numbers = Float[np.ndarray, "level"]
 
@@ -64,15 +65,12 @@ def certify(
     levels, accepted, rates, sizes = _at_each_level(values, errors, as_codes(groups, len(errors)))
     if (last := _last_certified(rates, sizes, risk)) is not None:
         return Certificate(float(levels[last]), risk, float(accepted[last] / len(values)))
-    is_telling = sizes >= min(FEWEST_TO_FORECAST, sizes[-1])
-    rates, sizes = rates[is_telling], sizes[is_telling]
     # Half an error is added, since a few answers that are all right do not mean that none is wrong.
-    likely = (rates * sizes + 0.5) / (sizes + 1)
-    at = bisect_left(
-        GROWTHS, True, key=lambda n: _last_certified(likely, n * sizes, risk) is not None
-    )
-    needed = int(np.ceil(GROWTHS[at] * len(values))) if at < len(GROWTHS) else None
-    return Certificate(None, risk, 0.0, needed)
+    is_telling = sizes >= min(FEWEST_TO_FORECAST, sizes[-1])
+    likely, sizes = ((rates * sizes + 0.5) / (sizes + 1))[is_telling], sizes[is_telling]
+    enough = (one for one in GROWTHS if _p_values(likely, one * sizes, risk).min() <= ALPHA / 4)
+    growth = next(enough, None)
+    return Certificate(None, risk, 0.0, growth and math.ceil(growth * len(values)))
 
 
 def error_rate(wrong: Bool[np.ndarray, "row"], groups: np.ndarray) -> Estimate:
@@ -118,15 +116,19 @@ def _at_each_level(
     return scores[order][ends], accepted, rates, accepted**2 / squares
 
 
+def _p_values(rates: Numbers, sizes: Numbers, risk: float) -> Numbers:
+    """The binomial probability of so few errors, if their true rate were the risk."""
+    right = sizes * (1 - rates)
+    return np.where(right > 0, betainc(right, sizes * rates + 1, 1 - risk), 1.0)
+
+
 def _last_certified(rates: Numbers, sizes: Numbers, risk: float) -> int | None:
     """Levels are tested from the lowest up, and a test that passes hands its alpha to the next.
 
     One early error would end a single such sequence. So alpha is dealt out in halves, to the first
     level that is large enough to pass, to the first of twice that size, and so on (Wiens, 2003).
     """
-    right = sizes * (1 - rates)
-    p_values = np.where(right > 0, betainc(right, sizes * rates + 1, 1 - risk), 1.0)
-    fewest = np.log(ALPHA / 2) / np.log1p(-risk)
+    p_values, fewest = _p_values(rates, sizes, risk), np.log(ALPHA / 2) / np.log1p(-risk)
     starts = [
         int(np.argmax(sizes >= size))
         for size in fewest * 2.0 ** np.arange(40)

@@ -9,26 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from interp.config.protocol import ProbeAt as ProbeAt
 from interp.config.studies import GuardConfig
-from interp.data.question import without_reference as without_reference
 from interp.errors import InputError
-from interp.model.stored import Stored as Stored
-from interp.probes.crossfit import (
-    at_each_layer as at_each_layer,
-    fit_each as fit_each,
-    out_of_fold as out_of_fold,
-    require_both_classes as require_both_classes,
-)
-from interp.probes.guard import (
-    Guard as Guard,
-    accepted,
-    fit_scales as fit_scales,
-    probabilities as probabilities,
-)
+from interp.probes.guard import accepted
 from interp.probes.held_out import format_folds
 from interp.probes.linear import NotFittable
-from interp.probes.signals import Scores, Signal as Signal, signals_of as signals_of
+from interp.probes.signals import Scores
 from interp.records import Judgments
 from interp.results import Found
 from interp.run import Run
@@ -40,8 +26,6 @@ from interp.stats.resampling import percentile_interval, resampled
 from interp.studies import verdicts
 from interp.studies.guard.fitting import Answers, Fitted, Mask
 from interp.studies.guard.holding import holding_results
-from interp.studies.signal_map import at_each_place as at_each_place
-from interp.tasks.kinds import task_name as task_name, task_of as task_of
 
 FILE = "guard"
 COVERAGES = [step / 20 for step in range(1, 21)]
