@@ -22,8 +22,8 @@ ALPHA = 0.05
 FEWEST_TO_FORECAST = 10
 """Accepted groups. The error rate of fewer says too little about what more data would show."""
 GROWTHS = [1.1**power for power in range(1, 73)]
-"""The multiples of the data, up to about a thousand, that a forecast tries. It asks for a quarter of
-alpha, which is about what one sequence of tests gets."""
+"""The multiples of the data, up to about a thousand, that a forecast tries. It asks for a quarter
+of alpha, which is about what one sequence of tests gets."""
 
 Numbers = Float[np.ndarray, "level"]
 
