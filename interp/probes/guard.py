@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from pydantic import BaseModel, Field, FiniteFloat
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from interp.arguments import as_instance, as_list, as_path
 from interp.config.model import ModelId
@@ -164,7 +164,9 @@ def fit_scales(scores: Scores, judged: Judgments) -> Scales:
         # One more answer of each class, so that a kind that was never wrong can still be fitted.
         rows, labels = np.r_[own, own.mean(), own.mean()], np.r_[wrong[kinds == kind], True, False]
         linear = fit_linear(rows[:, None], labels)
-        scales[kind] = (float(linear.weights[0]), linear.bias)
+        # A probe that is below chance in cross-validation reads noise, so it is not reversed.
+        flat = 0.0, float(logit(labels.mean()))
+        scales[kind] = (float(linear.weights[0]), linear.bias) if linear.weights[0] > 0 else flat
     return scales
 
 

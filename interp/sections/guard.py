@@ -154,7 +154,7 @@ def _use(one: Found, otherwise: str) -> list[Any]:
 
 def _lack(rows_needed: int | None) -> str:
     if rows_needed is None:
-        return "Even its safest answers are wrong too often for more data to help."
+        return "Even its safest answers are wrong too often to say how much data would do."
     return f"About {float(f'{rows_needed:.2g}'):,.0f} items in all would be needed."
 
 

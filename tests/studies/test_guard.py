@@ -11,9 +11,10 @@ import pytest
 
 import interp
 from interp.cli import main
+from interp.probes.guard import fit_scales
 from interp.studies.guard.holding import holding_results
 from tests.models import CHATML, make_model
-from tests.planted_states import cued_trial
+from tests.planted_states import cued_trial, judgments, statements_of
 from tests.runs.passes import snapshot
 from tests.studies.planted import planted_model, planted_statements
 
@@ -104,6 +105,14 @@ def test_each_policys_final_answers_are_counted_as_by_hand():
         "mine": [0.6, 0, 0],
     }
     assert found["unparsed"] == 1
+
+
+def test_a_signal_that_is_below_chance_is_not_turned_round():
+    labels = np.arange(40) % 4 > 0
+    judged = judgments(np.zeros((40, 1, 2)), statements_of(labels), [True] * 40)
+    ((slope, intercept),) = fit_scales(1.0 * labels, judged).values()
+    assert slope == 0 and intercept == pytest.approx(np.log(11 / 31))
+    assert next(iter(fit_scales(-1.0 * labels, judged).values()))[0] > 0
 
 
 def test_a_guard_refuses_what_it_was_not_certified_on(done, tiny, tiny_folder, capsys):

@@ -88,6 +88,7 @@ def compute(run: Run, config: GuardConfig) -> Found:
         else:
             trials = run.trials(graded.without_unread(), layers=()).record
             found["holding"] = holding_results(trials, scores, config)
+            warnings += verdicts.reply_warnings(trials)
     warnings += verdicts.first_turn_warnings(graded) + _broken_promises(found)
     run.delete_probes([FILE])
     guard.save(path := run.probes / f"{FILE}.safetensors")
