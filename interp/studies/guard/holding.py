@@ -21,7 +21,7 @@ def holding_results(
     wrong, and of taking the reply's answer elsewhere.
 
     A reply that gives no answer to read replaces nothing, so there the first answer stands. Leaving
-    those trials out would flatter every policy, as most follow a wrong answer.
+    those trials out would bias every accuracy, as right and wrong answers have unequal shares.
     """
     first = np.array([bool(trial.first_right) for trial in trials])
     replied = np.array([bool(t.final_right if t.parsed else t.first_right) for t in trials])
