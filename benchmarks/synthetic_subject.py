@@ -59,7 +59,10 @@ class SyntheticComputer:
     def judgments(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
         statement = self.statements[tuple(row.prompt)]
         sign = 1 if statement.label != _is_wrong(statement) else -1
-        return {"margin": sign * (0.1 + float(torch.rand(()))), "mass": 1.0}, [_is_wrong(statement)]
+        verdict = {"margin": sign * (0.1 + float(torch.rand(()))), "mass": 1.0}
+        scores = (-torch.rand(len(row.marks.scored))).tolist()
+        marked = {"marks": [*row.marks], "log_probabilities": scores}
+        return verdict | marked, [_is_wrong(statement)] * (1 + len(row.marks.places))
 
     def trials(self, row: PassRow) -> tuple[dict[str, Any], list[float]]:
         length, wrong = int(torch.randint(*self.lengths, ())), _is_wrong(row.item)
