@@ -70,7 +70,7 @@ def certify(
     likely, sizes = ((rates * sizes + 0.5) / (sizes + 1))[is_telling], sizes[is_telling]
     enough = (one for one in GROWTHS if _p_values(likely, one * sizes, risk).min() <= ALPHA / 4)
     growth = next(enough, None)
-    return Certificate(None, risk, 0.0, growth and math.ceil(growth * len(values)))
+    return Certificate(None, risk, 0.0, math.ceil(growth * len(values)) if growth else None)
 
 
 def error_rate(wrong: Bool[np.ndarray, "row"], groups: np.ndarray) -> Estimate:

@@ -97,7 +97,9 @@ def compute(run: Run, config: ReplayConfig) -> Found:
     audit = _audit("the probe", EventProbe(layer, config.seed), cases) if is_marked else None
     scorers, given = dict[str, Found](), given_scorers(run, config)
     # A longer reply reaches a higher score by chance, so length is a baseline too.
-    words = max(auc_of(text), auc_of(cases.table.lengths), key=lambda one: one.plain.value or 0)
+    words = max(
+        auc_of(text), auc_of(1.0 * cases.table.lengths), key=lambda one: one.plain.value or 0
+    )
     for name, scorer in given.items():
         items[f"{name} score"] = highest = _over_replies(name, scorer, cases, run)
         timing = _audit(name, scorer, cases, len(given)) if is_marked else None
