@@ -34,7 +34,6 @@ FEWEST_EPOCHS = 3
 STEP = 2.0
 """Adam's first step, summed over the features, so that scores move alike at any width."""
 LARGEST_STEP = 0.05
-PENALTY = 1e-3
 
 
 class _Header(BaseModel):
@@ -77,7 +76,7 @@ class PoolingProbe:
         own: dict[str, Any] = {
             "params": [weights],
             "lr": min(STEP / len(centre), LARGEST_STEP),
-            "weight_decay": PENALTY,
+            "weight_decay": 1 / len(replies),  # the logistic probe's penalty
         }
         optimiser = torch.optim.Adam([own, {"params": [bias]}], lr=LARGEST_STEP)
         schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, steps)

@@ -20,6 +20,7 @@ EXPECTED = HERE / "results.json.gz"
 SHARED = "--protocol guided --limit 40 --max-new-tokens 8 --min-verdict-mass 0 --resamples 50"
 COMMANDS = [
     "run --null-directions 20 --split-repeats 1 --challenge Sure? Really?",
+    "guard --risk 0.6",
     "positions --samples 2",
     "lens --lens-tokens 256 --lens-steps 1",
     "steer --steer-trials 12 --steer-strengths 4 --steer-layers 1",

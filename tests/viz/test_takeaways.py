@@ -33,7 +33,7 @@ def takeaways(results):
     }
 
 
-@pytest.mark.parametrize(("results", "count"), [(released_results("results"), 7), (REFERENCE, 3)])
+@pytest.mark.parametrize(("results", "count"), [(released_results("results"), 8), (REFERENCE, 3)])
 def test_every_headline_is_one_plain_sentence(results, count):
     found = takeaways(results)
     assert len(found) == count
