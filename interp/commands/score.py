@@ -1,6 +1,7 @@
 """`interp score`: a saved probe or guard on new statements or questions."""
 
 from collections.abc import Callable
+from functools import partial
 
 from interp.commands.data import print_csv
 from interp.config.commands import ScoreConfig
@@ -78,9 +79,10 @@ def _with_guard(config: ScoreConfig, statements: list[Statement]) -> Scored:
     each = zip(
         judged.statements, judged.verdicts.tolist(), scores.tolist(), accepted.tolist(), strict=True
     )
+    has_answers = judged.is_question.any()
     rows = [
         _about(item, verdict)
-        | ({"reply": getattr(item, "reply", None)} if judged.is_question.any() else {})
+        | ({"reply": getattr(item, "reply", None)} if has_answers else {})
         | {"score": score, "accepted": is_accepted}
         for item, verdict, score, is_accepted in each
     ]
@@ -107,13 +109,10 @@ def _open(config: ScoreConfig, model: ModelId) -> tuple[Checkpoint, Callable[[],
     name, dtype = config.model or model.name, config.dtype or model.dtype
     # A recorded compute dtype may not suit other weights.
     compute_dtype = config.compute_dtype or ("auto" if config.dtype else model.compute_dtype)
-    settings, commit = (
-        (name, config.device, dtype, compute_dtype),
-        recorded_commit(name, model.name, model.revision),
-    )
-    return Checkpoint.open(*settings, commit), lambda: load(
-        *settings, config.engine, revision=commit
-    )
+    commit = recorded_commit(name, model.name, model.revision)
+    settings = name, config.device, dtype, compute_dtype
+    load_model = partial(load, *settings, config.engine, revision=commit)
+    return Checkpoint.open(*settings, commit), load_model
 
 
 def _check_prompts(

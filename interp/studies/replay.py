@@ -73,7 +73,8 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         {"reply": replies, "label": folds.labels, "group": groups, "fold": folds.fold_of_row}
     )
     found: Found = {}
-    auc_of = partial(_resampled, config, folds.labels, groups)
+    counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
+    auc_of = partial(_resampled, config, folds.labels, groups, counts)
     for place, read, seen in (
         ("before", stored.before, texts),
         ("over", stored.mean, [*texts, replies]),
@@ -173,9 +174,12 @@ def _folds(rows: Sequence[Replayed], config: ReplayConfig) -> NestedFolds:
 
 
 def _resampled(
-    config: ReplayConfig, labels: np.ndarray, groups: np.ndarray, scores: np.ndarray
+    config: ReplayConfig,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    counts: np.ndarray,
+    scores: np.ndarray,
 ) -> Resampled:
-    counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
     plain = auc(labels, scores, groups, config.resamples, config.seed)
     return Resampled(plain, weighted_auc(labels, scores)(counts))
 
