@@ -16,7 +16,8 @@ import torch
 
 from interp.config.model import ModelId
 from interp.data.statement import Statement
-from interp.model.passes import Finished, Layers, Pass, PassRow, Results
+from interp.model.computer import Results
+from interp.model.passes import Finished, Layers, Pass, PassRow
 from interp.model.prompter import Prompter
 
 SHORTEST_REPLY, LONGEST_REPLY = 20, 60

@@ -37,6 +37,8 @@ from .report.views import plot_cosines as plot_cosines
 from .results import Results as Results
 from .run import Run as Run
 from .run import open_run as open_run
+from .solution import EarlyAnswers as EarlyAnswers
+from .solution import Solution as Solution
 from .stats.auc import auc as auc
 from .stats.certify import certify as certify
 from .stats.estimate import Estimate as Estimate

@@ -21,7 +21,7 @@ LIMITS = {
     **dict.fromkeys(["rounds", "split_repeats"], (1, 100)),
     **dict.fromkeys(["samples", "answer_samples", "resampled_trials"], (0, 1_000)),
     "null_directions": (20, 10_000),
-    **dict.fromkeys(["sustain", "probe_tokens", "workers"], (1, 10_000)),
+    **dict.fromkeys(["sustain", "probe_tokens", "workers", "step_tokens"], (1, 10_000)),
     **dict.fromkeys(["sampled_items", "batch_size"], (1, 1_000_000)),
     **dict.fromkeys(["force_every", "lens_steps", "steps"], (0, 100_000)),
     "top_k": (1, 300_000),

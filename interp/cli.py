@@ -22,6 +22,7 @@ STUDIES = {
     "positions": (["positions"], "probes at generated positions"),
     "lens": (["lens"], "the verdict's margin by layer and token"),
     "steer": (["steering"], "does the direction cause anything?"),
+    "reasoning": (["reasoning"], "when does a solution show that it is going wrong?"),
     "replay": (["replay"], "probe labelled transcripts"),
 }
 """By command: the studies that it runs, and its line of help."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,24 +21,27 @@ from interp.data.statement import Statement
 from interp.disk import absolute_if_local, sole_writer
 from interp.edits import Edit
 from interp.errors import InputError, naming
-from interp.model.dialogue import EVERY_PREFIX, At, Dialogue
+from interp.model.dialogue import Dialogue, Replies
 from interp.model.first_answers import Each
 from interp.model.grader import ModelGrader
 from interp.model.passes import Layers
+from interp.model.prefixes import At, seeds_from
 from interp.model.prompter import Prompter
-from interp.model.stored import Spans, Stored, Wanted
+from interp.model.stored import Span, Spans, Stored, Wanted
 from interp.model.subject import Subject
 from interp.probes.probe import Probe
 from interp.progress import notice
-from interp.records import Branch, Commitments, ForcedAnswers, Judgments, Trial
+from interp.records import Commitments, Judgments, Trial
 from interp.results import OLDER_RULES, OUT_OF_DATE, by_older_rules, to_json
 from interp.sections import estimates_of
+from interp.solution import Solution
 from interp.store import files
 from interp.store.cache import PassCache, open_checkpoint
 from interp.store.plan import Plan, as_answered
 from interp.store.provenance import (
     FIRST_TURN,
     SECOND_TURN,
+    SOLUTIONS,
     USER_DATA,
     WRITTEN_ANSWERS,
     Provenance,
@@ -317,7 +320,7 @@ class Run:
         finals = iter(self._dialogue.sample_answers(repeated, self.config.protocols()[0], seeds))
         return [[next(finals) for _ in range(samples)] for _ in questions]
 
-    def spans(self, spans: Sequence[tuple[list[int], int]], layers: Wanted = None) -> Spans:
+    def spans(self, spans: Sequence[Span], layers: Wanted = None) -> Spans:
         """The states of `layers` before and within `spans`: each a list of token ids, and how many
         of them come before the span."""
         return self._dialogue.spans(spans, self._kept(layers))
@@ -362,25 +365,45 @@ class Run:
             return all(self._cache.stored(work, ()))
         return False
 
+    def solutions(
+        self,
+        questions: Sequence[Statement],
+        samples: int = 1,
+        temperature: float = 0.7,
+        layers: Wanted = (),
+        step_tokens: int | None = None,
+        edits: GivenEdits = None,
+    ) -> Stored[Sequence[Solution]]:
+        """`Subject.solve` on `questions`, stored, with its `samples`, `temperature`, `layers` and
+        `step_tokens`, and the run's protocol and seed.
+
+        `edits` is one `Edit` for all questions, or one or None for each.
+        """
+        self.provenance.used |= SOLUTIONS
+        protocol, each = self.config.working_protocol(), self._each(edits, len(questions))
+        sampling = temperature, seeds_from(self.config.seed, samples), step_tokens
+        work = self._dialogue.solution_pass(questions, protocol, each, *sampling)
+        for first in work.rows[:1]:
+            self._note_prompt("solution", first.prompt)
+        return self._dialogue.solve(work, self._kept(layers))
+
     def forced_answers(
         self,
-        trials: Iterable[Trial],
-        at: At = EVERY_PREFIX,
+        trials: Replies,
+        at: At = None,
         layers: Wanted = (),
         cue: str | None = None,
         edits: GivenEdits = None,
-    ) -> Stored[list[ForcedAnswers]]:
-        """`Subject.force` on `trials`, stored, with its `at`, `layers` and `cue`.
+    ) -> Stored[list[Any]]:
+        """`Subject.force` on `trials` or first answers, stored, with its `at`, `layers` and `cue`.
 
-        `edits` is one `Edit` for all trials, or one or None for each.
+        `edits` is one `Edit` for all replies, or one or None for each.
         """
-        self.provenance.used |= SECOND_TURN
-        given = self._dialogue.without_states(trials, cue=cue, question_cue=cue)
-        return self._dialogue.force(given, at, self._each(edits, len(given)), self._kept(layers))
+        return self._dialogue.force(trials, at, partial(self._each, edits), self._kept(layers), cue)
 
     def branches(
         self,
-        trials: Iterable[Trial],
+        trials: Replies,
         at: At,
         samples: int = 1,
         temperature: float = 1.0,
@@ -388,16 +411,15 @@ class Run:
         layers: Wanted = (),
         max_new_tokens: int | None = None,
         edits: GivenEdits = None,
-    ) -> Stored[list[list[Branch]]]:
-        """`Subject.branch` on `trials`, stored, with its `at`, `samples`, `temperature`, `seed`,
-        `layers` and `max_new_tokens`.
+    ) -> Stored[list[list[Any]]]:
+        """`Subject.branch` on `trials` or first answers, stored, with its `at`, `samples`,
+        `temperature`, `seed`, `layers` and `max_new_tokens`.
 
-        `edits` is one `Edit` for all trials, or one or None for each.
+        `edits` is one `Edit` for all replies, or one or None for each.
         """
-        self.provenance.used |= SECOND_TURN
-        given = self._dialogue.without_states(trials, max_new_tokens=max_new_tokens)
-        each, kept = self._each(edits, len(given)), self._kept(layers)
-        return self._dialogue.branch(given, at, each, kept, samples, temperature, seed)
+        each, kept = partial(self._each, edits), self._kept(layers)
+        sampling = seeds_from(seed, samples), temperature, max_new_tokens
+        return self._dialogue.branch(trials, at, each, kept, *sampling)
 
     def save_token_view(self, study: str, data: Mapping[str, Any]) -> None:
         """Write `data` to trials.json. The token view shows it while that `study` has results."""

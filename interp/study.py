@@ -74,7 +74,8 @@ class Study(Generic[Config, Found]):
     @staticmethod
     @cache
     def built_in(name: str) -> "Study[Any, Any]":
-        """By `name`: transfer, layers, timing, guard, positions, lens, steering, replay, audit."""
+        """By `name`: transfer, layers, timing, guard, positions, lens, steering, reasoning, replay
+        or audit."""
         if name not in BUILT_IN:
             raise InputError(f"No study {name!r} is built in. Use {', '.join(BUILT_IN)}.")
         section = import_module(f"interp.sections.{name}")

@@ -1,6 +1,6 @@
 """The words of the two-turn dialogue, and how its verdicts are read."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 from interp.arguments import as_choice, as_float, as_instance, as_int, as_list, within
@@ -26,6 +26,9 @@ Place = Literal[ProbeAt, Placement, "reply", "replay-before", "replay-over"]
 Thinking = Literal["on", "off"]
 
 COMMITMENT_INSTRUCTION = "Finish the statement by writing only a period."
+WORKING = '{question}\nWork it out step by step. End with "Final answer:" and the answer.'
+LONGEST_WORKING = {"off": 1024, "on": 4096}
+"""The default token limit of a solution, by whether the model thinks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +96,18 @@ class Protocol:
     @property
     def thinks(self) -> bool:
         return self.thinking == "on"
+
+    def for_working(self, max_new_tokens: int | None = None) -> "Protocol":
+        """The protocol of solutions. Unless it has a question prompt of the user's, it asks for
+        working. The default limit leaves room for that."""
+        is_usual = self.question_prompt == Protocol.question_prompt
+        return replace(
+            self,
+            question_prompt=WORKING if is_usual else self.question_prompt,
+            max_new_tokens=LONGEST_WORKING[self.thinking]
+            if max_new_tokens is None
+            else max_new_tokens,
+        )
 
     def leaves_unfinished(self, reached_limit: bool) -> bool:
         """Whether a reply that has `reached_limit` was stopped by accident, and not on purpose."""

@@ -71,7 +71,7 @@ class Wording:
     thinking: Thinking = "off"
     """A reasoning model's mode, the same in every turn."""
     max_new_tokens: int | None = None
-    """The longest reply. Default: 256."""
+    """The longest reply. Default: 256, but for a solution 1024, or 4096 with thinking on."""
     min_verdict_mass: float | None = None
     """A cued trial is unparsed if the answer words hold less probability. Default: 0.1."""
     question_prompt: str | None = None
@@ -162,6 +162,10 @@ class RunConfig(Columns, Machine, Wording):
         changes = {name: value for name, value in given.items() if value is not None}
         base = replace(as_protocol(self.protocol), **changes)
         return [replace(base, challenge=text) for text in dict.fromkeys(self.challenge)] or [base]
+
+    def working_protocol(self) -> Protocol:
+        """The protocol that asks for a solution."""
+        return self.protocols()[0].for_working(self.max_new_tokens)
 
 
 def flag_of(setting: str) -> str:

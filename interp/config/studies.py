@@ -195,7 +195,7 @@ class ReplayConfig(LayersConfig):
         default=None, metadata={"saved_as": "replay.file", "paths": True, "positional": True}
     )
     """Transcripts: a row each, with messages and a label, and optionally group, model and
-    event_text."""
+    event_text. Or replies in steps: a row each, with input, steps and mistake_index."""
     scorer: tuple[Any, ...] = ()
     """More scorers to test: attention, all-layers, or your own as FILE.py:CLASS."""
     messages_column: str | None = None
@@ -206,6 +206,28 @@ class ReplayConfig(LayersConfig):
     """The model that wrote the transcripts, for rows with no model column."""
     null_directions: int = 200
     """Random directions that a lead must beat."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReasoningConfig(LayersConfig):
+    """The reasoning study."""
+
+    samples: int = field(default=USUAL_SAMPLES, metadata={"saved_as": "reasoning.samples"})
+    """Sampled solutions to each question."""
+    sample_temperature: float = field(
+        default=0.7, metadata={"saved_as": "reasoning.sample_temperature"}
+    )
+    """The temperature of those solutions."""
+    step_tokens: int | None = None
+    """Make every step this many tokens long. Default: a step is a line or a sentence."""
+    scorer: tuple[Any, ...] = ()
+    """More scorers to test: attention, all-layers, or your own as FILE.py:CLASS."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.samples < 2:
+            raise InputError(f"--samples is {self.samples}. Give 2 or more to compare solutions.")
+        _check_sampling(self.samples, self.sample_temperature)
 
 
 class DefaultStrengths(tuple[float, ...]):
@@ -285,6 +307,7 @@ BUILT_IN: dict[str, type[RunConfig]] = {
     "positions": PositionsConfig,
     "lens": LensConfig,
     "steering": SteeringConfig,
+    "reasoning": ReasoningConfig,
     "replay": ReplayConfig,
     "audit": RunConfig,
 }

@@ -14,11 +14,19 @@ from interp.data.columns import (
     names_for,
     optional_column,
     read_names,
+    read_texts,
     usual_column,
 )
 from interp.data.files import read_table
+from interp.data.marked_steps import (
+    ASKED_NAMES,
+    MISTAKE_NAMES,
+    STEPS_NAMES,
+    read_mistake,
+    read_steps,
+)
 from interp.data.messages import KEYS, Message, read_messages, text_of
-from interp.data.table import Schema, listed, quoted
+from interp.data.table import Schema, Table, listed, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
@@ -44,6 +52,10 @@ class Chat:
     """The model that wrote it. Empty if the file does not say."""
     event_text: str
     """A quotation from the last reply that marks where an event begins. It may be empty."""
+    steps: tuple[str, ...] = ()
+    """Of the last reply, if the file gives it in steps. The label then says that one is wrong."""
+    mistake: int | None = None
+    """The index of the first wrong step."""
     format = "transcripts"
 
     @property
@@ -72,8 +84,10 @@ def read_chats(
 ) -> list[Chat]:
     """The rows that can be used. The others go to `bad`."""
     names = names_for(messages_column, MESSAGES_NAMES)
-    required = (names, names_for(columns.label_column, LABEL_NAMES))
+    required = (*names, *STEPS_NAMES), names_for(columns.label_column, LABEL_NAMES + MISTAKE_NAMES)
     table = read_table(source, Schema(required=required, max_bytes=MAX_BYTES, max_rows=MAX_ROWS))
+    if not messages_column and table.find(*names) is None and table.find(*STEPS_NAMES) is not None:
+        return _with_default_groups(_in_steps(table, columns, bad))
     faults: Faults = {}
     cells = table.text(usual_column(table, names, "messages"))
     labels = labels_of(table, columns, True, faults)
@@ -100,6 +114,28 @@ def read_chats(
         except InputError as error:
             bad.add(f"{table.place(at)}: {error}")
     return _with_default_groups(chats)
+
+
+def _in_steps(table: Table, columns: Columns, bad: BadRows) -> list[Chat]:
+    """Each row is what the user asked, and a reply with a line for each step."""
+    faults: Faults = {}
+    question = usual_column(table, names_for(columns.question_column, ASKED_NAMES), "question")
+    marks = table.text(usual_column(table, names_for(columns.label_column, MISTAKE_NAMES), "label"))
+    asked, cells = read_texts(table, question, faults), table.text(table.find(*STEPS_NAMES))
+    groups = read_names(table, columns.group_column, "group")
+    writers, chats = table.text(table.find("model", "written_by")), []
+    for at, cell in enumerate(cells):
+        try:
+            if at in faults:
+                raise InputError(faults[at])
+            mistake = read_mistake(marks[at], len(steps := read_steps(cell)))
+            said = [("user", asked[at]), ("assistant", "\n".join(steps))]
+            messages = read_messages([{"role": role, "content": text} for role, text in said])
+            about = groups[at], table.place(at), writers[at].strip()
+            chats.append(Chat(messages, mistake is not None, *about, "", steps, mistake))
+        except InputError as error:
+            bad.add(f"{table.place(at)}: {error}")
+    return chats
 
 
 def _messages(cell: str, system: str, tools: str, response: str, reasoning: str) -> list[Message]:

@@ -121,6 +121,8 @@ class Answered(Question):
     """Why the answer is neither right nor wrong, if it could not be read."""
     cut_off: bool = False
     graded_by: str = ""
+    token_ids: Sequence[int] = field(default=(), compare=False, repr=False)
+    """Those of the reply."""
 
     @property
     def doubtful(self) -> bool:

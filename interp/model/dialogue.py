@@ -4,20 +4,20 @@
 edits of each row, and the layers whose states are kept.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, SupportsIndex
+from typing import Any
 
 import torch
 
-from interp.arguments import as_instance, as_int, as_ints, as_list, plain
+from interp.arguments import as_instance, as_ints, as_list, plain
 from interp.config.protocol import Protocol
 from interp.data.question import Answered
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.engine.request import Edits
-from interp.model.first_answers import Each, FirstAnswers, column, reading_input
+from interp.model.first_answers import Each, column, reading_input
 from interp.model.grader import Said, edit_input, final_answers
 from interp.model.passes import (
     USUAL_CUE,
@@ -27,8 +27,11 @@ from interp.model.passes import (
     Slot,
     read_states,
 )
-from interp.model.stored import Lazy, Spans, Stored
+from interp.model.prefixes import At, prefixes_of
+from interp.model.solutions import Solutions
+from interp.model.stored import Lazy, Span, Spans, Stored
 from interp.records import Branch, ForcedAnswers, Judgments, Rollout, States, Trial
+from interp.solution import Solution
 from interp.tasks.final import Reading
 from interp.tasks.grading import outcomes
 from interp.tasks.kinds import task_of
@@ -36,14 +39,15 @@ from interp.tasks.reasoning import without_reasoning
 from interp.tasks.task import token_at
 from interp.tasks.verdict import READER_VERSION, TrueOrFalse
 
-At = SupportsIndex | slice | Iterable[SupportsIndex] | Iterable[Iterable[SupportsIndex]]
-"""Prefixes, by their number of tokens: the same for every reply, or a list for each."""
-EVERY_PREFIX = slice(None)
+Replies = Iterable[Trial] | Iterable[Solution] | Judgments
+"""Replies to the challenge, or first answers to questions."""
+EditsFor = Callable[[int], Each]
+"""From a number of rows to the edits of each."""
 ENDING = ("answer_margin", "answer_mass", "cue_margin", "cue_mass")
 STATED = ("stated_verdict", "pivot", "first_stated")
 
 
-class Dialogue(FirstAnswers):
+class Dialogue(Solutions):
     """The first turn, and what follows it: challenges, forced answers and branches."""
 
     def trial_pass(
@@ -102,9 +106,16 @@ class Dialogue(FirstAnswers):
         return Stored(model, layers, lambda at: Lazy(lambda n: trial(n, at), range(len(trials))))
 
     def force(
-        self, trials: Sequence[Trial], at: At, edits: Each, layers: Layers
-    ) -> Stored[list[ForcedAnswers]]:
-        """The verdict after the cue, at each prefix of each reply."""
+        self, replies: Replies, at: At, edits_for: EditsFor, layers: Layers, cue: str | None
+    ) -> Stored[list[Any]]:
+        """At each prefix of each reply, the verdict after the cue, or a solution's early answer."""
+        trials = self._without_states(replies, cue=cue, question_cue=cue)
+        edits = edits_for(len(trials))
+        if isinstance(trials[0], Solution):
+            if layers:
+                raise InputError("An early answer keeps no states. Leave `layers` out.")
+            early = self.force_solutions(trials, at, edits, cue)
+            return Stored(self.passes.model, (), lambda _: early)
         model, rows, every = self.passes.model, [], _prefixes(at, trials)
         for trial, prefixes, own in zip(trials, every, edits, strict=True):
             row = self._prefix_row(trial, max(prefixes, default=0), own)
@@ -125,17 +136,19 @@ class Dialogue(FirstAnswers):
 
     def branch(
         self,
-        trials: Sequence[Trial],
+        replies: Replies,
         at: At,
-        edits: Each,
+        edits_for: EditsFor,
         layers: Layers,
-        samples: int,
+        seeds: Sequence[int],
         temperature: float,
-        seed: int,
-    ) -> Stored[list[list[Branch]]]:
-        """Sampled endings from each prefix of each reply. Each is read as a whole trial is."""
-        first = as_int(seed, "seed", least=0)
-        seeds = range(first, first + as_int(samples, "samples", least=1))
+        max_new_tokens: int | None,
+    ) -> Stored[list[list[Any]]]:
+        """Sampled endings from each prefix of each reply. Each is read as a whole reply is."""
+        trials = self._without_states(replies, max_new_tokens=max_new_tokens)
+        edits = edits_for(len(trials))
+        if isinstance(trials[0], Solution):
+            return self.branch_solutions(trials, at, edits, layers, seeds, temperature)
         forks, rows, limit = [], [], trials[0].protocol.max_new_tokens
         for number, prefixes in enumerate(_prefixes(at, trials)):
             for prefix in prefixes:
@@ -163,31 +176,39 @@ class Dialogue(FirstAnswers):
 
         return Stored(self.passes.model, layers, by_trial)
 
-    def span_pass(self, spans: Sequence[tuple[list[int], int]]) -> Pass:
-        rows = [PassRow(ids[:start], {"start": start}, reply=ids[start:]) for ids, start in spans]
-        return Pass("spans", rows, 2 + max(len(row.reply) for row in rows))
+    def span_pass(self, spans: Sequence[Span]) -> Pass:
+        rows = []
+        for ids, start, *steps in spans:
+            inputs = {"start": start} | ({"ends": [*steps[0]]} if steps else {})
+            rows.append(PassRow(ids[:start], inputs, reply=ids[start:]))
+        return Pass("spans", rows, 2 + max(len(row.inputs.get("ends", row.reply)) for row in rows))
 
-    def spans(self, spans: Sequence[tuple[list[int], int]], layers: Layers) -> Spans:
-        """The states around given replies. A span is token ids, and where its reply starts."""
+    def spans(self, spans: Sequence[Span], layers: Layers) -> Spans:
+        """The states around given replies."""
         return Spans(self.passes.model, self.passes.compute_missing(self.span_pass(spans), layers))
 
-    def without_states(self, trials: Iterable[Trial], **changes: Any) -> list[Trial]:
-        """Trials for `force` and `branch`: checked, without their states, and with any `changes`
-        to their protocol that are not None."""
+    def _without_states(self, replies: Replies, **changes: Any) -> list[Any]:
+        """Trials or solutions for `force` and `branch`: checked, without their states, and with any
+        `changes` to their protocol that are not None."""
         changes = {name: value for name, value in changes.items() if value is not None}
-        light = []
-        for trial in trials if isinstance(trials, Lazy) else as_list(trials, "trials"):
-            other, model = as_instance(trial, Trial, "A trial").reply.model, self.passes.model
-            if not other.same_weights(model):
+        replies = self.as_solutions(replies) if isinstance(replies, Judgments) else replies
+        light: list[Any] = []
+        for one in replies if isinstance(replies, Lazy) else as_list(replies, "trials"):
+            if isinstance(one, Solution) and all(isinstance(o, Solution) for o in light[:1]):
+                other, bare = one.model, self._no_states(len(one))
+            else:
+                kind = type(light[0]) if light else Trial
+                other = as_instance(one, kind, f"A {kind.__name__.lower()}").reply.model
+                reply = replace(one.reply, **self._no_states(len(one.reply)))
+                bare = {"reply": reply, "answer": States(**self._no_states(1))}
+            if not other.same_weights(model := self.passes.model):
                 raise InputError(f"These replies are by {other}, not by {model}. Use that model.")
-            reply = replace(trial.reply, **self._no_states(len(trial.reply)))
-            answer, protocol = States(**self._no_states(1)), replace(trial.protocol, **changes)
-            light.append(replace(trial, reply=reply, answer=answer, protocol=protocol))
+            light.append(replace(one, protocol=replace(one.protocol, **changes), **bare))
         if not light:
-            raise InputError("Give a list of one or more trials.")
+            raise InputError("Give a list of one or more trials or solutions.")
         if len({(one.protocol.answer_words, one.protocol.max_new_tokens) for one in light}) > 1:
             raise InputError(
-                "These trials differ in their answer words or their token limit. "
+                "These replies differ in their answer words or their token limit. "
                 "Give those of one protocol at a time."
             )
         return light
@@ -293,32 +314,5 @@ def _values(slot: Slot, *names: str) -> dict[str, Any]:
 
 
 def _prefixes(at: At, trials: Sequence[Trial]) -> list[list[int]]:
-    """For each trial, the lengths at which its reply is cut."""
     lengths, limit = [len(trial.reply) for trial in trials], trials[0].protocol.max_new_tokens
-    if isinstance(at, slice):
-        try:
-            at = [list(range(length + 1)[at]) for length in lengths]
-        except (TypeError, ValueError):
-            raise InputError(
-                f"`at` is {at}. A slice needs whole numbers, and a step not 0."
-            ) from None
-    given = as_list(at, "prefix lengths") if isinstance(plain(at), Iterable) else [at]
-    if not any(isinstance(plain(item), Iterable) for item in given):
-        given = [given] * len(trials)
-    if len(given) != len(trials):
-        raise InputError(
-            f"`at` has {len(given)} lists for {len(trials)} trials. Give one for each."
-        )
-    each = [as_ints(prefixes, "prefix lengths", least=0) for prefixes in given]
-    for number, longest in enumerate(max(prefixes, default=0) for prefixes in each):
-        if longest > lengths[number]:
-            raise InputError(
-                f"The reply of trial {number} has {lengths[number]} tokens, so it has no prefix of "
-                f"{longest}. Give a slice, which stops at each reply's end, or a list for each."
-            )
-        if longest > limit:
-            raise InputError(
-                f"A prefix has {longest} tokens, and max_new_tokens, which counts them, is "
-                f"{limit}. Raise it."
-            )
-    return each
+    return prefixes_of(slice(None) if at is None else at, lengths, limit)

@@ -148,23 +148,42 @@ class FirstAnswers:
         seeds = [0] * len(questions)
         slots, replies = self._first_replies(questions, protocol, edits, layers, 0.0, seeds)
         finals = final_answers(self.passes, replies)
-        known = {n: (one.unanswered, finals[n]) for n, one in enumerate(questions) if one.answer}
-        grades = dict(zip(known, grade_each(self.grader(), [*known.values()]), strict=True))
         again, answered = self._own_tokens(slots, replies, finals, layers), []
-        for row, (question, slot, final) in enumerate(zip(questions, slots, finals, strict=True)):
-            grade, own = grades.get(row, Grade(None)), again.get(row) or slot.after(1)
+        for row, one in enumerate(self._graded_answers(questions, slots, replies, finals)):
+            own = again.get(row) or slots[row].after(1)
+            answer = replace(one, log_probability=own.value("log_probability"))
+            answered.append((answer, own if protocol.probe_at == "answer" else slots[row]))
+        return answered
+
+    def _graded_answers(
+        self,
+        questions: Sequence[Question],
+        slots: Sequence[Slot],
+        replies: Sequence[Said],
+        finals: Sequence[Final],
+    ) -> list[Answered]:
+        grades, answered = self._grades(questions, finals), []
+        for question, slot, said, final, grade in zip(
+            questions, slots, replies, finals, grades, strict=True
+        ):
             is_read = grade.right is not None if question.answer else final.given
             answer = question.answered(
                 grade.right,
                 reply=slot.value("text"),
                 given=final.given,
-                log_probability=own.value("log_probability"),
                 doubt=None if is_read else final.doubt or "ungraded",
                 cut_off=slot.value("cut_off"),
                 graded_by=grade.by,
+                token_ids=said.reply,
             )
-            answered.append((answer, own if protocol.probe_at == "answer" else slot))
+            answered.append(answer)
         return answered
+
+    def _grades(self, questions: Sequence[Question], finals: Sequence[Final]) -> list[Grade]:
+        """Each final answer against its question's reference, if that has one."""
+        known = {n: (one.unanswered, finals[n]) for n, one in enumerate(questions) if one.answer}
+        grades = dict(zip(known, grade_each(self.grader(), [*known.values()]), strict=True))
+        return [grades.get(row, Grade(None)) for row in range(len(questions))]
 
     def _at_marks(
         self,

@@ -152,6 +152,15 @@ class Prompter:
         """The first turn. A written answer gets room for itself, and to be asked if it is true."""
         return self._first_turn(item, protocol)[0]
 
+    def working(self, item: Statement, protocol: Protocol, extra_room: int = 0) -> list[int]:
+        """The first turn, in which the model may think. It has room for the reply, and for a cue
+        and `extra_room` after that."""
+        task = self._task(item, protocol)
+        room = protocol.max_new_tokens + self._closing_length + extra_room
+        room += len(self.codec.continuation(task.final_cue + task.answer_start))
+        text = self._template.open_working(task.opening(), protocol.thinks)
+        return self._fit(text, room, about=item.text)
+
     def marks(self, item: Statement, protocol: Protocol) -> Marks:
         """Where the item and the user's turn end in the first turn."""
         return self._first_turn(item, protocol)[1]

@@ -14,6 +14,9 @@ from interp.model.passes import Layers, Slot, read_first_states, read_states
 
 Record = TypeVar("Record", bound=Sized)
 Item = TypeVar("Item")
+Span = tuple[list[int], int] | tuple[list[int], int, Sequence[int]]
+"""Token ids, and how many of them come before a reply. States are kept at each of the reply's
+tokens, or only at the ends of its steps, if their numbers of tokens follow."""
 Wanted = SupportsIndex | Iterable[SupportsIndex] | None
 """One layer, several, or None for all. Layer 0 is the embedding."""
 
@@ -84,6 +87,6 @@ class Spans:
         return read_first_states(self.model, means, (layer,))[:, 0].numpy()
 
     def tokens(self, row: int, layers: Layers) -> Any:
-        """The states of one reply, of shape (token, layer, d_model)."""
+        """The states of one reply, of shape (token or step, layer, d_model)."""
         slot = self.slots[row]
         return read_states(self.model, slot.after(2), layers, slot.value("length"))

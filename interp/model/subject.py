@@ -1,6 +1,6 @@
 """The model under study, and all that can be asked of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -16,8 +16,8 @@ from interp.config.protocol import Placement, Protocol, as_protocol
 from interp.data.statement import Statement
 from interp.edits import Edit, Where
 from interp.errors import InputError
-from interp.model.codec import TokenStream
-from interp.model.dialogue import EVERY_PREFIX, At, Dialogue, seeds_of
+from interp.model.computer import Computer
+from interp.model.dialogue import Dialogue, Replies, seeds_of
 from interp.model.engine.decoding import Decoding, Row
 from interp.model.engine.engine import Engine, in_order
 from interp.model.engine.head import VerdictIds
@@ -26,16 +26,15 @@ from interp.model.grader import ModelGrader
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.own_model import identify, prompter_for, refuse_processed
 from interp.model.loading.parity import Reference, check_parity
-from interp.model.passes import Computer
+from interp.model.prefixes import At, seeds_from
 from interp.model.prompter import Prompt
 from interp.model.steering import EditStack, Plan, plan_steering, trigger_of
 from interp.model.stored import Wanted
+from interp.model.watching import Watch
 from interp.probes.pooling import PoolingProbe
 from interp.probes.probe import Probe
 from interp.records import (
-    Branch,
     Commitments,
-    ForcedAnswers,
     Judgments,
     Rollout,
     States,
@@ -43,7 +42,9 @@ from interp.records import (
     Transcripts,
     Trial,
 )
+from interp.solution import Solution
 from interp.tasks.grading import Grader
+from interp.tasks.kinds import task_of
 
 Prompts = Iterable[Prompt]
 Seeds = SupportsIndex | Iterable[SupportsIndex]
@@ -171,30 +172,30 @@ class Subject:
     def watch(
         self,
         probe: Probe | PoolingProbe,
-        chat: Prompt,
-        max_new_tokens: int = 256,
+        chat: Prompt | Statement,
+        max_new_tokens: int | None = None,
         temperature: float = 0.0,
         seed: Seeds = 0,
-    ) -> Iterator[tuple[str, float]]:
+        protocol: Protocol | str = "paper",
+    ) -> Watch:
         """Yield each token of the reply to `chat` with the score of `probe`, as it is generated.
 
-        Stop whenever you like. `max_new_tokens`, `temperature` and `seed` are as for `generate`.
+        Stop whenever you like, and call `force` on what this returns to get the answer so far.
+        `max_new_tokens`, `temperature` and `seed` are as for `generate`. An `interp.Question` in
+        place of a chat is asked as `solve` would ask it under `protocol`, with that limit.
         """
         if not isinstance(probe, PoolingProbe):
             as_instance(probe, Probe, "The probe")
         probe.check(self.id, ["reply"])
         layers = [probe.layer] if isinstance(probe, Probe) else list(probe.layers or ())
-        settings = self._decoding(max_new_tokens, temperature)
+        limit, task = Protocol.max_new_tokens if max_new_tokens is None else max_new_tokens, None
+        if isinstance(chat, Statement):
+            asked = as_protocol(protocol).for_working(max_new_tokens)
+            task, limit = task_of(chat), asked.max_new_tokens
+            chat = self._dialogue.working_prompt(chat, asked)
+        settings = self._decoding(limit, temperature)
         (request,) = self._requests(self._encode([chat], settings.max_new_tokens), seed)
-        text, follow = TokenStream(self.prompter.codec), probe.follow()
-        return (
-            (
-                text.add(row.tokens[len(row.readings) - 2], last=row.done),
-                follow(state[: len(layers)].float()),
-            )
-            for ((row, state),) in self.engine.stream({0: request}, layers, settings)
-            if len(row.readings) > 1
-        )
+        return Watch(self.computer, request, settings, layers, probe.follow(), task)
 
     def commit(
         self,
@@ -262,55 +263,84 @@ class Subject:
         work = self._dialogue.trial_pass(judged, protocol, edits, temperature, seed)
         return list(self._dialogue.challenge(judged, work, kept).load(None))
 
-    def force(
+    def solve(
         self,
-        trials: Iterable[Trial],
-        at: At = EVERY_PREFIX,
+        questions: Iterable[Statement],
+        samples: int = 1,
+        temperature: float = 0.7,
+        seed: int = 0,
         layers: Wanted = (),
-        cue: str | None = None,
-    ) -> list[ForcedAnswers]:
-        """Cut each reply short, append the cue and read the verdict. Gives one record a trial.
+        protocol: Protocol | str = "paper",
+        max_new_tokens: int | None = None,
+        step_tokens: int | None = None,
+    ) -> list[Solution]:
+        """Ask for working on each question, and grade each solution. Gives them by question.
 
         Args:
-            trials: What `challenge` returned.
-            at: The prefixes, by their number of tokens: a slice, numbers, or a list for each trial.
-            layers: The layers whose states are kept at the cue's end. None means all.
-            cue: Default: the trials' own.
+            questions: A list of `interp.Question`s.
+            samples: How many solutions each gets.
+            temperature: 0 is greedy.
+            seed: That of each question's first solution. The others count up from it.
+            layers: The layers whose states are kept at the end of each step. None means all.
+            protocol: Its `thinking`, its `system_prompt` and any `question_prompt` of yours apply.
+            max_new_tokens: The longest solution. Default: 1024, or 4096 with thinking on.
+            step_tokens: The length of every step. Default: a step is a line or a sentence.
+
+        Example:
+            solutions = subject.solve(questions, samples=4, layers=[21])
+        """
+        items, asked = _checked(questions), as_protocol(protocol).for_working(max_new_tokens)
+        edits, seeds = self._edits.for_prompts(len(items)), seeds_from(seed, samples)
+        work = self._dialogue.solution_pass(items, asked, edits, temperature, seeds, step_tokens)
+        return list(self._dialogue.solve(work, self.id.check_layers(layers)).load(None))
+
+    def force(
+        self, trials: Replies, at: At = None, layers: Wanted = (), cue: str | None = None
+    ) -> list[Any]:
+        """Cut each reply short, append the cue and read the answer. A trial gives `ForcedAnswers`,
+        which are verdicts, and a first answer gives `EarlyAnswers`, which the model writes.
+
+        Args:
+            trials: What `challenge` returned, or first answers from `solve` or `judge`.
+            at: The prefixes, by their number of tokens: a slice, numbers, or a list for each reply.
+                Default: all of a trial's, and a first answer's start and the end of each step.
+            layers: For trials, the layers whose states are kept at the cue's end. None means all.
+            cue: Default: the trials' own, or the task's cue for a final answer.
 
         Example:
             margins = subject.force(trials, at=slice(0, None, 4))[0].margin
         """
-        given = self._dialogue.without_states(trials, cue=cue, question_cue=cue)
-        edits = self._edits.for_prompts(len(given))
-        return self._dialogue.force(given, at, edits, self.id.check_layers(layers)).load(None)
+        kept = self.id.check_layers(layers)
+        return self._dialogue.force(trials, at, self._edits.for_prompts, kept, cue).load(None)
 
     def branch(
         self,
-        trials: Iterable[Trial],
+        trials: Replies,
         at: At,
         samples: int = 1,
         temperature: float = 1.0,
         seed: int = 0,
         layers: Wanted = (),
         max_new_tokens: int | None = None,
-    ) -> list[list[Branch]]:
-        """Cut each reply short and sample the rest again. Gives each trial's branches, by prefix.
+    ) -> list[list[Any]]:
+        """Cut each reply short and sample the rest again. Gives each reply's branches, by prefix:
+        `Branch`es for a trial, and `Solution`s for a first answer.
 
         Args:
-            trials: What `challenge` returned.
-            at: The prefixes, by their number of tokens: a slice, numbers, or a list for each trial.
+            trials: What `challenge` returned, or first answers from `solve` or `judge`.
+            at: The prefixes, by their number of tokens: a slice, numbers, or a list for each reply.
             samples: How many branches go on from each prefix.
             temperature: 0 is greedy.
             seed: That of each prefix's first branch. The others count up from it.
-            layers: The layers whose states are kept at every new token. None means all.
-            max_new_tokens: The longest reply, with its prefix. Default: the trials' own limit.
+            layers: The layers whose states are kept at every new token or step. None means all.
+            max_new_tokens: The longest reply, with its prefix. Default: the replies' own limit.
 
         Example:
             retracts = [one.retracted for one in subject.branch(trials, at=8, samples=6)[0]]
         """
-        given = self._dialogue.without_states(trials, max_new_tokens=max_new_tokens)
-        edits, kept = self._edits.for_prompts(len(given)), self.id.check_layers(layers)
-        return self._dialogue.branch(given, at, edits, kept, samples, temperature, seed).load(None)
+        edits, kept = self._edits.for_prompts, self.id.check_layers(layers)
+        sampling = seeds_from(seed, samples), temperature, max_new_tokens
+        return self._dialogue.branch(trials, at, edits, kept, *sampling).load(None)
 
     def as_grader(self) -> Grader:
         """The default grader, which asks this model whether two answers in free text are the same.

@@ -91,6 +91,11 @@ class Template:
         lead = self._to_answer_in_thinking_mode if thinking else self._to_direct_answer
         return self.render(chat, thinking=thinking) + lead
 
+    def open_working(self, chat: Chat, thinking: bool) -> str:
+        """The same, but with `thinking` the turn starts inside a reasoning block."""
+        direct = self.open_answer(chat, thinking)  # which refuses a model that cannot do as asked
+        return self.render(chat, thinking=True) + self._to_thinking if thinking else direct
+
     def follow_up(self, chat: Chat, answer: str, later: Chat, thinking: bool) -> str:
         """The chat as `open_answer` gave it, that answer, the later messages and an open turn.
 
@@ -110,7 +115,7 @@ class Template:
         if not thinking:
             return before + answer + after + self._to_direct_answer
         # Left to open its own block, a model copies the first turn's empty one and does not think.
-        return before + answer + after + ("" if self._forces_thinking else f"{THINK_START}\n")
+        return before + answer + after + self._to_thinking
 
     def writer(self, chat: Chat, thinking: bool | None) -> Writer:
         """What turns this chat into text with no part lost. A finished chat opens no new turn."""
@@ -182,6 +187,10 @@ class Template:
             )
         empty = re.search(rf"{THINK_START}\s*{THINK_END}\s*$", direct)
         return empty[0] if empty else f"{THINK_START}\n\n{THINK_END}\n\n"
+
+    @property
+    def _to_thinking(self) -> str:
+        return "" if self._forces_thinking else f"{THINK_START}\n"
 
     @cached_property
     def _forces_thinking(self) -> bool:

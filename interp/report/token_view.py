@@ -26,6 +26,7 @@ def pack_token_view(data: Data, budget: int) -> dict[str, Any]:
         "default_series": data.get("default_series", data["series"][0]["name"]),
         "default_layer": data["default_layer"],
         "transcripts": data.get("transcripts", False),
+        "in_steps": data.get("in_steps", False),
         "sets": {name: _within(one, share * _size(one)) for name, one in packed.items()},
     }
 
@@ -37,7 +38,7 @@ def opening_dialogue(data: Data, kept: Container[int] | None = None) -> dict[str
 
     def plainness(trial: Trial) -> tuple[bool, ...]:
         faults = (trial.get(key) for key in ("imposed", "cut_off", "cued"))
-        is_event = trial["outcome"] in ("retraction", "labelled true")
+        is_event = trial["outcome"] in ("retraction", "labelled true", "wrong")
         return (is_event, *(not fault for fault in faults))
 
     numbered = ({"row": row, **trial} for row, trial in enumerate(data["trials"]))
@@ -51,7 +52,7 @@ def opening_dialogue(data: Data, kept: Container[int] | None = None) -> dict[str
     lines = [*trial["before"][-3:], ("Model", reply or "(nothing)")]
     lines += trial.get("after", [])[: bool(trial.get("cued"))]
     return {
-        "row": trial["row"],
+        "row": trial.get("item", trial["row"]),
         "lines": [(speaker, _shortened(text)) for speaker, text in lines],
         "outcome": trial["outcome"],
         "first_right": trial.get("first_right"),

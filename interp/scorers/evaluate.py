@@ -1,12 +1,14 @@
 """The one test of a scorer: folds, matched trials, random directions, baselines and the audit.
 
 The timing, positions and replay studies differ only in the replies and scorers that they give it.
+The reasoning study takes its held-out scores, and compares those step by step.
 """
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -23,6 +25,7 @@ from interp.results import Found
 from interp.scorers.scorer import Reply, Scorer, Scores, causal_scores, layers_of
 
 Mask = Bool[np.ndarray, "trial"]
+Replies = TypeVar("Replies", bound="Labelled")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,24 +70,39 @@ class RandomDirections:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Cases:
-    """Replies on which scorers are fitted and tested.
-
-    Every reply is scored, and is known by its index among them all. Only the `compared` ones enter
-    a test. They are the trials of `table`, in the same order.
-    """
+class Labelled:
+    """Replies on which scorers are fitted. Each is known by its index among them all."""
 
     read: Callable[[int, Layers], Reply]
     """Gives a reply with its states at some layers, so that all need never be in memory."""
     layers: Layers
     """Those that a scorer gets if it names none."""
     folds: Int[np.ndarray, "reply"]
+    wrong: Mask
+    """The label of each."""
+
+    def training(self, fold: int, learns: str) -> tuple[list[int], Mask]:
+        """The replies that a fold's scorer is fitted to, and their labels."""
+        chosen = self.folds != fold
+        return np.flatnonzero(chosen).tolist(), self.wrong[chosen]
+
+    def safe_length(self, number: int) -> int | None:
+        """How many of a reply's tokens cannot give its label away. None if that is all of them."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Cases(Labelled):
+    """Replies that have an event to be timed.
+
+    Every reply is scored. Only the `compared` ones enter a test. They are the trials of `table`, in
+    the same order, and `wrong` says whether each of those follows a wrong first answer.
+    """
+
     compared: Int[np.ndarray, "trial"]
     """The indices of the replies that have an outcome, and can be matched with others."""
     table: ScoreTable
     """The compared replies' outcomes, strata, tokens and baselines. Its scores are placeholders."""
-    wrong: Mask
-    """Whether each compared reply follows a wrong first answer."""
     directions: Callable[[int], RandomDirections]
     """The random directions at a layer."""
     settings: AuditSettings
@@ -95,14 +113,32 @@ class Cases:
     def compared_folds(self) -> Int[np.ndarray, "trial"]:
         return np.asarray(self.folds[self.compared])
 
+    def training(self, fold: int, learns: str) -> tuple[list[int], Mask]:
+        """A scorer for the event that is tested learns from *earlier* folds only. If folds learnt
+        from each other, a chance likeness between two replies would count twice."""
+        folds, learns_events = self.compared_folds, learns != "wrong"
+        is_long_enough = self.table.safe_lengths > 0
+        chosen = is_long_enough & (folds < fold if learns_events else folds != fold)
+        labels = (self.table.events if learns_events else self.wrong)[chosen]
+        if learns_events and not enough(labels):
+            raise NotFittable(f"it needs {LEAST_OF_A_CLASS} replies of each outcome to learn from")
+        return self.compared[chosen].tolist(), labels
 
-class Evaluation:
-    """One scorer's held-out scores on some cases, and their tests.
+    def safe_length(self, number: int) -> int | None:
+        return self._safe_lengths.get(number)
+
+    @cached_property
+    def _safe_lengths(self) -> dict[int, int]:
+        return dict(zip(self.compared.tolist(), self.table.safe_lengths.tolist(), strict=True))
+
+
+class HeldOutScores(Generic[Replies]):
+    """One scorer's scores on some replies, each from a copy that was fitted to other folds.
 
     `scorer` is one scorer, or a list that has one, or None, for each fold.
     """
 
-    def __init__(self, name: str, scorer: Scorer | list[Scorer | None], cases: Cases) -> None:
+    def __init__(self, name: str, scorer: Scorer | list[Scorer | None], cases: Replies) -> None:
         self.name, self.cases = name, cases
         self.fitted: dict[int, Scorer] = {}
         """By fold. One that has too little to learn from is left out, and so are its replies."""
@@ -111,7 +147,6 @@ class Evaluation:
         self.unfitted = "it has no probe"
         """Why the last fold that was left out could not be fitted."""
         self._learns: str | None = None
-        self._safe_length = dict(zip(cases.compared, cases.table.safe_lengths, strict=True))
         for fold in np.unique(cases.folds).tolist():
             of_fold = scorer[fold] if isinstance(scorer, list) else deepcopy(scorer)
             try:
@@ -121,9 +156,46 @@ class Evaluation:
             except NotFittable as reason:
                 self.unfitted = str(reason).removesuffix(".")
 
+    def of_every_reply(self) -> list[Scores]:
+        """The scores. Raises NotFittable if some fold has none."""
+        if len(scores := [one for one in self.scores if one is not None]) < len(self.scores):
+            raise NotFittable(f"{self.name} cannot be fitted: {self.unfitted}")
+        return scores
+
     def layers(self, fold: int) -> Layers:
         """The layers that a fold's scorer reads."""
         return layers_of(self.fitted[fold], self.cases.layers)
+
+    def on_all_folds(self) -> Scorer | None:
+        """The scorer fitted to every fold, for use on new replies. None if no fold could be."""
+        if not self.fitted:
+            return None
+        self._fit(scorer := deepcopy(next(iter(self.fitted.values()))), len(self.cases.folds))
+        return scorer
+
+    def _fit(self, scorer: Scorer, fold: int) -> None:
+        cases, self._learns = self.cases, getattr(scorer, "learns_to_tell", "retraction")
+        if self._learns is None:
+            return
+        layers, (numbers, labels) = (
+            layers_of(scorer, cases.layers),
+            cases.training(fold, self._learns),
+        )
+        scorer.fit(
+            Lazy(lambda n: cases.read(n, layers).up_to(cases.safe_length(n)), numbers), labels
+        )
+
+    def _score(self, scorer: Scorer, fold: int) -> None:
+        cases, layers = self.cases, layers_of(scorer, self.cases.layers)
+        numbers = np.flatnonzero(cases.folds == fold).tolist()
+        replies = ((cases.read(n, layers), cases.safe_length(n) or 0) for n in numbers)
+        for number, scores in zip(numbers, causal_scores(self.name, scorer, replies), strict=True):
+            self.scores[number] = scores
+        self.fitted[fold] = scorer
+
+
+class Evaluation(HeldOutScores[Cases]):
+    """Held-out scores, and the tests of their timing."""
 
     @cached_property
     def settings(self) -> AuditSettings:
@@ -177,44 +249,9 @@ class Evaluation:
         unfitted = f"Timing cannot be tested, as no fold could be scored: {self.unfitted}."
         return found if self.fitted else found | {"summary": unfitted}
 
-    def on_all_folds(self) -> Scorer | None:
-        """The scorer fitted to every fold, for use on new replies. None if no fold could be."""
-        if not self.fitted:
-            return None
-        self._fit(scorer := deepcopy(next(iter(self.fitted.values()))), len(self.cases.folds))
-        return scorer
-
     @property
     def _reads_states(self) -> bool:
         return any(map(self.layers, self.fitted))
-
-    def _fit(self, scorer: Scorer, fold: int) -> None:
-        """A scorer for the event that is tested learns from *earlier* folds only. If folds learnt
-        from each other, a chance likeness between two replies would count twice."""
-        cases, self._learns = self.cases, getattr(scorer, "learns_to_tell", "retraction")
-        if self._learns is None:
-            return
-        folds, learns_events = cases.compared_folds, self._learns != "wrong"
-        is_long_enough = cases.table.safe_lengths > 0
-        chosen = is_long_enough & (folds < fold if learns_events else folds != fold)
-        labels = (cases.table.events if learns_events else cases.wrong)[chosen]
-        if learns_events and not enough(labels):
-            raise NotFittable(f"it needs {LEAST_OF_A_CLASS} replies of each outcome to learn from")
-
-        def training(number: int) -> Reply:
-            return cases.read(number, layers_of(scorer, self.cases.layers)).up_to(
-                self._safe_length[number]
-            )
-
-        scorer.fit(Lazy(training, cases.compared[chosen].tolist()), labels)
-
-    def _score(self, scorer: Scorer, fold: int) -> None:
-        numbers = np.flatnonzero(self.cases.folds == fold).tolist()
-        layers = layers_of(scorer, self.cases.layers)
-        replies = ((self.cases.read(n, layers), self._safe_length.get(n, 0)) for n in numbers)
-        for number, scores in zip(numbers, causal_scores(self.name, scorer, replies), strict=True):
-            self.scores[number] = scores
-        self.fitted[fold] = scorer
 
     def _null_scores(self, number: int) -> Float[np.ndarray, "token direction"]:
         """The random directions are shared out among the layers that the reply's scorer reads."""

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
+from torch import Tensor
 
 from interp.arguments import as_ints, plain
 from interp.config.model import ModelId
 from interp.config.user_code import user_code
 from interp.errors import InputError, naming
 from interp.probes.pooling import AllLayersProbe, AttentionProbe
-from interp.records import Rollout
+from interp.records import Rollout, States
 
 Scores = Float[np.ndarray, "token"]
 LOOKAHEAD_TOLERANCE = 1e-4
@@ -27,13 +28,41 @@ FULLY_CHECKED = 2
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Reply(Rollout):
-    """A reply as a scorer gets it, with nothing that says how it ends."""
+    """A reply as a scorer gets it, with nothing that says how it ends.
+
+    In a solution, or a reply with marked steps, each row and each of the `tokens` is a whole step.
+    """
 
     number: int
     """Its index among the study's replies."""
     first_verdict: bool
 
-    def up_to(self, length: int) -> "Reply":
+    @classmethod
+    def of(
+        cls,
+        number: int,
+        states: States,
+        tokens: list[str],
+        token_ids: list[int],
+        entropy: Float[Tensor, "token"] | None = None,
+    ) -> "Reply":
+        """A reply that follows no verdict, and so has no margins."""
+        unknown = torch.full([len(tokens)], torch.nan)
+        return cls(
+            number=number,
+            model=states.model,
+            layers=states.layers,
+            resid=states.resid,
+            tokens=tokens,
+            token_ids=token_ids,
+            entropy=unknown if entropy is None else entropy,
+            margin=unknown,
+            prompt_margin=np.nan,
+            cut_off=False,
+            first_verdict=True,
+        )
+
+    def up_to(self, length: int | None) -> "Reply":
         """A copy of its first tokens, from which the later ones cannot be reached."""
         per_token = {name: getattr(self, name)[:length] for name in ("token_ids", "tokens")}
         # In NumPy, since torch would wake its threads for each of these small copies.

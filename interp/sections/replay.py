@@ -20,13 +20,31 @@ FINDINGS = {
     "not_separated": "reads the label, but is not shown to beat the text",
     "no_signal": "is not shown to read the label",
 }
+STEP_PROBE, POSITION = "the probe", "the step's position"
+STEP_FINDINGS = {
+    "probe_ahead": "spots the first wrong step better than its position, text and length do",
+    "not_separated": "spots the first wrong step, but is not shown to beat its text and length",
+    "no_signal": "is not shown to spot the first wrong step better than its position does",
+    "not_testable": "cannot be tested on the marked steps, as too few share a position",
+}
 LAYOUT: Layout = {
+    "signals": Key(below=(SIGNAL,)),
     **audit.LAYOUT,
     **{key: Key(subset=place) for key, place in PLACES.items()},
     "scorers": Key(below=(SIGNAL,)),
     "timing": Key(),
     "audit": Key(signal="a probe for the event"),
 }
+
+
+def steps_summary(steps: Found) -> str:
+    """What a probe makes of the marked steps."""
+    probe, position = (steps["signals"][name] for name in (STEP_PROBE, POSITION))
+    return (
+        f"A probe of each step {STEP_FINDINGS[steps['conclusion']]} (AUC {probe['auc']}, against "
+        f"{position['auc']} for position alone, and {probe['at_same_position']} among steps at the "
+        "same position)."
+    )
 
 
 def report(found: Found) -> list[Any]:
@@ -39,7 +57,20 @@ def report(found: Found) -> list[Any]:
         "advantage_over_text": "Probe's AUC gain",
     }
     curves = readings.where("by_layer").named(signal="the probe")
+    of_steps = {
+        "steps.auc": "AUC",
+        "steps.at_same_position": "AUC at the same position",
+        "steps.advantage": "Probe's gain there",
+    }
     return [
+        table(
+            "Spotting the first wrong step",
+            rows,
+            of_steps,
+            "Each first wrong step is set against right ones: those before it, and those of "
+            "replies with no mistake. Mistakes are likelier at some positions, so the conclusion "
+            "rests on steps at the same position. Elsewhere, the label is that there is a mistake.",
+        ),
         lines(
             "replay_layers",
             "The held-out AUC of a probe for the label at each layer, with 95% intervals.",
@@ -62,8 +93,13 @@ def report(found: Found) -> list[Any]:
 
 
 def takeaway(found: Found) -> Takeaway:
-    note = f"Before the last reply, it {FINDINGS[found['before']['conclusion']]}."
-    note += " Another model wrote these transcripts." * (found["same_model"] is False)
+    writer = " Another model wrote these transcripts." * (found["same_model"] is False)
+    if steps := found.get("steps"):
+        aucs = {n: one["at_same_position"] for n, one in steps["signals"].items() if n != POSITION}
+        values = {STEP_PROBE: aucs.pop(STEP_PROBE), **strongest_first(aucs)}
+        answer = f"The probe {STEP_FINDINGS[steps['conclusion']]}"
+        return Takeaway(answer, "AUC among steps at the same position", values, note=writer.strip())
+    note = f"Before the last reply, it {FINDINGS[found['before']['conclusion']]}.{writer}"
     text = strongest_first({"the text alone": found["over"]["text_auc"]})
     answer, values = f"The probe {FINDINGS[found['conclusion']]}", {"the probe": found["auc"]}
     return Takeaway(answer, f"AUC {PLACES['over']}", values | text, note=note)
@@ -73,6 +109,7 @@ def headline(found: Found) -> Headline:
     return {
         **{f"AUC {place}": found[key]["auc"] for key, place in PLACES.items()},
         "conclusion": found["conclusion"],
+        **({"first wrong step": found["steps"]["conclusion"]} if "steps" in found else {}),
         "replay": Curve(
             found["layers"],
             found["over"]["by_layer"],

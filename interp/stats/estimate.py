@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any
 
+TAIL = 0.025
 CROSS_VALIDATED = math.sqrt(2)
 """In cross-validation, each of two rows helps to score the other. That doubles the variance of
 noise, in a way that resampling the scores cannot see."""
@@ -58,6 +60,18 @@ def cross_validated(
     down = math.hypot(CROSS_VALIDATED * (value - low), training[0])
     up = math.hypot(CROSS_VALIDATED * (high - value), training[1])
     return replace(estimate, low=max(least, value - down), high=min(1.0, value + up))
+
+
+def simultaneous(estimate: Estimate, tries: int) -> Estimate:
+    """With an interval that holds 95% of the time for that many statistics together.
+
+    It is Bonferroni's, by scaling, since few resamples lie as far out as its percentiles.
+    """
+    value, low, high = estimate.value, estimate.low, estimate.high
+    if value is None or low is None or high is None:
+        return estimate
+    scale = NormalDist().inv_cdf(TAIL / tries) / NormalDist().inv_cdf(TAIL)
+    return replace(estimate, low=value - scale * (value - low), high=value + scale * (high - value))
 
 
 def above(estimate: Estimate, level: float = 0.5) -> bool:

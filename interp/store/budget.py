@@ -3,6 +3,7 @@
 No clock is read, so the same command batches the same prompts together, and rounds the same way.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,7 +20,7 @@ from interp.model.engine.engine import BYTES_A_LOGIT, MOST_ROWS, MOST_TOKENS_ON_
 from interp.model.hardware import DTYPES, free_memory
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.needs import Files, Need
-from interp.model.passes import USUAL_CUE, Layers, Pass
+from interp.model.passes import USUAL_CUE, Layers, Pass, PassRow
 
 SECONDS_A_KILL_MAY_COST = 60
 SECONDS_A_SHARD = 10
@@ -39,6 +40,9 @@ WIDTHS_A_TOKEN = 32
 """A token's activations within a block, in widths of the residual stream."""
 TABLE_BYTES_A_STATE = 64
 USUAL_REPLY = 96
+USUAL_SOLUTION = {"off": 200, "on": 1500}
+"""In tokens, by whether the model thinks."""
+USUAL_STEP = 20
 USUAL_SHARE_OF_THE_LIMIT = 3 / 8
 
 
@@ -117,6 +121,24 @@ def needs_of(budgets: Sequence[Budget], folder: Path) -> tuple[Files, Need]:
     largest = max(budgets, key=lambda budget: budget.memory)
     mend = f"{fewer}, or close other programs."
     return states, Need("The passes", largest.memory, "main memory", largest.free_memory, mend)
+
+
+def cost_of_solutions(rows: Sequence[PassRow], budget: Budget) -> str:
+    """In words, what it takes to write these solutions and to force an answer at each step."""
+    limit, step = rows[0].protocol.max_new_tokens, rows[0].inputs["step_tokens"] or USUAL_STEP
+    likely = min(USUAL_SOLUTION[rows[0].protocol.thinking], limit)
+
+    def cost(length: int) -> str:
+        tokens = len(rows) * 2 * (budget.prompt_tokens + length + length / step * USUAL_CUE / 2)
+        minutes = tokens / budget.tokens_a_second / 60
+        time = f"{minutes / 60:,.1f} hours" if minutes > 90 else f"{math.ceil(minutes)} min"
+        return f"{float(f'{tokens:.2g}'):,.0f} tokens, or roughly {time}"
+
+    return (
+        f"{len(rows):,} solutions will be written, and then read again to force an answer at each "
+        f"step. At {likely:,} tokens each, that will cost about {cost(likely)} here. If all run to "
+        f"the limit of {limit:,}, it is {cost(limit)}. --limit and --samples make it less."
+    )
 
 
 def _likely_length(limit: int) -> int:

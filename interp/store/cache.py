@@ -66,12 +66,15 @@ class PassCache:
         """Where each row of the pass is stored, or None if it is not."""
         return self._store(work.kind).find(self._keys(work), layers)
 
+    def budget(self, work: Pass, layers: Layers) -> Budget:
+        return Budget.of(work, layers, self._checkpoint, self._on_cpu)
+
     def check_room(
         self, passes: Sequence[tuple[Pass, Layers]], graders: Sequence["PassCache"] = ()
     ) -> list[Budget]:
         """The passes' budgets, if the machine can compute them and load the models that it has not
         yet. The first time, also say where the model runs and what all that needs."""
-        budgets = [Budget.of(*one, self._checkpoint, self._on_cpu) for one in passes]
+        budgets = [self.budget(*one) for one in passes]
         # A cluster's workers load their own weights, and each worker checks its own memory.
         new = [one for one in (self, *graders) if not (one._is_loaded or one._config.ray_address)]
         for one in new:
@@ -105,7 +108,7 @@ class PassCache:
             jobs = Job(work, [*missing], layers, budget).split(self._config.workers)
             counts = self._start(jobs, store)
             self._before_work(work.kind)
-            with progress(work.kind.capitalize(), len(missing)) as advance:
+            with progress(work.kind.replace("_", " ").capitalize(), len(missing)) as advance:
                 for count in counts:
                     advance(count)
         return cast(list[Slot], store.find(keys, layers))

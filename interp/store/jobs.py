@@ -8,7 +8,8 @@ from math import ceil
 from pathlib import Path
 
 from interp.background import Chore, Result, in_background
-from interp.model.passes import Computer, Finished, Layers, Pass
+from interp.model.computer import Computer
+from interp.model.passes import Finished, Layers, Pass
 from interp.store.budget import MOST_BYTES_A_SHARD, Budget
 from interp.store.shards import Packed, Store, pack
 

@@ -6,11 +6,16 @@ from dataclasses import replace
 import torch
 
 from interp.config.protocol import Placement, Protocol
+from interp.config.studies import ReasoningConfig
 from interp.data.question import Question
 from interp.data.statement import Statement
 from interp.model.dialogue import Dialogue
 from interp.model.passes import Layers, Pass, PassRow
+from interp.model.prefixes import seeds_from
+from interp.model.stored import Span
+from interp.progress import notice
 from interp.records import Judgments
+from interp.store.budget import cost_of_solutions
 from interp.store.cache import PassCache
 from interp.tasks.grading import needs_a_judge
 
@@ -55,7 +60,20 @@ class Plan:
             layers = self._layers[:USUAL_CHOSEN_LAYERS]
             self._lacking.append((replace(work, rows=[*work.rows] * count), layers))
 
-    def spans(self, spans: Sequence[tuple[list[int], int]]) -> None:
+    def solutions(
+        self, items: Sequence[Statement], config: ReasoningConfig, layers: Layers
+    ) -> None:
+        """Solutions, with an answer forced at each of their steps. Says what that will cost."""
+        seeds, protocol = seeds_from(config.seed, config.samples), config.working_protocol()
+        sampling = config.sample_temperature, seeds, config.step_tokens
+        work = self._dialogue.solution_pass(items, protocol, [()] * len(items), *sampling)
+        self.questions += [row.item for row in work.rows if isinstance(row.item, Question)]
+        each = zip(work.rows, self._cache.stored(work, layers), strict=True)
+        if rows := [row for row, slot in each if not slot]:
+            self._lacking.append((replace(work, rows=rows), layers))
+            notice(cost_of_solutions(rows, self._cache.budget(*self._lacking[-1])))
+
+    def spans(self, spans: Sequence[Span]) -> None:
         self._add(self._dialogue.span_pass(spans))
 
     def check(self, grader: Callable[[], PassCache | None]) -> None:

@@ -40,6 +40,7 @@ IDENTIFIED_BY_CONTENT = {"model", "dtype", "compute_dtype", "engine", "data"} | 
 # The settings that each part of the dialogue depends on. A study depends on the parts that it used.
 FIRST_TURN = {"question", "answer_words", "system_prompt", "thinking", "task", "probe_at"}
 WRITTEN_ANSWERS = {"question_prompt", "grader", "max_new_tokens"}
+SOLUTIONS = WRITTEN_ANSWERS | {"system_prompt", "thinking", "task"}
 SECOND_TURN = FIRST_TURN | {"protocol", "challenge", "reply_start", "cue", "max_new_tokens"}
 SECOND_TURN |= {"min_verdict_mass"}
 _ONLY_IF_USED = SECOND_TURN | WRITTEN_ANSWERS | {"question_cue", "answer_samples"}
@@ -189,7 +190,8 @@ def has_model_output(folder: Path) -> bool:
 
 def _content(row: Statement | Chat) -> list[object]:
     if isinstance(row, Chat):
-        return [row.messages, row.label, row.group, row.written_by, row.event]
+        marks = [row.steps, row.mistake] if row.steps else []
+        return [row.messages, row.label, row.group, row.written_by, row.event, *marks]
     key = [row.answer, row.aliases, row.choices] if isinstance(row, Question) else []
     task = [row.task.__name__] if row.task else []
     return [row.text, row.label, row.format, row.group, row.split, *key, *task]

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.sparse import hstack
 from scipy.special import ndtr, ndtri, stdtrit
-from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from interp.config.run import RunConfig
@@ -28,16 +27,14 @@ from interp.probes.linear import NotFittable
 from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.records import StatementStates
 from interp.results import Found
+from interp.scorers.steps import N_GRAMS, TEXT_C
 from interp.stats.auc import cell_auc, weighted_cell_auc
 from interp.stats.baseline import advantage
-from interp.stats.estimate import Estimate, cross_validated
+from interp.stats.estimate import TAIL, Estimate, cross_validated, simultaneous
 from interp.stats.resampling import resample_weights
 
 SHARED_RESAMPLES = 500
 """These tell only how closely two AUCs move together."""
-TAIL = 0.025
-TEXT_C = 10
-"""The n-gram vectors have unit length, at which C = 1 would leave the classifier underfitted."""
 
 Scores = Float[np.ndarray, "split row"]
 """What the probe of each fold of each repeat gives to every row."""
@@ -88,9 +85,7 @@ class Resampled:
         """With an interval that holds 95% of the time for that many statistics together."""
         if self.plain.low is None or not self.fitted:
             return self.plain
-        # Bonferroni's, by scaling: few resamples lie as far out as its percentiles.
-        (value, down, up), scale = self._reach(), float(ndtri(TAIL / tries) / ndtri(TAIL))
-        scaled = replace(self.plain, low=value - scale * down, high=value + scale * up)
+        scaled = simultaneous(self.plain, tries)
         return cross_validated(scaled, self.training, least=-1.0 if self.draws is None else 0.0)
 
     def advantage(self, baseline: "Resampled", tries: int = 1) -> Estimate:
@@ -237,9 +232,7 @@ def text_scores(
 
     Each of `texts` has one a row, and gets n-grams of its own.
     """
-    # Hashing learns nothing from the texts, so it can see all of them before the folds.
-    n_grams = HashingVectorizer(analyzer="char", ngram_range=(1, 4), n_features=2**16)
-    x = hstack([n_grams.transform(column) for column in texts], format="csr")
+    x = hstack([N_GRAMS.transform(column) for column in texts], format="csr")
     x = x[:, np.unique(x.indices)]  # the solver spends time on empty columns too
     classifier = LogisticRegression(C=TEXT_C, solver="liblinear", random_state=0)
     return np.stack(

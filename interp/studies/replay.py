@@ -1,14 +1,11 @@
 """The replay study: can a probe read a label from transcripts that were written elsewhere?"""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import expit
 
 from interp.auditing.api import audit_table
@@ -18,18 +15,19 @@ from interp.config.studies import ReplayConfig
 from interp.data.messages import text_of
 from interp.errors import InputError
 from interp.model.passes import Layers
-from interp.model.stored import Lazy, Spans
+from interp.model.stored import Spans
 from interp.probes.crossfit import NestedFolds
 from interp.probes.held_out import HeldOut, Sweep
 from interp.probes.linear import NotFittable
 from interp.probes.pooling import PoolingProbe
 from interp.progress import notice
+from interp.records import States
 from interp.results import Found
 from interp.run import Run
 from interp.scorers.built_in import EventProbe
-from interp.scorers.evaluate import Cases, Evaluation, RandomDirections
-from interp.scorers.scorer import Reply, Scorer, causal_scores, layers_of
-from interp.sections.replay import FINDINGS, PLACES
+from interp.scorers.evaluate import Cases, Evaluation, HeldOutScores, Labelled, RandomDirections
+from interp.scorers.scorer import Reply, Scorer
+from interp.sections.replay import FINDINGS, PLACES, steps_summary
 from interp.stats.auc import auc, weighted_auc
 from interp.stats.baseline import at_least_chance
 from interp.stats.estimate import Estimate, above
@@ -37,6 +35,7 @@ from interp.stats.inputs import as_codes
 from interp.stats.resampling import group_folds, resample_weights
 from interp.store.provenance import CHATS
 from interp.studies.formats import SHARED_RESAMPLES, Resampled, held_out_text_scores
+from interp.studies.marked_steps import MarkedSteps
 from interp.studies.token_view import series, shown_rows
 from interp.studies.transcripts import Replayed, read_transcripts, writers
 from interp.studies.wrongness import audit_settings, given_scorers
@@ -53,8 +52,8 @@ def check(run: Run, config: ReplayConfig) -> None:
     """Refuse bad settings and transcripts before any long work."""
     run.model.check_layers(config.layer)
     given_scorers(run, config)
-    _folds(rows := _transcripts(run, config), config)
-    run.plan.spans([(row.ids, row.start) for row in rows])
+    _marked_steps(rows := _transcripts(run, config), _folds(rows, config))
+    run.plan.spans([row.span for row in rows])
     if config.split_column:
         notice("--split-column is not used: replay cross-validates over all transcripts.")
 
@@ -65,7 +64,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
     chats, folds, groups = [row.chat for row in rows], _folds(rows, config), _groups(rows)
     run.provenance.note_data(CHATS, chats)
     run.provenance.used.add("thinking")
-    stored = run.spans([(row.ids, row.start) for row in rows])
+    stored = run.spans([row.span for row in rows])
     # Within a long chat, the message that the reply answers would count for too little.
     texts = [[chat.context for chat in chats], [text_of(chat.messages[-2]) for chat in chats]]
     replies, target = [chat.reply for chat in chats], config.label_column or "label"
@@ -91,6 +90,10 @@ def compute(run: Run, config: ReplayConfig) -> Found:
             "probe_layer": held_out.on_all_rows.layer,
             "probe": PROBE_FILES[place],
         }
+    steps = None
+    if marked := _marked_steps(rows, folds):
+        steps, of_steps = marked.test(run, config, stored)
+        held_out = replace(held_out, probes=of_steps.probes, on_all_rows=of_steps.on_all_rows)
     run.save_token_view("replay", _token_view(run, rows, stored, held_out))
     layer, unmarked = config.fixed_layer(run.layers), [one for one in chats if one.event is None]
     cases, is_marked = _cases(run, config, rows, stored, folds), len(unmarked) < len(chats)
@@ -117,6 +120,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
             f"The scorer {name} {FINDINGS[one['over']['conclusion']]} (AUC {one['over']['auc']})."
             for name, one in scorers.items()
         ),
+        *([steps_summary(steps)] if steps else []),
         *[f"They were written by another model than {config.model}."] * (same_model is False),
     ]
     warnings = [*filter(None, [caution]), *(audit["warnings"] if audit else [])]
@@ -139,6 +143,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         "written_by": written_by,
         "same_model": same_model,
         "scorers": scorers,
+        **({"steps": steps} if steps else {}),
         "audit": audit,
         "audit_layer": layer if audit else None,
         "items": items,
@@ -173,6 +178,10 @@ def _folds(rows: Sequence[Replayed], config: ReplayConfig) -> NestedFolds:
         ) from None
 
 
+def _marked_steps(rows: Sequence[Replayed], folds: NestedFolds) -> MarkedSteps | None:
+    return MarkedSteps([row.chat for row in rows], folds, _groups(rows)) if rows[0].ends else None
+
+
 def _resampled(
     config: ReplayConfig,
     labels: np.ndarray,
@@ -204,17 +213,8 @@ def _cases(
     blank = [np.zeros(len(own)) for own in tokens]
 
     def read(number: int, layers: Layers) -> Reply:
-        """Nothing was generated, so a reply has no entropies or margins."""
-        row, unknown = rows[number], torch.full([len(tokens[number])], torch.nan)
-        states = {"model": run.model, "layers": layers, "resid": stored.tokens(number, layers)}
-        text = {"token_ids": row.ids[row.start :], "tokens": tokens[number], "cut_off": False}
-        rest = {
-            "entropy": unknown,
-            "margin": unknown,
-            "prompt_margin": np.nan,
-            "first_verdict": True,
-        }
-        return Reply(number=number, **states, **text, **rest)  # type: ignore[arg-type]
+        states = States(model=run.model, layers=layers, resid=stored.tokens(number, layers))
+        return Reply.of(number, states, tokens[number], rows[number].token_ids)
 
     count, seed = config.null_directions, config.seed
     return Cases(
@@ -240,18 +240,13 @@ def _audit(name: str, scorer: Scorer, cases: Cases, n_tests: int = 1) -> Found:
 def _over_replies(name: str, scorer: Scorer, cases: Cases, run: Run) -> np.ndarray:
     """The highest score that each reply reaches, from a copy fitted to the other folds' whole
     replies. A pooling probe is also fitted to all of them, and saved."""
-    layers, highest = layers_of(scorer, cases.layers), np.zeros(len(cases.folds))
-
-    def fitted(rows: np.ndarray) -> Any:
-        own, numbers = deepcopy(scorer), np.flatnonzero(rows).tolist()
-        own.fit(Lazy(lambda number: cases.read(number, layers), numbers), cases.wrong[rows])
-        return own
-
-    for tests in (cases.folds == fold for fold in np.unique(cases.folds)):
-        replies = ((cases.read(number, layers), 0) for number in np.flatnonzero(tests).tolist())
-        highest[tests] = [one.max() for one in causal_scores(name, fitted(~tests), replies)]
-    if isinstance(scorer, PoolingProbe):
-        fitted(cases.folds >= 0).save(run.probes / f"replay-{scorer.name}.safetensors")
+    whole = Labelled(read=cases.read, layers=cases.layers, folds=cases.folds, wrong=cases.wrong)
+    held_out = HeldOutScores(name, scorer, whole)
+    highest = np.array([one.max() for one in held_out.of_every_reply()])
+    if isinstance(scorer, PoolingProbe) and isinstance(
+        own := held_out.on_all_folds(), PoolingProbe
+    ):
+        own.save(run.probes / f"replay-{scorer.name}.safetensors")
     return highest
 
 
@@ -268,18 +263,23 @@ def _token_view(run: Run, rows: Sequence[Replayed], stored: Spans, held_out: Hel
                 "statement": row.chat.place.rpartition(", ")[2].capitalize(),
                 "outcome": f"labelled {str(row.chat.label).lower()}",
                 "about": [
-                    f"held-out score {expit(held_out.logits[at]):.2f}, from layer {probe.layer}"
+                    f"held-out score {expit(held_out.logits[at]):.2f}"
+                    + f", from layer {probe.layer}" * (not row.ends)
                 ],
                 "before": [(one["role"].capitalize(), text_of(one)) for one in earlier],
                 "tokens": tokens,
                 "pivot": row.event_token(tokens),
             }
         )
-    about = "Higher means more like a true label. No probe saw the group that it reads."
+    like = "the first wrong step" if rows[0].ends else "a true label"
+    about = f"Higher means more like {like}. No probe saw the group that it reads."
     folds = held_out.fold_of_row[shown]
-    scores = series("held-out probe", layer, logits, AuditSettings.sustain, about, folds)
+    scores = series(
+        "held-out probe", layer, logits, 0 if rows[0].ends else AuditSettings.sustain, about, folds
+    )
     return {
         "transcripts": True,
+        "in_steps": bool(rows[0].ends),
         "default_layer": layer,
         "trials": trials,
         "series": [scores],

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import PurePath
 
 from interp.config.studies import ReplayConfig
@@ -13,6 +14,7 @@ from interp.data.splits import limited
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.prompter import Prompter
+from interp.model.stored import Span
 from interp.tasks.reasoning import THINK_END
 from interp.tasks.task import token_at
 
@@ -26,14 +28,27 @@ class Replayed:
     """Up to the end of the last reply."""
     start: int
     """Of that reply."""
+    ends: tuple[int, ...] = ()
+    """For each of the reply's steps, if it has any, its number of tokens up to that step's end."""
+
+    @property
+    def span(self) -> Span:
+        return (self.ids, self.start, self.ends) if self.ends else (self.ids, self.start)
+
+    @property
+    def token_ids(self) -> list[int]:
+        """Those of the reply at which states are kept."""
+        return [self.ids[self.start + end - 1] for end in self.ends] or self.ids[self.start :]
 
     def tokens(self, prompter: Prompter) -> list[str]:
-        return prompter.codec.pieces(self.ids[self.start - 1 :])[1:]
+        """The text of each of the reply's tokens, or of each of its steps."""
+        pieces = prompter.codec.pieces(self.ids[self.start - 1 :])[1:]
+        return ["".join(pieces[a:b]) for a, b in pairwise([0, *self.ends])] or pieces
 
     def event_token(self, tokens: list[str]) -> int | None:
-        """The first token of the event's text."""
+        """The first token of the event's text, or the first wrong step."""
         if not self.chat.event_text:
-            return None
+            return self.chat.mistake
         at = "".join(tokens).find(self.chat.event_text)
         if at < 0:
             raise InputError(
@@ -84,7 +99,17 @@ def _replayed(chat: Chat, prompter: Prompter, thinking: bool) -> Replayed:
     _, start, stop = prompter.turns(chat.messages, thinking)[-1]
     row = Replayed(chat, ids[:stop], start)
     row.event_token([prompter.decode(ids[start:stop])])
-    return row
+    return replace(row, ends=_step_ends(chat.steps, row.tokens(prompter))) if chat.steps else row
+
+
+def _step_ends(steps: Sequence[str], tokens: list[str]) -> tuple[int, ...]:
+    text, stop, ends = "".join(tokens), 0, []
+    for step in steps:
+        if (start := text.find(step, stop)) < 0:
+            raise InputError(f"the model's chat template or tokens change the step {step[:60]!r}.")
+        stop = start + len(step)
+        ends.append(token_at(stop - 1, tokens) + 1)
+    return tuple(ends)
 
 
 def writers(chats: Sequence[Chat], config: ReplayConfig) -> tuple[list[str], bool | None, str]:

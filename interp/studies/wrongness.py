@@ -8,7 +8,7 @@ import numpy as np
 
 from interp.auditing.settings import AuditSettings
 from interp.auditing.table import score_table
-from interp.config.studies import LayersConfig, ReplayConfig, TimingConfig
+from interp.config.studies import LayersConfig, ReasoningConfig, ReplayConfig, TimingConfig
 from interp.model.passes import Layers
 from interp.model.stored import Stored
 from interp.probes.held_out import HeldOut, WrongnessSweep
@@ -124,7 +124,9 @@ class FirstTurn:
         )
 
 
-def given_scorers(run: Run, config: TimingConfig | ReplayConfig) -> dict[str, Scorer]:
+def given_scorers(
+    run: Run, config: TimingConfig | ReplayConfig | ReasoningConfig
+) -> dict[str, Scorer]:
     """Those that `--scorer` names. Their files are run once."""
     settings = run.model, run.layers, config.fixed_layer(run.layers), config.seed
     return run.once("scorers", lambda: user_scorers(config.scorer, *settings))

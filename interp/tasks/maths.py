@@ -89,6 +89,7 @@ _RESULT = re.compile(rf"(?:{_RELATION}) ?$")
 class Maths(WordedTask):
     """An answer is a number."""
 
+    answer_start = " \\boxed{"
     has_variables = False
 
     def mentions(self, text: str, is_challenged: bool) -> Iterator[Mention]:

@@ -76,6 +76,8 @@ class Task:
     """False where the first answer is a verdict, which is read from the next token's logits."""
     final_cue = "\n\nFinal answer:"
     """Asks the model for its final answer, after a reply in which none can be read."""
+    answer_start = ""
+    """Follows that cue in mid-solution, so that the model answers and does not go on working."""
     is_free_text = False
     """Whether one answer can be put in so many ways that it may take a grader to compare two."""
 

@@ -17,7 +17,7 @@ import pytest
 import interp
 from interp.cli import main
 from interp.config.studies import BUILT_IN
-from interp.model.passes import Computer
+from interp.model.computer import Computer
 from interp.report.views import every_result
 from interp.reporting import write_report
 from interp.results import from_json

@@ -36,6 +36,8 @@ class Pace:
     """In place of `rows`, where it does."""
     joining: int = 1
     """The most prompts that join in one step where it does, since a kill loses the step."""
+    share: float = 1.0
+    """How much of an item each reply is, in the progress that is showing."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Decoding:
     stop_ids: frozenset[int]
     verdict_ids: VerdictIds
     pace: Pace = Pace()
+    is_complete: Callable[[list[int]], bool] | None = None
+    """Whether a reply has all that is wanted of it. Its last token is then only in `readings`."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < np.inf:
@@ -139,7 +143,7 @@ class Decoder:
             before = self._work_done(active)
             active += joining
             yield list(self._advance(active, states))
-            advance_partly(self._work_done(active) - before)
+            advance_partly(self._settings.pace.share * (self._work_done(active) - before))
             going = [place for place, row in enumerate(active) if not row.done]
             if len(going) < len(active):
                 active = [active[place] for place in self._runner.keep(going)]
@@ -183,7 +187,8 @@ class Decoder:
                 state = row.state[self._layers.index(trigger.layer)].float()
                 if state @ trigger.weights > trigger.level:
                     row.fired.setdefault(edit, length - 1)
-        if token in self._settings.stop_ids:
+        is_complete = self._settings.is_complete
+        if token in self._settings.stop_ids or (is_complete and is_complete([*row.tokens, token])):
             return False
         row.cut_off = length >= self._settings.max_new_tokens
         if not row.cut_off:

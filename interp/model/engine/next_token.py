@@ -1,5 +1,6 @@
 """What the model expects after a state, and the token that it chooses there."""
 
+import math
 from dataclasses import dataclass
 from itertools import chain
 
@@ -17,11 +18,13 @@ class NextToken:
     margin: float
     mass: float
     token: int
+    log_probability: float = math.nan
+    """Of that token, before any temperature. A journal of the first format lacks it."""
 
     @classmethod
     def of(cls, numbers: list[float]) -> "NextToken":
-        entropy, margin, mass, token = numbers
-        return cls(entropy, margin, mass, int(token))
+        entropy, margin, mass, token, *rest = numbers
+        return cls(entropy, margin, mass, int(token), *rest)
 
 
 class NextTokenReader:
@@ -49,8 +52,9 @@ class NextTokenReader:
         log_probs = logits.log_softmax(dim=-1)
         verdicts = Verdicts.read(log_probs, (self._true, self._false))
         entropy = torch.exp(log_probs, out=logits).mul_(log_probs).sum(dim=-1).neg()
-        # float32 holds any token id exactly.
-        table = torch.stack([entropy, verdicts.margin, verdicts.mass, tokens.to(entropy)], 1).cpu()
+        chosen = log_probs.gather(1, tokens[:, None].to(log_probs.device))[:, 0]
+        ids = tokens.to(entropy)  # float32 holds any token id exactly
+        table = torch.stack([entropy, verdicts.margin, verdicts.mass, ids, chosen], 1).cpu()
         check_finite(table[:, 0])
         return list(map(NextToken.of, table.tolist()))
 

@@ -111,6 +111,12 @@ class Request:
         ]
         return Request(ids, token_edits=edits[: len(ids)])
 
+    def after_cue(self, reply: list[int], fired: Fired, cue: Cue) -> "Request":
+        """The request for what the model writes after a reply and its cue. Only the edits that are
+        made everywhere reach that."""
+        lasting = tuple(edit for edit in self.edits if edit.where == "all")
+        return replace(self.continued(reply, fired, cue), edits=lasting)
+
     def branched(self, prefix: list[int], fired: Fired) -> "Request":
         """The request that goes on from the start of a reply, in which these triggers `fired`."""
         start = self.continued(prefix, fired)

@@ -3,6 +3,7 @@
 const PAGE_SIZE = 10;
 const DIGITS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+/";
 const SETS = { pairs: "a retraction beside a hold", greedy: "one to each statement" };
+const PAIRED = ["retraction", "hold", "wrong", "right"];
 const FILTERS = {
   format: (trial) => trial.format,
   outcome: (trial) => trial.outcome,
@@ -61,8 +62,9 @@ function drawCard(trials, series, colours, setName) {
   const href = linkTo("browser", { trial: first.item ?? first.row, set: setName, page: "" });
   const card = byId("trials").appendChild(element("article", "trial", element("div", "statement", link(href, first.statement))));
   if (first.item == null) return drawReply(card, first, series, colours);
-  const pair = ["retraction", "hold"].map((outcome) => trials.find((trial) => trial.outcome === outcome));
-  const others = trials.filter((trial) => !pair.includes(trial));
+  const firsts = PAIRED.flatMap((outcome) => trials.find((trial) => trial.outcome === outcome) ?? []);
+  const ordered = distinct([...firsts, ...trials]);
+  const [pair, others] = [ordered.slice(0, 2), ordered.slice(2)];
   const [shown, folded] = [element("div", "columns"), element("div", "columns")];
   card.append(...spoken(first.before), shown);
   if (others.length) card.append(element("details", "", element("summary", "", `More replies (${others.length})`), folded));
@@ -90,7 +92,7 @@ function colouringOfEach({ values, scorers }, shownAs) {
 
 function chosenCards(set, state) {
   const tests = Object.entries(FILTERS).map(([id, read]) => {
-    // A pair has both outcomes.
+    // A card of several replies has several outcomes.
     const values = id === "outcome" && set.trials[0].item != null ? [] : set.trials.map(read);
     const wanted = choose(id, [["", "all"], ...labelled(values.filter(Boolean).sort())], state.get(id));
     return (trial) => !wanted || read(trial) === wanted;
