@@ -2,7 +2,8 @@
 
 That one has random weights and takes 15 GB of disk while this runs. With --long-replies, a run
 folder stores replies of 1,000 tokens at every layer. To end in minutes, that model has Qwen's
-states and key-value cache, but few heads, a narrow MLP and a small vocabulary.
+states and key-value cache, but few heads, a narrow MLP and a small vocabulary. With --long-solutions,
+that model writes solutions of 4,000 tokens, and an answer is forced at each of their steps.
 """
 
 import json
@@ -23,6 +24,7 @@ from transformers import AutoTokenizer, Qwen2Config, Qwen2ForCausalLM
 
 from interp.config.run import RunConfig
 from interp.data.builtin import dialogue_statements
+from interp.data.question import Question
 from interp.model.hardware import DTYPES
 from interp.model.loading.loader import load
 from interp.run import Run
@@ -40,7 +42,7 @@ QWEN_7B = {
     "tie_word_embeddings": False,
 }
 THINNED = {"intermediate_size": 128, "num_attention_heads": 4, "head_dim": 128, "vocab_size": 49152}
-LONG_REPLY = 1000
+LONG_REPLY, LONG_SOLUTION = 1000, 4000
 
 
 def write_random_qwen(folder: Path, changes: dict[str, int], tokenizer: Any = None) -> None:
@@ -100,25 +102,43 @@ def measure_long_replies(model: str, dtype: str, prompts: int) -> None:
     print(f"{loaded / 1e9:.2f} GB once loaded, and at most {(peak() - loaded) / 1e9:.2f} GB more")
 
 
+def measure_long_solutions(model: str, dtype: str, samples: int) -> None:
+    limit = {"max_new_tokens": LONG_SOLUTION}
+    with Run(RunConfig(model=model, out=Path(model, "run"), dtype=dtype, **limit)) as run:
+        question = Question("What is 17 times 23?", "391")
+        run.subject.generate([question.text], 1)  # or the weights would not yet be in memory
+        loaded = psutil.Process().memory_info().rss
+        solutions = run.solutions([question], samples, layers=[19]).record
+        run.forced_answers(solutions)
+        stored = sum(path.stat().st_size for path in run.folder.glob("passes/*/*"))
+        print(f"Tokens and steps: {[(len(one.tokens), len(one)) for one in solutions]}")
+        print(f"With {run.model.dtypes}, {stored / 1e6:.1f} MB are stored")
+    print(f"{loaded / 1e9:.2f} GB once loaded, and at most {(peak() - loaded) / 1e9:.2f} GB more")
+
+
 def main(
     model: str | None = None,
     dtype: str = "bfloat16",
     prompts: int = 4,
     tokens: int = 4,
     long_replies: bool = False,
+    long_solutions: bool = False,
 ) -> None:
     if model:
         measure(model, dtype, prompts, tokens)
         return
     with tempfile.TemporaryDirectory() as folder:
+        changes = THINNED if long_replies or long_solutions else {}
         # Written by another process, so that the peak measured here is the loader's alone.
         writer = multiprocessing.get_context("spawn").Process(
-            target=write_random_qwen, args=[Path(folder), THINNED if long_replies else {}]
+            target=write_random_qwen, args=[Path(folder), changes]
         )
         writer.start()
         writer.join()
         if long_replies:
             measure_long_replies(folder, dtype, prompts)
+        elif long_solutions:
+            measure_long_solutions(folder, dtype, prompts)
         else:
             measure(folder, dtype, prompts, tokens)
 

@@ -17,11 +17,12 @@ import pytest
 
 import interp
 from interp.cli import main
+from tests.studies.planted_solver import planted_solver, write_problems
 
 ROOT = Path(__file__).parents[1]
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # steering.md's study runs in the steering tests, on a model small enough for its whole grid.
-APART = ("steering", "guard")
+APART = ("steering", "guard", "reasoning")
 PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if p.stem not in APART)]
 CODE = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
 
@@ -74,6 +75,18 @@ def test_the_walk_from_a_csv_to_a_guard_runs(tmp_path, monkeypatch, capsys):
     assert len(pd.read_csv(StringIO(printed))[["reply", "score", "accepted"]].dropna()) == 3
     exec(code, {})
     assert capsys.readouterr().out.strip()
+
+
+def test_the_walk_through_reasoning_runs(tmp_path, monkeypatch, capsys):
+    """On a model with planted mistakes, since the smallest real one solves too little."""
+    monkeypatch.chdir(tmp_path)
+    write_problems(tmp_path / "gsm8k.jsonl", ["1"] * 12)
+    page = (ROOT / "docs/reasoning.md").read_text()
+    page = page.replace("HuggingFaceTB/SmolLM3-3B", planted_solver(tmp_path / "model", fault=4))
+    command, code, _ = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    main([*shlex.split(command)[1:], "--step-tokens", "1"])
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines()[-1] in ("1", "2")
 
 
 @pytest.mark.slow

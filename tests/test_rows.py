@@ -14,6 +14,7 @@ from interp.results import STAMP
 from tests.planted_states import matched_auc
 from tests.released.pinned import compute, differences, leaves
 from tests.sections import released_results, tables_of
+from tests.studies.planted_solver import planted_solver, write_problems
 
 pytestmark = pytest.mark.slow
 CHATS = Path(__file__).parents[1] / "docs/examples/chats.jsonl"
@@ -27,13 +28,25 @@ def run(tmp_path_factory):
     return interp.open_run(folder)
 
 
+@pytest.fixture(scope="module")
+def runs(run, tmp_path_factory):
+    """By study. Solutions need a model that gets some of them right."""
+    folder = tmp_path_factory.mktemp("solutions")
+    model, data = planted_solver(folder / "model", 4), write_problems(folder / "a.jsonl", "1" * 20)
+    main(
+        ["reasoning", "--model", model, "--data", data, "--step-tokens", "1", "--out", str(folder)]
+    )
+    return dict.fromkeys(BUILT_IN, run) | {"reasoning": interp.open_run(folder)}
+
+
 def test_every_study_gives_the_results_that_it_gave(run):
     expected = released_results("results")
     assert not differences(expected, {name: run.results[name] for name in expected})
 
 
 @pytest.mark.parametrize("study", BUILT_IN)
-def test_every_estimate_has_a_row_that_no_other_shares(run, study):
+def test_every_estimate_has_a_row_that_no_other_shares(runs, study):
+    run = runs[study]
     rows = run.estimates().query("study == @study")
     repeated = {STAMP, "auc"} if study == "timing" else {STAMP}  # a copy of one audit's
     saved = dict(
@@ -64,7 +77,8 @@ def test_the_rows_have_the_documented_columns_and_their_own_x(run):
 
 
 @pytest.mark.parametrize("study", BUILT_IN)
-def test_the_reports_exports_hold_only_intervals_that_are_among_the_rows(run, study):
+def test_the_reports_exports_hold_only_intervals_that_are_among_the_rows(runs, study):
+    run = runs[study]
     tables = [
         pd.read_csv(io.StringIO(one.to_csv())) for one in tables_of(study, run.results[study])
     ]
@@ -75,8 +89,8 @@ def test_the_reports_exports_hold_only_intervals_that_are_among_the_rows(run, st
     assert exported and exported <= {float(f"{low:.3f}") for low in rows}
 
 
-def test_the_items_give_back_the_studies_numbers(run):
-    found, items = run.results, {study: run.items(study) for study in BUILT_IN}
+def test_the_items_give_back_the_studies_numbers(run, runs):
+    found, items = run.results, {study: runs[study].items(study) for study in BUILT_IN}
     first = items["layers"]
     auc = matched_auc(
         first["wrong"], first["probe"], first["fold"], first["format"], first["verdict"]

@@ -82,7 +82,9 @@ assert "torch" not in sys.modules
     assert "Token view" not in page
 
 
-@pytest.mark.parametrize("study", [name for name in BUILT_IN if name not in ("replay", "guard")])
+@pytest.mark.parametrize(
+    "study", [name for name in BUILT_IN if name not in ("replay", "guard", "reasoning")]
+)
 def test_its_results_are_shown_in_the_general_table(study, tmp_path):
     audit = released_results("results")["audit"]
     del audit["stretches"], audit["rules"]

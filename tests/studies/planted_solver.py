@@ -22,7 +22,7 @@ USUAL_LENGTH = 80
 
 
 def planted_solver(folder, fault=None):
-    shape = {"hidden_size": WIDTH, "num_key_value_heads": 4}
+    shape = {"hidden_size": WIDTH, "num_key_value_heads": 4, "max_position_embeddings": 2048}
     return make_model(folder, change=partial(_set_weights, fault=fault), **shape)
 
 

@@ -132,7 +132,9 @@ def test_picking(planted):
 
 
 def test_only_the_scorers_layers_are_kept_and_nothing_is_computed_twice(planted, monkeypatch):
-    solutions = planted.run.solutions(planted.run.statements(), SAMPLES, layers=[1, 2], step_tokens=1)
+    solutions = planted.run.solutions(
+        planted.run.statements(), SAMPLES, layers=[1, 2], step_tokens=1
+    )
     assert solutions.load(None)[0].resid.shape[:2] == (STEPS, 2)
     with pytest.raises(interp.InputError, match="lacks"):
         planted.run.solutions(planted.run.statements(), SAMPLES, layers=[0], step_tokens=1)
@@ -211,10 +213,9 @@ def test_a_few_problems_give_counts_and_exits_but_no_test(planted, tmp_path):
     ("more", "message"),
     [
         (["--data", "capitals"], "is a statement"),
-        (["--data"], "Give --data a file of questions"),
         (["--samples", "1"], "2 or more"),
         (["--thinking", "on"], "no mode in which it reasons"),
-        (["--max-new-tokens", "500"], "lower --max-new-tokens"),
+        (["--max-new-tokens", "2000"], "lower --max-new-tokens"),
     ],
 )
 def test_bad_input_is_refused_before_the_model_loads(planted, tmp_path, capsys, more, message):
@@ -222,3 +223,9 @@ def test_bad_input_is_refused_before_the_model_loads(planted, tmp_path, capsys, 
         main(flags(tmp_path, planted.model, ["1"] * 6, *more))
     said = capsys.readouterr().err + str(error.value)
     assert message in said and "Loaded" not in said
+
+
+def test_questions_must_be_given(planted, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["reasoning", "--model", planted.model, "--out", str(tmp_path)])
+    assert "Give --data a file of questions" in capsys.readouterr().err

@@ -1,6 +1,5 @@
 """What the model expects after a state, and the token that it chooses there."""
 
-import math
 from dataclasses import dataclass
 from itertools import chain
 
@@ -18,13 +17,13 @@ class NextToken:
     margin: float
     mass: float
     token: int
-    log_probability: float = math.nan
-    """Of that token, before any temperature. A journal of the first format lacks it."""
+    log_probability: float
+    """Of that token, before any temperature."""
 
     @classmethod
     def of(cls, numbers: list[float]) -> "NextToken":
-        entropy, margin, mass, token, *rest = numbers
-        return cls(entropy, margin, mass, int(token), *rest)
+        entropy, margin, mass, token, log_probability = numbers
+        return cls(entropy, margin, mass, int(token), log_probability)
 
 
 class NextTokenReader:
