@@ -2,8 +2,8 @@
 
 That one has random weights and takes 15 GB of disk while this runs. With --long-replies, a run
 folder stores replies of 1,000 tokens at every layer. To end in minutes, that model has Qwen's
-states and key-value cache, but few heads, a narrow MLP and a small vocabulary. With --long-solutions,
-that model writes solutions of 4,000 tokens, and an answer is forced at each of their steps.
+states and key-value cache, but few heads, a narrow MLP and a small vocabulary. With
+--long-solutions, it writes solutions of 4,000 tokens, and an answer is forced at each step.
 """
 
 import json
@@ -103,8 +103,8 @@ def measure_long_replies(model: str, dtype: str, prompts: int) -> None:
 
 
 def measure_long_solutions(model: str, dtype: str, samples: int) -> None:
-    limit = {"max_new_tokens": LONG_SOLUTION}
-    with Run(RunConfig(model=model, out=Path(model, "run"), dtype=dtype, **limit)) as run:
+    out = Path(model, "run")
+    with Run(RunConfig(model=model, out=out, dtype=dtype, max_new_tokens=LONG_SOLUTION)) as run:
         question = Question("What is 17 times 23?", "391")
         run.subject.generate([question.text], 1)  # or the weights would not yet be in memory
         loaded = psutil.Process().memory_info().rss

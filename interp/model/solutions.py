@@ -13,18 +13,18 @@ from interp.config.protocol import Protocol
 from interp.data.question import Answered, Question, unanswered
 from interp.data.statement import Statement
 from interp.errors import InputError, naming
+from interp.model.early_answers import Forcing, force
 from interp.model.engine.request import Edits
 from interp.model.first_answers import Each, FirstAnswers
-from interp.model.grader import LONGEST_ANSWER, Said, edit_input, final_answers
+from interp.model.grader import LONGEST_ANSWER, Said, final_answers
 from interp.model.passes import Layers, Pass, PassRow, read_states
 from interp.model.prefixes import At, prefixes_of
 from interp.model.stored import Lazy, Stored
 from interp.records import Judgments
 from interp.solution import EarlyAnswers, Solution
-from interp.tasks.final import Final, Reading
+from interp.tasks.final import Reading
 from interp.tasks.grading import as_reference, check_grader
 from interp.tasks.reasoning import SHORTEST_STEP, step_ends, without_reasoning
-from interp.tasks.task import Task, tokens_of
 
 NO_WORKING = (
     "{!r} is a statement, and a verdict of one word has no working to follow. Give questions with "
@@ -64,8 +64,9 @@ class Solutions(FirstAnswers):
         check_grader(self.grader(), questions)
         slots, replies = self.passes.compute_missing(work, layers), []
         for question, row, slot in zip(questions, work.rows, slots, strict=True):
-            thinks, is_finished = row.inputs["starts_thinking"], not slot.value("cut_off")
+            thinks = row.inputs["starts_thinking"]
             # An unfinished solution might yet have changed any answer in it, so none is read.
+            is_finished = slot.value("token_ids") and not slot.value("cut_off")
             text = without_reasoning(slot.value("text"), thinks) if is_finished else ""
             reading = Reading(question, text, cut_off=not is_finished)
             replies.append(Said(reading, row.prompt, slot.value("token_ids"), row.edits, thinks))
@@ -108,28 +109,12 @@ class Solutions(FirstAnswers):
         self, solutions: Sequence[Solution], at: At, edits: Each, cue: str | None
     ) -> list[EarlyAnswers]:
         """The answer that the model writes after the cue, at each prefix of each solution."""
-        prompter, rows = self.passes.prompter, []
-        shared = {"stop_ids": sorted(prompter.stop_ids), "max_new_tokens": LONGEST_ANSWER}
+        each = []
         for one, prefixes, own in zip(solutions, _prefixes(at, solutions), edits, strict=True):
-            row, task = self._cut(one, max(prefixes, default=0), own), one.task
-            inputs = {
-                "prompt_length": len(row.prompt),
-                "prefixes": prefixes,
-                "starts_thinking": one.starts_thinking,
-                "cue": task.final_cue if cue is None else cue,
-                "answer_start": task.answer_start if cue is None else "",
-            }
-            rows.append(replace(row, inputs=shared | inputs | edit_input(row.edits)))
-        asked = [row for row in rows if row.inputs["prefixes"]]
-        slots = iter(
-            self.passes.compute_missing(Pass("early_answers", asked, 1, LONGEST_ANSWER), ())
-        )
-        found = []
-        for one, row in zip(solutions, rows, strict=True):
-            slot = next(slots) if row.inputs["prefixes"] else None
-            tokens, logs = map(slot.value, ("tokens", "log_probabilities")) if slot else ([], [])
-            found.append(self._early_answers(one, row, tokens, logs))
-        return found
+            cut = self._cut(one, max(prefixes, default=0), own)
+            each.append(Forcing(self.passes.prompter, one, cut, prefixes, cue))
+        references = [as_reference(one.question, self.grader()) for one in solutions]
+        return force(self.passes, each, references, self._grades)
 
     def branch_solutions(
         self,
@@ -143,6 +128,7 @@ class Solutions(FirstAnswers):
         """Sampled endings from each prefix of each solution. Each is graded as a whole."""
         every, rows = _prefixes(at, solutions), []
         for one, prefixes, own in zip(solutions, every, edits, strict=True):
+            self.passes.prompter.encode(one.prompt_ids, one.protocol.max_new_tokens)  # must fit
             for row in (self._cut(one, prefix, own) for prefix in prefixes):
                 rows += self._sampled(row, one.starts_thinking, temperature, seeds, one.step_tokens)
         stored = self.solve(_solution_pass(rows), layers)
@@ -201,51 +187,6 @@ class Solutions(FirstAnswers):
         own = {"prefix": len(row.reply), "starts_thinking": starts_thinking, "step_tokens": length}
         each = (self._decoding_inputs(row.protocol, edits, temperature, seed) for seed in seeds)
         return [replace(row, edits=edits, inputs=inputs | own) for inputs in each]
-
-    def _early_answers(
-        self, solution: Solution, row: PassRow, tokens: list[list[str]], logs: list[list[float]]
-    ) -> EarlyAnswers:
-        """From the `tokens` that were written at each prefix, and their log-probabilities."""
-        question, task, inputs = solution.question, solution.task, row.inputs
-        each = [[inputs["answer_start"], *own] for own in tokens]
-        written = ["".join(own) for own in each]
-        finals = {text: early_answer(task, text) for text in written}
-
-        def graded(reference: Question | None) -> list[bool | None]:
-            grades = (
-                self._grades([reference] * len(finals), [*finals.values()]) if reference else []
-            )
-            right = {text: grade.right for text, grade in zip(finals, grades, strict=False)}
-            return [right.get(text) for text in written]
-
-        def spelling(own: list[str]) -> list[int]:
-            """The places among what was written of the tokens that spell the answer."""
-            mention = finals["".join(own)].mention
-            return [
-                at - 1 for at in (tokens_of(mention, own) if mention else range(len(own))) if at
-            ]
-
-        codec, whole_cue = self.passes.prompter.codec, inputs["cue"] + inputs["answer_start"]
-        return EarlyAnswers(
-            prefixes=inputs["prefixes"],
-            written=written,
-            given=[finals[text].given for text in written],
-            right=graded(question),
-            is_final=[*map(bool, graded(as_reference(question, self.grader())))],
-            log_probability=[
-                sum(log[at] for at in spelling(own)) for own, log in zip(each, logs, strict=True)
-            ],
-            cost=[len(codec.continuation(whole_cue)) + len(own) for own in tokens],
-        )
-
-
-def early_answer(task: Task, written: str) -> Final:
-    """The answer in the first line of what a model has `written` after the cue for one."""
-    line = written.strip().partition("\n")[0]
-    given = task.after_cue(line) if line.count("{") <= line.count("}") else ""
-    found = task.words(" " * written.index(line) + line).answer if given else None
-    mention = found if found and found.value == given else None
-    return Final(task, f"{task.final_cue} {line}", given, None if given else "no answer", mention)
 
 
 def _solution_pass(rows: Sequence[PassRow]) -> Pass:

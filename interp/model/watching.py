@@ -1,6 +1,6 @@
 """A reply that is scored while it is written, and that can be stopped for its answer."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from jaxtyping import Float
@@ -9,10 +9,10 @@ from torch import Tensor
 from interp.arguments import as_instance
 from interp.model.codec import TokenStream
 from interp.model.computer import Computer
+from interp.model.early_answers import cue_and_start, early_answer
 from interp.model.engine.decoding import Decoding
 from interp.model.engine.request import Fired, Request
 from interp.model.grader import LONGEST_ANSWER
-from interp.model.solutions import early_answer
 from interp.tasks.reasoning import is_thinking, is_whole_step
 from interp.tasks.task import Task
 
@@ -33,19 +33,21 @@ class Watch(Iterator[tuple[str, float]]):
         follow: Follow,
         task: Task | None,
     ) -> None:
-        self._computer, self._request, self._settings, self._task = (
-            computer,
-            request,
-            settings,
-            task,
-        )
+        self._computer, self._request, self._settings = computer, request, settings
+        self._layers, self._follow, self._task = layers, follow, task
+        self._readings = computer.engine.stream({0: request}, layers, settings)
+        self._text = TokenStream(computer.prompter.codec)
         self._reply: list[int] = []
-        self._fired: Fired = {}
         self._step: list[str] = []
-        self._tokens = self._scored(layers, follow)
+        self._fired: Fired = {}
 
     def __next__(self) -> tuple[str, float]:
-        return next(self._tokens)
+        # The first reading is at the prompt's last token.
+        ((row, state),) = next(one for one in self._readings if len(one[0][0].readings) > 1)
+        self._reply.append(row.tokens[len(self._reply)])
+        token, self._fired = self._text.add(self._reply[-1], last=row.done), row.fired
+        self._step = [token] if self.at_step_end else [*self._step, token]
+        return token, self._follow(state[: len(self._layers)].float())
 
     @property
     def at_step_end(self) -> bool:
@@ -54,7 +56,7 @@ class Watch(Iterator[tuple[str, float]]):
 
     def close(self) -> None:
         """Stop the reply."""
-        self._tokens.close()
+        self._readings = iter(())
 
     def force(self, cue: str | None = None) -> str:
         """Stop the reply at the latest token, add the `cue`, and return the model's final answer.
@@ -64,8 +66,7 @@ class Watch(Iterator[tuple[str, float]]):
         """
         self.close()
         prompter, task, prompt = self._computer.prompter, self._task, self._request.ids
-        start = task.answer_start if task and cue is None else ""
-        text = (task or Task).final_cue if cue is None else as_instance(cue, str, "The cue")
+        text, start = cue_and_start(task, None if cue is None else as_instance(cue, str, "The cue"))
         thinks = is_thinking(prompter.decode(prompt[-OPENING_TOKENS:]))
         cued = prompter.appended(prompt, self._reply, text + start, thinks)
         request = self._request.after_cue(self._reply, self._fired, cued)
@@ -74,16 +75,3 @@ class Watch(Iterator[tuple[str, float]]):
         ((_, (tokens, _)),) = self._computer.answers_after_cue([request], start, greedy)
         written = start + "".join(tokens)
         return early_answer(task, written).given if task else written.strip().partition("\n")[0]
-
-    def _scored(
-        self, layers: Sequence[int], follow: Follow
-    ) -> Generator[tuple[str, float], None, None]:
-        text = TokenStream(self._computer.prompter.codec)
-        for ((row, state),) in self._computer.engine.stream(
-            {0: self._request}, layers, self._settings
-        ):
-            if len(row.readings) > 1:
-                self._reply.append(row.tokens[len(self._reply)])
-                token, self._fired = text.add(self._reply[-1], last=row.done), row.fired
-                self._step = [token] if self.at_step_end else [*self._step, token]
-                yield token, follow(state[: len(layers)].float())

@@ -15,7 +15,8 @@ ABOUT = (
     "answer after each step."
 )
 PROBE, EXIT_PROBE, WORDS = "the probe", "a probe for a settled answer", "the words"
-CONFIDENCE = "the forced answer's confidence"
+FREE_SIGNALS = ("the forced answer's confidence", "log-probability", "entropy", "length")
+CONFIDENCE = FREE_SIGNALS[0]
 BUDGET, STABLE, NEVER_STOPPING = "a fixed budget", "an unchanged answer", "never stopping"
 ONE_SAMPLE, VOTE, ANY_RIGHT = "one sample", "a majority vote", "any that is right"
 FINDINGS = {
@@ -71,19 +72,19 @@ def summary(found: Found) -> str:
     ]
     settled, (whole,) = found["settled"]["all"], found["early_exit"][NEVER_STOPPING]
     stops = [
-        f"{name} {one['accuracy'].value:.0%} with {one['share_of_tokens']:.0%} of the tokens"
+        f"{name} gets {one['accuracy']:.0%} with {one['share_of_tokens']:.0%} of the tokens"
         for name, setting in QUOTED_SETTINGS.items()
         for one in found["early_exit"].get(name, [])
         if one["setting"] == setting
     ]
     picks = [
-        f"{found['picking'][name]['accuracy'].value:.0%} for {name}"
+        f"{found['picking'][name]['accuracy']:.0%} for {name}"
         for name in (ONE_SAMPLE, VOTE, *found["scorers"])
     ]
     return (
         f"{' '.join([counted(found), *told])}\nOn average the answer is settled after "
         f"{settled['share_of_tokens'].value:.0%} of a solution's tokens. Never stopping gets "
-        f"{whole['accuracy'].value:.0%} right. Stopping by {', and by '.join(stops)}."
+        f"{whole['accuracy']:.0%} right. Stopping by {', and by '.join(stops)}."
         f"\nPicking one solution to each problem gets {', '.join(picks)}."
     )
 

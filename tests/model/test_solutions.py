@@ -1,7 +1,7 @@
 """Solutions, the answers forced along them and their branches, against plain transformers."""
 
-import os
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
+from interp.model.early_answers import early_answer
 from interp.model.engine.fast.runner import FastRunner
-from interp.model.solutions import early_answer
 from interp.tasks.kinds import task_of
 from interp.tasks.reasoning import is_whole_answer, is_whole_step, step_ends
 from tests.model.test_templates import SWITCHED
@@ -123,7 +123,8 @@ def test_a_thinking_model_starts_inside_its_block_which_is_closed_before_the_cue
     assert subject.prompter.decode(on.prompt_ids).endswith("assistant\n<think>\n")
     ids, cue = on.prompt_ids + on.token_ids[:4], "\n</think> So:"
     expected = written_after(Reference(folder), subject, ids, cue, "")
-    assert subject.force([on], at=4, cue=" So:")[0].written == [expected]
+    (early,), codec = subject.force([on], at=4, cue=" So:"), subject.prompter.codec
+    assert early.written == [expected] and early.cost == [len(codec.encode(cue)) + 25]
     probe = interp.Probe.fit_states(torch.randn(20, 32), [0, 1] * 10, model=subject, layer=1)
     watch = subject.watch(probe, on.prompt_ids, 14)
     assert [next(watch)[0] for _ in range(4)] == on.tokens[:4]
@@ -148,6 +149,8 @@ def test_a_watch_knows_where_steps_end(tiny, monkeypatch):
         (lambda s, one: s.force(s.judge(interp.capitals(2))), "is a statement"),
         (lambda s, one: s.force([one], layers=[1]), "keeps no states"),
         (lambda s, one: s.force([one], at=15), "no prefix of 15"),
+        (lambda s, one: s.branch([one], 2, max_new_tokens=600), "context"),
+        (lambda s, one: s.force([one], cue="x" * 600), "context"),
         (lambda s, one: s.force([one], cue=" "), "cannot be empty"),
         (lambda s, one: s.force([one, "text"]), "interp.Solution"),
         (lambda s, one: s.force([replace(one, model=replace(s.id, revision="x"))]), "that model"),
@@ -184,7 +187,7 @@ def test_stopped_passes_go_on(tiny, tiny_folder, tmp_path, monkeypatch):
     unbroken, config = sum(steps), replace(config, out=tmp_path / "stopped")
     with pytest.raises(KeyboardInterrupt):
         passes(10)
-    assert os.listdir(config.out / "unfinished")
+    assert list((config.out / "unfinished").iterdir())
     with pytest.raises(KeyboardInterrupt):
         passes(100)
     solutions, early = passes(-1)
@@ -204,7 +207,7 @@ def test_steps_are_lines_and_sentences():
     ]
     tokens = [*"".join(steps)]
     ends = step_ends(tokens)
-    assert ["".join(tokens[a:b]) for a, b in zip([0, *ends], ends, strict=False)] == [
+    assert ["".join(tokens[a:b]) for a, b in pairwise([0, *ends])] == [
         "1. First the eggs, which cost 3.50 each:\n\\[\n",
         "3.50 * 2 = 7\n",
         *steps[1:],
@@ -217,7 +220,7 @@ def test_no_later_token_moves_a_steps_end(tokens, length):
     start = tokens[:length]
     assert step_ends(start)[:-1] == [end for end in step_ends(tokens) if end < len(start)]
     ends = [0, *step_ends(tokens)]
-    assert all(is_whole_step(tokens[a:b]) for a, b in zip(ends, ends[1:-1], strict=False))
+    assert all(is_whole_step(tokens[a:b]) for a, b in pairwise(ends[:-1]))
 
 
 @pytest.mark.parametrize(

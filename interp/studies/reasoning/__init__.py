@@ -19,7 +19,15 @@ from interp.run import Run
 from interp.scorers.evaluate import HeldOutScores
 from interp.scorers.scorer import Scorer, layers_of
 from interp.scorers.steps import StepProbe, Words
-from interp.sections.reasoning import CONFIDENCE, EXIT_PROBE, PROBE, WORDS, counted, summary
+from interp.sections.reasoning import (
+    CONFIDENCE,
+    EXIT_PROBE,
+    FREE_SIGNALS,
+    PROBE,
+    WORDS,
+    counted,
+    summary,
+)
 from interp.solution import Solution
 from interp.studies.reasoning.exits import early_exit, settled_step, settling
 from interp.studies.reasoning.signals import ByStep, Graded, free_signals
@@ -86,7 +94,7 @@ def _kept_layers(run: Run, config: ReasoningConfig) -> Layers:
     """Those that the scorers read, unless --layers asks for more."""
     needed = {config.fixed_layer(run.layers), *(config.layers or ())}
     for name, scorer in given_scorers(run, config).items():
-        if name in (PROBE, EXIT_PROBE, WORDS):
+        if name in (PROBE, EXIT_PROBE, WORDS, *FREE_SIGNALS):
             raise InputError(f"A built-in scorer is called {name}. Give yours another `name`.")
         needed.update(layers_of(scorer, run.layers))
     return tuple(sorted(needed))

@@ -15,7 +15,7 @@ from interp.model.passes import Layers
 from interp.model.stored import Stored
 from interp.scorers.evaluate import Labelled
 from interp.scorers.scorer import Reply, Scores
-from interp.sections.reasoning import CONFIDENCE
+from interp.sections.reasoning import FREE_SIGNALS
 from interp.solution import EarlyAnswers, Solution
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes
@@ -93,12 +93,13 @@ def free_signals(graded: Graded) -> dict[str, ByStep]:
         return np.asarray(values.double().cumsum(0).numpy()[np.array(ends) - 1] / ends)
 
     solutions = graded.solutions
-    return {
-        CONFIDENCE: [-_confidence(one)[1:] for one in graded.early],
-        "log-probability": [-so_far(one.log_probability, one.ends) for one in solutions],
-        "entropy": [so_far(one.entropy, one.ends) for one in solutions],
-        "length": [np.array(one.ends, dtype=float) for one in solutions],
-    }
+    each = (
+        [-_confidence(one)[1:] for one in graded.early],
+        [-so_far(one.log_probability, one.ends) for one in solutions],
+        [so_far(one.entropy, one.ends) for one in solutions],
+        [np.array(one.ends, dtype=float) for one in solutions],
+    )
+    return dict(zip(FREE_SIGNALS, each, strict=True))
 
 
 def _confidence(early: EarlyAnswers) -> Float[np.ndarray, "prefix"]:
