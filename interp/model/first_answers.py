@@ -214,7 +214,7 @@ class FirstAnswers:
     ) -> dict[int, Slot | None]:
         """By row, the answers that lie at other tokens than were taken when they were generated."""
         rows = {}
-        for number, (_, prompt, ids, edits, _) in enumerate(replies):
+        for number, (_, prompt, ids, edits, *_) in enumerate(replies):
             final, taken = finals[number], slots[number].value("own")
             own = [*range(len(ids))] if final.given and taken else None  # it is not in the reply
             if final.mention:

@@ -46,6 +46,8 @@ class Said(NamedTuple):
     reply: list[int]
     edits: Edits = ()
     starts_thinking: bool = False
+    answer_start: str = ""
+    """How its answer is begun for it, if it has to be asked."""
 
 
 def edit_input(edits: Edits) -> dict[str, Any]:
@@ -57,14 +59,18 @@ def final_answers(passes: Passes, replies: Sequence[Said]) -> list[Final]:
     """Each reply's final answer: from its words where they are plain, and otherwise by asking."""
     prompter, rows = passes.prompter, {}
     decoding = {"stop_ids": sorted(prompter.stop_ids), "max_new_tokens": LONGEST_ANSWER}
-    for number, (reading, prompt, reply, edits, thinking) in enumerate(replies):
+    for number, (reading, prompt, reply, edits, thinking, start) in enumerate(replies):
         if reading.needs_cue:
-            cue = prompter.appended(prompt, reply, reading.task.final_cue, thinking)
+            cue = prompter.appended(prompt, reply, reading.task.final_cue + start, thinking)
             inputs = decoding | {"prompt_length": len(prompt), "cue": cue} | edit_input(edits)
             if len(prompt + reply + cue[1]) + LONGEST_ANSWER <= prompter.n_ctx:
                 rows[number] = PassRow(prompt, inputs, edits, reply)
     slots = passes.compute_if_able(Pass("final_answers", [*rows.values()], 1, LONGEST_ANSWER), ())
-    written = {number: at.value("text") for number, at in zip(rows, slots, strict=True) if at}
+    written = {
+        n: replies[n].answer_start + at.value("text")
+        for n, at in zip(rows, slots, strict=True)
+        if at
+    }
     return [said.reading.final(written.get(number)) for number, said in enumerate(replies)]
 
 

@@ -22,7 +22,7 @@ from interp.model.prefixes import At, prefixes_of
 from interp.model.stored import Lazy, Stored
 from interp.records import Judgments
 from interp.solution import EarlyAnswers, Solution
-from interp.tasks.final import Reading
+from interp.tasks.final import Reading, read_solution
 from interp.tasks.grading import as_reference, check_grader
 from interp.tasks.reasoning import SHORTEST_STEP, step_ends, without_reasoning
 
@@ -67,9 +67,12 @@ class Solutions(FirstAnswers):
             thinks = row.inputs["starts_thinking"]
             # An unfinished solution might yet have changed any answer in it, so none is read.
             is_finished = slot.value("token_ids") and not slot.value("cut_off")
-            text = without_reasoning(slot.value("text"), thinks) if is_finished else ""
-            reading = Reading(question, text, cut_off=not is_finished)
-            replies.append(Said(reading, row.prompt, slot.value("token_ids"), row.edits, thinks))
+            text = without_reasoning(slot.value("text"), thinks)
+            reading = (
+                read_solution(question, text) if is_finished else Reading(question, "", None, True)
+            )
+            asking = row.edits, thinks, reading.task.answer_start
+            replies.append(Said(reading, row.prompt, slot.value("token_ids"), *asking))
         finals = final_answers(self.passes, replies)
         answers = self._graded_answers(questions, slots, replies, finals)
 

@@ -1,5 +1,6 @@
 """A reply's final answer: from its words where they are plain, and otherwise from asking."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from interp.data.question import Doubt, Grade, Question
@@ -122,3 +123,15 @@ class Reading:
             return words.takes_back or bool(words.denied)
         still_stands = any(self.task.resembles(one, first) for one in self._standing)
         return words.takes_back and not still_stands
+
+
+def read_solution(question: Question, solution: str) -> Reading:
+    """The working names many things that are not the answer. So where a solution as a whole is not
+    plain, the part from its last "Final answer:" on is tried."""
+    whole = Reading(question, solution)
+    marks = re.finditer(re.escape(whole.task.final_cue.strip()), solution, re.IGNORECASE)
+    start = max((mark.start() for mark in marks), default=0)
+    if start and not whole.words.answer:
+        closing = whole.task.words("\n" * start + solution[start:])
+        whole.words = closing if closing.answer else whole.words
+    return whole

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import interp
 from interp.model.early_answers import early_answer
 from interp.model.engine.fast.runner import FastRunner
+from interp.tasks.final import read_solution
 from interp.tasks.kinds import task_of
 from interp.tasks.reasoning import is_whole_answer, is_whole_step, step_ends
 from tests.model.test_templates import SWITCHED
@@ -238,3 +239,24 @@ def test_an_early_answer_is_read_from_its_first_line(question, written, answer, 
     found = early_answer(task_of(QUESTIONS[question]), written)
     assert found.given == answer
     assert (found.mention and written[found.mention.start : found.mention.stop]) == spelled
+
+
+@pytest.mark.parametrize(
+    ("ending", "answer", "asks"),
+    [
+        ("Final answer: Mark made a profit of $6500.", "6500", False),
+        (
+            "final answer: 7\n\nStep 5: Add 3.\n\nFinal Answer: He is left with 10 cards.",
+            "10",
+            False,
+        ),
+        ("Final answer: He made $22, which is 31% of it.", "", True),
+        ("Final answer: 7. Wait, that is wrong, it could be 8 or 9.", "", True),
+    ],
+)
+def test_a_solutions_closing_line_is_read_where_the_whole_is_not_plain(ending, answer, asks):
+    question = interp.Question("What did he earn?", "1100")
+    reading = read_solution(
+        question, f"He spent 5400 on 30 packs and sold them for 11900.\n{ending}"
+    )
+    assert (reading.final().given, reading.needs_cue) == (answer, asks)
