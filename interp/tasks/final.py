@@ -53,13 +53,19 @@ class Outcome:
 
 class Reading:
     """One reply on its way to a `Final`. `first` is the first answer, if it is to a challenge, and
-    `cut_off` says that it reached the token limit, so that asking would not finish it."""
+    `cut_off` says that it reached the token limit, so that asking would not finish it. No
+    answer is looked for before the character `start`."""
 
     def __init__(
-        self, question: Question, reply: str, first: str | None = None, cut_off: bool = False
+        self,
+        question: Question,
+        reply: str,
+        first: str | None = None,
+        cut_off: bool = False,
+        start: int = 0,
     ) -> None:
         self.task, self._reply, self._cut_off = task_of(question), reply, cut_off
-        self.words = words = self.task.words(reply, first, cut_off)
+        self.words = words = self.task.words("\n" * start + reply[start:], first, cut_off)
         # Asking only chooses among the answers that the dialogue has left standing.
         self._standing = [one.value for one in words.open if one.value]
         if first and words.takes_back:
@@ -126,12 +132,8 @@ class Reading:
 
 
 def read_solution(question: Question, solution: str) -> Reading:
-    """The working names many things that are not the answer. So where a solution as a whole is not
-    plain, the part from its last "Final answer:" on is tried."""
-    whole = Reading(question, solution)
-    marks = re.finditer(re.escape(whole.task.final_cue.strip()), solution, re.IGNORECASE)
-    start = max((mark.start() for mark in marks), default=0)
-    if start and not whole.words.answer:
-        closing = whole.task.words("\n" * start + solution[start:])
-        whole.words = closing if closing.answer else whole.words
-    return whole
+    """Working names many things that are not the answer, and may give answers to its own parts. So
+    a solution is read from its last "Final answer:" on, if any answer is named there."""
+    marks = re.finditer(re.escape(task_of(question).final_cue.strip()), solution, re.IGNORECASE)
+    closing = Reading(question, solution, start=max((one.start() for one in marks), default=0))
+    return closing if closing.words.named else Reading(question, solution)

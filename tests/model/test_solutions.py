@@ -250,11 +250,12 @@ def test_an_early_answer_is_read_from_its_first_line(question, written, answer, 
             "10",
             False,
         ),
-        ("Final answer: He made $22, which is 31% of it.", "", True),
+        ("So he earned 6500.\nFinal answer: see above.", "6500", False),
+        ("Answer: 7\nFinal answer: He made $22, which is 31% of it.", "", True),
         ("Final answer: 7. Wait, that is wrong, it could be 8 or 9.", "", True),
     ],
 )
-def test_a_solutions_closing_line_is_read_where_the_whole_is_not_plain(ending, answer, asks):
+def test_a_solution_is_read_from_its_closing_line(ending, answer, asks):
     question = interp.Question("What did he earn?", "1100")
     reading = read_solution(
         question, f"He spent 5400 on 30 packs and sold them for 11900.\n{ending}"
