@@ -36,6 +36,7 @@ def test_the_manuals_table_is_the_codes():
 @pytest.mark.parametrize(("command", "name"), COUNTS)
 def test_every_count_of_every_study_has_both_bounds(command, name):
     least, most = LIMITS[name]
+    least = 2 if (command, name) == ("reasoning", "samples") else least  # it compares them
     for value in (least, most):
         assert getattr(STUDIES[command](**{name: value}), name) == value
     for value in (least - 1, most + 1):

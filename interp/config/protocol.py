@@ -99,7 +99,7 @@ class Protocol:
 
     def for_working(self, max_new_tokens: int | None = None) -> "Protocol":
         """The protocol of solutions. Unless it has a question prompt of the user's, it asks for
-        working. The default limit leaves room for that."""
+        working. The default of `max_new_tokens` leaves room for that."""
         is_usual = self.question_prompt == Protocol.question_prompt
         return replace(
             self,

@@ -224,9 +224,8 @@ class ReasoningConfig(LayersConfig):
     """More scorers to test: attention, all-layers, or your own as FILE.py:CLASS."""
 
     def __post_init__(self) -> None:
+        as_int(self.samples, "--samples", least=2)
         super().__post_init__()
-        if self.samples < 2:
-            raise InputError(f"--samples is {self.samples}. Give 2 or more to compare solutions.")
         _check_sampling(self.samples, self.sample_temperature)
 
 

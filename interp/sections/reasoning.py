@@ -32,7 +32,7 @@ LAYOUT: Layout = {
     **{name: Key(name, x="steps") for name in ("within_problem", "pooled")},
     "settled": Key("settled", below=(SUBSET,)),
     "is_final": Key("is_final", x="forced_at"),
-    "early_exit": Key("early_exit", below=(Key(signal="{key}", x="tokens"),)),
+    "early_exit": Key("early_exit", below=(Key(signal="{key}", x="setting"),)),
     "picking": Key("picking", below=(SIGNAL,)),
     **dict.fromkeys(["steps", "forced_at"]),
 }
@@ -201,7 +201,8 @@ def _since(scorer: Found) -> str:
 
 
 def _exits(rows: Rows) -> Plot | None:
-    accuracy = rows.where("early_exit.accuracy")
+    pairs = zip(rows.where("early_exit.accuracy"), rows.where("early_exit.tokens"), strict=True)
+    accuracy = [row._replace(x=tokens.value) for row, tokens in pairs]
     return lines(
         "reasoning_exit",
         "Early exit: accuracy against the mean number of tokens, with the cues and forced answers "

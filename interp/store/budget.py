@@ -33,7 +33,7 @@ MOST_ROWS_READ = 1024
 
 MOST_BYTES_A_SHARD = 2**27
 HOST_BYTES = 37 * 10**8
-"""Above the weights. Only a single reply that is very long makes a pass take more."""
+"""Above the weights. A pass takes more only if a single reply would."""
 COPIES_OF_A_SHARD = 2
 """One that is being filled, and one that is being written."""
 WIDTHS_A_TOKEN = 32
@@ -93,7 +93,8 @@ class Budget:
         memory += min(MOST_BYTES_IN_MEMORY, len(items) * stored)
         most = min(MOST_ROWS, len(items))
         if on_cpu:
-            within_bound = (HOST_BYTES - memory) // a_row
+            # Where even one reply passes the bound, a smaller batch would only be slower.
+            within_bound = max((HOST_BYTES - memory) // a_row, 0) or FEWEST_ROWS
             most = max(min(most, MOST_ROWS_ON_A_CPU, within_bound, (free - memory) // a_row), 1)
         is_journalled = on_cpu and rows < most
         rows = largest = min(max(rows, FEWEST_ROWS), most)

@@ -183,7 +183,7 @@ def test_mistakes_are_named(folder, trials, tiny):
         "is -1": lambda: subject.force(trials, -1),
         "whole number": lambda: subject.force(trials, 0.5),
         "A slice": lambda: subject.force(trials, slice(0, 4, 0)),
-        "3 lists for 2 trials": lambda: subject.force(trials, [[1], [2], [3]]),
+        "3 lists for 2 replies": lambda: subject.force(trials, [[1], [2], [3]]),
         "one or more trials": lambda: subject.force([]),
         "list of trials": lambda: subject.force(trials[0]),
         "interp.Trial": lambda: subject.force([trials[0].reply]),

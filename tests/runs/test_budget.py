@@ -11,6 +11,7 @@ from benchmarks.memory import QWEN_7B
 from interp.config.protocol import PROTOCOLS
 from interp.config.run import RunConfig
 from interp.data.builtin import arithmetic
+from interp.data.question import Question
 from interp.model.dialogue import Dialogue
 from interp.model.engine import backlog
 from interp.model.loading.checkpoint import Checkpoint
@@ -24,12 +25,17 @@ from tests.runs.passes import STATEMENTS, assert_same_to_rounding, both_turns, s
 
 
 @pytest.fixture(scope="module")
-def qwen_budget(tiny_folder, tmp_path_factory):
+def qwen_folder(tiny_folder, tmp_path_factory):
     folder = shutil.copytree(tiny_folder, tmp_path_factory.mktemp("qwen") / "shape")
     transformers.Qwen2Config(**QWEN_7B).save_pretrained(folder)
+    return folder
 
+
+@pytest.fixture(scope="module")
+def qwen_budget(qwen_folder):
     def budget(tokens, on_cpu):
-        checkpoint = Checkpoint.open(folder, "cpu", "bfloat16", "float32" if on_cpu else "bfloat16")
+        compute_dtype = "float32" if on_cpu else "bfloat16"
+        checkpoint = Checkpoint.open(qwen_folder, "cpu", "bfloat16", compute_dtype)
         protocol, ones = replace(PROTOCOLS["paper"], max_new_tokens=tokens), torch.ones(660)
         rows = {"statements": tuple(arithmetic(660)), "layers": (), "resid": torch.empty(660, 0, 1)}
         judged = Judgments(model=checkpoint.id, protocol=protocol, margin=ones, mass=ones, **rows)
@@ -50,6 +56,18 @@ def test_long_replies_of_qwen_fit_in_four_gigabytes_and_a_gpus_batch_stays_large
     assert on_gpu.journalled_rows is None
     assert qwen_budget(4000, on_cpu=True).journalled_rows == 8
     assert on_gpu.disk == pytest.approx((660 + on_gpu.rows / 2) * 380 * 208_000, rel=0.02)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_thinking_traces_of_qwen_fit_in_four_gigabytes(qwen_folder, monkeypatch, dtype):
+    monkeypatch.setattr("interp.store.budget.free_memory", lambda *_: 10**11)
+    checkpoint = Checkpoint.open(qwen_folder, "cpu", "bfloat16", dtype)
+    passes = PassCache(RunConfig(), checkpoint, computes=False)
+    questions = [Question(f"What is {n} times 7?", str(7 * n)) for n in range(40)]
+    protocol = PROTOCOLS["paper"].for_working(4000)
+    work = Dialogue(passes, None).solution_pass(questions, protocol, [()] * 40, 0.7, range(5), None)
+    budget = Budget.of(work, (19,), checkpoint, on_cpu=True)
+    assert budget.memory < 4e9 and budget.journalled_rows >= 4
 
 
 def test_many_short_replies_on_a_cpu_do_not_fill_memory_for_no_gain(qwen_budget, monkeypatch):

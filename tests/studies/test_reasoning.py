@@ -206,6 +206,7 @@ def test_a_few_problems_give_counts_and_exits_but_no_test(planted, tmp_path):
     found = interp.open_run(tmp_path / "run").results["reasoning"]
     assert found["conclusion"] == "not_testable" and found["scorers"] == {}
     assert set(found["early_exit"]) >= {BUDGET, STABLE}
+    assert found["settled"]["wrong"]["forced_at"] == [*range(9)]
     assert "the probe cannot be fitted" in found["warnings"][0]
 
 
@@ -213,7 +214,7 @@ def test_a_few_problems_give_counts_and_exits_but_no_test(planted, tmp_path):
     ("more", "message"),
     [
         (["--data", "capitals"], "is a statement"),
-        (["--samples", "1"], "2 or more"),
+        (["--samples", "1"], "Give 2 to"),
         (["--thinking", "on"], "no mode in which it reasons"),
         (["--max-new-tokens", "2000"], "lower --max-new-tokens"),
     ],

@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 from matplotlib.figure import Figure
@@ -241,3 +242,28 @@ def test_a_dialogue_is_shown_around_its_coloured_reply(folder, visit, is_a_trans
     assert card.locator(".said").all_text_contents() == [f"User: {pages.MARKUP}", "Model: Later"]
     assert pages.texts(card) == trial(0)["tokens"] and "a note" in card.inner_text()
     assert page.is_visible("#outcome") and page.is_visible("#rightness") != is_a_transcript
+
+
+def test_a_wrong_solution_is_shown_beside_a_right_one_with_a_line_for_each_step(folder, visit):
+    data, steps = browser_data(), ["unbroken " * 40 + "end.", "a\n  b", "<b id='injected'>"]
+    data["in_steps"] = True
+    for row, one in enumerate(data["trials"]):
+        outcome = ["unfinished", "right", "wrong"][row % 3]
+        one |= {"item": row // 3, "outcome": outcome, "pivot": None, "commitment": 1}
+        one["tokens"] = [f"\n{step} " for step in steps]
+    for series in data["series"]:
+        series["logits"] = [[-1, 0, 1]] * N_TRIALS
+    (folder / "trials.json").write_text(json.dumps(data))
+    page = visit(write_report(folder))
+    sides = page.locator(".trial").first.locator("> .columns > div")
+    assert sides.locator(".outcome").all_text_contents() == ["wrong", "right"]
+    assert pages.texts(sides.first) == pages.texts(sides.last) == steps
+    assert pages.tagged(sides.first, "commitment") == [1]
+    left, right = (
+        [one.bounding_box() for one in s.locator(pages.TOKEN).all()] for s in sides.all()
+    )
+    assert left[0]["x"] + left[0]["width"] <= right[0]["x"] and left[0]["y"] == right[0]["y"]
+    assert all(a["y"] + a["height"] <= b["y"] for a, b in pairwise(left))
+    assert "\xa0" not in sides.first.locator(".reply").text_content()  # or words would be split
+    sides.first.locator(".reply").focus()
+    assert sides.first.locator(".readout").text_content().endswith("(step 1)")

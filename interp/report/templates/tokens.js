@@ -59,6 +59,11 @@ function escaped(token) {
   return token.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
+// It would make each space unbreakable, and a step must wrap between words.
+function escapedStep(step) {
+  return escaped(step.trim()).replace(/\s/g, (space) => `&#${space.codePointAt(0)};`);
+}
+
 // React draws later, so a mark is a style rule for the token to come.
 function markRule(id, name, position) {
   if (position == null) return "";
@@ -66,6 +71,7 @@ function markRule(id, name, position) {
 }
 
 function placeOf(text, at) {
+  if (text.inSteps) return `step ${at + 1}`;
   const count = Math.abs(at - text.pivot);
   if (text.pivot == null) return `token ${at}`;
   return `token ${at}, ${count ? `${count} ${at < text.pivot ? "before" : "after"} ` : ""}the pivot`;
@@ -112,7 +118,7 @@ function drawTokens(host, text, colours) {
   } else {
     const values = colours.of(text.scores);
     CircuitsVis.render(view.id, CircuitsVis.ColoredTokens, {
-      tokens: text.tokens.map(escaped),
+      tokens: text.tokens.map(text.inSteps ? escapedStep : escaped),
       values,
       minValue: colours.scale[0],
       maxValue: colours.scale[1],

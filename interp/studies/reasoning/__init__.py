@@ -76,7 +76,7 @@ def compute(run: Run, config: ReasoningConfig) -> Found:
         "steps": steps,
         "scorers": {name: signals[name] for name in tested},
         "baselines": {name: signals[name] for name in baselines},
-        "settled": settling(graded, steps),
+        "settled": settling(graded),
         "early_exit": early_exit(graded, settled),
         "picking": picking(graded, tested | baselines, fitted=scores),
     }
@@ -126,10 +126,10 @@ def _counts(solutions: Sequence[Solution], config: ReasoningConfig) -> Found:
 
 def _left_out(counts: Found) -> list[str]:
     unfinished = (
-        f"{counts['unfinished']} solutions reached the limit of {counts['max_new_tokens']} tokens. "
-        "They are not graded, so every figure is of the shorter ones. Raise --max-new-tokens."
+        f"{counts['unfinished']} of the solutions reached the limit of {counts['max_new_tokens']} "
+        "tokens. Those have no grade, so every figure is of shorter ones. Raise --max-new-tokens."
     )
-    unread = f"{counts['unread']} solutions have no answer that can be graded, and are left out."
+    unread = f"{counts['unread']} of the solutions gave no answer to grade. Those are left out."
     return [unfinished] * bool(counts["unfinished"]) + [unread] * bool(counts["unread"])
 
 

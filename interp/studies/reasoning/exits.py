@@ -12,7 +12,7 @@ from interp.results import Found
 from interp.sections.reasoning import BUDGET, EXIT_PROBE, NEVER_STOPPING, STABLE
 from interp.solution import EarlyAnswers, Solution
 from interp.stats.resampling import median
-from interp.studies.reasoning.signals import ByStep, Graded
+from interp.studies.reasoning.signals import ByStep, Graded, spaced_steps
 
 THRESHOLDS = (0.5, 0.9, 0.99, 0.999, 0.9999)
 IN_A_ROW = (2, 3, 4, 6, 10)
@@ -33,14 +33,15 @@ def settled_step(early: EarlyAnswers) -> int:
     return len(early.prefixes) - 1 if early.settled is None else early.prefixes.index(early.settled)
 
 
-def settling(graded: Graded, steps: list[int]) -> Found:
+def settling(graded: Graded) -> Found:
     """Among all solutions, the right and the wrong. One that has ended keeps its last answer."""
     early, config = graded.early, graded.config
+    steps = [0, *spaced_steps(max(map(len, graded.solutions)))]
     at = np.array([settled_step(one) for one in early])
     shares = np.array(
         [one.prefixes[n] / one.prefixes[-1] for one, n in zip(early, at, strict=True)]
     )
-    is_final = np.stack([np.take(one.is_final, [0, *steps, 10**9], mode="clip") for one in early])
+    is_final = np.stack([np.take(one.is_final, [*steps, 10**9], mode="clip") for one in early])
     found = {}
     for name, rows in {"all": at >= 0, "right": ~graded.wrong, "wrong": graded.wrong}.items():
         groups = graded.groups[rows]
@@ -49,7 +50,7 @@ def settling(graded: Graded, steps: list[int]) -> Found:
             "step": median(at[rows], groups, config.resamples, config.seed),
             "share_of_tokens": graded.share(shares[rows], groups),
             "before_working": graded.share(at[rows] == 0, groups),
-            "forced_at": [0, *steps],
+            "forced_at": steps,
             "is_final": by_step,
             "is_final_at_end": at_end,
         }

@@ -22,6 +22,9 @@ from interp.stats.inputs import as_codes
 from interp.stats.resampling import as_share, group_folds, mean
 
 LEAST_PROBABILITY = 1e-9
+EVERY_STEP_UP_TO = 8
+GROWTH = 1.5
+"""Of the later steps that are reported. Each one that is tested widens the intervals of all."""
 
 ByStep = list[Scores]
 """For each solution, a score for each of its steps."""
@@ -84,6 +87,14 @@ class Graded:
         """The same for values from 0 to 1, whose interval stays wide where all of them agree."""
         count = len(np.unique(groups[np.isfinite(values)]))
         return as_share(self.mean(values, groups), count)
+
+
+def spaced_steps(last: int) -> list[int]:
+    """The steps at which results are given, counted from 1."""
+    steps = [1]
+    while steps[-1] <= last:
+        steps.append(steps[-1] + 1 if steps[-1] < EVERY_STEP_UP_TO else int(GROWTH * steps[-1]))
+    return steps[:-1]
 
 
 def free_signals(graded: Graded) -> dict[str, ByStep]:

@@ -10,11 +10,7 @@ from interp.sections.reasoning import ANY_RIGHT, ONE_SAMPLE, VOTE
 from interp.stats.auc import MIN_TRIALS, cell_auc, cells_of
 from interp.stats.baseline import advantage
 from interp.stats.estimate import Estimate, above, cross_validated, simultaneous
-from interp.studies.reasoning.signals import ByStep, Graded
-
-EVERY_STEP_UP_TO = 8
-GROWTH = 1.5
-"""Of later steps that are tested. Each one more widens the intervals of all."""
+from interp.studies.reasoning.signals import ByStep, Graded, spaced_steps
 
 ByProblem = Float[np.ndarray, "problem"]
 """An AUC within each problem, or NaN where it lacks a right solution or a wrong one."""
@@ -27,10 +23,8 @@ def tested_steps(graded: Graded) -> list[int]:
         min(lengths[own][side].max(initial=0) for side in (wrong[own], ~wrong[own]))
         for own in graded.problems
     ]
-    steps = [1]
-    while sum(length >= steps[-1] for length in reach) >= MIN_TRIALS:
-        steps.append(steps[-1] + 1 if steps[-1] < EVERY_STEP_UP_TO else int(GROWTH * steps[-1]))
-    return steps[:-1]
+    each = spaced_steps(max(reach))
+    return [step for step in each if sum(length >= step for length in reach) >= MIN_TRIALS]
 
 
 def telling(
