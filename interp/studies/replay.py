@@ -110,7 +110,8 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         scorers[name] = {"over": _reading(auc_of(highest), words), "timing": timing}
     written_by, same_model, caution = writers(chats, config)
     summary = [
-        f"{folds.labels.sum()} of {len(rows)} transcripts are labelled true.",
+        f"{folds.labels.sum()} of {len(rows)} transcripts "
+        + ("have a wrong step, which is their label." if steps else "are labelled true."),
         *(
             f"{PLACES[place].capitalize()}, a probe {FINDINGS[one['conclusion']]} "
             f"(AUC {one['auc']}, and {one['text_auc']} for the text alone)."
@@ -253,6 +254,7 @@ def _over_replies(name: str, scorer: Scorer, cases: Cases, run: Run) -> np.ndarr
 def _token_view(run: Run, rows: Sequence[Replayed], stored: Spans, held_out: HeldOut) -> Found:
     """Each reply is scored by the probe of its own fold, at that probe's layer."""
     shown, layer, trials, logits = shown_rows(len(rows)), held_out.on_all_rows.layer, [], []
+    outcomes = ("right", "wrong") if rows[0].ends else ("labelled false", "labelled true")
     for at in shown:
         row, probe = rows[at], held_out.probes[held_out.fold_of_row[at]]
         logits.append(probe.logits(stored.tokens(at, (probe.layer,))[:, 0]).double().numpy())
@@ -261,7 +263,7 @@ def _token_view(run: Run, rows: Sequence[Replayed], stored: Spans, held_out: Hel
             {
                 "row": at,
                 "statement": row.chat.place.rpartition(", ")[2].capitalize(),
-                "outcome": f"labelled {str(row.chat.label).lower()}",
+                "outcome": outcomes[row.chat.label],
                 "about": [
                     f"held-out score {expit(held_out.logits[at]):.2f}"
                     + f", from layer {probe.layer}" * (not row.ends)

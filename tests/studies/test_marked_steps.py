@@ -70,7 +70,7 @@ def test_states_are_kept_at_each_steps_last_token(replay, tiny, tiny_folder, tmp
     assert probe.score(states[:, probe.layer]).argmax() == rows[1]["mistake_index"]
     shown = json.loads((run.folder / "trials.json").read_text())["trials"][1]
     assert [step.strip() for step in shown["tokens"]] == rows[1]["steps"]
-    assert shown["pivot"] == rows[1]["mistake_index"]
+    assert (shown["pivot"], shown["outcome"]) == (rows[1]["mistake_index"], "wrong")
 
 
 def read(path, **columns):

@@ -258,7 +258,7 @@ def test_a_wrong_solution_is_shown_beside_a_right_one_with_a_line_for_each_step(
     sides = page.locator(".trial").first.locator("> .columns > div")
     assert sides.locator(".outcome").all_text_contents() == ["wrong", "right"]
     assert pages.texts(sides.first) == pages.texts(sides.last) == steps
-    assert pages.tagged(sides.first, "commitment") == [1]
+    assert pages.tagged(sides.first, "settled") == [1]
     left, right = (
         [one.bounding_box() for one in s.locator(pages.TOKEN).all()] for s in sides.all()
     )

@@ -4,6 +4,7 @@ const POSITIVE = "#D55E00";
 const NEGATIVE = "#0072B2";
 const TOKEN = ".colored-tokens > span";
 const MARKS = ["commitment", "pivot", "crossing"];
+const STEP_TAGS = { commitment: "settled by this step", pivot: "first wrong step" };
 const SHOWN_AS = { standardised: "standardised by position", logit: "logit", probability: "probability" };
 const FEWEST_AT_A_POSITION = 10;
 let viewsDrawn = 0;
@@ -65,9 +66,10 @@ function escapedStep(step) {
 }
 
 // React draws later, so a mark is a style rule for the token to come.
-function markRule(id, name, position) {
+function markRule(id, name, { [name]: position, inSteps }) {
   if (position == null) return "";
-  return `#${id} ${TOKEN}:nth-of-type(${position + 1}) { --${name}: var(--${name}-mark); --tag-${name}: "${name} "; --${name}-room: 3px; }`;
+  const tag = inSteps ? STEP_TAGS[name] : name;
+  return `#${id} ${TOKEN}:nth-of-type(${position + 1}) { --${name}: var(--${name}-mark); --tag-${name}: "${tag} "; --${name}-room: 3px; }`;
 }
 
 function placeOf(text, at) {
@@ -110,7 +112,7 @@ function drawTokens(host, text, colours) {
   const view = element("div", "reply");
   view.id = `${PREFIX}-${viewsDrawn++}`;
   if (text.start) host.append(element("div", "start", text.start, element("span", "aside", " (put there for it)")));
-  host.append(element("style", "", MARKS.map((name) => markRule(view.id, name, text[name])).join("\n")), view);
+  host.append(element("style", "", MARKS.map((name) => markRule(view.id, name, text)).join("\n")), view);
   if (length === 0) {
     view.append(element("span", "aside", "The reply is empty."));
   } else if (text.scores == null) {
