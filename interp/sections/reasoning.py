@@ -20,8 +20,8 @@ CONFIDENCE = FREE_SIGNALS[0]
 BUDGET, STABLE, NEVER_STOPPING = "a fixed budget", "an unchanged answer", "never stopping"
 ONE_SAMPLE, VOTE, ANY_RIGHT = "one sample", "a majority vote", "any that is right"
 FINDINGS = {
-    "probe_ahead": "tells wrong solutions from right ones better than every baseline",
-    "not_separated": "tells wrong solutions from right ones, but may not beat every baseline",
+    "probe_ahead": "tells wrong solutions from right ones {when}, better than every baseline",
+    "not_separated": "tells wrong solutions from right ones {when}, but may not beat every baseline",
     "no_signal": "is not shown to tell wrong solutions from right ones",
     "not_testable": "cannot be tested, as too few problems have both a right and a wrong solution",
 }
@@ -65,9 +65,8 @@ def summary(found: Found) -> str:
     if not found["early_exit"]:
         return counted(found)
     told = [
-        f"{name[0].upper()}{name[1:]} {FINDINGS[one['conclusion']]}."
-        + f" Its AUC within a problem is {one['auc']:.2f}{_since(one)}."
-        * (one["conclusion"] != "not_testable")
+        f"{name[0].upper()}{name[1:]} {_finding(one)}."
+        + f" Its AUC within a problem is {one['auc']:.2f}." * (one["conclusion"] != "not_testable")
         for name, one in found["scorers"].items()
     ]
     settled, (whole,) = found["settled"]["all"], found["early_exit"][NEVER_STOPPING]
@@ -174,7 +173,7 @@ def takeaway(found: Found) -> Takeaway:
         return Takeaway(TOO_LITTLE, note=counted(found))
     probe = found["scorers"][PROBE]
     baselines = strongest_first({name: one["auc"] for name, one in found["baselines"].items()})
-    answer = f"The probe {FINDINGS[found['conclusion']]}{_since(probe)}"
+    answer = f"The probe {_finding(probe)}"
     return Takeaway(answer, "AUC within a problem", {PROBE: probe["auc"], **baselines})
 
 
@@ -196,8 +195,9 @@ def headline(found: Found) -> Headline:
     }
 
 
-def _since(scorer: Found) -> str:
-    return f", from step {scorer['first_step']}" if scorer["first_step"] else ""
+def _finding(scorer: Found) -> str:
+    when = f"from step {scorer['first_step']}" if scorer["first_step"] else "by their end"
+    return FINDINGS[scorer["conclusion"]].format(when=when)
 
 
 def _exits(rows: Rows) -> Plot | None:
