@@ -21,7 +21,7 @@ BUDGET, STABLE, NEVER_STOPPING = "a fixed budget", "an unchanged answer", "never
 ONE_SAMPLE, VOTE, ANY_RIGHT = "one sample", "a majority vote", "any that is right"
 FINDINGS = {
     "probe_ahead": "tells wrong solutions from right ones {when}, better than every baseline",
-    "not_separated": "tells wrong solutions from right ones {when}, but may not beat every baseline",
+    "not_separated": "tells wrong solutions from right ones {when} but may not beat every baseline",
     "no_signal": "is not shown to tell wrong solutions from right ones",
     "not_testable": "cannot be tested, as too few problems have both a right and a wrong solution",
 }

@@ -63,7 +63,7 @@ def test_a_known_step_is_found(planted):
     assert (found["right"], found["wrong"]) == (items.right.sum(), (~items.right).sum())
     assert list(~items.right) == ["J" in text for text in items.solution]
     assert found["steps"] == [*range(1, 9)]
-    assert f"from right ones from step {FAULT}," in found["summary"]
+    assert f"from right ones from step {FAULT}" in found["summary"]
     for scorer in found["scorers"].values():
         assert scorer["first_step"] == FAULT
         assert scorer["within_problem"][FAULT - 1]["value"] > 0.95
