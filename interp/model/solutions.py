@@ -67,10 +67,10 @@ class Solutions(FirstAnswers):
             thinks = row.inputs["starts_thinking"]
             # An unfinished solution might yet have changed any answer in it, so none is read.
             is_finished = slot.value("token_ids") and not slot.value("cut_off")
-            text = without_reasoning(slot.value("text"), thinks)
-            reading = (
-                read_solution(question, text) if is_finished else Reading(question, "", None, True)
-            )
+            if is_finished:
+                reading = read_solution(question, without_reasoning(slot.value("text"), thinks))
+            else:
+                reading = Reading(question, "", cut_off=True)
             asking = row.edits, thinks, reading.task.answer_start
             replies.append(Said(reading, row.prompt, slot.value("token_ids"), *asking))
         finals = final_answers(self.passes, replies)

@@ -53,8 +53,7 @@ function drawReply(host, trial, series, colours) {
   const outcome = element("span", `outcome ${trial.outcome}`, trial.outcome);
   host.append(element("div", "about", outcome, trial.about.join(" \u00b7 ")));
   if (trial.item == null) host.append(...spoken(trial.before));
-  const inSteps = browser.classList.contains("in-steps");
-  drawTokens(host, { ...trial, inSteps, scores: series.values[trial.at], crossing: series.crossings[trial.at] }, colours(trial.at));
+  drawTokens(host, { ...trial, inSteps: data.in_steps, scores: series.values[trial.at], crossing: series.crossings[trial.at] }, colours(trial.at));
   host.append(...spoken(trial.after));
 }
 
