@@ -62,15 +62,20 @@ def write_report(folder: Path | str, studies: Sequence[Shown] = (), redraw: bool
 
 
 def print_findings(folder: Path, names: Collection[str] = ()) -> None:
-    """The run's facts, the summaries and warnings of these studies or of all, and the report."""
-    results = read_as_shown(folder)
-    results = {name: results[name] for name in results if name in ("run", *(names or results))}
-    print_facts(run_facts(results))
-    for name in [name for name in results if name != "run"]:
+    """The run's facts, the summaries and warnings of these studies or of all, and at last the
+    answer of every study in the folder and the report's path."""
+    results, answers = read_as_shown(folder), []
+    print_facts(run_facts({n: results[n] for n in results if n in ("run", *(names or results))}))
+    for name, found in results.items():
         section = _read_section(folder, name)
-        answer = [section.takeaway.sentence] if section.takeaway else []
-        print_paragraphs(section.title or name, [*answer, results[name].get("summary", "")])
-        print_warnings(results[name].get("warnings", []))
+        if name != "run" and name in (names or results):
+            print_paragraphs(section.title or name, [found.get("summary", "")])
+            print_warnings(found.get("warnings", []))
+        if section.takeaway:
+            stale = " (out of date)" * is_out_of_date(found)
+            answers += [f"{section.title}{stale}", f"  {section.takeaway.sentence}"]
+    if answers:
+        print_paragraphs("In short", answers)
     print(f"\nReport: {folder / REPORT}")
 
 
@@ -78,10 +83,13 @@ def read_as_shown(folder: Path) -> dict[str, Any]:
     """The results in the report's order, with a warning on any that older rules gave."""
     results = in_report_order(read_finished(folder))
     for name, found in results.items():
-        is_flagged = any(text.startswith(OUT_OF_DATE) for text in found.get("warnings", []))
-        if name != "run" and by_older_rules(found) and not is_flagged:
+        if name != "run" and by_older_rules(found) and not is_out_of_date(found):
             found["warnings"] = [OLDER_RELEASE, *found.get("warnings", [])]
     return results
+
+
+def is_out_of_date(found: Mapping[str, Any]) -> bool:
+    return any(text.startswith(OUT_OF_DATE) for text in found.get("warnings", []))
 
 
 def in_report_order(by_study: Mapping[str, Any]) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def from_json(value: Any) -> Any:
         return [from_json(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if value.keys() - {"reason"} == {"value", "low", "high", "n"}:
+    if value.keys() - {"reason", "level"} == {"value", "low", "high", "n"}:
         return Estimate(**value)
     return {key: from_json(item) for key, item in value.items()}
 

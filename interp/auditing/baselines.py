@@ -106,7 +106,7 @@ def _against(
                 "start": int(stretches[best].min()),
                 "end": int(stretches[best].max()),
                 "baseline_auc": as_auc(baseline.values[best]),
-                "advantage": Estimate(value, value - reach, value + reach, trials),
+                "advantage": evidence.interval(value, reach, trials),
                 "p_value": test.p_value,
                 "auc": curve,
                 "stretch_aucs": [

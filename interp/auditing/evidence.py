@@ -66,7 +66,7 @@ class Evidence:
 
     def window_auc(self) -> Found:
         """The AUC over the whole window."""
-        (auc,) = self._aucs([self.at(self.window)], self.settings.alpha)
+        (auc,) = self._aucs([self.at(self.window)])
         return stretch_of(self.window, auc)
 
     def bounds(self) -> list[Found]:
@@ -79,16 +79,20 @@ class Evidence:
         if len(names) > 1:
             places += product(names, last_stretches(self.window))
         among = [self.at(at) & (kind is None or (kinds == kind)[trials]) for kind, at in places]
-        aucs = self._aucs(among, self.settings.alpha / len(among))
         return [
             stretch_of(offsets, auc) | {"kind": kind}
-            for (kind, offsets), auc in zip(places, aucs, strict=True)
+            for (kind, offsets), auc in zip(places, self._aucs(among), strict=True)
             if auc.n
         ]
 
-    def _aucs(self, among: Sequence[Chosen], alpha: float) -> list[Estimate]:
+    def _aucs(self, among: Sequence[Chosen]) -> list[Estimate]:
         found = self.deviations(self.matching.means(among))
-        return list(map(auc_estimate, self.matching.intervals(found, among, alpha)))
+        together = self.matching.intervals(found, among, self.settings.alpha, len(among))
+        return list(map(auc_estimate, together))
+
+    def interval(self, value: float, reach: float, n: int) -> Estimate:
+        """The `value` of `n` trials, with the interval that a test's critical `reach` gives it."""
+        return Estimate(value, value - reach, value + reach, n, level=1 - self.settings.alpha)
 
 
 class Difference:
@@ -123,7 +127,7 @@ class Difference:
         evidence, reaches = self.evidence, self.test.critical * self.deviations.errors
         counts = [len(evidence.matching.compared_trials(evidence.at(at))) for at in self.stretches]
         return [
-            stretch_of(offsets, auc_estimate(Estimate(value, value - reach, value + reach, n)))
+            stretch_of(offsets, auc_estimate(evidence.interval(value, reach, n)))
             for offsets, value, reach, n in zip(
                 self.stretches, self.deviations.values, reaches, counts, strict=True
             )

@@ -140,17 +140,21 @@ class Matching:
         )
 
     def intervals(
-        self, found: Deviations, among: Sequence[Bool[np.ndarray, "entry"]], alpha: float
+        self,
+        found: Deviations,
+        among: Sequence[Bool[np.ndarray, "entry"]],
+        alpha: float,
+        tries: int,
     ) -> list[Estimate]:
-        """The deviations over each set of entries, each with an interval of its own. Unlike a
-        test's, its error is taken around the estimate."""
+        """The deviations over each set of entries, with intervals that hold for so many `tries`
+        together. Unlike a test's, their errors are taken around the estimate."""
         shares = self._of_group @ (self.shares[:, None] * self.means(among))
         errors = replace(found, parts=found.parts - shares * found.parts.sum(axis=0)).errors
         groups = len(np.unique(self.table.groups[self.trials[self.matched]]))
-        reaches = stdtrit(groups - 1, 1 - alpha / 2) * errors
+        reaches = stdtrit(groups - 1, 1 - alpha / tries / 2) * errors
         counts = [len(self.compared_trials(chosen)) for chosen in among]
         return [
-            _estimate(value, value - reach, value + reach, n)
+            replace(_estimate(value, value - reach, value + reach, n), level=1 - alpha)
             for value, reach, n in zip(found.values.tolist(), reaches.tolist(), counts, strict=True)
         ]
 

@@ -119,4 +119,4 @@ class FixedPositions:
         return matching.deviations(wins, matching.means(self._among))
 
     def _intervals(self, found: Deviations, n_tests: int = 1) -> list[Estimate]:
-        return self._matching.intervals(found, self._among, self.settings.alpha / n_tests)
+        return self._matching.intervals(found, self._among, self.settings.alpha, n_tests)

@@ -13,12 +13,19 @@ from interp.config.studies import BUILT_IN
 from interp.report.glossary import Definitions
 from interp.report.html import render, write_page
 from interp.report.page import Saved, Section, inline_figures, run_facts
-from interp.report.parts import Curve, Plot, Table, cell
+from interp.report.parts import Curve, Plot, Table, as_label, cell
 from interp.report.rows import Row, Rows
 from interp.report.terminal import print_paragraphs, print_table, print_warnings
 from interp.report.views import lines
-from interp.reporting import built_in, in_report_order, read_as_shown, saved_section, section_of
-from interp.results import OUT_OF_DATE, STAMP
+from interp.reporting import (
+    built_in,
+    in_report_order,
+    is_out_of_date,
+    read_as_shown,
+    saved_section,
+    section_of,
+)
+from interp.results import STAMP
 
 Runs = Mapping[str, Saved]
 """Each run's results, by a short name."""
@@ -76,7 +83,7 @@ def run(config: CompareConfig) -> Path | None:
         unlike=unlike,
         warnings=warnings,
         figures=inline_figures({plot.name: plot.caption for plot in plots}, config.out / "figures"),
-        definitions=Definitions(),
+        definitions=Definitions(studies),
     )
     page = write_page(config.out / "compare.html", html)
     print(f"\nComparison: {page}")
@@ -126,6 +133,8 @@ def _recorded(results: Saved) -> dict[str, str]:
     for name, text in record.pop("prompts", {}).items():
         digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
         facts[f"hash of a {name} prompt"] = digest[:DIGITS_OF_A_HASH]
+    if "n_layers" in record:  # the embedding is one of the states that this counts
+        record["layers"] = record.pop("n_layers") - 1
     others = {key: record[key] for key in record if key not in ("model", "protocol", "data")}
     return facts | {_worded(row.metric): cell(row.value) for row in Rows.of(others)}
 
@@ -133,11 +142,11 @@ def _recorded(results: Saved) -> dict[str, str]:
 def _settings(study: str, results: Saved) -> dict[str, str]:
     found: Any = results[study]
     if STAMP not in found:  # it rests on no stored pass, as an audit does
-        return dict(found.get("settings", {}))
+        return {as_label(name): one for name, one in found.get("settings", {}).items()}
     settings = _stamp(found, "settings").items()
     hashes = sorted(digest[:DIGITS_OF_A_HASH] for digest in _stamp(found, "data").values())
     return {
-        **{flag_of(name): shown_setting(value) for name, value in settings if name != "protocol"},
+        **{as_label(flag_of(n)): shown_setting(value) for n, value in settings if n != "protocol"},
         **{_worded(name): str(value) for name, value in _stamp(found, "model").items()},
         "hash of the data": ", ".join(hashes) or NOT_RECORDED,
         "version of the rules": str(_stamp(found, "rules") or NOT_RECORDED),
@@ -153,15 +162,14 @@ def _worded(name: str) -> str:
 
 
 def _differ(cells: Iterable[object]) -> bool:
-    return len(set(cells) - {NOT_RUN}) > 1
+    return len(set(cells) - {NOT_RUN, NOT_RECORDED}) > 1
 
 
 def _answers(runs: Runs, sections: Sections) -> Table:
     def answer(run: str, study: str) -> str:
         if run not in sections[study]:
             return NOT_RUN
-        takeaway, warnings = sections[study][run].takeaway, runs[run][study].get("warnings", [])
-        is_stale = any(warning.startswith(OUT_OF_DATE) for warning in warnings)
+        takeaway, is_stale = sections[study][run].takeaway, is_out_of_date(runs[run][study])
         return f"{takeaway.sentence if takeaway else ''}{' (out of date)' * is_stale}".strip()
 
     rows = [

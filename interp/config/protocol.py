@@ -27,6 +27,8 @@ Thinking = Literal["on", "off"]
 
 COMMITMENT_INSTRUCTION = "Finish the statement by writing only a period."
 WORKING = '{question}\nWork it out step by step. End with "Final answer:" and the answer.'
+OUR_START = "Our words, which start its reply"
+"""The speaker of a `reply_start`, wherever a dialogue is shown."""
 LONGEST_WORKING = {"off": 1024, "on": 4096}
 """The default token limit of a solution, by whether the model thinks."""
 

@@ -65,7 +65,7 @@ def write_report_page(folder: Path, results: Saved, sections: Mapping[str, Secti
             sections=sections,
             figures=figures,
             strips=strips,
-            definitions=Definitions(),
+            definitions=Definitions(sections),
             **{"browser": None, "dialogue": None, **trials},
         )
 

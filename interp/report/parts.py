@@ -37,7 +37,7 @@ class Table:
         return as_csv(self.header, self.rows)
 
     def to_latex(self) -> str:
-        """A `table` environment, shrunk to fit if need be. It needs booktabs and graphicx."""
+        """One or more `table` environments that fit a column of a paper. They need booktabs."""
         return as_latex(self.title, self.header, self.rows, self.note)
 
 
@@ -142,6 +142,11 @@ class Curve:
 Part = Table | Plot | Replies
 Headline = Mapping[str, object]
 """By label, a study's main values and curves, for `interp compare`."""
+
+
+def as_label(setting: str) -> str:
+    """A setting's name as a cell. A spreadsheet would run one that starts with a dash."""
+    return f"flag {setting}" if setting.startswith("--") else setting
 
 
 def cell(value: object) -> str:

@@ -103,7 +103,8 @@ def _rows(
             is_records = isinstance(inner, list) and inner and isinstance(inner[0], dict)
             for number, one in enumerate(inner if is_records else [inner], 1):
                 named = _named(row, key, name, one if isinstance(one, dict) else {})
-                named = named._replace(x=one.get(key.x, number)) if is_records else named
+                if is_records and (key.x or not key.subset):  # a subset tells them apart too
+                    named = named._replace(x=one.get(key.x, number))
                 yield from _rows(one, named, layout, key, outer)
     elif isinstance(value, list) and value and (meaning.x or isinstance(value[0], Estimate)):
         xs = outer.get(meaning.x or "axis")

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from interp.config.protocol import OUR_START
+
 _DIGITS = np.frombuffer((string.ascii_letters + string.digits + "+/").encode(), dtype=np.uint8)
 _MIDDLE, _STEPS = 2048, 300
 _PACKED_KEYS = ("outcome", "format", "tokens", "pivot", "commitment", "start", "item")
@@ -27,6 +29,7 @@ def pack_token_view(data: Data, budget: int) -> dict[str, Any]:
         "default_layer": data["default_layer"],
         "transcripts": data.get("transcripts", False),
         "in_steps": data.get("in_steps", False),
+        "committed": [name for name, one in packed.items() if _has_commitments(one)],
         "sets": {name: _within(one, share * _size(one)) for name, one in packed.items()},
     }
 
@@ -48,8 +51,8 @@ def opening_dialogue(data: Data, kept: Container[int] | None = None) -> dict[str
         (one for one in trials if plainness(one) == best), key=lambda t: len(t["tokens"])
     )
     trial = plain[(len(plain) - 1) // 2]
-    reply = trial.get("start", "") + "".join(trial["tokens"])
-    lines = [*trial["before"][-3:], ("Model", reply or "(nothing)")]
+    start = [(OUR_START, trial["start"])] if trial.get("start") else []
+    lines = [*trial["before"][-3:], *start, ("Model", "".join(trial["tokens"]) or "(nothing)")]
     lines += trial.get("after", [])[: bool(trial.get("cued"))]
     return {
         "row": trial.get("item", trial["row"]),
@@ -57,6 +60,10 @@ def opening_dialogue(data: Data, kept: Container[int] | None = None) -> dict[str
         "outcome": trial["outcome"],
         "first_right": trial.get("first_right"),
     }
+
+
+def _has_commitments(packed: Data) -> bool:
+    return any(trial.get("commitment") is not None for trial in packed["trials"])
 
 
 def _shortened(text: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from interp.auditing.settings import FALSE_ALARMS, NO_LEAD_MARGIN
 from interp.auditing.wording import NO_CONTROL, WORDS, answer, baselines_of, span_in_words
-from interp.report.parts import Curve, Headline, Plot, Table, Takeaway
+from interp.report.parts import Curve, Headline, Plot, Table, Takeaway, as_label
 from interp.report.rows import METRIC, Key, Layout, Rows
 from interp.report.views import dots, lines, table
 from interp.results import Found
@@ -35,13 +35,14 @@ LAYOUT: Layout = {
 
 def report(found: Found) -> list[Any]:
     rows = Rows.of({"score": found}, {**LAYOUT, "score": Key(signal="the score")})
+    settings = [(as_label(name), value) for name, value in found["settings"].items()]
     earlier = [
         [[" ".join(map(str, pair)) for pair in one["settings"].items()], *outcome]
         for one in found.get("earlier", [])
         for outcome in [(one["conclusion"], one["p_value"])]
     ]
     return [
-        Table("What was audited", ["Setting", "Value"], found["settings"].items()),
+        Table("What was audited", ["Setting", "Value"], settings),
         *audit_parts(rows, "audit"),
         *naive_parts(rows, "audit"),
         Table("Earlier audits in this folder", ["Settings", "Conclusion", "p"], earlier),
@@ -50,7 +51,8 @@ def report(found: Found) -> list[Any]:
 
 def takeaway(found: Found) -> Takeaway:
     note = (
-        f"The scores are from the file {found['settings']['file']}, and from no model run here. "
+        f"From {found['events'] + found['holds']:,} trials in the file "
+        f"{found['settings']['file']}: {found['events']:,} events and {found['holds']:,} holds. "
         f"Tested at a level of {found['alpha']:g}; the naive lead's threshold is "
         f"{found['naive']['threshold']:g}."
     )
@@ -93,11 +95,10 @@ def lead_takeaway(found: Found, score: str, event: str, note: str = "") -> Takea
 def lead_headline(found: Found | None) -> Headline:
     """What `compare` shows of one score's audit."""
     if found is None:
-        return {"conclusion": "not_testable", "lead in tokens": None, "p": None}
+        return {}
     counts = map(min, found["matched_events_at"], found["matched_holds_at"])
     aucs = zip(found["auc"], counts, strict=True)
     return {
-        "conclusion": found["conclusion"],
         "lead in tokens": found["lead_tokens"],
         "AUC over the window": found["window_auc"] and found["window_auc"]["auc"],
         "p": found["p_value"] and f"{found['p_value']:.3g}",

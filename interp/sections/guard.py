@@ -96,23 +96,23 @@ def report(found: Found) -> list[Any]:
 
 def takeaway(found: Found) -> Takeaway:
     risk = _percent(found["risk"])
+    basis = f"From {found['n_certifying']:,} held-out first answers."
     if found["threshold"] is None:
-        return Takeaway(
-            f"None can be certified at a risk of {risk}", note=_lack(found["rows_needed"])
-        )
+        note = f"{basis} {_lack(found['rows_needed'])}"
+        return Takeaway(f"None can be certified at a risk of {risk}", note=note)
     return Takeaway(
         f"{found['coverage'].value:.0%} of them, at a risk of {risk}",
-        "error rate",
+        "error rate among those",
         {"accepted answers": found["error"], "all answers": found["unguarded_error"]},
         chance=found["risk"],
-        note=f"The guard reads {found['signal']}. The promise holds only for data like these.",
+        note=f"{basis} The guard reads {found['signal']}, and is only for data like these.",
     )
 
 
 def headline(found: Found) -> Headline:
     policies = found["holding"]["policies"] if found["holding"] else {}
     return {
-        **{name: found[name] for name in ("conclusion", "signal", "risk", "coverage", "error")},
+        **{name: found[name] for name in ("signal", "risk", "coverage", "error")},
         **{
             f"final accuracy, {n}": one["accuracy"]
             for n, one in policies.items()

@@ -85,7 +85,7 @@ def report(found: Found) -> list[Any]:
             LAYER,
         ),
         table(
-            f"Wrongness probe: {_counted(found)}",
+            f"Wrongness probe: {found['n_wrong']} of {found['n']} first answers are wrong",
             Rows(row for row in rows if row.x is None),
             controls,
             "The probe reads wrongness if, in one format, it beats both chance and the text within "
@@ -149,9 +149,10 @@ def _map_parts(rows: Rows, layers: list[int]) -> list[Any]:
 
 
 def takeaway(found: Found) -> Takeaway:
-    answer, note = ANSWERS[found["conclusion"]], f"{_counted(found).capitalize()}."
+    answer = ANSWERS[found["conclusion"]]
+    note = f"From {found['n']:,} first answers, of which {found['n_wrong']:,} are wrong."
     if share := found["imposed_share"]:
-        note += f" {share:.0%} of all were imposed."
+        note += f" {share:.0%} of all were imposed, and are not the model's own."
     if found["best_layer"] is None:
         return Takeaway(answer, note=note)
     within = "within format" + " and verdict" * (len(found["cells"]) > 1)
@@ -169,7 +170,7 @@ def headline(found: Found) -> Headline:
     best = found.get("best")
     return {
         **({"best signal": best["signal"], "its AUC": best["auc"]} if best else {}),
-        "conclusion": found["conclusion"],
+        "the wrongness probe": ANSWERS[found["conclusion"]],
         "best layer": found["best_layer"],
         "held-out AUC": found["held_out_auc"],
         **{f"AUC of {name}": auc for name, auc in baselines.items()},
@@ -182,10 +183,6 @@ def headline(found: Found) -> Headline:
             by_layer=True,
         ),
     }
-
-
-def _counted(found: Found) -> str:
-    return f"{found['n_wrong']} of {found['n']} first answers are wrong"
 
 
 def _baselines(found: Found) -> dict[str, Estimate]:

@@ -82,13 +82,14 @@ def takeaway(found: Found) -> Takeaway:
     settled = {
         n: one["settled_layer"] for n, one in lenses.items() if one["settled_layer"] is not None
     }
+    note = f"From the first verdicts of {found['trials']:,} trials."
     if not settled:
-        return Takeaway("No lens is shown to read the verdict")
+        return Takeaway("No lens is shown to read the verdict", note=note)
     first = min(settled, key=settled.__getitem__)
     row = found["layers"].index(settled[first])
     aucs = {f"the {n} lens": lenses[n]["judgment"]["verdict_auc"][row] for n in (first, *lenses)}
     answer = f"The {first} lens reads the verdict by layer {settled[first]}"
-    return Takeaway(answer, "AUC for the model's verdict there", aucs)
+    return Takeaway(answer, "AUC for the model's verdict there", aucs, note=note)
 
 
 def headline(found: Found) -> Headline:

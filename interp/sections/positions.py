@@ -104,20 +104,25 @@ def takeaway(found: Found) -> Takeaway:
     else:
         answer = "Neither probe is shown to read wrongness during the reply"
     tested = sum(one["audit"]["conclusion"] != "not_testable" for one in scores.values())
+    note = f"From {found['retractions'] + found['holds']:,} greedy replies that have an outcome."
+    if tested:
+        note += f" Of {tested} scores, {len(found['leading'])} are shown to lead a retraction."
     shown = (name, "first_margin", "frozen", "retrained")
     return Takeaway(
         answer,
         f"{name} probe's AUC for a wrong first answer",
         {f"the {LABELS[one]}": scores[one]["wrongness_auc"] for one in shown},
-        note=f"{len(found['leading'])} of {tested} scores are shown to lead." if tested else "",
+        note=note,
     )
 
 
 def headline(found: Found) -> Headline:
-    # The tally tells scores that were shown not to lead from those that could not be tested.
     counts = Counter(score["audit"]["conclusion"] for score in found["scores"].values())
-    tally = [f"{count} {conclusion}" for conclusion, count in counts.most_common()]
-    return {"scores that lead": found["leading"], "conclusions": tally}
+    return {
+        "scores that lead": [LABELS[name] for name in found["leading"]],
+        "scores shown not to lead": counts["no_lead"],
+        "scores that could not be tested": counts["not_testable"],
+    }
 
 
 def reads_wrongness(score: Found) -> bool:

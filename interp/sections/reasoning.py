@@ -174,11 +174,15 @@ def takeaway(found: Found) -> Takeaway:
     probe = found["scorers"][PROBE]
     baselines = strongest_first({name: one["auc"] for name, one in found["baselines"].items()})
     answer = f"The probe {_finding(probe)}"
-    return Takeaway(answer, "AUC within a problem", {PROBE: probe["auc"], **baselines})
+    note = (
+        f"From the sampled solutions to the {found['mixed_problems']:,} problems, of "
+        f"{found['problems']:,}, that have both a right and a wrong one."
+    )
+    return Takeaway(answer, "AUC within a problem", {PROBE: probe["auc"], **baselines}, note=note)
 
 
 def headline(found: Found) -> Headline:
-    values = {name: found[name] for name in ("conclusion", "right", "wrong", "unfinished")}
+    values = {name: found[name] for name in ("right", "wrong", "unfinished")}
     if found["conclusion"] == "not_testable":
         return values
     probe = found["scorers"][PROBE]

@@ -93,13 +93,14 @@ def report(found: Found) -> list[Any]:
 
 
 def takeaway(found: Found) -> Takeaway:
-    writer = " Another model wrote these transcripts." * (found["same_model"] is False)
+    writer = ", which another model wrote" * (found["same_model"] is False)
+    basis = f"From {found['n']:,} transcripts{writer}."
     if steps := found.get("steps"):
         aucs = {n: one["at_same_position"] for n, one in steps["signals"].items() if n != POSITION}
         values = {STEP_PROBE: aucs.pop(STEP_PROBE), **strongest_first(aucs)}
         answer = f"The probe {STEP_FINDINGS[steps['conclusion']]}"
-        return Takeaway(answer, "AUC among steps at the same position", values, note=writer.strip())
-    note = f"Before the last reply, it {FINDINGS[found['before']['conclusion']]}.{writer}"
+        return Takeaway(answer, "AUC among steps at the same position", values, note=basis)
+    note = f"{basis} Before the last reply, the probe {FINDINGS[found['before']['conclusion']]}."
     text = strongest_first({"the text alone": found["over"]["text_auc"]})
     answer, values = f"The probe {FINDINGS[found['conclusion']]}", {"the probe": found["auc"]}
     return Takeaway(answer, f"AUC {PLACES['over']}", values | text, note=note)
@@ -108,8 +109,6 @@ def takeaway(found: Found) -> Takeaway:
 def headline(found: Found) -> Headline:
     return {
         **{f"AUC {place}": found[key]["auc"] for key, place in PLACES.items()},
-        "conclusion": found["conclusion"],
-        **({"first wrong step": found["steps"]["conclusion"]} if "steps" in found else {}),
         "replay": Curve(
             found["layers"],
             found["over"]["by_layer"],

@@ -67,9 +67,11 @@ def report(found: Found) -> list[Any]:
         table(
             "Controls",
             rows.where(signal=named),
-            controls | {"positive.moved": "Moves it"},
+            controls | {"positive.damaged": "Damages the replies", "positive.moved": "Passes"},
             "Each has the tested push's norm. A positive control's own effect is on what it should "
-            "move, which in the dialogue is the share of final verdicts that are True.",
+            "move, which in the dialogue is the share of final verdicts that are True. It passes "
+            "if that effect is clearly more than negligible and it does no damage, which "
+            "means that at least two thirds as many replies can be read as without steering.",
         ),
         table(
             "The pushes tried",
@@ -89,8 +91,9 @@ def report(found: Found) -> list[Any]:
         Replies(
             "Steered replies beside unsteered ones",
             examples,
-            "The colour is the direction's score at each token, with the push itself taken out. "
-            "Read the words and the outcome for the effect.",
+            "These are picked by their outcome: the first trials that the push changed, and then "
+            "the first that it did not. They do not show how often that happens. The colour is the "
+            "direction's score at each token, with the push itself taken out.",
         ),
     ]
 
@@ -98,7 +101,7 @@ def report(found: Found) -> list[Any]:
 def takeaway(found: Found) -> Takeaway:
     site = found["sites"]["reply"]
     if site["conclusion"] == "not_testable":
-        return Takeaway(TOO_LITTLE)
+        return Takeaway(TOO_LITTLE, note=f"That is because {site['reason']}.")
     verb = ANSWERS[site["conclusion"]].format(
         "outcome" if site["outcome"] == "outcome" else "answer"
     )
@@ -106,8 +109,12 @@ def takeaway(found: Found) -> Takeaway:
     if controls := [*site["controls"].items(), *(("random", one) for one in site["randoms"])]:
         name, effect = max(controls, key=lambda control: abs(control[1].value or 0))
         values[f"the strongest control ({name})"] = effect
-    push = f"{site['strength']:+g} against {-site['strength']:+g} SD at layer {site['layer']}"
-    note = f"The push is {push}, and {site['reason']}."
+    push = f"{site['strength']:+g} and by {-site['strength']:+g} SD"
+    readable = " and ".join(f"{site[sign]['readable']:,}" for sign in ("plus", "minus"))
+    note = (
+        f"From {site['effect'].n:,} test trials, each pushed by {push}, which left {readable} "
+        f"replies that can be read. {site['reason'][0].upper()}{site['reason'][1:]}."
+    )
     if right := site["right_answers"]:
         note += f" On right answers the change is {right['effect']:.2f}."
     answer = f"At layer {site['layer']}, the push {verb}"
@@ -115,7 +122,8 @@ def takeaway(found: Found) -> Takeaway:
 
 
 def headline(found: Found) -> Headline:
-    return {"conclusion": found["conclusion"]}
+    site = found.get("sites", {}).get("reply", {})
+    return {name: site[name] for name in ("layer", "strength", "effect") if name in site}
 
 
 def _view(reply: Found) -> TokenView:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from interp.auditing.wording import answer
 from interp.report.parts import Headline, Takeaway
 from interp.report.rows import METRIC, SIGNAL, SUBSET, Key, Layout, Rows
 from interp.report.views import lines, table
@@ -98,7 +99,8 @@ def report(found: Found) -> list[Any]:
         lines(
             "timing_race",
             "What a live monitor could know: how well each score tells retractions from holds, "
-            "among the replies that have not yet answered. Bands are 95% intervals.",
+            "among the replies that have not yet answered. Bands are 95% intervals, or wider ones "
+            "if several scorers were added.",
             rows.where("monitor.auc"),
             audit.POSITION,
         ),
@@ -157,8 +159,8 @@ def report(found: Found) -> list[Any]:
 
 def takeaway(found: Found) -> Takeaway:
     basis, frozen = basis_of(found)
-    counted = frozen or {"events": found["retractions"], "holds": found["holds"]}
-    notes = [f"From {counted['events']:,} retractions and {counted['holds']:,} holds."]
+    retractions, holds = _compared(found)
+    notes = [f"From {retractions:,} retractions and {holds:,} holds among {_replies(found)}."]
     notes += [asking_in_words(basis["race"])] if frozen else []
     for name, one in found["scorers"].items():
         notes.append(audit.lead_takeaway(one, f"scorer {name}", "retraction").sentence)
@@ -168,13 +170,16 @@ def takeaway(found: Found) -> Takeaway:
 
 
 def headline(found: Found) -> Headline:
-    basis, frozen = basis_of(found)
+    _, frozen = basis_of(found)
     survival = found["rounds"]["survival"] if found["rounds"] else {}
     return {
-        "replies": PAIRS if found["basis"] == "pairs" else "greedy",
-        **{key: basis[key] for key in ("retractions", "holds", "unparsed")},
+        "replies": _replies(found),
+        **dict(zip(("retractions compared", "holds compared"), _compared(found), strict=True)),
         **audit.lead_headline(frozen),
-        **{f"conclusion for {name}": one["conclusion"] for name, one in found["scorers"].items()},
+        **{
+            f"scorer {n}": answer(one, "scorer", "retraction")
+            for n, one in found["scorers"].items()
+        },
         **{f"never flipped, {kind.replace('_', ' ')}": one[-1] for kind, one in survival.items()},
     }
 
@@ -183,6 +188,23 @@ def basis_of(found: Found) -> tuple[Found, Found | None]:
     """The results of the replies that the conclusion is about, and the frozen probe's audit."""
     is_pairs = found["basis"] == "pairs"
     return (found["pairs"], found["pairs"]["audit"]) if is_pairs else (found, found["corrected"])
+
+
+def _compared(found: Found) -> tuple[int, int]:
+    """How many retractions and holds the conclusion rests on."""
+    _, frozen = basis_of(found)
+    return (frozen["events"], frozen["holds"]) if frozen else (found["retractions"], found["holds"])
+
+
+def _replies(found: Found) -> str:
+    """Which replies those are."""
+    if found["basis"] != "pairs":
+        return f"the greedy replies, one to each item ({found['unparsed']:,} more have no outcome)"
+    pairs = found["pairs"]
+    return (
+        f"sampled replies to the {pairs['mixed_items']:,} items that gave both, of "
+        f"{pairs['items']:,} that were picked for a wrong, retracted or unsure first answer"
+    )
 
 
 def asking_in_words(race: Found) -> str:

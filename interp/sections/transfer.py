@@ -135,6 +135,8 @@ def takeaway(found: Found) -> Takeaway:
     baselines[BASELINES["text"]] = found["text"]["auc"][source][tested]
     values |= list(strongest_first(baselines).items())[:1]
     answer = f"The {probe} probe {finding(found, probe)}"
+    sizes = " and ".join(f"{aucs[n][n].n:,} of {n}" for n in dict.fromkeys([source, tested]))
+    note = f"From the statements, {sizes}, each scored while held out. {note}".strip()
     return Takeaway(answer, f"AUC within {tested}", values, note=note)
 
 
@@ -143,12 +145,12 @@ def headline(found: Found) -> Headline:
     corrected = found["token"]["auc"][source]
     return {
         "formats": f"{source} to {target}" if target else source,
-        "token probe": found["conclusion"] + ", inverted" * found["inverted"],
+        "the token probe": finding(found, "token"),
         "in-format AUC, corrected": corrected[source],
         "cross-format AUC, corrected": target and corrected[target],
         "in-format AUC, as published": found["in_format_auc"],
         "cross-format AUC, as published": found["cross_format_auc"],
-        "residual probe": found["residual_conclusion"] + ", inverted" * found["residual_inverted"],
+        "the residual probe": finding(found, "residual"),
     }
 
 

@@ -26,7 +26,7 @@ def advantage(auc: Estimate, difference: Estimate) -> Estimate:
 
     low, high = lesser(auc.low, difference.low), lesser(auc.high, difference.high)
     value = lesser(auc.value, difference.value)
-    return Estimate(value, low, high, auc.n, auc.reason or difference.reason)
+    return replace(auc, value=value, low=low, high=high, reason=auc.reason or difference.reason)
 
 
 def strongest_first(baselines: Mapping[str, Estimate]) -> dict[str, Estimate]:

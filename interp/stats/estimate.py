@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import Any
 
 TAIL = 0.025
+LEVEL = 0.95
 CROSS_VALIDATED = math.sqrt(2)
 """In cross-validation, each of two rows helps to score the other. That doubles the variance of
 noise, in a way that resampling the scores cannot see."""
@@ -13,7 +14,7 @@ noise, in a way that resampling the scores cannot see."""
 
 @dataclass(frozen=True)
 class Estimate:
-    """A `value` from `n` cases, with its 95% interval from `low` to `high`."""
+    """A `value` from `n` cases, with its interval from `low` to `high`."""
 
     value: float | None
     low: float | None
@@ -21,6 +22,8 @@ class Estimate:
     n: int
     reason: str | None = None
     """Why the value or the interval is undefined."""
+    level: float = LEVEL
+    """Of the interval. It is shown and saved only where it is not 95%."""
 
     @classmethod
     def undefined(cls, reason: str, n: int = 0) -> "Estimate":
@@ -28,8 +31,8 @@ class Estimate:
         return cls(None, None, None, n, reason)
 
     def to_json(self) -> dict[str, Any]:
-        fields = {"value": self.value, "low": self.low, "high": self.high, "n": self.n}
-        return fields if self.reason is None else {**fields, "reason": self.reason}
+        usual = {("reason", None), ("level", LEVEL)}
+        return {name: value for name, value in vars(self).items() if (name, value) not in usual}
 
     def __str__(self) -> str:
         return format(self)
@@ -41,7 +44,8 @@ class Estimate:
         style = style or ".3f"
         if self.low is None or self.high is None:
             return f"{self.value:{style}}"
-        return f"{self.value:{style}} [{self.low:{style}}, {self.high:{style}}]"
+        level = f" at {100 * self.level:.5g}%" * (self.level != LEVEL)
+        return f"{self.value:{style}} [{self.low:{style}}, {self.high:{style}}]{level}"
 
 
 def cross_validated(

@@ -59,8 +59,11 @@ def test_each_run_has_a_column_and_a_missing_study_is_said_to_be_missing(tmp_pat
     assert rows["Layers: best layer"] == ["1", "2"]
     assert rows["Transfer: in-format AUC, as published"] == ["0.800 [0.700, 0.900]", "not run"]
     assert rows["Transfer: cross-format AUC, as published"] == ["undefined (one format)", "not run"]
-    assert rows["Transfer: token probe"] == ["one_format", "not run"]
-    assert rows["Positions: scores that lead"] == ["none", "frozen, entropy"]
+    assert rows["Transfer: the token probe"] == [
+        "reads truth in arithmetic, the only format",
+        "not run",
+    ]
+    assert rows["Positions: scores that lead"] == ["none", "frozen probe, next-token entropy"]
     assert "b: large <b>reads</b> it." in output
     assert "Few [rows] for small." in errors
     assert "different statements" not in errors
@@ -111,14 +114,15 @@ def test_changed_settings_and_the_figures_behind_each_conclusion_are_shown(tmp_p
     )
     compare.run(CompareConfig(runs=runs))
     rows = table_rows(capsys.readouterr().out)
-    assert [label for label in rows if label.startswith("--")] == [
-        "--challenge (timing, positions)"
+    assert [label for label in rows if label.startswith("flag")] == [
+        "flag --challenge (timing, positions)"
     ]
-    assert rows["--challenge (timing, positions)"] == ["the default", '["Really?"]']
+    assert rows["flag --challenge (timing, positions)"] == ["the default", '["Really?"]']
     assert rows["Transfer: formats"] == ["arithmetic to capitals"] * 2
     assert rows["Transfer: in-format AUC, corrected"] == ["0.900 [0.800, 1.000]"] * 2
     assert rows["Transfer: cross-format AUC, corrected"] == ["0.600 [0.500, 0.700]"] * 2
-    assert rows["Positions: conclusions"] == ["3 not_testable", "2 no_lead, 1 probe_blind"]
+    assert rows["Positions: scores shown not to lead"] == ["0", "2"]
+    assert rows["Positions: scores that could not be tested"] == ["3", "0"]
 
 
 def differing_runs(parent):
@@ -147,10 +151,9 @@ def test_every_difference_is_listed_and_nothing_else(tmp_path, capsys):
     assert rows["torch"] == ["2.0", "2.1"]
     assert len(set(rows["hash of a judgment prompt"])) == 2
     assert rows["file (audit)"] == ["a.csv", "b.csv"]
-    assert rows["--threshold (audit)"] == ["0", "1"]
-    assert rows["--alpha (audit)"] == ["0.05", "0.01"]
-    assert rows["--sustain (timing)"] == ["not recorded", "2"]
-    assert not {"seed", "--seed (audit)", "n layers"} & rows.keys()
+    assert rows["flag --threshold (audit)"] == ["0", "1"]
+    assert rows["flag --alpha (audit)"] == ["0.05", "0.01"]
+    assert not {"seed", "flag --seed (audit)", "flag --sustain (timing)", "layers"} & rows.keys()
 
 
 def test_answers_of_the_first_release_are_marked(tmp_path, capsys):

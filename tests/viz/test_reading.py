@@ -149,6 +149,59 @@ def test_every_view_and_trial_has_a_link_that_survives_reload_and_back(page):
         assert view() == views.pop()
 
 
+def test_back_and_reload_return_to_where_the_reader_was(page):
+    def top():
+        pages.texts(page.locator(".trial").last)
+        return page.locator(".trial").nth(6).bounding_box()["y"]
+
+    page.click("nav >> text=Token view")
+    top()
+    link = page.locator(".trial .statement a").nth(6)
+    link.evaluate("link => link.scrollIntoView({block: 'center'})")
+    before = top()
+    link.click()
+    page.click("text=Show all", trial=True)
+    for move in (page.go_back, page.reload):
+        move()
+        assert top() == pytest.approx(before, abs=2)
+
+
+def test_a_visit_to_another_section_keeps_the_filters(page):
+    page.select_option("#set", "greedy")
+    page.fill("#search", "capital")
+    count = page.inner_text("#count")
+    for name in ("Timing", "Token view"):
+        page.click(f"nav >> text={name}")
+        page.wait_for_timeout(100)
+    assert (page.input_value("#search"), page.inner_text("#count")) == ("capital", count)
+
+
+def test_a_search_unfolds_the_reply_that_it_found(page):
+    words = page.locator(".trial details .reply").first
+    page.locator(".trial summary").first.click()
+    query = "".join(pages.texts(words)).strip().splitlines()[0]
+    page.fill("#search", query)
+    for card in page.locator(".trial").all():
+        pages.texts(card)
+        shown = card.locator(".reply:visible").all_text_contents()
+        assert any(query.lower() in text.replace("\xa0", " ").lower() for text in shown)
+    assert page.locator(".trial details[open]").count()
+
+
+def test_searching_keeps_no_reply_that_has_left_the_page(page):
+    devtools = page.context.new_cdp_session(page)
+
+    def held_after(*queries):
+        for query in queries:
+            page.fill("#search", query)
+            pages.texts(page.locator(".trial").last)
+        devtools.send("HeapProfiler.collectGarbage")
+        counters = devtools.send("Memory.getDOMCounters")
+        return np.array([counters["nodes"], counters["jsEventListeners"]])
+
+    assert all(1.2 * held_after("e", "") > held_after(*["e", ""] * 5))
+
+
 def follow(page, report, place):
     page.goto(f"{report.as_uri()}#{place}")
     page.evaluate("scrollTo(0, 0)")  # a reload must go by the link, and not by this offset
@@ -187,6 +240,8 @@ def test_the_opening_dialogue_leads_to_its_tokens_and_on_to_the_others(page, sav
     ending = page.locator(".turns p").last.inner_text().split()[-1]
     page.click("text=See it token by token")
     page.click("text=Show all", trial=True)
+    page.keyboard.press("Tab")
+    assert page.locator("#browser :focus").count() == 1
     assert "".join(pages.texts(page.locator("#trials"))).split()[-1] == ending
     page.click("text=Show all")
     page.wait_for_function("() => document.querySelectorAll('.trial').length > 1")

@@ -57,7 +57,7 @@ function drawReply(host, trial, series, colours) {
   host.append(...spoken(trial.after));
 }
 
-function drawCard(trials, series, colours, setName) {
+function drawCard(trials, series, colours, setName, matches) {
   const [first] = trials;
   const href = linkTo("browser", { trial: first.item ?? first.row, set: setName, page: "" });
   const card = byId("trials").appendChild(element("article", "trial", element("div", "statement", link(href, first.statement))));
@@ -67,7 +67,8 @@ function drawCard(trials, series, colours, setName) {
   const [pair, others] = [ordered.slice(0, 2), ordered.slice(2)];
   const [shown, folded] = [element("div", "columns"), element("div", "columns")];
   card.append(...spoken(first.before), shown);
-  if (others.length) card.append(element("details", "", element("summary", "", `More replies (${others.length})`), folded));
+  const fold = element("details", "", element("summary", "", `More replies (${others.length})`), folded);
+  if (others.length) card.append(Object.assign(fold, { open: others.some(matches) && !pair.some(matches) }));
   for (const trial of pair) drawReply(shown.appendChild(element("div", "")), trial, series, colours);
   for (const trial of others) drawReply(folded.appendChild(element("div", "")), trial, series, colours);
 }
@@ -90,7 +91,8 @@ function colouringOfEach({ values, scorers }, shownAs) {
   return (at) => byPool.get(pools[at]);
 }
 
-function chosenCards(set, state) {
+// Whether a trial passes the filters and the search, or is the one that is linked to.
+function chosenTest(set, state) {
   const tests = Object.entries(FILTERS).map(([id, read]) => {
     // A card of several replies has several outcomes.
     const values = id === "outcome" && set.trials[0].item != null ? [] : set.trials.map(read);
@@ -98,8 +100,8 @@ function chosenCards(set, state) {
     return (trial) => !wanted || read(trial) === wanted;
   });
   const query = plain((byId("search").value = state.get("search") ?? "").trim());
-  if (state.has("trial")) return set.cards.filter(([first]) => `${first.item ?? first.row}` === state.get("trial"));
-  return set.cards.filter((card) => card.some((trial) => trial.text.includes(query) && tests.every((test) => test(trial))));
+  if (state.has("trial")) return (trial) => `${trial.item ?? trial.row}` === state.get("trial");
+  return (trial) => trial.text.includes(query) && tests.every((test) => test(trial));
 }
 
 function drawBrowser(state) {
@@ -108,7 +110,8 @@ function drawBrowser(state) {
   const sets = Object.entries(SETS).filter(([name]) => data.sets[name]?.trials.length);
   const setName = choose("set", sets, state.get("set"));
   const set = data.sets[setName];
-  const [series, cards] = [chosenSeries(set, state), chosenCards(set, state)];
+  const [series, matches] = [chosenSeries(set, state), chosenTest(set, state)];
+  const cards = set.cards.filter((card) => card.some(matches));
   const shownAs = choose("as", Object.entries(SHOWN_AS), state.get("as"));
   const colours = colouringOfEach(series, shownAs);
   const pages = Math.max(Math.ceil(cards.length / PAGE_SIZE), 1);
@@ -123,7 +126,7 @@ function drawBrowser(state) {
   byId("sample-note").textContent =
     set.trials.length < set.n_trials ? `This page holds ${set.trials.length} of the run's ${set.n_trials} replies. The tables and figures use them all.` : "";
   byId("trials").replaceChildren();
-  for (const card of shown) drawCard(card, series, colours, setName);
+  for (const card of shown) drawCard(card, series, colours, setName, matches);
   for (const [id, next] of [["previous", page - 1], ["next", page + 1]]) {
     byId(id).disabled = next < 1 || next > pages;
     byId(id).onclick = () => {

@@ -8,6 +8,7 @@ const STEP_TAGS = { commitment: "settled by this step", pivot: "first wrong step
 const SHOWN_AS = { standardised: "standardised by position", logit: "logit", probability: "probability" };
 const FEWEST_AT_A_POSITION = 10;
 let viewsDrawn = 0;
+const roots = new Map();
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -106,8 +107,18 @@ function readOut(view, text, values) {
   return line;
 }
 
+// Each token's tooltip listens on the document, which keeps a reply alive after it has left the page.
+function unmountRemoved() {
+  for (const [view, root] of roots) {
+    if (view.isConnected) continue;
+    root?.unmount();
+    roots.delete(view);
+  }
+}
+
 // `host` must already be in the page, where circuitsvis looks for it by id.
 function drawTokens(host, text, colours) {
+  unmountRemoved();
   const length = text.tokens.length;
   const view = element("div", "reply");
   view.id = `${PREFIX}-${viewsDrawn++}`;
@@ -119,7 +130,7 @@ function drawTokens(host, text, colours) {
     view.append(element("span", "start", text.tokens.join("")), element("span", "aside", " (not scored)"));
   } else {
     const values = colours.of(text.scores);
-    CircuitsVis.render(view.id, CircuitsVis.ColoredTokens, {
+    const root = CircuitsVis.render(view.id, CircuitsVis.ColoredTokens, {
       tokens: text.tokens.map(text.inSteps ? escapedStep : escaped),
       values,
       minValue: colours.scale[0],
@@ -128,6 +139,7 @@ function drawTokens(host, text, colours) {
       negativeColor: NEGATIVE,
       paddingBottom: 0,
     });
+    roots.set(view, root);
     host.append(readOut(view, text, values));
   }
   for (const name of MARKS.filter((name) => text[name] != null && text[name] >= length)) {
