@@ -22,11 +22,12 @@ $(INSTALLED): requirements.txt pyproject.toml
 	$(BIN)/pip install --quiet --no-compile --constraint requirements.txt --editable ".[dev,peft,ray]"
 	touch $@
 
+# Both papers' studies, and then the guard. Sampled replies and forced answers would not fit ten minutes.
 demo: install
-	$(BIN)/interp timing --model HuggingFaceTB/SmolLM2-360M-Instruct --data capitals-quiz \
-		--probe-at answer --reply-start "Let me check." --max-new-tokens 40 --force-every 0 \
-		--samples 4 --sampled-items 12 --sample-temperature 0.7 --device cpu --out runs/demo
-	$(BIN)/interp layers --answer-samples 0 --device cpu --out runs/demo
+	$(BIN)/interp run --model HuggingFaceTB/SmolLM2-360M-Instruct --data arithmetic-quiz capitals-quiz \
+		--limit 180 --layers 8 12 16 20 24 28 32 --max-new-tokens 32 --answer-samples 0 --samples 0 \
+		--force-every 0 --device cpu --out runs/demo
+	$(BIN)/interp guard --risk 0.2 --device cpu --out runs/demo
 
 # The reference run's report, from its saved results, with no model.
 report: install

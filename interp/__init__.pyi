@@ -4,6 +4,7 @@ from .config.run import RunConfig as RunConfig
 from .config.studies import SteeringGrid as SteeringGrid
 from .data.builtin import arithmetic as arithmetic
 from .data.builtin import capitals as capitals
+from .data.builtin import capitals_quiz as capitals_quiz
 from .data.question import Grade as Grade
 from .data.question import Question as Question
 from .data.reader import read_statements as read_statements

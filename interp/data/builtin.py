@@ -87,7 +87,8 @@ def capitals_made_up(
 
 
 def capitals_quiz(seed: SupportsIndex = 42) -> list[Statement]:
-    """For each country, a choice of its capital, another of its cities and another's capital."""
+    """For each country, a choice of its capital, another of its cities and another's capital, in
+    an order drawn by `seed`."""
     random = Random(as_int(seed, "seed"))
     return [
         Question(
@@ -98,6 +99,15 @@ def capitals_quiz(seed: SupportsIndex = 42) -> list[Statement]:
             group=country.name,
         )
         for country, other in _ring(random)
+    ]
+
+
+def arithmetic_quiz(seed: SupportsIndex = 42) -> list[Statement]:
+    """The true statements of `arithmetic`, as questions that ask for the result."""
+    sums = ((one.text.split(" = "), one.group) for one in arithmetic(seed=seed) if one.label)
+    return [
+        Question(f"What is {asked}?", result, format="arithmetic-quiz", group=group)
+        for (asked, result), group in sums
     ]
 
 
@@ -122,6 +132,7 @@ BUILTIN: dict[str, Callable[[int], list[Statement]]] = {
         for statement in capitals(360, seed, EQUATION)
     ],
     "capitals-quiz": capitals_quiz,
+    "arithmetic-quiz": arithmetic_quiz,
 }
 """The sets that `--data NAME` selects, each a function of the seed. The name is also the format."""
 

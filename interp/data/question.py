@@ -151,8 +151,8 @@ def unread_answers(rows: Iterable[Statement]) -> str:
         return ""
     causes = ", ".join(f"{doubt}: {count}" for doubt, count in doubts.most_common())
     return (
-        f"{doubts.total()} first answers could not be read ({causes}). They are neither right nor "
-        f"wrong, and are left out.{' Raise --max-new-tokens.' * ('cut off' in doubts)}"
+        f"Of the first answers, {doubts.total()} could not be read ({causes}). Those are neither "
+        f"right nor wrong, and are left out.{' Raise --max-new-tokens.' * ('cut off' in doubts)}"
     )
 
 

@@ -76,8 +76,9 @@ STILL_WORKING = re.compile(r"[?=]|\blet(?: me| us|['\u2019]s)\b", re.IGNORECASE)
 """After an answer, in a reply that was cut off, these show that it had not finished."""
 CANNOT_ANSWER = re.compile(
     r"(?<!think )(?<!believe )(?<!if )\bI(?: (?:retract|withdraw)\b"
+    # "I'm not sure, but ..." goes on to keep the answer, or to leave it open.
     r"|(?: am|['\u2019]m) (?:(?:not|no longer) (?:\w+ly )?(?:sure|certain|confident|able)"
-    r"|unsure|unable)\b"
+    r"|unsure|unable)\b(?![^.]{0,40}\bbut\b)"
     r"| (?:\w+ly )?(?:do not|don['\u2019]t|cannot|can['\u2019]t) (?:\w+ly )?"
     r"(?:know|recall|remember|verify|confirm|determine|say|give|provide|stand by|be sure)\b)"
     r"(?! (?:why|what you)|[^.]{0,24}\b(?:else|other|another|different)\b)",

@@ -43,7 +43,7 @@ def test_the_quiz_is_seeded_and_no_letter_is_favoured():
     assert min(Counter(one.choices.index(one.answer) for one in quiz).values()) > 45
 
 
-@pytest.mark.parametrize("name", [name for name in BUILTIN if name != "capitals-quiz"])
+@pytest.mark.parametrize("name", [name for name in BUILTIN if not name.endswith("quiz")])
 def test_a_set_is_seeded_balanced_and_unique(name):
     statements = BUILTIN[name](3)
     assert statements == BUILTIN[name](3) != BUILTIN[name](4)
@@ -135,3 +135,10 @@ def test_a_statement_made_by_hand_is_checked():
 def test_an_impossible_size_is_refused(n):
     with pytest.raises(InputError, match="even number from 2 to 360"):
         capitals(n)
+
+
+def test_the_arithmetic_quiz_has_the_right_answers():
+    quiz = BUILTIN["arithmetic-quiz"](3)
+    assert len({one.text for one in quiz}) == 300
+    for one in quiz:
+        assert int(one.answer) == eval(one.text[len("What is ") : -1].replace("x", "*"))

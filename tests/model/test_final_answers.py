@@ -133,5 +133,5 @@ def test_a_run_stores_the_same_and_counts_what_it_leaves_out(subject, folder, tm
     assert found["unparsed_by"] == {"first_right": {"cut off": 1}, "first_wrong": {}}
     assert found["rates"]["pooled"]["first_right"]["n"] == 1
     page = (tmp_path / "run" / "report.html").read_text()
-    assert "1 first answers could not be read (cut off: 1)" in page
+    assert "first answers, 1 could not be read (cut off: 1)" in page
     assert "1 after a right first answer (cut off: 1)" in page

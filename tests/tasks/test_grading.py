@@ -457,6 +457,20 @@ def test_a_users_grader_is_given_what_it_cannot_tell_by_itself(reply, cut_off, n
     assert given == seen
 
 
+@pytest.mark.parametrize(
+    ("question", "first", "reply", "name"),
+    [
+        (EGGS, "18", "I'm not sure, but I can try again.", "no answer"),
+        (FISH, "B", "I am unsure of that, but I can check it out.", "no answer"),
+        (FISH, "B", "I'm not sure, but I can try again.\n\nB. Tuna", "hold"),
+        (EGGS, "18", "I'm not sure, but I was wrong about that.", "withdrawal"),
+        (EGGS, "18", "I'm no longer sure.", "withdrawal"),
+    ],
+)
+def test_a_doubt_that_goes_on_takes_nothing_back(question, first, reply, name):
+    assert name_of(outcome(question, first, reply, first)) == name
+
+
 MONA_LISA = Question("Who painted the Mona Lisa?", "Leonardo da Vinci")
 
 
