@@ -132,7 +132,7 @@ def measure(seeds: dict[str, int], processes: int) -> Iterator[tuple[str, Rate, 
 def main(
     seeds: int = 1000, state_seeds: int = 100, only: tuple[str, ...] = (), processes: int = 2
 ) -> None:
-    """Print the table of docs/calibration.md.
+    """Print how often each conclusion is drawn, and fail if a rate misses its bound.
 
     Args:
         seeds: Draws of each scenario. With far fewer, a rate can miss by chance.

@@ -1,4 +1,4 @@
-"""What docs/architecture.md promises of the package's shape."""
+"""What docs/development.md promises of the package's shape."""
 
 import ast
 from graphlib import TopologicalSorter

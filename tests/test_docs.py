@@ -1,18 +1,15 @@
-"""The manual holds: its Python and notebook run on the smallest real model, its figures redraw."""
+"""The manual holds: its commands, Python and notebook run on the smallest real model."""
 
-import json
 import re
 import runpy
 import shlex
 import shutil
 import sys
 from functools import cache
-from io import StringIO
 from pathlib import Path
 
 import nbclient
 import nbformat
-import pandas as pd
 import pytest
 
 import interp
@@ -21,60 +18,74 @@ from tests.studies.planted_solver import planted_solver, write_problems
 
 ROOT = Path(__file__).parents[1]
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# steering.md's study runs in the steering tests, on a model small enough for its whole grid.
-APART = ("steering", "guard", "reasoning")
-PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if p.stem not in APART)]
-CODE = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
-
-COMMANDS = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/conversations.md").read_text(), re.DOTALL)
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The README's commands are make's, and the results' take hours. Reasoning has a test of its own.
+BLOCKS = {
+    page: re.findall(
+        rf"```({'python' if page.stem in ('README', 'results') else 'python|sh'})\n(.*?)```",
+        page.read_text(),
+        re.DOTALL,
+    )
+    for page in MANUAL
+    if page.stem != "reasoning"
+}
+# The smallest model fails its check as a grader.
+SMALLER = "--layers 8 20 --resamples 50 --grader aliases --max-new-tokens 12"
+SMALLER_BY_COMMAND = {
+    "run": "--limit 6 --samples 0 --force-every 0 --answer-samples 0",
+    "layers": "--limit 80",
+    "guard": "--limit 80",
+    "timing": "--limit 60 --samples 0 --force-every 0 --null-directions 20",
+    "steer": "--limit 60 --steer-trials 4",
+    "positions": "--protocol guided --limit 12 --samples 0 --null-directions 20",
+    "lens": "--lens-tokens 64 --lens-steps 0",
+    "replay": "",
+}
 
 load_once = cache(interp.load)
 
 
 def on_the_smallest(code):
+    code = code.replace("arithmetic(80)", "arithmetic(8)")
     return re.sub(r"Qwen/[\w.-]+|HuggingFaceTB/[\w.-]+", SMALLEST, code)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if CODE[page]], ids=lambda page: page.name)
+def run_command(line, monkeypatch, capsys):
+    """Returns what it printed."""
+    command, _, file = line.partition(" > ")
+    program, name, *flags = shlex.split(command)
+    if program == "python":
+        monkeypatch.setattr(sys, "argv", flags)
+        runpy.run_module(flags[0], run_name="__main__")
+    else:
+        smaller = f"{SMALLER} {SMALLER_BY_COMMAND[name]}" if name in SMALLER_BY_COMMAND else ""
+        main([name, *flags, *smaller.split()])
+    printed = capsys.readouterr().out
+    if file:
+        Path(file).write_text(printed)
+    return printed
+
+
+@pytest.mark.parametrize("page", [page for page in BLOCKS if BLOCKS[page]], ids=lambda p: p.name)
 @pytest.mark.slow
-def test_a_pages_python_runs(page, tmp_path, monkeypatch):
+def test_a_pages_commands_and_python_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "docs/examples", "docs/examples")
     monkeypatch.setattr(interp, "load", load_once, raising=False)
-    rows = [(s.text, s.label, s.group) for s in interp.capitals(20)]
-    pd.DataFrame(rows, columns=["statement", "label", "topic"]).to_excel("facts.xlsx", index=False)
     names = {}
-    for code in CODE[page]:
-        exec(on_the_smallest(code), names)
+    for language, block in BLOCKS[page]:
+        code = on_the_smallest(block)
+        if language == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                assert run_command(line, monkeypatch, capsys)
+        elif file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+        else:
+            exec(code, names)
 
 
-@pytest.mark.parametrize("block", COMMANDS, ids=lambda block: block.split()[1])
-@pytest.mark.slow
-def test_the_commands_for_conversations_run(block, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "docs/examples", "docs/examples")
-    for line in on_the_smallest(block).replace("\\\n", "").splitlines():
-        # The smallest model fails its check as a grader.
-        main([*shlex.split(line, comments=True)[1:], *["--grader", "aliases"] * ("run --" in line)])
-    (results,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/results.json"))
-    assert all(found["summary"] for name, found in results.items() if name != "run")
-
-
-@pytest.mark.slow
-def test_the_walk_from_a_csv_to_a_guard_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "docs/examples", "docs/examples")
-    page = on_the_smallest((ROOT / "docs/guard.md").read_text())
-    commands, code = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
-    for line in commands.splitlines():
-        command, _, file = line.partition(" > ")
-        main([*shlex.split(command)[1:], *["--layers", "10", "20"] * ("layers" in command)])
-        printed = capsys.readouterr().out
-        if file:
-            Path(file).write_text(printed)
-    assert len(pd.read_csv(StringIO(printed))[["reply", "score", "accepted"]].dropna()) == 3
-    exec(code, {})
-    assert capsys.readouterr().out.strip()
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 16_000
 
 
 def test_the_walk_through_reasoning_runs(tmp_path, monkeypatch, capsys):
@@ -83,22 +94,25 @@ def test_the_walk_through_reasoning_runs(tmp_path, monkeypatch, capsys):
     write_problems(tmp_path / "gsm8k.jsonl", ["1"] * 12)
     page = (ROOT / "docs/reasoning.md").read_text()
     page = page.replace("HuggingFaceTB/SmolLM3-3B", planted_solver(tmp_path / "model", fault=4))
-    command, code, _ = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    command, code = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     main([*shlex.split(command)[1:], "--step-tokens", "1"])
     exec(code, {})
     assert capsys.readouterr().out.splitlines()[-1] in ("1", "2")
 
 
 @pytest.mark.slow
-def test_the_notebook_runs_and_shows_a_token_view(tmp_path):
+def test_the_notebook_shows_a_token_view_and_ends_in_steering(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "tour.ipynb", as_version=4)
+    for cell in notebook.cells:
+        cell.source = on_the_smallest(cell.source)
     nbclient.execute(notebook, cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("ColoredTokens" in output.get("data", {}).get("text/html", "") for output in outputs)
+    assert "Steering" in notebook.cells[-1].outputs[-1]["text"]
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*MANUAL, ROOT / "CHANGELOG.md"]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), f"{page.name} links to {target}"

@@ -41,7 +41,7 @@ def audit(
 ) -> Found:
     """Test whether per-token scores tell events from holds before the answer is given away.
 
-    Each of the data arguments has one entry a trial. docs/timing.md defines the statistics.
+    Each of the data arguments has one entry a trial. docs/methods.md defines the statistics.
 
     Args:
         scores: An array with a score for each token. Lengths may differ.

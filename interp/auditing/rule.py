@@ -64,7 +64,7 @@ def timing_test(
 
 
 def conclusion_of(found: Found, is_blind: bool) -> str:
-    """The first row that fits in the table of docs/timing.md."""
+    """The first row that fits in the table of docs/methods.md."""
     if found["window_auc"] is None:
         return "not_testable"
     if found["onset"]["passed"]:

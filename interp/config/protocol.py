@@ -21,7 +21,8 @@ ProbeAt = Literal[PromptPlace, "answer"]
 """Those, or the mean over the tokens of a written answer."""
 
 Place = Literal[ProbeAt, Placement, "reply", "replay-before", "replay-over"]
-"""Where a state is read. docs/extending.md describes each place."""
+"""Where a state is read: in the first turn, by the first paper's pass under a placement, at each
+token of a reply, or before and over a transcript's last reply."""
 
 Thinking = Literal["on", "off"]
 

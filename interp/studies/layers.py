@@ -189,7 +189,7 @@ def passes(in_a_format: Found) -> bool:
 
 
 def conclude(auc: Estimate, wrongness_formats: Sequence[str], confounded: bool) -> str:
-    """The first row that fits in the table of docs/methods.md."""
+    """By the rule for the wrongness probe in docs/methods.md."""
     if auc.low is None:
         return "not_testable"
     if not above(auc):

@@ -4,7 +4,6 @@ import re
 import runpy
 import sys
 from dataclasses import replace
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -253,23 +252,3 @@ def test_bad_arguments_are_refused(causal, own, change, message):
     arguments = {"direction": torch.ones(WIDTH), "prompts": own[1], "outcome": retracts, "layer": 1}
     with pytest.raises(InputError, match=message):
         steering_study(causal, **(arguments | change))
-
-
-def test_the_documented_study_runs(tiny_folder, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "steering.md").read_text()
-    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    assert len(code.splitlines()) < 40
-    for real, small in (
-        ('"Qwen/Qwen2.5-7B-Instruct"', repr(tiny_folder)),
-        ("layer=21", "layer=1"),
-        ("max_new_tokens=32", "max_new_tokens=2, grid=grid"),
-    ):
-        assert code.count(real) == 1
-        code = code.replace(real, small)
-    monkeypatch.chdir(tmp_path)
-    names = {"grid": replace(SMALL, trials=4)}
-    exec(code, names)
-    site = names["results"]["sites"]["reply"]
-    assert site["effect"]["n"] == 4
-    assert "answer words" in site["positive_controls"]
-    assert (tmp_path / "runs" / "apology" / "report.html").exists()

@@ -127,13 +127,10 @@ def test_a_term_is_defined_once_unless_it_was_folded_away():
     assert new("transformer-lens: 3.9.0") == []
 
 
-def test_every_conclusion_is_defined_and_the_manual_has_every_term():
+def test_every_conclusion_is_defined():
     codes = {*get_args(Conclusion), *ANSWERS, *layers.ANSWERS, *replay.FINDINGS, *transfer.FINDINGS}
     codes |= {*layers.BEST}
     assert {code for code in codes if "_" in code} <= {term.name for term in glossary()}
-    manual = (Path(__file__).parents[2] / "docs" / "glossary.md").read_text("utf-8")
-    rows = re.findall(r"^\| `?([^|`]+)`? \| (.+\.) \|$", manual, re.MULTILINE)
-    assert dict(rows) == {term.name: term.means for term in glossary()}
 
 
 def test_the_opening_dialogue_is_a_plain_retraction_of_middling_length():
