@@ -29,17 +29,15 @@ demo: install
 		--force-every 0 --device cpu --out runs/demo
 	$(BIN)/interp guard --risk 0.2 --device cpu --out runs/demo
 
-# The reference run's report, from its saved results, with no model.
+# The reference run's reports, from its saved results, with no model.
 report: install
+	for part in figures/*/results.json; do $(BIN)/interp report $$(dirname $$part) || exit; done
 	$(BIN)/interp report figures
 
-# The sizes were fixed from a pilot, before any of this ran. docs/results.md gives the reasons.
+# The two parts of the reference run that need no outside data. docs/results.md has the others.
 reference: install
-	$(BIN)/interp transfer --model HuggingFaceTB/SmolLM3-3B --max-new-tokens 128 --dtype bfloat16 \
-		--compute-dtype bfloat16 --out runs/reference
-	$(BIN)/interp layers --out runs/reference
-	$(BIN)/interp timing --sampled-items 60 --force-every 8 --no-force-greedy --resampled-trials 3 \
-		--out runs/reference
+	$(BIN)/python -m experiments.reference papers
+	$(BIN)/python -m experiments.reference steering
 
 test: install
 	$(PYTEST) -m "not slow"

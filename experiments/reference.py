@@ -4,12 +4,15 @@
     python -m experiments.reference steering
     python -m experiments.reference trivia questions.jsonl
     python -m experiments.reference reasoning gsm8k.jsonl
+    python -m experiments.reference keep
 
 Each part is a run folder under runs/reference, and resumes if it is stopped. The sizes were fixed
 before the run, from an earlier one on 660 statements, and docs/results.md gives the calculation.
 """
 
 import argparse
+import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -21,6 +24,8 @@ import interp
 
 MODEL = "--model HuggingFaceTB/SmolLM3-3B --dtype bfloat16 --compute-dtype bfloat16"
 SMALLER_MODEL = "--model HuggingFaceTB/SmolLM2-1.7B-Instruct --dtype bfloat16"
+
+FIGURES = Path(__file__).parents[1] / "figures"
 
 SUMS = 1500
 SUBTRACTIONS = 3400
@@ -52,6 +57,21 @@ def reasoning(out: Path, file: str) -> None:
     run(f"reasoning {SMALLER_MODEL} --limit 160 --max-new-tokens 400", out, [file])
 
 
+def keep(out: Path) -> None:
+    """Copy into figures/ what `make report` needs of each part that has finished."""
+    for results in out.parent.glob("*/results.json"):
+        part = results.parent.name
+        folder = FIGURES if part == "papers" else FIGURES / part
+        folder.mkdir(exist_ok=True)
+        shutil.copy(results, folder)
+    # Only our own statements' replies are kept, and of their scores only the logits are drawn.
+    if (file := out.parent / "papers" / "trials.json").exists():
+        view = json.loads(file.read_text())
+        for series in (*view["series"], *view["pairs"]["series"]):
+            del series["scores"]
+        (FIGURES / file.name).write_text(json.dumps(view, separators=(",", ":")))
+
+
 def save(statements: Sequence[interp.Statement], out: Path) -> str:
     """Write the statements beside their run folder, and return the file's path."""
     rows = [(one.text, one.label, one.format, one.group) for one in statements]
@@ -72,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Run one part of the reference run.")
     parser.add_argument("--out", type=Path, default=Path("runs/reference"))
     parts = parser.add_subparsers(dest="name", required=True)
-    for part in (papers, steering, trivia, reasoning):
+    for part in (papers, steering, trivia, reasoning, keep):
         own = parts.add_parser(part.__name__, help=part.__doc__)
         own.set_defaults(part=part)
         if part in (trivia, reasoning):

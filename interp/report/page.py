@@ -47,6 +47,7 @@ class Strip(NamedTuple):
 
     ends: tuple[float, float]
     chance: float
+    chance_place: float
     rows: list[tuple[str, Estimate, list[float]]]
     """Each with the places of its value, and of its interval's ends if it has one."""
 
@@ -93,11 +94,15 @@ def strip_of(takeaway: Takeaway) -> Strip | None:
     reach = max(abs(number - chance) for number in numbers)
     reach = 0.5 if chance == 0.5 >= reach else float(f"{1.06 * reach:.2g}") or 1.0
 
+    low, high = chance - reach, chance + reach
+    if chance > 0 <= min(numbers):  # a rate has no use for the axis below zero
+        low = max(low, 0)
+
     def place(number: float) -> float:
-        return round(50 + 50 * (number - chance) / reach, 1)
+        return round(100 * (number - low) / (high - low), 1)
 
     placed = [(name, one, list(map(place, own))) for name, one, own in rows if own]
-    return Strip((chance - reach, chance + reach), chance, placed)
+    return Strip((low, high), chance, place(chance), placed)
 
 
 def inline_figures(captions: Mapping[str, str], folder: Path) -> list[dict[str, str]]:

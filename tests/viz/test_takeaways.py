@@ -107,11 +107,13 @@ def test_a_run_that_cannot_be_tested_shows_no_number():
     assert (takeaway.answer, strip_of(takeaway)) == ("Too little to test", None)
 
 
-def test_the_small_figure_puts_chance_in_the_middle_and_everything_inside():
+def test_the_small_figure_has_everything_inside_and_no_rate_below_zero():
     auc = strip_of(interp.Takeaway("", values={"a": Estimate(0.75, 0.6, 0.9, 9), "b": np.nan}))
     assert (auc.ends, [places for *_, places in auc.rows]) == ((0, 1), [[75, 60, 90]])
     change = strip_of(interp.Takeaway("", values={"a": -2, "b": Estimate(1, 0, 9.9, 9)}, chance=0))
     assert change.ends == (-10, 10) and change.rows[0][2] == [40]
+    rate = strip_of(interp.Takeaway("", values={"a": 0.05, "b": 0.38}, chance=0.1))
+    assert (rate.ends, rate.chance_place, rate.rows[0][2]) == ((0, 0.4), 25, [12.5])
 
 
 def test_a_term_is_defined_once_unless_it_was_folded_away():
