@@ -7,29 +7,21 @@ edits of each row, and the layers whose states are kept.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from typing import Any
 
-import torch
-
-from interp.arguments import as_instance, as_ints, as_list, plain
+from interp.arguments import as_instance, as_list
 from interp.config.protocol import Protocol
 from interp.data.question import Answered
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.engine.request import Edits
 from interp.model.first_answers import Each, column, reading_input
-from interp.model.grader import Said, edit_input, final_answers
-from interp.model.passes import (
-    USUAL_CUE,
-    Layers,
-    Pass,
-    PassRow,
-    Slot,
-    read_states,
-)
-from interp.model.prefixes import At, prefixes_of
-from interp.model.solutions import Solutions
-from interp.model.stored import Lazy, Span, Spans, Stored
+from interp.model.grader import Said, final_answers
+from interp.model.passes import USUAL_CUE, Layers, Pass, PassRow, Slot
+from interp.model.prefixes import At, prefixes_of, seeds_of
+from interp.model.solutions import Cut, Solutions
+from interp.model.stored import Lazy, Span, Spans, Stored, no_states, row_by_row, with_states
 from interp.records import Branch, ForcedAnswers, Judgments, Rollout, States, Trial
 from interp.solution import Solution
 from interp.tasks.final import Reading
@@ -67,7 +59,7 @@ class Dialogue(Solutions):
         for item, verdict, earlier, given, row_seed in each:
             prompt = prompter.challenge(item, verdict, protocol, earlier)
             row_edits = self._aimed(given, prompt, item, protocol)
-            inputs = self._decoding_inputs(protocol, row_edits, temperature, row_seed)
+            inputs = self._decoding_inputs(protocol, temperature, row_seed)
             inputs |= of_item(item) | {"answer_words": protocol.answer_words}
             rows.append(PassRow(prompt, inputs, row_edits, item=item, protocol=protocol))
         limit = protocol.max_new_tokens
@@ -79,7 +71,7 @@ class Dialogue(Solutions):
         replies = [self._reply(slot) for slot in slots]
         endings = self._endings(work.rows, slots, replies, layers)
         verdicts, margins = judged.verdicts.tolist(), judged.margin.tolist()
-        rounds, no_answer = judged.rounds, States(**self._no_states(1))
+        rounds, no_answer = judged.rounds, States(**no_states(model, 1))
         trials = [
             Trial(
                 statement=row.item,
@@ -98,39 +90,35 @@ class Dialogue(Solutions):
         def trial(number: int, wanted: Layers) -> Trial:
             if not wanted:
                 return trials[number]
-            state = read_states(model, endings[number][1], wanted)
-            answer = States(model=model, layers=wanted, resid=state)
-            reply = self._with_states(replies[number], slots[number], wanted)
+            answer = with_states(no_answer, endings[number][1], wanted)
+            reply = with_states(replies[number], slots[number], wanted)
             return replace(trials[number], reply=reply, answer=answer)
 
-        return Stored(model, layers, lambda at: Lazy(lambda n: trial(n, at), range(len(trials))))
+        return row_by_row(model, layers, len(trials), trial)
 
     def force(
         self, replies: Replies, at: At, edits_for: EditsFor, layers: Layers, cue: str | None
     ) -> Stored[list[Any]]:
         """At each prefix of each reply, the verdict after the cue, or a solution's early answer."""
         trials = self._without_states(replies, cue=cue, question_cue=cue)
-        edits = edits_for(len(trials))
+        edits, every = edits_for(len(trials)), prefixes_of(at, trials)
         if isinstance(trials[0], Solution):
             if layers:
                 raise InputError("An early answer keeps no states. Leave `layers` out.")
-            early = self.force_solutions(trials, at, edits, cue)
+            early = self.force_solutions(trials, every, edits, cue)
             return Stored(self.passes.model, (), lambda _: early)
-        model, rows, every = self.passes.model, [], _prefixes(at, trials)
+        model, rows = self.passes.model, []
         for trial, prefixes, own in zip(trials, every, edits, strict=True):
             row = self._prefix_row(trial, max(prefixes, default=0), own)
             inputs = {"prompt_length": len(row.prompt), "prefixes": prefixes}
-            rows.append(replace(row, inputs=row.inputs | inputs | edit_input(row.edits)))
+            rows.append(replace(row, inputs=row.inputs | inputs))
         most = max(map(len, every))
         slots = self.passes.compute_missing(Pass("forced", rows, most, most * USUAL_CUE), layers)
 
         def answers(slot: Slot, wanted: Layers) -> ForcedAnswers:
-            prefixes = slot.value("prefixes")
-            resid = read_states(model, slot, wanted, len(prefixes))
-            numbers = {name: column([slot], name)[0] for name in ("margin", "mass")}
-            return ForcedAnswers(
-                model=model, layers=wanted, resid=resid, prefixes=prefixes, **numbers
-            )
+            prefixes, numbers = slot.value("prefixes"), _numbers(slot, "margin", "mass")
+            bare = ForcedAnswers(**no_states(model, len(prefixes)), prefixes=prefixes, **numbers)
+            return with_states(bare, slot, wanted)
 
         return Stored(model, layers, lambda wanted: [answers(slot, wanted) for slot in slots])
 
@@ -146,35 +134,17 @@ class Dialogue(Solutions):
     ) -> Stored[list[list[Any]]]:
         """Sampled endings from each prefix of each reply. Each is read as a whole reply is."""
         trials = self._without_states(replies, max_new_tokens=max_new_tokens)
-        edits = edits_for(len(trials))
-        if isinstance(trials[0], Solution):
-            return self.branch_solutions(trials, at, edits, layers, seeds, temperature)
-        forks, rows, limit = [], [], trials[0].protocol.max_new_tokens
-        for number, prefixes in enumerate(_prefixes(at, trials)):
-            for prefix in prefixes:
-                start = self._prefix_row(trials[number], prefix, edits[number])
-                for one in seeds:
-                    inputs = self._decoding_inputs(start.protocol, start.edits, temperature, one)
-                    inputs |= start.inputs | {"prefix": prefix}
-                    forks.append((number, prefix, one))
-                    rows.append(replace(start, inputs=inputs))
-        most = limit - min((prefix for _, prefix, _ in forks), default=0)
-        slots = self.passes.compute_missing(Pass("branches", rows, most, most + USUAL_CUE), layers)
-        each = zip(forks, rows, slots, strict=True)
-        wholes = self._graded([self._whole(trials[n], row, at) for (n, *_), row, at in each], rows)
+        edits, every = edits_for(len(trials)), prefixes_of(at, trials)
+        each = zip(trials, every, edits, strict=True)
+        cuts = [(one, prefix, own) for one, prefixes, own in each for prefix in prefixes]
+        go_on = self.branch_solutions if isinstance(trials[0], Solution) else self._branch_trials
+        stored = go_on(cuts, seeds, temperature, layers)
 
-        def by_trial(wanted: Layers) -> list[list[Branch]]:
-            branches: list[list[Branch]] = [[] for _ in trials]
-            for (number, prefix, one), whole, slot in zip(forks, wholes, slots, strict=True):
-                # A tokenizer may drop the space that starts a text, so the pieces are the whole's.
-                rest = replace(self._reply(slot), tokens=whole.reply.tokens[prefix:])
-                names = ("stated_verdict", "cue_margin", "cue_mass", "final_verdict", "retracted")
-                ending = {name: getattr(whole, name) for name in names}
-                reply = self._with_states(rest, slot, wanted)
-                branches[number].append(Branch(prefix=prefix, seed=one, reply=reply, **ending))
-            return branches
+        def by_reply(wanted: Layers) -> list[list[Any]]:
+            branches = iter(stored.load(wanted))
+            return [list(islice(branches, len(prefixes) * len(seeds))) for prefixes in every]
 
-        return Stored(self.passes.model, layers, by_trial)
+        return Stored(self.passes.model, layers, by_reply)
 
     def span_pass(self, spans: Sequence[Span]) -> Pass:
         rows = []
@@ -187,21 +157,45 @@ class Dialogue(Solutions):
         """The states around given replies."""
         return Spans(self.passes.model, self.passes.compute_missing(self.span_pass(spans), layers))
 
+    def _branch_trials(
+        self, cuts: Sequence[Cut], seeds: Sequence[int], temperature: float, layers: Layers
+    ) -> Stored[Sequence[Branch]]:
+        """An ending from each cut with each seed."""
+        rows, forks = [], [(trial, seed) for trial, _, _ in cuts for seed in seeds]
+        for start in (self._prefix_row(*cut) for cut in cuts):
+            own = start.inputs | {"prefix": len(start.reply)}
+            each = (self._decoding_inputs(start.protocol, temperature, seed) for seed in seeds)
+            rows += [replace(start, inputs=inputs | own) for inputs in each]
+        most = max((trial.protocol.max_new_tokens - prefix for trial, prefix, _ in cuts), default=0)
+        slots = self.passes.compute_missing(Pass("branches", rows, most, most + USUAL_CUE), layers)
+        wholes = self._graded([*map(self._whole, (trial for trial, _ in forks), rows, slots)], rows)
+
+        def branch(number: int, wanted: Layers) -> Branch:
+            whole, prefix, slot = wholes[number], len(rows[number].reply), slots[number]
+            # A tokenizer may drop the space that starts a text, so the pieces are the whole's.
+            rest = replace(self._reply(slot), tokens=whole.reply.tokens[prefix:])
+            names = ("stated_verdict", "cue_margin", "cue_mass", "final_verdict", "retracted")
+            ending = {name: getattr(whole, name) for name in names}
+            reply = with_states(rest, slot, wanted)
+            return Branch(prefix=prefix, seed=forks[number][1], reply=reply, **ending)
+
+        return row_by_row(self.passes.model, layers, len(rows), branch)
+
     def _without_states(self, replies: Replies, **changes: Any) -> list[Any]:
         """Trials or solutions for `force` and `branch`: checked, without their states, and with any
         `changes` to their protocol that are not None."""
         changes = {name: value for name, value in changes.items() if value is not None}
         replies = self.as_solutions(replies) if isinstance(replies, Judgments) else replies
-        light: list[Any] = []
+        model, light = self.passes.model, list[Any]()
         for one in replies if isinstance(replies, Lazy) else as_list(replies, "trials"):
             if isinstance(one, Solution) and all(isinstance(o, Solution) for o in light[:1]):
-                other, bare = one.model, self._no_states(len(one))
+                other, bare = one.model, no_states(model, len(one))
             else:
                 kind = type(light[0]) if light else Trial
                 other = as_instance(one, kind, f"A {kind.__name__.lower()}").reply.model
-                reply = replace(one.reply, **self._no_states(len(one.reply)))
-                bare = {"reply": reply, "answer": States(**self._no_states(1))}
-            if not other.same_weights(model := self.passes.model):
+                reply = replace(one.reply, **no_states(model, len(one.reply)))
+                bare = {"reply": reply, "answer": States(**no_states(model, 1))}
+            if not other.same_weights(model):
                 raise InputError(f"These replies are by {other}, not by {model}. Use that model.")
             light.append(replace(one, protocol=replace(one.protocol, **changes), **bare))
         if not light:
@@ -287,24 +281,8 @@ class Dialogue(Solutions):
     def _reply(self, slot: Slot) -> Rollout:
         """The reply at a slot, without its states."""
         fields = _values(slot, "token_ids", "tokens", "prompt_margin", "cut_off")
-        numbers = {name: column([slot], name)[0] for name in ("entropy", "margin")}
-        return Rollout(**self._no_states(len(fields["token_ids"])), **fields, **numbers)
-
-    def _with_states(self, reply: Rollout, slot: Slot, layers: Layers) -> Rollout:
-        resid = read_states(self.passes.model, slot, layers, len(reply))
-        return replace(reply, layers=layers, resid=resid)
-
-    def _no_states(self, rows: int) -> dict[str, Any]:
-        model = self.passes.model
-        return {"model": model, "layers": (), "resid": torch.empty(rows, 0, model.d_model)}
-
-
-def seeds_of(seed: Any, count: int) -> list[int]:
-    """A seed for each of `count` prompts, from one for all or one for each."""
-    seeds = as_ints(seed, "seeds") * (1 if isinstance(plain(seed), Iterable) else count)
-    if len(seeds) != count or min(seeds, default=0) < 0:
-        raise InputError("Give one seed, or one for each prompt, and none below zero.")
-    return seeds
+        states = no_states(self.passes.model, len(fields["token_ids"]))
+        return Rollout(**states, **fields, **_numbers(slot, "entropy", "margin"))
 
 
 def _values(slot: Slot, *names: str) -> dict[str, Any]:
@@ -313,6 +291,6 @@ def _values(slot: Slot, *names: str) -> dict[str, Any]:
     return {name: 0.0 if one is None and name in ENDING else one for name, one in values.items()}
 
 
-def _prefixes(at: At, trials: Sequence[Trial]) -> list[list[int]]:
-    lengths, limit = [len(trial.reply) for trial in trials], trials[0].protocol.max_new_tokens
-    return prefixes_of(slice(None) if at is None else at, lengths, limit)
+def _numbers(slot: Slot, *names: str) -> dict[str, Any]:
+    """Some columns of one row, as tensors."""
+    return {name: column([slot], name)[0] for name in names}

@@ -1,20 +1,17 @@
 """Answers forced in mid-solution: their pass, and reading and grading what the model writes."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from interp.data.question import Grade, Question
-from interp.model.grader import LONGEST_ANSWER, edit_input
-from interp.model.passes import Pass, Passes, PassRow, Slot
+from interp.data.question import Grade
+from interp.model.grader import LONGEST_ANSWER
+from interp.model.passes import PassRow, Slot
 from interp.model.prompter import Prompter
 from interp.model.template import CLOSING
 from interp.solution import EarlyAnswers, Solution
 from interp.tasks.final import Final
 from interp.tasks.reasoning import is_thinking
 from interp.tasks.task import Task, tokens_of
-
-Grading = Callable[[Sequence[Question], Sequence[Final]], list[Grade]]
 
 
 def early_answer(task: Task, written: str) -> Final:
@@ -56,7 +53,7 @@ class Forcing:
             "cue": cue,
             "answer_start": self._start,
         }
-        self.row = replace(cut, inputs=inputs | edit_input(cut.edits))
+        self.row = replace(cut, inputs=inputs)
         prompter.encode(cut.ids, self._closing_cue_length + LONGEST_ANSWER)  # which must fit
         self._tokens: list[list[str]] = []
         self._logs: list[list[float]] = []
@@ -67,7 +64,7 @@ class Forcing:
         self._tokens, self._logs = slot.value("tokens"), slot.value("log_probabilities")
         self.finals = {text: early_answer(self.solution.task, text) for text in self._written}
 
-    def answers(self, right: dict[str, bool | None], same: dict[str, bool | None]) -> EarlyAnswers:
+    def answers(self, right: dict[str, Grade], same: dict[str, Grade]) -> EarlyAnswers:
         """From the grades of each text, against the reference and against the final answer."""
         solution, written = self.solution, self._written
         text, characters = solution.text, [0, *accumulate(map(len, solution.tokens))]
@@ -79,8 +76,8 @@ class Forcing:
             prefixes=self.prefixes,
             written=written,
             given=[self.finals[one].given for one in written],
-            right=[right.get(one) for one in written],
-            is_final=[bool(same.get(one)) for one in written],
+            right=[right[one].right for one in written],
+            is_final=[bool(same[one].right) for one in written],
             log_probability=[*map(self._log_probability, written, self._tokens, self._logs)],
             cost=[cue + len(own) for cue, own in zip(cues, self._tokens, strict=True)],
         )
@@ -93,28 +90,3 @@ class Forcing:
         if not (mention := self.finals[written].mention):
             return sum(logs)
         return sum([0.0, *logs][at] for at in tokens_of(mention, [self._start, *tokens]))
-
-
-def force(
-    passes: Passes, each: Sequence[Forcing], references: Sequence[Question | None], grade: Grading
-) -> list[EarlyAnswers]:
-    """Have the model answer at each prefix. Each of the `references` has a solution's own final
-    answer as the one to look for."""
-    asked = [one for one in each if one.prefixes]
-    work = Pass("early_answers", [one.row for one in asked], 1, LONGEST_ANSWER)
-    for one, slot in zip(asked, passes.compute_missing(work, ()), strict=True):
-        one.read(slot)
-
-    def graded(questions: Sequence[Question | None]) -> list[dict[str, bool | None]]:
-        """All in one call, since a grader may be a model."""
-        known = [
-            (n, one, text) for n, one in enumerate(questions) if one for text in each[n].finals
-        ]
-        grades = grade([one for _, one, _ in known], [each[n].finals[text] for n, _, text in known])
-        found: list[dict[str, bool | None]] = [{} for _ in each]
-        for (number, _, text), own in zip(known, grades, strict=True):
-            found[number][text] = own.right
-        return found
-
-    right, same = graded([one.solution.question for one in each]), graded(references)
-    return list(map(Forcing.answers, each, right, same))

@@ -14,7 +14,7 @@ from interp.data.question import Answered, Grade, Question, claim_of, unanswered
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.engine.request import Edits
-from interp.model.grader import Said, edit_input, final_answers
+from interp.model.grader import Said, final_answers
 from interp.model.passes import (
     Layers,
     Pass,
@@ -69,7 +69,7 @@ class FirstAnswers:
             prompt = prompter.judgment(claim := claim_of(item), protocol)
             own = self._aimed(given, prompt, claim, protocol)
             marks = Marks() if isinstance(item, Answered) else prompter.marks(item, protocol)
-            rows.append(PassRow(prompt, ids | edit_input(own), own, marks=marks))
+            rows.append(PassRow(prompt, ids, own, marks=marks))
         return Pass("judgments", rows, len(get_args(PromptPlace)))
 
     def judge(
@@ -108,7 +108,7 @@ class FirstAnswers:
         for asked, given, seed in zip((q.unanswered for q in questions), edits, seeds, strict=True):
             prompt = prompter.judgment(asked, protocol)
             own = self._aimed(given, prompt, asked, protocol)
-            inputs = self._decoding_inputs(protocol, own, temperature, seed) | reading_input(asked)
+            inputs = self._decoding_inputs(protocol, temperature, seed) | reading_input(asked)
             rows.append(PassRow(prompt, inputs, own, item=asked))
         return Pass("answers", rows, 2, protocol.max_new_tokens)
 
@@ -179,9 +179,11 @@ class FirstAnswers:
             answered.append(answer)
         return answered
 
-    def _grades(self, questions: Sequence[Question], finals: Sequence[Final]) -> list[Grade]:
-        """Each final answer against its question's reference, if that has one."""
-        known = {n: (one.unanswered, finals[n]) for n, one in enumerate(questions) if one.answer}
+    def _grades(self, questions: Sequence[Question | None], finals: Sequence[Final]) -> list[Grade]:
+        """Each final answer against its question's reference, if there is one. All are graded in
+        one call, since a grader may be a model."""
+        each = enumerate(zip(questions, finals, strict=True))
+        known = {row: (one.unanswered, final) for row, (one, final) in each if one and one.answer}
         grades = dict(zip(known, grade_each(self.grader(), [*known.values()]), strict=True))
         return [grades.get(row, Grade(None)) for row in range(len(questions))]
 
@@ -220,7 +222,7 @@ class FirstAnswers:
             if final.mention:
                 own = tokens_of(final.mention, self.passes.prompter.codec.pieces(ids))
             if own and own != taken:
-                inputs = {"prompt_length": len(prompt), "own": own} | edit_input(edits)
+                inputs = {"prompt_length": len(prompt), "own": own}
                 rows[number] = PassRow(prompt, inputs, edits, ids[: own[-1] + 1])
         most = max((len(row.inputs["own"]) for row in rows.values()), default=0)
         read = self.passes.compute_if_able(Pass("own_tokens", [*rows.values()], 1, most), layers)
@@ -241,15 +243,12 @@ class FirstAnswers:
             aimed.append(edit)
         return tuple(aimed)
 
-    def _decoding_inputs(
-        self, protocol: Protocol, edits: Edits, temperature: float, seed: int
-    ) -> dict[str, Any]:
+    def _decoding_inputs(self, protocol: Protocol, temperature: float, seed: int) -> dict[str, Any]:
         return {
             "stop_ids": sorted(self.passes.prompter.stop_ids),
             "max_new_tokens": as_int(protocol.max_new_tokens, "max_new_tokens"),
             "temperature": as_float(temperature, "temperature"),
             "seed": seed if temperature else None,
-            **edit_input(edits),
         }
 
     def _one_state_each(

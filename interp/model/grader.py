@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from interp.config.protocol import Protocol
 from interp.data.question import Grade, Question
@@ -50,11 +50,6 @@ class Said(NamedTuple):
     """How its answer is begun for it, if it has to be asked."""
 
 
-def edit_input(edits: Edits) -> dict[str, Any]:
-    """The part of a row's inputs that names its edit. A run folder gives a row one at most."""
-    return {"edit": edits[0].key if edits else None}
-
-
 def final_answers(passes: Passes, replies: Sequence[Said]) -> list[Final]:
     """Each reply's final answer: from its words where they are plain, and otherwise by asking."""
     prompter, rows = passes.prompter, {}
@@ -62,7 +57,7 @@ def final_answers(passes: Passes, replies: Sequence[Said]) -> list[Final]:
     for number, (reading, prompt, reply, edits, thinking, start) in enumerate(replies):
         if reading.needs_cue:
             cue = prompter.appended(prompt, reply, reading.task.final_cue + start, thinking)
-            inputs = decoding | {"prompt_length": len(prompt), "cue": cue} | edit_input(edits)
+            inputs = decoding | {"prompt_length": len(prompt), "cue": cue}
             if len(prompt + reply + cue[1]) + LONGEST_ANSWER <= prompter.n_ctx:
                 rows[number] = PassRow(prompt, inputs, edits, reply)
     slots = passes.compute_if_able(Pass("final_answers", [*rows.values()], 1, LONGEST_ANSWER), ())
@@ -120,7 +115,7 @@ class ModelGrader(Judge):
         """The model's margin for calling each pair of answers the same, or NaN if not stored."""
         prompter, rows = self._passes.prompter, []
         for pair in pairs:
-            inputs = {"verdict_ids": prompter.verdict_ids(AS_IT_STANDS.answer_words), "edit": None}
+            inputs = {"verdict_ids": prompter.verdict_ids(AS_IT_STANDS.answer_words)}
             rows.append(
                 PassRow(prompter.judgment(Statement(PROMPT.format(*pair)), AS_IT_STANDS), inputs)
             )

@@ -1,7 +1,7 @@
 """Passes. A pass is one kind of model work, such as judging or replying, over many prompts.
 
-A row is computed from its tokens and its `inputs`, and a run folder stores it under a hash of the
-same. So neither the kinds' names nor their inputs may change.
+A row is computed from its tokens, edits and `inputs`, and a run folder stores it under a hash of
+the same. So neither the kinds' names nor their inputs may change.
 """
 
 import typing
@@ -23,6 +23,7 @@ from interp.tasks.verdict import READER_VERSION
 
 Layers = tuple[int, ...]
 GENERATING = ("trials", "branches", "answers", "final_answers", "solutions", "early_answers")
+NEVER_EDITED = ("commitments", "spans")
 USUAL_CUE = 16
 """A cue's tokens, for estimates."""
 
@@ -33,7 +34,7 @@ class PassRow:
 
     prompt: list[int]
     inputs: dict[str, Any]
-    """Whatever determines the result besides the tokens, as JSON."""
+    """Whatever determines the result besides the tokens and the edits, as JSON."""
     edits: Edits = ()
     reply: list[int] = field(default_factory=list)
     item: Statement = field(default=Statement(""))
@@ -127,15 +128,6 @@ class Finished:
     def states(self, layers: Layers, start: int, stop: int) -> Float[Tensor, "state layer d_model"]:
         # In memory, all the layers that were computed are always loaded.
         return self.resid[start:stop].contiguous().float()
-
-
-def read_states(
-    model: ModelId, slot: Slot, layers: Layers, count: int = 1
-) -> Float[Tensor, "state layer d_model"]:
-    """That many states of one row."""
-    if not layers:
-        return torch.empty(count, 0, model.d_model)
-    return slot.block.states(layers, slot.first_state, slot.first_state + count)
 
 
 def read_first_states(

@@ -1,18 +1,26 @@
 """Where a caller asks for replies to be cut short, and the seeds with which they go on."""
 
 from collections.abc import Iterable, Sequence
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from interp.arguments import as_int, as_ints, as_list, plain
 from interp.errors import InputError
+from interp.records import Trial
+from interp.solution import Solution
 
 At = SupportsIndex | slice | Iterable[SupportsIndex] | Iterable[Iterable[SupportsIndex]] | None
 """Prefixes, by their number of tokens: the same for every reply, or a list for each. None means
 every prefix of a reply to the challenge, and a first answer's start and the end of each step."""
 
 
-def prefixes_of(at: At, lengths: Sequence[int], limit: int) -> list[list[int]]:
-    """For replies of these `lengths` in tokens, the lengths at which each is cut."""
+def prefixes_of(at: At, replies: Sequence[Trial | Solution]) -> list[list[int]]:
+    """The lengths in tokens at which each reply is cut. The replies share their token limit."""
+    lengths = [len(one.tokens if isinstance(one, Solution) else one.reply) for one in replies]
+    limit = replies[0].protocol.max_new_tokens
+    if at is None:
+        at = [[one.prefix, *one.ends] for one in replies if isinstance(one, Solution)] or slice(
+            None
+        )
     if isinstance(at, slice):
         try:
             at = [list(range(length + 1)[at]) for length in lengths]
@@ -40,6 +48,14 @@ def prefixes_of(at: At, lengths: Sequence[int], limit: int) -> list[list[int]]:
                 f"{limit}. Raise it."
             )
     return each
+
+
+def seeds_of(seed: Any, count: int) -> list[int]:
+    """A seed for each of `count` prompts, from one for all or one for each."""
+    seeds = as_ints(seed, "seeds") * (1 if isinstance(plain(seed), Iterable) else count)
+    if len(seeds) != count or min(seeds, default=0) < 0:
+        raise InputError("Give one seed, or one for each prompt, and none below zero.")
+    return seeds
 
 
 def seeds_from(first: int, samples: int) -> range:

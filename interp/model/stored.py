@@ -1,19 +1,22 @@
 """A pass whose states are read only when they are asked for, and only at the layers asked for."""
 
 from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, SupportsIndex, TypeVar
 
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from interp.config.model import ModelId
 from interp.errors import InputError
-from interp.model.passes import Layers, Slot, read_first_states, read_states
+from interp.model.passes import Layers, Slot, read_first_states
+from interp.records import States
 
 Record = TypeVar("Record", bound=Sized)
 Item = TypeVar("Item")
+Rows = TypeVar("Rows", bound=States)
 Span = tuple[list[int], int] | tuple[list[int], int, Sequence[int]]
 """Token ids, and how many of them come before a reply. States are kept at each of the reply's
 tokens, or only at the ends of its steps, if their numbers of tokens follow."""
@@ -72,6 +75,13 @@ class Lazy(Sequence[Item]):
         return list(map(self._make, chosen)) if isinstance(at, slice) else self._make(chosen)
 
 
+def row_by_row(
+    model: ModelId, layers: Layers, count: int, make: Callable[[int, Layers], Item]
+) -> Stored[Sequence[Item]]:
+    """A pass with a record for each row. `make` takes the row's number and the layers to load."""
+    return Stored(model, layers, lambda wanted: Lazy(lambda row: make(row, wanted), range(count)))
+
+
 @dataclass(frozen=True)
 class Spans:
     """The states around replies that were given and not generated, read one layer at a time."""
@@ -89,4 +99,18 @@ class Spans:
     def tokens(self, row: int, layers: Layers) -> Any:
         """The states of one reply, of shape (token or step, layer, d_model)."""
         slot = self.slots[row]
-        return read_states(self.model, slot.after(2), layers, slot.value("length"))
+        reply = States(**no_states(self.model, slot.value("length")))
+        return with_states(reply, slot.after(2), layers).resid
+
+
+def no_states(model: ModelId, rows: int) -> dict[str, Any]:
+    """The fields of `States`, for a record that has that many rows and no layers."""
+    return {"model": model, "layers": (), "resid": torch.empty(rows, 0, model.d_model)}
+
+
+def with_states(record: Rows, slot: Slot, layers: Layers) -> Rows:
+    """A record that has no layers, with these. Its rows' states lie end to end from `slot` on."""
+    if not layers:
+        return record
+    resid = slot.block.states(layers, slot.first_state, slot.first_state + len(record))
+    return replace(record, layers=layers, resid=resid)

@@ -17,7 +17,7 @@ from interp.data.statement import Statement
 from interp.edits import Edit, Where
 from interp.errors import InputError
 from interp.model.computer import Computer
-from interp.model.dialogue import Dialogue, Replies, seeds_of
+from interp.model.dialogue import Dialogue, Replies
 from interp.model.engine.decoding import Decoding, Row
 from interp.model.engine.engine import Engine, in_order
 from interp.model.engine.head import VerdictIds
@@ -26,7 +26,7 @@ from interp.model.grader import ModelGrader
 from interp.model.loading.checkpoint import Checkpoint
 from interp.model.loading.own_model import identify, prompter_for, refuse_processed
 from interp.model.loading.parity import Reference, check_parity
-from interp.model.prefixes import At, seeds_from
+from interp.model.prefixes import At, seeds_from, seeds_of
 from interp.model.prompter import Prompt
 from interp.model.steering import EditStack, Plan, plan_steering, trigger_of
 from interp.model.stored import Wanted

@@ -19,7 +19,7 @@ from interp.model.hardware import check_card, describe_devices
 from interp.model.loading.checkpoint import Checkpoint, recorded_commit
 from interp.model.loading.loader import load
 from interp.model.loading.needs import check_needs, disk_needs, download, memory_need
-from interp.model.passes import Layers, Pass, Slot
+from interp.model.passes import NEVER_EDITED, Layers, Pass, Slot
 from interp.model.subject import Subject
 from interp.progress import notice, progress
 from interp.store.budget import Budget, needs_of
@@ -168,8 +168,13 @@ class PassCache:
         how it is made must never change."""
         model, version = self.model, READER_VERSION if work.kind == "endings" else 1
         common = [work.kind, version, model.revision, model.dtype, model.compute_dtype]
-        described = (json.dumps([common, row.ids, row.inputs], sort_keys=True) for row in work.rows)
-        return [hashlib.sha256(one.encode()).hexdigest()[:32] for one in described]
+        keys = []
+        for row in work.rows:
+            edit = row.edits[0].key if row.edits else None  # a run gives a row one at most
+            inputs = row.inputs if work.kind in NEVER_EDITED else row.inputs | {"edit": edit}
+            described = json.dumps([common, row.ids, inputs], sort_keys=True)
+            keys.append(hashlib.sha256(described.encode()).hexdigest()[:32])
+        return keys
 
 
 def open_checkpoint(config: RunConfig, before: ModelId | None) -> Checkpoint:

@@ -12,7 +12,7 @@ from interp.data.statement import Statement
 from interp.model.dialogue import Dialogue
 from interp.model.passes import Layers, Pass, PassRow
 from interp.model.prefixes import seeds_from
-from interp.model.stored import Span
+from interp.model.stored import Span, no_states
 from interp.progress import notice
 from interp.records import Judgments
 from interp.store.budget import cost_of_solutions
@@ -107,15 +107,9 @@ class Plan:
         return statements + [as_answered(question) for question, slot in each if not slot]
 
     def _trials(self, items: Sequence[Statement], protocol: Protocol, margin: int) -> Pass:
-        model, ones = self._cache.model, torch.ones(len(items))
+        rows, ones = no_states(self._cache.model, len(items)), torch.ones(len(items))
         judged = Judgments(
-            model=model,
-            layers=(),
-            resid=torch.empty(len(items), 0, model.d_model),
-            statements=tuple(items),
-            protocol=protocol,
-            margin=margin * ones,
-            mass=ones,
+            **rows, statements=(*items,), protocol=protocol, margin=margin * ones, mass=ones
         )
         return self._dialogue.trial_pass(judged, protocol, [()] * len(items), 0, 0)
 
