@@ -2,9 +2,13 @@
 
 The table is written last, so a shard exists only once it is whole. The table's name ends in a
 hash of its bytes, and the table holds a checksum of the states, so damage to either shows.
+
+The states are written and read as plain bytes. The library's writer takes three copies of them, and
+its reader maps the whole file for every reply, which takes several times as long.
 """
 
 import hashlib
+import json
 import shutil
 import zlib
 from collections import defaultdict
@@ -16,9 +20,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from jaxtyping import Float
+import torch
+from jaxtyping import Float, UInt8
 from pydantic import BaseModel
 from rich.filesize import decimal
 from torch import Tensor
@@ -26,14 +32,19 @@ from torch import Tensor
 from interp.config.model import ModelId
 from interp.disk import PARTIAL, write_atomically
 from interp.errors import InputError
+from interp.model.hardware import DTYPES
 from interp.model.passes import Finished, Layers, Slot
 from interp.progress import notice
-from interp.store.states import Pieces, StatesFile, file_of
 from interp.tasks.verdict import READER_VERSION
+
+Pieces = list[UInt8[np.ndarray, "_byte"]]
 
 HEADER_KEY = b"interp"
 CHUNK_BYTES = 1 << 18
 TABLES = "[0-9]*-*.parquet"
+LENGTH_BYTES = 8
+CODES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
+NUMPY_DTYPES = {"F32": "<f4", "BF16": "<u2", "F16": "<f2"}
 
 
 class Header(BaseModel):
@@ -65,7 +76,7 @@ class Packed:
 def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: ModelId) -> Packed:
     """The rows as a shard."""
     firsts = [0, *accumulate(len(row.resid) for row in rows[:-1])]
-    states = file_of([row.resid for row in rows], layers, model) if layers else []
+    states = _states_file([row.resid for row in rows], layers, model) if layers else []
     checksum = reduce(lambda so_far, piece: zlib.crc32(piece.data, so_far), states, 0)
     header = Header(layers=layers, states_crc32=checksum, answer_rules=READER_VERSION)
     columns = {name: [row.columns[name] for row in rows] for name in rows[0].columns}
@@ -75,11 +86,30 @@ def pack(keys: list[str], rows: Sequence[Finished], layers: Layers, model: Model
     return Packed(keys, sink.getvalue().to_pybytes(), states)
 
 
+def _states_file(
+    rows: Sequence[Float[Tensor, "_state layer d_model"]], layers: Layers, model: ModelId
+) -> Pieces:
+    """The file's bytes. Each layer has the rows' states end to end, in the dtype that the model
+    computes in, so that storing loses nothing."""
+    dtype, count = DTYPES[model.compute_dtype], sum(map(len, rows))
+    tensor = {"dtype": CODES[model.compute_dtype], "shape": [count, model.d_model]}
+    size = count * model.d_model * dtype.itemsize
+    described = {
+        f"layer.{layer}": tensor | {"data_offsets": [at * size, (at + 1) * size]}
+        for at, layer in enumerate(layers)
+    }
+    header = json.dumps(described).encode()
+    header += b" " * (-len(header) % LENGTH_BYTES)  # so that the tensors are aligned
+    start = np.frombuffer(len(header).to_bytes(LENGTH_BYTES, "little") + header, np.uint8)
+    each = [row.to(dtype).view(torch.uint8).numpy() for row in rows]
+    return [start, *(own[:, at].ravel() for at in range(len(layers)) for own in each)]
+
+
 class Shard:
     """One shard on the disk. Opening it checks its table, and `damage` its states."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._states = path, StatesFile(path.with_suffix(".safetensors"))
+        self.path, self._states_path = path, path.with_suffix(".safetensors")
         content = path.read_bytes()
         if not path.stem.endswith(f"-{_digest(content)}"):
             raise DamagedShard("its table does not match its checksum")
@@ -106,16 +136,36 @@ class Shard:
 
     def states(self, layers: Layers, start: int, stop: int) -> Float[Tensor, "state layer d_model"]:
         """These states of one or more layers, in float32. No others are read from the disk."""
-        return self._states.read(layers, start, stop)
+        first_byte, tensors = self._tensors
+        _, width = tensors[f"layer.{layers[0]}"]["shape"]
+        states = np.empty((stop - start, len(layers), width), np.float32)
+        for at, layer in enumerate(layers):
+            tensor = tensors[f"layer.{layer}"]
+            dtype = np.dtype(NUMPY_DTYPES[tensor["dtype"]])
+            offset = first_byte + tensor["data_offsets"][0] + start * width * dtype.itemsize
+            stored = np.fromfile(self._states_path, dtype, len(states) * width, offset=offset)
+            stored = stored.reshape(len(states), width)
+            if tensor["dtype"] == "BF16":  # which NumPy lacks: it is the upper half of a float32
+                np.left_shift(stored, 16, out=states[:, at].view(np.uint32), dtype=np.uint32)
+            else:
+                states[:, at] = stored
+        return torch.from_numpy(states)
+
+    @cached_property
+    def _tensors(self) -> tuple[int, dict[str, Any]]:
+        """Where the tensors start, and their descriptions by name."""
+        with self._states_path.open("rb") as file:
+            length = int.from_bytes(file.read(LENGTH_BYTES), "little")
+            return LENGTH_BYTES + length, json.loads(file.read(length))
 
     def damage(self) -> str | None:
         """What is wrong with its states, if anything is."""
         if not self.header.layers:
             return None
-        if not self._states.path.exists():
+        if not self._states_path.exists():
             return "its states are missing"
         checksum = 0
-        with self._states.path.open("rb") as file:
+        with self._states_path.open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
                 checksum = zlib.crc32(chunk, checksum)
         is_whole = checksum == self.header.states_crc32
