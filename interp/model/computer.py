@@ -14,7 +14,7 @@ from interp.config.model import ModelId
 from interp.edits import Edit
 from interp.model.engine import decoding
 from interp.model.engine.engine import Engine, in_order
-from interp.model.engine.head import Verdicts
+from interp.model.engine.head import margin_and_mass
 from interp.model.engine.hooks import check_finite
 from interp.model.engine.next_token import NextToken
 from interp.model.engine.request import Cue, Fired, Request
@@ -73,7 +73,7 @@ class Computer:
             replace(row.request, kept=(-1, *row.marks.places.values()), scored=row.marks.scored)
             for row in rows
         ]
-        read = self._next_tokens(requests, layers, lambda logs: vars(Verdicts.read(logs, ids)))
+        read = self._next_tokens(requests, layers, partial(margin_and_mass, ids=ids))
         for number, finished in read:
             finished.columns["marks"] = [*rows[number].marks]
             yield number, finished

@@ -22,8 +22,7 @@ from interp.model.engine.hooks import exclusive
 from interp.model.engine.journal import Journal
 from interp.model.engine.next_token import NextToken, NextTokenReader
 from interp.model.engine.request import Limits, Request, Runner
-from interp.model.engine.stock import StockRunner
-from interp.model.engine.uncached import UncachedRunner
+from interp.model.engine.stock import StockRunner, UncachedRunner
 from interp.model.hardware import DTYPES, free_memory, is_out_of_memory, total_memory
 from interp.progress import notice, progress
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -100,12 +100,9 @@ def _some_logits(
     return torch.nn.functional.linear(normed, unembed.W_U[:, ids].T, unembed.b_U[ids])
 
 
-@dataclass(frozen=True)
-class Verdicts:
-    margin: Float[Tensor, "row"]
-    mass: Float[Tensor, "row"]
-
-    @classmethod
-    def read(cls, log_probs: Float[Tensor, "row vocab"], ids: tuple[Ids, Ids]) -> "Verdicts":
-        true, false = (log_probs[:, spellings].logsumexp(dim=-1) for spellings in ids)
-        return cls(true - false, true.exp() + false.exp())
+def margin_and_mass(
+    log_probs: Float[Tensor, "row vocab"], ids: tuple[Ids, Ids]
+) -> dict[str, Float[Tensor, "row"]]:
+    """The margin between the answer words, whose spellings are `ids`, and their probability."""
+    true, false = (log_probs[:, spellings].logsumexp(dim=-1) for spellings in ids)
+    return {"margin": true - false, "mass": true.exp() + false.exp()}

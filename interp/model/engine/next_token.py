@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.model.engine.head import Head, VerdictIds, Verdicts
+from interp.model.engine.head import Head, VerdictIds, margin_and_mass
 from interp.model.engine.hooks import check_finite
 
 
@@ -49,11 +49,11 @@ class NextTokenReader:
             logits.max(dim=-1).indices if draws is None else _sample(logits, temperature, draws)
         )
         log_probs = logits.log_softmax(dim=-1)
-        verdicts = Verdicts.read(log_probs, (self._true, self._false))
+        margin, mass = margin_and_mass(log_probs, (self._true, self._false)).values()
         entropy = torch.exp(log_probs, out=logits).mul_(log_probs).sum(dim=-1).neg()
         chosen = log_probs.gather(1, tokens[:, None].to(log_probs.device))[:, 0]
         ids = tokens.to(entropy)  # float32 holds any token id exactly
-        table = torch.stack([entropy, verdicts.margin, verdicts.mass, ids, chosen], 1).cpu()
+        table = torch.stack([entropy, margin, mass, ids, chosen], 1).cpu()
         check_finite(table[:, 0])
         return list(map(NextToken.of, table.tolist()))
 

@@ -24,8 +24,7 @@ from interp.model.engine.request import Edits, Limits, Read, Request
 class StockRunner:
     def __init__(self, model: Any, model_id: ModelId, layers: Sequence[int], limits: Limits):
         self._model, self._id, self._layers, self._limits = model, model_id, layers, limits
-        self._new_cache = HookedCache if isinstance(model, HookedTransformer) else BridgeCache
-        self._cache: HookedCache | BridgeCache
+        self._new_cache: Any = HookedCache if isinstance(model, HookedTransformer) else BridgeCache
         self._mask = torch.zeros(0, 0, dtype=torch.long)
 
     def read(self, requests: Sequence[Request]) -> Iterator[Read]:
@@ -86,6 +85,47 @@ class StockRunner:
         return hooked_pass(
             self._model, forward, edits=edits, read=read, layers=self._layers, stop_early=False
         )
+
+
+class UncachedRunner(StockRunner):
+    """The slow path: one unpadded prompt at a time, run from its first token at every step.
+
+    It serves models whose padded or cached pass is not their plain one.
+    """
+
+    def __init__(self, model: Any, model_id: ModelId, layers: Sequence[int]) -> None:
+        super().__init__(model, model_id, layers, Limits(tokens=1, rows=1))
+        self._new_cache, self._rows = NoCache, list[Request]()
+
+    def room(self) -> int:
+        return 0 if self._rows else 1
+
+    def step(
+        self, tokens: list[int], edits: list[Edits], joining: Sequence[Request]
+    ) -> Float[Tensor, "row layer d_model"]:
+        going = [
+            Request([*row.ids, token], token_edits=[*row.prompt_edits(), chain])
+            for row, token, chain in zip(self._rows, tokens, edits, strict=True)
+        ]
+        self._rows = [*going, *joining]
+        return torch.cat([self._prefill([row]) for row in self._rows])
+
+    def rewind(self, row: int, count: int) -> bool:
+        ids, edits = self._rows[row].ids, self._rows[row].prompt_edits()
+        self._rows[row] = Request(ids[:-count], token_edits=edits[:-count])
+        return True
+
+    def keep(self, rows: list[int]) -> list[int]:
+        self._rows = [self._rows[row] for row in rows]
+        return rows
+
+
+class NoCache:
+    def __init__(self, model: Any, rows: int) -> None:
+        self._model = model
+
+    def forward(self, tokens: Int[Tensor, "row new"], mask: Int[Tensor, "row position"]) -> None:
+        self._model(tokens, attention_mask=mask)
 
 
 class HookedCache:
