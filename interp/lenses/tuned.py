@@ -1,7 +1,7 @@
 """The tuned lens of Belrose et al. (2023): an affine translator for each layer."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import SupportsIndex
 
@@ -66,11 +66,11 @@ class TunedLens(LogitLens):
         if used != within_budget(windows, max_tokens + 1):
             notice(f"The tuned lens uses the first {max_tokens} distinct tokens of its texts.")
         states = distinct_states(subject, used, [*inner, last])
-        training = _Training(subject, one_layer(states, -1), steps, seed)
+        fit = _fitter(subject, one_layer(states, -1), steps, seed)
         translators = {}
         with progress("Fitting the tuned lens", len(inner)) as advance:
             for index, layer in enumerate(inner):
-                translators[layer] = training.fit(one_layer(states, index))
+                translators[layer] = fit(one_layer(states, index))
                 advance(1)
         return cls(subject, translators)
 
@@ -142,39 +142,32 @@ def _check_metadata(metadata: Mapping[str, str], path: Path, subject: Subject) -
         )
 
 
-class _Training:
-    """What all layers share: the order of the tokens and the final distribution at each."""
+@torch.no_grad()
+def _fitter(
+    subject: Subject, final: Float[Tensor, "token d_model"], steps: int, seed: int
+) -> Callable[[Tensor], Translator]:
+    """What fits one layer. All share the order of the tokens and the final distribution at each."""
+    final, unembed = final.to(subject.device), subject.unembed
+    # The last tokens are set aside, not random ones, whose neighbours would be trained on.
+    n_trained = len(final) - min(BATCH_TOKENS, max(len(final) // 10, 1))
+    order = torch.randperm(n_trained, generator=torch.Generator().manual_seed(seed))
+    set_aside_target = unembed(final[n_trained:]).log_softmax(-1)
+    batches = order[: max(steps, 1) * BATCH_TOKENS].split(BATCH_TOKENS)
+    target = torch.cat([unembed(final[rows]).log_softmax(-1).half().cpu() for rows in batches])
 
     @torch.no_grad()
-    def __init__(
-        self, subject: Subject, final: Float[Tensor, "token d_model"], steps: int, seed: int
-    ):
-        self.subject, self.steps = subject, steps
-        self.final = final = final.to(subject.device)
-        # The last tokens are set aside, not random ones, whose neighbours would be trained on.
-        n_trained = len(final) - min(BATCH_TOKENS, max(len(final) // 10, 1))
-        self.trained = torch.randperm(n_trained, generator=torch.Generator().manual_seed(seed))
-        self.set_aside = slice(n_trained, None)
-        self.set_aside_target = subject.unembed(final[self.set_aside]).log_softmax(-1)
-        visited = self.trained[: max(steps, 1) * BATCH_TOKENS]
-        self.target = torch.cat(
-            [
-                subject.unembed(final[rows]).log_softmax(-1).half().cpu()
-                for rows in visited.split(BATCH_TOKENS)
-            ]
-        )
-
-    @torch.no_grad()
-    def fit(self, resid: Float[Tensor, "token d_model"]) -> Translator:
-        resid = resid.to(self.final.device)
-        trained, unembed = resid[self.trained], self.subject.unembed
-        start = ridge_start(trained, self.final[self.trained])
+    def fit(resid: Float[Tensor, "token d_model"]) -> Translator:
+        resid = resid.to(final.device)
+        trained = resid[order]
+        start = ridge_start(trained, final[order])
         candidates = [Translator.identity(resid.shape[1]), start]
-        if self.steps:
-            candidates.append(descend(start, trained, self.target, unembed, self.steps))
+        if steps:
+            candidates.append(descend(start, trained, target, unembed, steps))
 
         def loss(translator: Translator) -> float:
-            logits = unembed(translator(resid[self.set_aside]))
-            return float(divergence(logits, self.set_aside_target).mean())
+            logits = unembed(translator(resid[n_trained:]))
+            return float(divergence(logits, set_aside_target).mean())
 
         return min(candidates, key=loss).cpu()
+
+    return fit
