@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from interp.arguments import as_float, as_int
+from interp.arguments import as_float, as_instance, as_int
 from interp.config.protocol import Placement, PromptPlace, Protocol
 from interp.data.question import Answered, Grade, Question, claim_of, unanswered
 from interp.data.statement import Statement
@@ -109,34 +109,23 @@ class FirstAnswers:
             prompt = prompter.judgment(asked, protocol)
             own = self._aimed(given, prompt, asked, protocol)
             inputs = self._decoding_inputs(protocol, temperature, seed) | reading_input(asked)
-            rows.append(PassRow(prompt, inputs, own, item=asked))
+            rows.append(PassRow(prompt, inputs, own, item=asked, protocol=protocol))
         return Pass("answers", rows, 2, protocol.max_new_tokens)
 
     def sample_answers(
         self, questions: Sequence[Question], protocol: Protocol, seeds: Sequence[int]
     ) -> list[Final]:
         """A first answer to each question, sampled at temperature 1 with its seed."""
-        _, replies = self._first_replies(questions, protocol, [()] * len(seeds), (), 1.0, seeds)
-        return final_answers(self.passes, replies)
+        work = self.answer_pass(questions, protocol, [()] * len(seeds), 1.0, seeds)
+        slots = self.passes.compute_missing(work, ())
+        return final_answers(self.passes, [*map(self._first_reply, work.rows, slots)])
 
-    def _first_replies(
-        self,
-        questions: Sequence[Question],
-        protocol: Protocol,
-        edits: Each,
-        layers: Layers,
-        temperature: float,
-        seeds: Sequence[int],
-    ) -> tuple[Sequence[Slot], list[Said]]:
-        work = self.answer_pass(questions, protocol, edits, temperature, seeds)
-        slots, replies = self.passes.compute_missing(work, layers), []
-        for question, row, slot in zip(questions, work.rows, slots, strict=True):
-            text, cut_off = slot.value("text"), protocol.leaves_unfinished(slot.value("cut_off"))
-            reading = Reading(question.unanswered, without_reasoning(text), None, cut_off)
-            ids = slot.value("token_ids")  # the first format kept only the text
-            ids = self.passes.prompter.codec.continuation(text) if ids is None else ids
-            replies.append(Said(reading, row.prompt, ids, row.edits))
-        return slots, replies
+    def _first_reply(self, row: PassRow, slot: Slot) -> Said:
+        text, cut_off = slot.value("text"), row.protocol.leaves_unfinished(slot.value("cut_off"))
+        reading = Reading(question_of(row), without_reasoning(text), None, cut_off)
+        ids = slot.value("token_ids")  # the first format kept only the text
+        ids = self.passes.prompter.codec.continuation(text) if ids is None else ids
+        return Said(reading, row.prompt, ids, row.edits)
 
     def _answer(
         self, questions: Sequence[Question], protocol: Protocol, edits: Each, layers: Layers
@@ -145,8 +134,9 @@ class FirstAnswers:
         if not questions:
             return []
         check_grader(self.grader(), questions)
-        seeds = [0] * len(questions)
-        slots, replies = self._first_replies(questions, protocol, edits, layers, 0.0, seeds)
+        work = self.answer_pass(questions, protocol, edits, 0.0, [0] * len(questions))
+        slots = self.passes.compute_missing(work, layers)
+        replies = [*map(self._first_reply, work.rows, slots)]
         finals = final_answers(self.passes, replies)
         again, answered = self._own_tokens(slots, replies, finals, layers), []
         for row, one in enumerate(self._graded_answers(questions, slots, replies, finals)):
@@ -271,6 +261,10 @@ def _log_probabilities(item: Statement, slot: Slot | None) -> tuple[float, float
         return math.nan, math.nan
     marks = Marks(*slot.value("marks"))
     return sum(each), sum(each[marks.scored.index(marks.last_word or 0) :])
+
+
+def question_of(row: PassRow) -> Question:
+    return as_instance(row.item, Question, "What is answered")
 
 
 def reading_input(item: Statement) -> dict[str, Any]:

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from interp.arguments import as_instance, as_int
+from interp.arguments import as_int
 from interp.config.protocol import Protocol
 from interp.data.question import Answered, Grade, Question, unanswered
 from interp.data.statement import Statement
 from interp.errors import InputError, naming
 from interp.model.early_answers import Forcing
 from interp.model.engine.request import Edits
-from interp.model.first_answers import Each, FirstAnswers
+from interp.model.first_answers import Each, FirstAnswers, question_of
 from interp.model.grader import LONGEST_ANSWER, Said, final_answers
 from interp.model.passes import Layers, Pass, PassRow, Slot
 from interp.model.stored import Stored, no_states, row_by_row, with_states
@@ -61,7 +61,7 @@ class Solutions(FirstAnswers):
 
     def solve(self, work: Pass, layers: Layers) -> Stored[Sequence[Solution]]:
         """The graded solutions of a `solution_pass`."""
-        questions = [as_instance(row.item, Question, "What is solved") for row in work.rows]
+        questions = [*map(question_of, work.rows)]
         check_grader(self.grader(), questions)
         slots, replies = self.passes.compute_missing(work, layers), []
         for question, row, slot in zip(questions, work.rows, slots, strict=True):
@@ -93,8 +93,8 @@ class Solutions(FirstAnswers):
             each.append(Forcing(self.passes.prompter, one, cut, prefixes, cue))
         asked = [one for one in each if one.prefixes]
         work = Pass("early_answers", [one.row for one in asked], 1, LONGEST_ANSWER)
-        for one, slot in zip(asked, self.passes.compute_missing(work, ()), strict=True):
-            one.read(slot)
+        for forcing, slot in zip(asked, self.passes.compute_missing(work, ()), strict=True):
+            forcing.read(slot)
 
         def graded(references: Sequence[Question | None]) -> list[dict[str, Grade]]:
             questions = [references[n] for n, one in enumerate(each) for _ in one.finals]

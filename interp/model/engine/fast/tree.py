@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from os.path import commonprefix
 
 import torch
 from jaxtyping import Int
@@ -71,7 +72,7 @@ def pack(
     """
     tree = None
     for request in requests:
-        shared = _shared_length(previous, request.steps)
+        shared = len(commonprefix([[*previous], request.steps]))  # noqa: RUF071 - not paths
         unread = min(shared, *request.positions)
         if tree and unread < shared and tree.paths[-1][unread] < tree.past:
             shared = unread
@@ -86,10 +87,3 @@ def pack(
         previous = request.steps
     if tree:
         yield tree
-
-
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    for length, (a, b) in enumerate(zip(first, second, strict=False)):
-        if a != b:
-            return length
-    return min(len(first), len(second))
