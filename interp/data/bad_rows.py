@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from interp.data.table import Table
 from interp.errors import InputError
 from interp.progress import notice
 
@@ -19,6 +20,10 @@ class BadRows:
         self._causes.append(cause)
         self._kinds[kind] += 1
         self._rows += rows
+
+    def add_faults(self, table: Table) -> None:
+        for index, cause in sorted(table.faults.items()):
+            self.add(f"{table.place(index)}: {cause}")
 
     def settle(self, good_rows: int, skip: bool) -> None:
         """Refuse the data, or with `skip` list what was dropped."""

@@ -1,5 +1,7 @@
-"""Labelled transcripts: chats in the usual `messages` form."""
+"""Labelled transcripts: chats in the usual `messages` form, or replies in steps with the first
+wrong step marked, as BIG-Bench Mistake publishes them."""
 
+import re
 from dataclasses import dataclass, replace
 
 from interp.config.run import Columns
@@ -7,24 +9,15 @@ from interp.data.bad_rows import BadRows
 from interp.data.cells import nested
 from interp.data.columns import (
     LABEL_NAMES,
-    MAX_BYTES,
-    MAX_ROWS,
-    Faults,
     labels_of,
     names_for,
     optional_column,
     read_names,
     read_texts,
+    tidy,
     usual_column,
 )
 from interp.data.files import read_table
-from interp.data.marked_steps import (
-    ASKED_NAMES,
-    MISTAKE_NAMES,
-    STEPS_NAMES,
-    read_mistake,
-    read_steps,
-)
 from interp.data.messages import KEYS, Message, read_messages, text_of
 from interp.data.table import Schema, Table, listed, quoted
 from interp.errors import InputError
@@ -38,6 +31,10 @@ BESIDE = (
     ("reasoning_content", "thinking"),
 )
 """The parts of a chat that APIs keep beside its messages."""
+STEPS_NAMES = ("steps",)
+ASKED_NAMES = ("input", "question", "problem", "prompt")
+MISTAKE_NAMES = ("mistake_index",)
+_NO_MISTAKE = re.compile(r"|none|null|nan|n/?a|-1(?:[.,]0*)?", re.IGNORECASE)
 FEWEST_GROUPS = 10
 
 
@@ -46,11 +43,11 @@ class Chat:
     messages: list[Message]
     """Up to the assistant's last reply."""
     label: bool
-    group: str
-    place: str
-    written_by: str
+    group: str = ""
+    place: str = ""
+    written_by: str = ""
     """The model that wrote it. Empty if the file does not say."""
-    event_text: str
+    event_text: str = ""
     """A quotation from the last reply that marks where an event begins. It may be empty."""
     steps: tuple[str, ...] = ()
     """Of the last reply, if the file gives it in steps. The label then says that one is wrong."""
@@ -85,14 +82,27 @@ def read_chats(
     """The rows that can be used. The others go to `bad`."""
     names = names_for(messages_column, MESSAGES_NAMES)
     required = (*names, *STEPS_NAMES), names_for(columns.label_column, LABEL_NAMES + MISTAKE_NAMES)
-    table = read_table(source, Schema(required=required, max_bytes=MAX_BYTES, max_rows=MAX_ROWS))
+    table = read_table(source, Schema(required=required))
     if not messages_column and table.find(*names) is None and table.find(*STEPS_NAMES) is not None:
-        return _with_default_groups(_in_steps(table, columns, bad))
-    faults: Faults = {}
-    cells = table.text(usual_column(table, names, "messages"))
-    labels = labels_of(table, columns, True, faults)
+        chats = _in_steps(table, columns)
+    else:
+        chats = _in_messages(table, columns, names, event_column)
     groups = read_names(table, columns.group_column, "group")
     writers = table.text(table.find("model", "written_by"))
+    bad.add_faults(table)
+    usable = [
+        replace(chat, group=groups[at], place=table.place(at), written_by=writers[at].strip())
+        for at, chat in chats.items()
+        if at not in table.faults
+    ]
+    return _with_default_groups(usable)
+
+
+def _in_messages(
+    table: Table, columns: Columns, names: tuple[str, ...], event_column: str | None
+) -> dict[int, Chat]:
+    cells = table.text(usual_column(table, names, "messages"))
+    labels = labels_of(table, columns, True)
     events = table.text(optional_column(table, event_column, ("event_text",), "event"))
     reasons = (nested(cell) for cell in table.text(table.find("reasoning")) if cell)
     if table.find(*BESIDE[2]) is not None and any(isinstance(one, str) for one in reasons):
@@ -101,41 +111,52 @@ def read_chats(
             "label and give it away. Name it reasoning_content to read it, or notes to skip it."
         )
     beside = zip(*(table.text(table.find(*names)) for names in BESIDE), strict=True)
-    chats = []
+    chats = {}
     for at, (cell, others) in enumerate(zip(cells, beside, strict=True)):
-        try:
-            if at in faults:
-                raise InputError(faults[at])
+        with table.reading(at):
             messages, event = _messages(cell, *others), events[at].strip()
             if event not in text_of(messages[-1]):
                 raise InputError(f"the event's text {quoted(event)} is not in the last reply.")
-            place, writer = table.place(at), writers[at].strip()
-            chats.append(Chat(messages, bool(labels[at]), groups[at], place, writer, event))
-        except InputError as error:
-            bad.add(f"{table.place(at)}: {error}")
-    return _with_default_groups(chats)
+            chats[at] = Chat(messages, bool(labels[at]), event_text=event)
+    return chats
 
 
-def _in_steps(table: Table, columns: Columns, bad: BadRows) -> list[Chat]:
+def _in_steps(table: Table, columns: Columns) -> dict[int, Chat]:
     """Each row is what the user asked, and a reply with a line for each step."""
-    faults: Faults = {}
     question = usual_column(table, names_for(columns.question_column, ASKED_NAMES), "question")
     marks = table.text(usual_column(table, names_for(columns.label_column, MISTAKE_NAMES), "label"))
-    asked, cells = read_texts(table, question, faults), table.text(table.find(*STEPS_NAMES))
-    groups = read_names(table, columns.group_column, "group")
-    writers, chats = table.text(table.find("model", "written_by")), []
-    for at, cell in enumerate(cells):
-        try:
-            if at in faults:
-                raise InputError(faults[at])
-            mistake = read_mistake(marks[at], len(steps := read_steps(cell)))
+    asked, chats = read_texts(table, question), {}
+    for at, cell in enumerate(table.text(table.find(*STEPS_NAMES))):
+        with table.reading(at):
+            mistake = _mistake(marks[at], len(steps := _steps(cell)))
             said = [("user", asked[at]), ("assistant", "\n".join(steps))]
-            messages = read_messages([{"role": role, "content": text} for role, text in said])
-            about = groups[at], table.place(at), writers[at].strip()
-            chats.append(Chat(messages, mistake is not None, *about, "", steps, mistake))
-        except InputError as error:
-            bad.add(f"{table.place(at)}: {error}")
+            messages = [{"role": role, "content": text} for role, text in said]
+            chats[at] = Chat(messages, mistake is not None, steps=steps, mistake=mistake)
     return chats
+
+
+def _steps(cell: str) -> tuple[str, ...]:
+    steps = nested(cell)
+    if not (steps and isinstance(steps, list) and all(isinstance(one, str) for one in steps)):
+        raise InputError(
+            f'the steps are {quoted(cell)}. Give a list of texts, as in ["First...", "Then..."].'
+        )
+    if "" in (steps := tuple(map(tidy, steps))):
+        raise InputError(f"the step with index {steps.index('')} is empty. Give it some words.")
+    return steps
+
+
+def _mistake(cell: str, steps: int) -> int | None:
+    """The index of the first wrong step, or None if there is none."""
+    if _NO_MISTAKE.fullmatch(cell.strip()):
+        return None
+    number = re.fullmatch(r"(\d{1,9})(?:[.,]0*)?", cell.strip(), re.ASCII)
+    if not number or int(number[1]) >= steps:
+        raise InputError(
+            f"the first wrong step is given as {quoted(cell)}. Give its index, from 0 to "
+            f"{steps - 1}, or nothing or -1 if every step is right."
+        )
+    return int(number[1])
 
 
 def _messages(cell: str, system: str, tools: str, response: str, reasoning: str) -> list[Message]:

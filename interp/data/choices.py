@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from interp.data.cells import nested, parse_label
-from interp.data.columns import Faults, tidy
+from interp.data.columns import tidy
 from interp.data.question import LETTERS
 from interp.data.table import Table, as_text, listed, name_key, quoted
 from interp.errors import InputError
@@ -169,7 +169,7 @@ def _counted_from(first: int) -> Callable[[Key], int | None]:
     return read
 
 
-def resolve_choices(table: Table, rows: dict[int, Key], faults: Faults) -> None:
+def resolve_choices(table: Table, rows: dict[int, Key]) -> None:
     """A 2 may be a choice or its position, so the reading that fits most rows is taken for all."""
     ways = [_by_text, _by_letter, _counted_from(0), _counted_from(1)]
     fitting = [sum(way(key) is not None for key in rows.values()) for way in ways]
@@ -191,8 +191,9 @@ def resolve_choices(table: Table, rows: dict[int, Key], faults: Faults) -> None:
         found = (way(key) for way in ([best] if is_position else [best, _by_text, _by_letter]))
         if (at := next((at for at in found if at is not None), None)) is None:
             cause = f"the answer {quoted(key.answer)} is not among the choices {key.choices}."
-            faults.setdefault(index, cause)
+            table.faults.setdefault(index, cause)
         elif key.by_commas and at != _by_text(key) and len(key.choices) != last + 1:
-            faults.setdefault(index, f"a comma may be within the choices {key.choices}. {MEND}")
+            cause = f"a comma may be within the choices {key.choices}. {MEND}"
+            table.faults.setdefault(index, cause)
         else:
             key.answer = key.choices[at]

@@ -1,10 +1,8 @@
 """The columns that statements, questions and transcripts share: text, label, format and group."""
 
-import os
 import re
 import unicodedata
 from collections import Counter
-from pathlib import Path
 from typing import Literal
 
 from interp.config.run import Columns
@@ -13,8 +11,6 @@ from interp.data.table import Table, quoted
 from interp.errors import InputError
 from interp.progress import notice
 
-MAX_BYTES = 500_000_000
-MAX_ROWS = 500_000
 MAX_CHARACTERS = 50_000
 
 LABEL_NAMES = ("label", "correct", "true", "truth", "is_true", "is_correct", "labels")
@@ -25,9 +21,6 @@ SIDES: dict[str, Side] = {
     **dict.fromkeys(("test", "testing", "val", "valid", "validation", "dev"), "test"),
     **dict.fromkeys(("eval", "evaluation", "holdout", "heldout"), "test"),
 }
-
-Faults = dict[int, str]
-"""By a row's index, why it cannot be used."""
 
 
 def names_for(given: str | None, usual: tuple[str, ...]) -> tuple[str, ...]:
@@ -54,11 +47,11 @@ def _mend(role: str) -> str:
     return f"Name the {role}'s with --{role}-column, or add a header if there is none."
 
 
-def read_texts(table: Table, column: int, faults: Faults) -> list[str]:
+def read_texts(table: Table, column: int) -> list[str]:
     texts = [tidy(cell) for cell in table.text(column)]
     for index, text in enumerate(texts):
         if not text:
-            faults.setdefault(index, f"the column {table.header[column]!r} is empty.")
+            table.faults.setdefault(index, f"the column {table.header[column]!r} is empty.")
         if len(text) > MAX_CHARACTERS:
             raise InputError(
                 f"{table.place(index)}: {quoted(text)} has {len(text):,} characters, over the "
@@ -73,7 +66,7 @@ def tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def labels_of(table: Table, columns: Columns, required: bool, faults: Faults) -> list[bool | None]:
+def labels_of(table: Table, columns: Columns, required: bool) -> list[bool | None]:
     """A label that is not understood is a bad row only where the user has said which two are."""
     names = names_for(columns.label_column, LABEL_NAMES)
     if not (required or columns.label_column or table.find(*names) is not None):
@@ -92,17 +85,12 @@ def labels_of(table: Table, columns: Columns, required: bool, faults: Faults) ->
                     f"{table.place(index)}: {cause} Or give the words for true and for false, "
                     "as in --label-words SUPPORTS REFUTES."
                 )
-            faults.setdefault(index, cause)
+            table.faults.setdefault(index, cause)
     return [labels[cell] for cell in cells]
 
 
 def _as_label(cell: object) -> str:
     return re.sub(r"(?<=\d)[.,]0*$", "", label_key(cell))
-
-
-def formats_of(table: Table, source: object, given: str | None) -> list[str]:
-    default = Path(source).stem if isinstance(source, str | os.PathLike) else "custom"
-    return [name or default for name in read_names(table, given, "format")]
 
 
 def read_names(table: Table, given: str | None, role: str) -> list[str]:

@@ -7,10 +7,11 @@ from interp.config.run import Columns
 from interp.data import choices
 from interp.data.cells import nested, spelled_with
 from interp.data.choices import Key, split, texts_of
-from interp.data.columns import Faults, names_for, optional_column, read_texts, tidy, usual_column
-from interp.data.question import LETTERS
+from interp.data.columns import names_for, optional_column, read_texts, tidy, usual_column
+from interp.data.question import LETTERS, Question
 from interp.data.table import Table, as_text, listed, name_key, quoted
 from interp.errors import InputError
+from interp.progress import notice
 
 QUESTION_NAMES = ("question", "problem")
 ANSWER_NAMES = ("answer", "best_answer", "correct_answer", "answer_key", "answers")
@@ -27,9 +28,29 @@ LETTER = re.compile(r"(?i)(option.)?\(?[A-J][).]?")
 PLACEHOLDER = re.compile(r"(?i:[<\[](unk|none|hidden)[>\]]|#?n/a|tbd|todo)|nan|#[A-Z/0]+[!?]|[?-]+")
 
 
-def answer_keys(table: Table, columns: Columns, required: bool, faults: Faults) -> dict[int, Key]:
-    """The rows that can be used, by index. With choices, each key's answer is the text of one."""
-    questions = _questions(table, columns.question_column, faults)
+def read_questions(table: Table, columns: Columns, required: bool) -> dict[int, Question]:
+    """The rows that can be used, by index. With choices, each answer is the text of one."""
+    answer = table.find(*names_for(columns.answer_column, ANSWER_NAMES + CHOICES_NAMES))
+    if (label := table.find("label")) not in (None, answer):
+        notice(
+            f"{table.name} was read as questions, with every answer taken to be right. Its column "
+            f"{table.header[label or 0]!r} was not used."
+        )
+    return {
+        at: Question(
+            key.question,
+            key.answer,
+            aliases=key.aliases,
+            choices=key.choices,
+            place=table.place(at),
+        )
+        for at, key in _keys(table, columns, required).items()
+        if at not in table.faults
+    }
+
+
+def _keys(table: Table, columns: Columns, required: bool) -> dict[int, Key]:
+    questions = _questions(table, columns.question_column)
     names = names_for(columns.answer_column, ANSWER_NAMES)
     column = optional_column(table, columns.choices_column, CHOICES_NAMES, "choices")
     cells = list(map(nested, table.text(column)))
@@ -44,19 +65,17 @@ def answer_keys(table: Table, columns: Columns, required: bool, faults: Faults) 
         cells = choices.in_columns(table, answers) or wrong or cells
     keys = {}
     for at, row in enumerate(zip(questions, answers, aliases, cells, strict=True)):
-        try:
+        with table.reading(at):
             keys[at] = _key(*row, required=required)
-        except InputError as error:
-            faults.setdefault(at, str(error))
     closed = {at: key for at, key in keys.items() if key.choices and key.answer}
-    choices.resolve_choices(table, closed, faults)
+    choices.resolve_choices(table, closed)
     open_keys = {at: key for at, key in keys.items() if not key.choices}
-    _refuse_missed_choices(table, open_keys, faults)
-    _read_decimal_commas(open_keys, table.separator == ";", faults)
-    return {at: key for at, key in keys.items() if at not in faults}
+    _refuse_missed_choices(table, open_keys)
+    _read_decimal_commas(table, open_keys)
+    return keys
 
 
-def _questions(table: Table, given: str | None, faults: Faults) -> list[str]:
+def _questions(table: Table, given: str | None) -> list[str]:
     """A passage may be part of the question or may give its answer away, so the user must say."""
     *before, last = given.split("+") if given and table.find(given) is None else [given or ""]
     column = usual_column(table, names_for(last, QUESTION_NAMES), "question")
@@ -67,7 +86,7 @@ def _questions(table: Table, given: str | None, faults: Faults) -> list[str]:
             f"--question-column '{other}+{own}'; to leave it out, --question-column '{own}'."
         )
     parts = [table.text(usual_column(table, (name,), "question")) for name in before]
-    rows = zip(*parts, read_texts(table, column, faults), strict=True)
+    rows = zip(*parts, read_texts(table, column), strict=True)
     return ["\n\n".join(filter(None, map(tidy, row))) for row in rows]
 
 
@@ -96,7 +115,7 @@ def _key(question: str, answer: Any, aliases: str, cell: Any, required: bool) ->
     return key
 
 
-def _refuse_missed_choices(table: Table, keys: dict[int, Key], faults: Faults) -> None:
+def _refuse_missed_choices(table: Table, keys: dict[int, Key]) -> None:
     """One answer may be the vitamin C, but where most are letters the choices have been missed. So
     they have where most are positions, and some column looks like choices."""
     may_count = any(_looks_like_choices(table, column) for column in range(len(table.header)))
@@ -104,7 +123,7 @@ def _refuse_missed_choices(table: Table, keys: dict[int, Key], faults: Faults) -
     rows = [at for at, key in keys.items() if pointer.fullmatch(key.answer) and not key.aliases]
     for at in rows if len(rows) > 0.75 * len(keys) else []:
         kind = "position" if keys[at].answer.isdigit() else "letter"
-        faults[at] = (
+        table.faults[at] = (
             f"the answer is the {kind} {keys[at].answer!r}, but no choices were found. Name their "
             "columns A, B and so on, or give --choices-column. If there are none, add an alias."
         )
@@ -118,8 +137,9 @@ def _looks_like_choices(table: Table, column: int) -> bool:
     return all("|" in cell or len(listed(nested(cell))) > 1 for cell in cells)
 
 
-def _read_decimal_commas(keys: dict[int, Key], has_semicolons: bool, faults: Faults) -> None:
+def _read_decimal_commas(table: Table, keys: dict[int, Key]) -> None:
     """Graders read 1.200 and 3,5 in English style. A sheet with decimal commas has semicolons."""
+    has_semicolons = table.separator == ";"
     numbers = {at: key.answer.strip("%$€£ \u00a0") for at, key in keys.items()}
     read = {at: [spelled_with(mark, one) for mark in ".,"] for at, one in numbers.items()}
     has_point = any(point and not comma for point, comma in read.values())
@@ -130,7 +150,7 @@ def _read_decimal_commas(keys: dict[int, Key], has_semicolons: bool, faults: Fau
         if has_comma and has_semicolons and not has_point:
             keys[at].answer = comma + "%" * ("%" in keys[at].answer)
         elif has_comma or has_semicolons:
-            faults[at] = (
+            table.faults[at] = (
                 f"the mark in {keys[at].answer!r} may be for decimals or not. Write numbers as in "
                 "3.5 and 1200, and put a space after each comma of a list."
             )

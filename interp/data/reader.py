@@ -1,16 +1,13 @@
 """The user's own statements and questions."""
 
-from collections.abc import Iterable
+import os
 from dataclasses import replace
+from pathlib import Path
 
 from interp.config.run import Columns
 from interp.data.bad_rows import BadRows
 from interp.data.columns import (
     LABEL_NAMES,
-    MAX_BYTES,
-    MAX_ROWS,
-    Faults,
-    formats_of,
     labels_of,
     names_for,
     read_names,
@@ -19,12 +16,10 @@ from interp.data.columns import (
     usual_column,
 )
 from interp.data.files import read_table
-from interp.data.question import Question
-from interp.data.question_rows import ANSWER_NAMES, CHOICES_NAMES, QUESTION_NAMES, answer_keys
+from interp.data.question_rows import ANSWER_NAMES, CHOICES_NAMES, QUESTION_NAMES, read_questions
 from interp.data.repeats import Placed, reconcile
 from interp.data.statement import Statement
 from interp.data.table import Schema, Table
-from interp.progress import notice
 
 STATEMENT_NAMES = ("statement", "text", "claim", "sentence", "statements")
 
@@ -75,51 +70,32 @@ def read_statements(
         label_words=label_words,
         skip_bad_rows=skip_bad_rows,
     )
-    bad = BadRows()
-    rows = rows_of(
-        open_table(source, columns, require_labels), source, columns, require_labels, bad
-    )
-    return reconcile(rows, bad, skip_bad_rows)
+    table, bad = open_table(source, columns, require_labels), BadRows()
+    name = Path(source).stem if isinstance(source, str | os.PathLike) else "custom"
+    return reconcile(rows_of(table, name, columns, require_labels, bad), bad, skip_bad_rows)
 
 
 def open_table(source: object, columns: Columns, require_labels: bool) -> Table:
     texts, labels, questions, answers = _names(columns)
-    schema = Schema(
-        required=(texts + questions, labels + answers),
-        max_bytes=MAX_BYTES,
-        max_rows=MAX_ROWS,
-        lines_as=None if require_labels else texts[0],
-    )
-    return read_table(source, schema)
+    required = texts + questions, labels + answers
+    lines_as = None if require_labels else texts[0]
+    return read_table(source, Schema(required=required, lines_as=lines_as))
 
 
 def rows_of(
-    table: Table, source: object, columns: Columns, require_labels: bool, bad: BadRows
+    table: Table, default_format: str, columns: Columns, require_labels: bool, bad: BadRows
 ) -> list[Placed]:
     """The rows that can be used, with repeats not yet looked for. The others go to `bad`."""
-    faults: Faults = {}
-    read = _questions if _holds_questions(table, columns, require_labels) else _statements
-    rows = read(table, columns, require_labels, faults)
-    formats = formats_of(table, source, columns.format_column)
+    read = read_questions if _holds_questions(table, columns, require_labels) else _statements
+    rows = read(table, columns, require_labels)
+    formats = [one or default_format for one in read_names(table, columns.format_column, "format")]
     groups = read_names(table, columns.group_column, "group")
     sides = sides_of(table, columns.split_column)
-    for index in sorted(faults):
-        bad.add(f"{table.place(index)}: {faults[index]}")
+    bad.add_faults(table)
     return [
         Placed(replace(row, format=formats[at], group=groups[at], split=sides[at]), table.place(at))
         for at, row in rows.items()
     ]
-
-
-def for_each_table(columns: Columns, tables: Iterable[Table]) -> list[Columns]:
-    """The group column need be in only one of several files."""
-    name, tables = columns.group_column, list(tables)
-    lacking = [table for table in tables if name and table.find(name) is None]
-    if len(lacking) == len(tables):
-        return [columns] * len(tables)
-    for table in lacking:
-        notice(f"{table.name} has no column {name!r}, so its rows take the default groups.")
-    return [replace(columns, group_column=None) if one in lacking else columns for one in tables]
 
 
 def _names(columns: Columns) -> tuple[tuple[str, ...], ...]:
@@ -143,29 +119,7 @@ def _holds_questions(table: Table, columns: Columns, require_labels: bool) -> bo
     return (question or answer) and not (text and (label or not require_labels or not question))
 
 
-def _statements(
-    table: Table, columns: Columns, require_labels: bool, faults: Faults
-) -> dict[int, Statement]:
-    texts = read_texts(table, usual_column(table, _names(columns)[0], "statement"), faults)
-    labels = labels_of(table, columns, require_labels, faults)
-    return {at: Statement(texts[at], labels[at]) for at in range(len(table)) if at not in faults}
-
-
-def _questions(
-    table: Table, columns: Columns, require_answers: bool, faults: Faults
-) -> dict[int, Statement]:
-    if (label := table.find("label")) not in (None, table.find(*_names(columns)[3])):
-        notice(
-            f"{table.name} was read as questions, with every answer taken to be right. Its column "
-            f"{table.header[label or 0]!r} was not used."
-        )
-    return {
-        at: Question(
-            key.question,
-            key.answer,
-            aliases=key.aliases,
-            choices=key.choices,
-            place=table.place(at),
-        )
-        for at, key in answer_keys(table, columns, require_answers, faults).items()
-    }
+def _statements(table: Table, columns: Columns, require_labels: bool) -> dict[int, Statement]:
+    texts = read_texts(table, usual_column(table, _names(columns)[0], "statement"))
+    rows = enumerate(map(Statement, texts, labels_of(table, columns, require_labels)))
+    return {at: row for at, row in rows if at not in table.faults}

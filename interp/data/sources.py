@@ -1,12 +1,13 @@
 """The statements that a run's settings ask for."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from interp.config.run import Columns, RunConfig
 from interp.data.bad_rows import BadRows
 from interp.data.builtin import BUILTIN
-from interp.data.reader import for_each_table, open_table, rows_of
+from interp.data.reader import open_table, rows_of
 from interp.data.repeats import Placed, reconcile
 from interp.data.splits import limited
 from interp.data.statement import Statement
@@ -37,14 +38,21 @@ def read_sources(
     for source in names:
         _require_file(source)
     tables = {one: open_table(one, columns, require_labels) for one in names if one not in BUILTIN}
-    own_columns = dict(zip(tables, for_each_table(columns, tables.values()), strict=True))
+    group = columns.group_column
+    grouped = [one for one in tables if group and tables[one].find(group) is not None]
     every: list[Placed] = []
     bad, source_of_format = BadRows(), dict[str, str]()
     for source in names:
         if source in BUILTIN:
             rows = [Placed(row, f"the built-in set {source}") for row in BUILTIN[source](seed)]
         else:
-            rows = rows_of(tables.pop(source), source, own_columns[source], require_labels, bad)
+            table, own = tables.pop(source), columns
+            if grouped and source not in grouped:  # the column need be in only one of the files
+                notice(
+                    f"{table.name} has no column {group!r}, so its rows take the default groups."
+                )
+                own = replace(columns, group_column=None)
+            rows = rows_of(table, Path(source).stem, own, require_labels, bad)
         every += rows
         for name in dict.fromkeys(row.statement.format for row in rows):
             if (other := source_of_format.setdefault(name, source)) != source:

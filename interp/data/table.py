@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,8 @@ class Schema:
 
     required: tuple[tuple[str, ...], ...]
     """For each column that marks the header, the names that it may have."""
-    max_bytes: int
-    max_rows: int
+    max_bytes: int = 500_000_000
+    max_rows: int = 500_000
     lines_as: str | None = None
     """If set, a .txt file with no header is read as this column, with one cell a line."""
     as_shown: bool = True
@@ -63,6 +64,8 @@ class Table:
     """Text, unless the source stores numbers as numbers."""
     row_numbers: Int[np.ndarray, "row"]
     separator: str = ""
+    faults: dict[int, str] = field(default_factory=dict)
+    """By a row's index, why it cannot be used. Readers add to it, and go on to the next row."""
 
     def __post_init__(self) -> None:
         if not len(self):
@@ -106,6 +109,14 @@ class Table:
     def place(self, index: int) -> str:
         return f"{self.name}, row {self.row_numbers[index]}"
 
+    @contextmanager
+    def reading(self, index: int) -> Iterator[None]:
+        """An `InputError` within becomes the fault of this row, unless it already has one."""
+        try:
+            yield
+        except InputError as error:
+            self.faults.setdefault(index, str(error))
+
 
 def from_rows(name: str, rows: Iterator[Row], schema: Schema) -> Table:
     """The table below the header, without empty rows."""
@@ -117,7 +128,7 @@ def from_rows(name: str, rows: Iterator[Row], schema: Schema) -> Table:
     number, header = top[start]
     if start and schema.matches(header):
         notice(f"{name}: the header is in row {number}, so the text above it was skipped.")
-    body = _fitted(name, header, top[start + 1 :], filled)
+    body = _fitted(name, header, chain(top[start + 1 :], filled))
     chunks, numbers = [], []
     while chunk := list(islice(body, CHUNK_ROWS)):
         numbers += [number for number, _ in chunk]
@@ -127,22 +138,20 @@ def from_rows(name: str, rows: Iterator[Row], schema: Schema) -> Table:
     return Table(name, [cell.strip() for cell in header], columns, np.array(numbers, dtype=int))
 
 
-def _fitted(name: str, header: list[str], *parts: Iterable[Row]) -> Iterator[Row]:
+def _fitted(name: str, header: list[str], rows: Iterable[Row]) -> Iterator[Row]:
     """Rows as wide as the header."""
     width = len(header)
-    for part in parts:
-        for number, cells in part:
-            if width > 1 and cells[0].lstrip("\ufeff") == header[0] and cells[1:] == header[1:]:
-                notice(f"{name}, row {number}: the header again, which was skipped.")
-                continue
-            if len(cells) == width:
-                yield number, cells
-                continue
-            if extra := [cell for cell in cells[width:] if cell.strip()]:
-                raise InputError(
-                    f"{name}, row {number}: {quoted(extra[0])} lies beyond the header's {width} "
-                    "columns. Name its column, or put quotes around text that holds the separator."
-                )
+    for number, cells in rows:
+        if width > 1 and cells[0].lstrip("\ufeff") == header[0] and cells[1:] == header[1:]:
+            notice(f"{name}, row {number}: the header again, which was skipped.")
+        elif len(cells) == width:
+            yield number, cells
+        elif extra := [cell for cell in cells[width:] if cell.strip()]:
+            raise InputError(
+                f"{name}, row {number}: {quoted(extra[0])} lies beyond the header's {width} "
+                "columns. Name its column, or put quotes around text that holds the separator."
+            )
+        else:
             yield number, cells[:width] + [""] * (width - len(cells))
 
 

@@ -3,6 +3,7 @@ import json
 import re
 import tracemalloc
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import openpyxl
@@ -12,6 +13,7 @@ import pytest
 from interp.data import columns, reader
 from interp.data.reader import read_statements
 from interp.data.splits import split
+from interp.data.table import Schema
 from interp.errors import InputError
 
 PUBLISHED = Path(__file__).parents[3] / "shared/data/llama_eval_points.jsonl"
@@ -225,10 +227,13 @@ def test_a_split_column_that_cannot_be_followed_is_refused(saved, rows, message)
 
 
 @pytest.mark.parametrize("name", ["facts.csv", "facts.jsonl", "facts.parquet", "facts.xlsx"])
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CHARACTERS"])
+@pytest.mark.parametrize("limit", ["max_bytes", "max_rows", "MAX_CHARACTERS"])
 def test_each_limit_is_enforced(tmp_path, monkeypatch, limit, name):
     WRITERS[name](tmp_path / name)
-    monkeypatch.setattr(columns if limit == "MAX_CHARACTERS" else reader, limit, 7)
+    if limit == "MAX_CHARACTERS":
+        monkeypatch.setattr(columns, limit, 7)
+    else:
+        monkeypatch.setattr(reader, "Schema", partial(Schema, **{limit: 7}))
     with pytest.raises(InputError, match=f"{name}.*limit of"):
         read_statements(tmp_path / name)
 
@@ -255,7 +260,7 @@ def test_a_small_file_takes_little_memory(saved):
     read_statements(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < reader.MAX_BYTES / 20
+    assert peak < Schema.max_bytes / 20
 
 
 @pytest.mark.parametrize(
