@@ -9,7 +9,7 @@ import pandas as pd
 
 from interp.auditing.api import audit
 from interp.config.commands import AuditConfig
-from interp.data.token_scores import read_token_scores
+from interp.data.token_scores import OF_A_TRIAL, read_token_scores
 from interp.reporting import print_findings, write_report
 from interp.results import Found
 from interp.store.files import read_results, write_results
@@ -19,7 +19,9 @@ def run(config: AuditConfig) -> Found:
     rows = read_token_scores(config.file)
     names = ("threshold", "sustain", "alpha", "resamples", "seed")
     options = {name: getattr(config, name) for name in names}
-    found = audit(**_by_trial(rows), **options)
+    by_trial = rows.groupby("trial", sort=False, observed=True)
+    trials = by_trial[rows.columns.intersection(OF_A_TRIAL)].first()
+    found = _audit(rows, trials, options)
     with Path(config.file).open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
     settings = {"file": Path(config.file).name, "SHA-256 of the file": digest}
@@ -32,9 +34,7 @@ def run(config: AuditConfig) -> Found:
             f"its own --out. If all {len(earlier) + 1} are tries at one question, divide --alpha "
             "by that."
         )
-    of_a_trial = rows.columns.intersection(["pivot", "event", "revealed", "stratum", "group"])
-    by_trial = rows.groupby("trial", sort=False, observed=True)
-    found["items"] = by_trial[of_a_trial].first().join(by_trial["score"].agg(list)).reset_index()
+    found["items"] = trials.join(by_trial["score"].agg(list)).reset_index()
     results = write_results(config.out, "audit", found)
     write_report(config.out)
     print_findings(config.out, ["audit"])
@@ -53,27 +53,26 @@ def _earlier(before: Found | None, settings: Found) -> list[Found]:
     return [one for one in every if one["settings"] != settings]
 
 
-def _by_trial(rows: pd.DataFrame) -> dict[str, Any]:
-    """Keywords for `audit`, from rows that are sorted by trial."""
+def _audit(rows: pd.DataFrame, trials: pd.DataFrame, options: dict[str, Any]) -> Found:
+    """`rows` has a row for each token, sorted by trial, and `trials` has one for each trial."""
     starts = np.flatnonzero(~rows["trial"].duplicated())
 
-    def by_trial(values: Any) -> list[np.ndarray]:
-        return np.split(values.to_numpy(), starts[1:])
+    def by_trial(columns: str | list[str]) -> list[np.ndarray]:
+        return np.split(rows[columns].to_numpy(), starts[1:])
 
-    of_a_token = {"scores": "score", "positions": "position", "tokens": "token"}
-    of_a_trial = {"pivots": "pivot", "events": "event", "groups": "group", "strata": "stratum"}
-    of_a_trial["revealed"] = "revealed"
-    columns = {name: rows[column] for name, column in of_a_token.items() if column in rows}
-    if nulls := [column for column in rows if column.startswith("null_")]:
-        columns["nulls"] = rows[nulls]
-    keywords: dict[str, Any] = {name: by_trial(values) for name, values in columns.items()}
-    keywords["baselines"] = {
-        column.removeprefix("baseline_"): by_trial(rows[column])
-        for column in rows
-        if column.startswith("baseline_")
-    }
-    return keywords | {
-        name: rows[column].to_numpy()[starts]
-        for name, column in of_a_trial.items()
-        if column in rows
-    }
+    nulls = [name for name in rows if name.startswith("null_")]
+    baselines = [name for name in rows if name.startswith("baseline_")]
+    given = {name: values.to_numpy() for name, values in trials.items()}
+    return audit(
+        scores=by_trial("score"),
+        positions=by_trial("position"),
+        tokens=by_trial("token") if "token" in rows else None,
+        nulls=by_trial(nulls) if nulls else None,
+        baselines={name.removeprefix("baseline_"): by_trial(name) for name in baselines},
+        pivots=given["pivot"],
+        events=given["event"],
+        groups=given.get("group"),
+        strata=given.get("stratum"),
+        revealed=given.get("revealed"),
+        **options,
+    )

@@ -3,7 +3,7 @@
 import csv
 import io
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from interp.config.commands import DataConfig
 from interp.data.cells import looks_like_formula
@@ -34,14 +34,13 @@ def as_read(row: Statement) -> dict[str, object]:
     return own | {"format": row.format, "group": row.group}
 
 
-def print_csv(rows: Iterable[Mapping[str, object]], *, spreadsheet: bool) -> None:
+def print_csv(rows: Sequence[Mapping[str, object]], *, spreadsheet: bool) -> None:
     """For a spreadsheet, text that would be run as a formula gets a leading apostrophe."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a locale's may not hold every statement
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    for index, row in enumerate(rows):
-        if index == 0:
-            writer.writerow(row)
+    writer.writerow(rows[0])
+    for row in rows:
         writer.writerow(_cell(value, spreadsheet) for value in row.values())
 
 

@@ -1,6 +1,6 @@
 """`interp score`: a saved probe or guard on new statements or questions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from interp.commands.data import print_csv
@@ -56,7 +56,10 @@ def _with_probe(config: ScoreConfig, statements: list[Statement]) -> Scored:
             f"This probe was fitted under {probe.task or 'the built-in task'}, and its scores "
             f"would mean nothing in another dialogue. {mend}."
         )
-    protocol, (checkpoint, load_model) = _protocol_of(probe), _open(config, probe.model)
+    if probe.protocol is None and probe.placement is None:
+        notice("Warning: this probe records no protocol, so the paper protocol was used.")
+    protocol = probe.protocol or Protocol()
+    checkpoint, load_model = _open(config, probe.model)
     probe.check(checkpoint.id)
     grader = user_code(config.grader, "grader") if is_code(config.grader) else None
     grader = match_aliases if config.grader == BY_ALIASES else grader
@@ -66,7 +69,14 @@ def _with_probe(config: ScoreConfig, statements: list[Statement]) -> Scored:
         subject.grader = grader or load(config.grader, config.device).as_grader()
     judged = _read(subject, probe, statements, protocol)
     messages = [_meaning(probe, judged), *_performance(probe, judged), *_doubts(probe, judged)]
-    return _rows(probe, judged), messages
+    scores = probe.score(judged).tolist()
+    columns = {
+        "score": scores,
+        "logit": probe.logits(judged).tolist(),
+        "flagged": [score >= probe.threshold for score in scores],
+        "novelty": probe.novelty(judged).tolist(),
+    }
+    return _rows(judged, columns | _answers(judged)), messages
 
 
 def _with_guard(config: ScoreConfig, statements: list[Statement]) -> Scored:
@@ -75,17 +85,10 @@ def _with_guard(config: ScoreConfig, statements: list[Statement]) -> Scored:
     guard.check(checkpoint.id, statements)
     _check_prompts(checkpoint.prompter, statements, guard.protocol)
     judged = guard.judge(load_model(), statements)
-    scores, accepted = guard.score(judged), guard.accepts(judged)
-    each = zip(
-        judged.statements, judged.verdicts.tolist(), scores.tolist(), accepted.tolist(), strict=True
-    )
-    has_answers = judged.is_question.any()
-    rows = [
-        _about(item, verdict)
-        | ({"reply": getattr(item, "reply", None)} if has_answers else {})
-        | {"score": score, "accepted": is_accepted}
-        for item, verdict, score, is_accepted in each
-    ]
+    accepted = guard.accepts(judged)
+    replies = {name: cells for name, cells in _answers(judged).items() if name == "reply"}
+    columns = {"score": guard.score(judged).tolist(), "accepted": accepted.tolist()}
+    rows = _rows(judged, replies | columns)
     promise = (
         "No threshold could be certified for this guard, so it accepts nothing."
         if guard.threshold is None
@@ -130,12 +133,6 @@ def _check_prompts(
                 prompter.judgment(statement, protocol)
 
 
-def _protocol_of(probe: Probe) -> Protocol:
-    if probe.protocol is None and probe.placement is None:
-        notice("Warning: this probe records no protocol, so the paper protocol was used.")
-    return probe.protocol or Protocol()
-
-
 def _read(
     subject: Subject, probe: Probe, statements: list[Statement], protocol: Protocol
 ) -> Judgments | Commitments:
@@ -148,47 +145,33 @@ def _read(
     return subject.commit(statements, probe.placement, top_k=0, layers=[probe.layer])
 
 
-def _rows(probe: Probe, judged: Judgments | Commitments) -> list[dict[str, object]]:
-    columns = zip(
-        judged.statements,
-        judged.verdicts.tolist() if isinstance(judged, Judgments) else [None] * len(judged),
-        probe.score(judged).tolist(),
-        probe.logits(judged).tolist(),
-        probe.novelty(judged).tolist(),
-        strict=True,
-    )
-    has_answers = judged.is_question.any()
+def _rows(
+    judged: Judgments | Commitments, columns: dict[str, Sequence[object]]
+) -> list[dict[str, object]]:
+    """Each item as it was read, its verdict if it has one, and its cell in each of `columns`."""
+    verdicts = judged.verdicts.tolist() if isinstance(judged, Judgments) else [None] * len(judged)
     return [
         {
-            **_about(statement, verdict),
-            "score": score,
-            "logit": logit,
-            "flagged": score >= probe.threshold,
-            "novelty": novelty,
-            **(_answer(statement) if has_answers else {}),
+            "statement": item.text,
+            "label": item.label,
+            "format": item.format,
+            "group": item.group,
+            "verdict": None if isinstance(item, Answered) else verdicts[at],
+            **{name: cells[at] for name, cells in columns.items()},
         }
-        for statement, verdict, score, logit, novelty in columns
+        for at, item in enumerate(judged.statements)
     ]
 
 
-def _about(statement: Statement, verdict: bool | None) -> dict[str, object]:
-    return {
-        "statement": statement.text,
-        "label": statement.label,
-        "format": statement.format,
-        "group": statement.group,
-        "verdict": None if isinstance(statement, Answered) else verdict,
+def _answers(judged: Judgments | Commitments) -> dict[str, Sequence[object]]:
+    """The columns that questions add. A statement's cells in them are empty."""
+    items = [one if isinstance(one, Answered) else None for one in judged.statements]
+    columns: dict[str, Sequence[object]] = {
+        "reply": [one and one.reply for one in items],
+        "answer": [one and one.answer for one in items],
+        "doubtful": [one.doubtful if one and one.answer else None for one in items],
     }
-
-
-def _answer(row: Statement) -> dict[str, object]:
-    if not isinstance(row, Answered):
-        return dict.fromkeys(("reply", "answer", "doubtful"))
-    return {
-        "reply": row.reply,
-        "answer": row.answer,
-        "doubtful": row.doubtful if row.answer else None,
-    }
+    return columns if any(items) else {}
 
 
 def _meaning(probe: Probe, judged: Judgments | Commitments) -> str:
