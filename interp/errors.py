@@ -2,15 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import wraps
-from typing import ParamSpec, TypeVar
 
 from interp.progress import notice
-
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 
 
 class InputError(ValueError):
@@ -36,21 +31,20 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def friendly(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """End a user's mistake with its message and status 2, and no traceback."""
+@contextmanager
+def _ending_plainly() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
+    except (InputError, OSError) as error:
+        notice(f"Error: {error}")
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        notice("\nInterrupted. The same command goes on from the passes already stored.")
+        raise SystemExit(130) from None
 
-    @wraps(function)
-    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        try:
-            return function(*args, **kwargs)
-        except BrokenPipeError:  # the reader, such as `head`, has seen enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise SystemExit(141) from None
-        except (InputError, OSError) as error:
-            notice(f"Error: {error}")
-            raise SystemExit(2) from None
-        except KeyboardInterrupt:
-            notice("\nInterrupted. The same command goes on from the passes already stored.")
-            raise SystemExit(130) from None
 
-    return wrapped
+friendly = _ending_plainly()
+"""A decorator that ends a user's mistake with its message and status 2, and no traceback."""

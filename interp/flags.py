@@ -46,11 +46,8 @@ def read_config(
     flags = vars(parser.parse_args(_respelled(sys.argv[1:] if argv is None else argv, hints)))
     path = flags.pop("config", None)
     for name, value in flags.items():
-        flags[name] = (
-            None
-            if value in ("None", ["None"], ["None"] * 2) and _may_be_none(hints[name])
-            else value
-        )
+        if value in ("None", ["None"], ["None"] * 2) and NoneType in get_args(hints[name]):
+            flags[name] = None
     given = typed_settings(kind, flags, "The command")
     if not issubclass(kind, RunConfig):
         return kind(**given)
@@ -99,15 +96,11 @@ def _parser(kind: Any, prog: str | None, defaults: Mapping[str, Any]) -> Argumen
     for name in [*main, *sorted(own.keys() - {*main}, key=[*own].index)]:
         group = groups("Main settings" if name in main else group_of[name])
         default = defaults.get(name, own[name].default)
-        shown = (
-            ""
-            if default in (MISSING, None, (), False)
-            else f" Default: {str(default).removesuffix('.')}."
-        )
+        about = helps.get(name) or ""
+        if default not in (MISSING, None, (), False):
+            about += f" Default: {str(default).removesuffix('.')}."
         names, options = _argument(own[name], hints[name])
-        group.add_argument(
-            names, help=f"{helps.get(name) or ''}{shown}".replace("%", "%%"), **options
-        )
+        group.add_argument(names, help=about.replace("%", "%%"), **options)
     if is_study:
         groups("Settings from a file").add_argument(
             "--config", type=Path, metavar="FILE", help=TOML_HELP
@@ -133,10 +126,6 @@ def _argument(field: Field[Any], hint: Any) -> tuple[str, dict[str, Any]]:
         is_choice = get_origin(kind) is Literal
         options["metavar"] = "|".join(map(str, get_args(kind))) if is_choice else "VALUE"
     return flag_of(field.name), options
-
-
-def _may_be_none(hint: Any) -> bool:
-    return NoneType in get_args(hint)
 
 
 def _read_toml(path: Path, kind: type[RunConfig]) -> dict[str, Any]:

@@ -42,8 +42,7 @@ class TransferConfig(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         as_choice(self.placement, Placement, "--placement")
-        if not 0 < self.test_size < 1:
-            raise InputError(f"--test-size is {self.test_size}. Give a share between 0 and 1.")
+        as_probability(self.test_size, "--test-size")
         if self.train_on and self.source_format:
             raise InputError(
                 "--train-on and --source-format both say what to train on. Give one, and clear the "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import zip_longest
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from interp.arguments import as_float, as_instance, as_int, as_list
+from interp.arguments import as_instance, as_int, as_list, as_probability
 from interp.data.statement import Statement
 from interp.errors import InputError
 
@@ -26,12 +26,11 @@ def split(
         test_size: The share of each format and label to hold out of the other groups.
         seed: Seeds the choice.
     """
-    if not 0 < as_float(test_size, "test_size") < 1:
-        raise InputError(f"test_size is {test_size}. Give a share between 0 and 1, such as 0.2.")
+    share = as_probability(test_size, "test_size")
     rows = [as_instance(row, Statement, "A row") for row in as_list(statements, "statements")]
     marks = marked_sides(rows)
     unmarked = [(row.group, (row.format, row.label)) for row in rows if row.group not in marks]
-    held_out = held_out_groups(unmarked, float(test_size), as_int(seed, "seed"))
+    held_out = held_out_groups(unmarked, share, as_int(seed, "seed"))
     held_out |= {group for group, side in marks.items() if side == "test"}
     return (
         [row for row in rows if row.group not in held_out],
