@@ -64,7 +64,7 @@ def test_the_report_names_what_was_audited_and_what_that_replaced(tmp_path, caps
 
     first = audit("one.csv", 0, "--threshold", "0.25", "--alpha", "0.02")
     opening = (tmp_path / "report.html").read_text("utf-8").partition("</header>")[0]
-    for words in ("one.csv, and from no model run here", "level of 0.02", "threshold is 0.25"):
+    for words in ("one.csv: 20 events and 20 holds", "level of 0.02", "threshold is 0.25"):
         assert words in opening
     assert audit("one.csv", 0, "--threshold", "0.25", "--alpha", "0.02") == first
     assert "replaces" not in capsys.readouterr().err
