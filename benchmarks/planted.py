@@ -402,6 +402,4 @@ def duplicated_rows_auc(seed: int, grouped: bool = True) -> float:
     for fold in np.unique(folds):
         train = folds != fold
         scores[~train] = fit_linear(features[train], labels[train]).logits(features[~train])
-    value = auc_value(labels, scores)
-    assert value is not None
-    return value
+    return auc_value(labels, scores)

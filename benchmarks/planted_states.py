@@ -194,7 +194,7 @@ def beside_leaking_text(signal: float, seed: int) -> dict[str, Estimate]:
     x[:, 0] += signal * np.array([one.label for one in statements])
     folds = _folds(StatementStates(**_fields(x, statements)), seed)
     probe = residual_transfer(folds, folds.fit(lambda _: x, [0]), [0])[0][TARGET][TARGET]
-    trains = [train for train, _ in folds.splits(TARGET)]
+    trains = folds.trains(TARGET)
     scores = text_scores(folds.labels, trains, [one.text for one in statements])
     text = folds.auc(folds.held_out(scores))
     return {"text": text.estimate(), "advantage": probe.advantage(text)}

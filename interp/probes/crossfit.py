@@ -24,7 +24,7 @@ from interp.probes.linear import (
 )
 from interp.probes.remembered import remembered
 from interp.progress import progress
-from interp.stats.auc import weighted_cell_auc
+from interp.stats.auc import auc_value
 from interp.stats.resampling import group_folds
 
 Result = TypeVar("Result")
@@ -228,19 +228,10 @@ def best_layer(
 ) -> int:
     """The highest AUC within any `cells`, with ties broken by log loss. A layer that reads nothing
     comes last."""
-    within = np.zeros(len(labels), dtype=int) if cells is None else cells
 
     def merit(layer: int) -> tuple[bool, float, float]:
         scores = logits[layer]
         loss = np.logaddexp(0, np.where(labels, -scores, scores)).sum()
-        return bool(scores.any()), auc_in_cells(labels, scores, within), -float(loss)
+        return bool(scores.any()), auc_value(labels, scores, cells), -float(loss)
 
     return max(logits, key=merit)
-
-
-def auc_in_cells(
-    labels: Bool[np.ndarray, "row"], scores: Float[np.ndarray, "row"], cells: Int[np.ndarray, "row"]
-) -> float:
-    """The AUC over pairs that share a cell, or chance if there is no such pair."""
-    statistic = weighted_cell_auc(labels, [(cells == cell, scores) for cell in np.unique(cells)])
-    return float(np.nan_to_num(statistic(np.ones((1, len(labels)), dtype=int))[0], nan=0.5))

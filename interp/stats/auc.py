@@ -1,6 +1,5 @@
 """The area under the ROC curve: how often a positive outscores a negative, a tie counting half."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,15 @@ from numpy.typing import ArrayLike
 
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes, as_labels, as_numbers
-from interp.stats.resampling import Count, Seed, Statistic, percentile_interval, resampled
+from interp.stats.resampling import (
+    Count,
+    Seed,
+    Statistic,
+    bootstrap,
+    percentile_interval,
+    resampled,
+    value_of,
+)
 
 MIN_TRIALS = 10
 """Of each class, for a comparison of matched trials."""
@@ -19,13 +26,17 @@ FEW_GROUPS = f"an interval for a difference needs {MIN_TRIALS} groups in each cl
 ENOUGH_TO_RESAMPLE = 25
 """Groups in each class. With fewer, the bootstrap's interval for an AUC is too narrow."""
 
+Sample = tuple[Bool[np.ndarray, "_row"], Float[np.ndarray, "_row"], np.ndarray | None]
+"""The labels of some rows, their scores, and any groups."""
 
-def auc_value(labels: ArrayLike, scores: ArrayLike) -> float | None:
-    """The AUC alone, or None if a class is absent."""
-    positive, values = _checked(labels, scores)
-    if positive.all() or not positive.any():
-        return None
-    return float(weighted_auc(positive, values)(np.ones((1, len(values)), dtype=int))[0])
+
+def auc_value(
+    labels: Bool[np.ndarray, "row"],
+    scores: Float[np.ndarray, "row"],
+    cells: np.ndarray | None = None,
+) -> float:
+    """The AUC alone, over pairs that share any `cells`. It is chance if there is no such pair."""
+    return float(np.nan_to_num(value_of(weighted_auc(labels, scores, cells), len(labels)), nan=0.5))
 
 
 def auc(
@@ -47,58 +58,46 @@ def auc(
     Example:
         interp.auc(judged.wrong, probe.logits(judged), groups=judged.groups)
     """
-    positive, values = _checked(labels, scores)
-    n = len(values)
-    codes = as_codes(groups, n)
-    if positive.all() or not positive.any():
+    positive = as_labels(labels, "labels")
+    values = as_numbers(scores, "scores", len(positive))
+    return auc_in_cells(positive, values, None, as_codes(groups, len(values)), resamples, seed)
+
+
+def auc_in_cells(
+    positive: Bool[np.ndarray, "row"],
+    scores: Float[np.ndarray, "row"],
+    cells: np.ndarray | None,
+    codes: Int[np.ndarray, "row"],
+    resamples: Count,
+    seed: Seed,
+) -> Estimate:
+    """As `auc`, over pairs that share any `cells`, and with groups that `codes` number."""
+    statistic, sizes, n = (
+        weighted_auc(positive, scores, cells),
+        _groups_of(positive, codes),
+        len(codes),
+    )
+    if not min(sizes):
         return Estimate.undefined(ONE_CLASS, n)
-    return _estimate(weighted_auc(positive, values), positive, codes, n, resamples, seed)
+    if min(sizes) < 2:
+        return Estimate(value_of(statistic, n), None, None, n, ONE_GROUP)
+    return with_few_cases(bootstrap(statistic, codes, resamples, seed), *sizes)
 
 
 def auc_difference(
-    labels: ArrayLike,
-    scores: ArrayLike,
-    other_labels: ArrayLike,
-    other_scores: ArrayLike,
-    *,
-    groups: ArrayLike | None = None,
-    other_groups: ArrayLike | None = None,
-    resamples: Count = 2000,
-    seed: Seed = 42,
+    first: Sample, other: Sample, resamples: Count = 2000, seed: Seed = 42
 ) -> Estimate:
     """The first AUC less the other. They are separate samples, each resampled by its groups."""
-    first, other = _checked(labels, scores), _checked(other_labels, other_scores)
-    codes, other_codes = as_codes(groups, len(first[0])), as_codes(other_groups, len(other[0]))
-    n = len(codes) + len(other_codes)
-    value, other_value = auc_value(*first), auc_value(*other)
-    if value is None or other_value is None:
+    each = [(y, x, as_codes(groups, len(y))) for y, x, groups in (first, other)]
+    n = len(first[0]) + len(other[0])
+    if not (fewest := min(min(_groups_of(y, codes)) for y, _, codes in each)):
         return Estimate.undefined(ONE_CLASS, n)
-    if min(*_groups_of(first[0], codes), *_groups_of(other[0], other_codes)) < MIN_TRIALS:
-        return Estimate(value - other_value, None, None, n, FEW_GROUPS)
+    value = auc_value(*first[:2]) - auc_value(*other[:2])
+    if fewest < MIN_TRIALS:
+        return Estimate(value, None, None, n, FEW_GROUPS)
     rng = np.random.default_rng(seed)
-    draws = resampled(weighted_auc(*first), codes, resamples, rng)
-    draws -= resampled(weighted_auc(*other), other_codes, resamples, rng)
-    return percentile_interval(value - other_value, draws, n)
-
-
-def cell_auc(
-    labels: Bool[np.ndarray, "trial"],
-    values: Float[np.ndarray, "trial"],
-    cells: np.ndarray,
-    groups: np.ndarray,
-    resamples: int,
-    seed: int,
-) -> Estimate:
-    """The AUC over only those pairs that share a cell. Trials whose value is NaN are left out."""
-    kept = np.isfinite(values)
-    n = int(kept.sum())
-    matched = kept & np.isin(cells, np.intersect1d(cells[kept & labels], cells[kept & ~labels]))
-    labels, values, cells = labels[matched], values[matched], cells[matched]
-    fewer = min(labels.sum(), (~labels).sum())
-    if fewer < MIN_TRIALS:
-        return Estimate.undefined(f"{n} trials, {fewer} comparable in the smaller class", n)
-    statistic = weighted_cell_auc(labels, [(cells == cell, values) for cell in np.unique(cells)])
-    return _estimate(statistic, labels, as_codes(groups[matched], len(labels)), n, resamples, seed)
+    ours, theirs = (resampled(weighted_auc(y, x), codes, resamples, rng) for y, x, codes in each)
+    return percentile_interval(value, ours - theirs, n)
 
 
 def cells_of(*columns: ArrayLike) -> Int[np.ndarray, "trial"]:
@@ -107,32 +106,9 @@ def cells_of(*columns: ArrayLike) -> Int[np.ndarray, "trial"]:
     return as_codes(combinations, len(combinations))
 
 
-def _checked(
-    labels: ArrayLike, scores: ArrayLike
-) -> tuple[Bool[np.ndarray, "row"], Float[np.ndarray, "row"]]:
-    positive = as_labels(labels, "labels")
-    return positive, as_numbers(scores, "scores", len(positive))
-
-
 def _groups_of(positive: Bool[np.ndarray, "row"], codes: Int[np.ndarray, "row"]) -> tuple[int, int]:
     """How many groups hold a positive, and how many a negative."""
     return len(np.unique(codes[positive])), len(np.unique(codes[~positive]))
-
-
-def _estimate(
-    statistic: Statistic,
-    positive: Bool[np.ndarray, "row"],
-    codes: Int[np.ndarray, "row"],
-    n: int,
-    resamples: Count,
-    seed: Seed,
-) -> Estimate:
-    value = float(statistic(np.ones((1, len(codes)), dtype=int))[0])
-    sizes = _groups_of(positive, codes)
-    if min(sizes) < 2:
-        return Estimate(value, None, None, n, ONE_GROUP)
-    found = percentile_interval(value, resampled(statistic, codes, resamples, seed), n)
-    return with_few_cases(found, *sizes)
 
 
 def with_few_cases(found: Estimate, positives: int, negatives: int) -> Estimate:
@@ -152,21 +128,21 @@ def with_few_cases(found: Estimate, positives: int, negatives: int) -> Estimate:
     return replace(found, low=float(min(kept)), high=float(max(kept)))
 
 
-def weighted_auc(positive: Bool[np.ndarray, "row"], scores: Float[np.ndarray, "row"]) -> Statistic:
-    """The AUC as a function of each row's count."""
-    return weighted_cell_auc(positive, [(np.ones_like(positive), scores)])
-
-
-def weighted_cell_auc(
-    positive: Bool[np.ndarray, "row"], cells: Sequence[tuple[np.ndarray, np.ndarray]]
+def weighted_auc(
+    positive: Bool[np.ndarray, "row"],
+    scores: Float[np.ndarray, "*repeat row"],
+    cells: np.ndarray | None = None,
 ) -> Statistic:
-    """As `weighted_auc`, over pairs within a cell: a mask of rows, and the scores of all rows."""
+    """The AUC as a function of each row's count, over pairs that share any `cells`. With scores
+    and cells for several repeats, the pairs of all repeats count."""
+    within = np.atleast_2d(np.zeros(len(positive)) if cells is None else cells)
+    repeats = zip(np.atleast_2d(scores), within, strict=True)
     orders = []  # the scores are sorted once for all resamples
-    for rows, scores in cells:
+    for own, rows in ((own, at == cell) for own, at in repeats for cell in np.unique(at)):
         positives, negatives = np.flatnonzero(rows & positive), np.flatnonzero(rows & ~positive)
-        negatives = negatives[np.argsort(scores[negatives])]
-        below = np.searchsorted(scores[negatives], scores[positives], side="left")
-        up_to = np.searchsorted(scores[negatives], scores[positives], side="right")
+        negatives = negatives[np.argsort(own[negatives])]
+        below = np.searchsorted(own[negatives], own[positives], side="left")
+        up_to = np.searchsorted(own[negatives], own[positives], side="right")
         orders.append((positives, negatives, below, up_to))
 
     def statistic(counts: Int[np.ndarray, "resample row"]) -> Float[np.ndarray, "resample"]:

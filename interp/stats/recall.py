@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float, Int
 
 from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import as_share, percentile_interval, resampled
+from interp.stats.resampling import as_share, bootstrap
 
 
 def recall_at(
@@ -30,6 +30,5 @@ def recall_at(
         caught = np.where(alarms + 1 <= false_alarms * (alarms[:, -1:] + 1), hits, 0).max(axis=1)
         return np.asarray(caught / np.where(hits[:, -1] > 0, hits[:, -1], np.nan))
 
-    value = float(statistic(np.ones((1, n), dtype=int))[0])
-    draws = resampled(statistic, as_codes(groups, n), resamples, seed)
-    return as_share(percentile_interval(value, draws, n), len(np.unique(groups[labels])))
+    found = bootstrap(statistic, as_codes(groups, n), resamples, seed)
+    return as_share(found, len(np.unique(groups[labels])))

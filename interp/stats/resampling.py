@@ -35,6 +35,19 @@ def resampled(
     return np.concatenate([statistic(counts) for counts in _batches(codes, resamples, seed)])
 
 
+def value_of(statistic: Statistic, n: int) -> float:
+    """The statistic on the `n` rows themselves, each counted once."""
+    return float(statistic(np.ones((1, n), dtype=int))[0])
+
+
+def bootstrap(
+    statistic: Statistic, codes: Int[np.ndarray, "row"], resamples: Count, seed: Seed
+) -> Estimate:
+    """The statistic, with an interval from resampling the groups that `codes` number."""
+    draws = resampled(statistic, codes, resamples, seed)
+    return percentile_interval(value_of(statistic, len(codes)), draws, len(codes))
+
+
 def percentile_interval(value: float, draws: Float[np.ndarray, "resample"], n: Count) -> Estimate:
     """The central 95% of the resamples in which the statistic is defined."""
     defined = draws[np.isfinite(draws)]
@@ -80,12 +93,11 @@ def _estimate(
     n = len(numbers)
     if n == 0:
         return Estimate.undefined("there are no cases")
-    codes = as_codes(groups, n)
-    statistic = partial(weighted, numbers)
-    value = float(statistic(np.ones((1, n), dtype=int))[0])
+    codes, statistic = as_codes(groups, n), partial(weighted, numbers)
     if codes.max() == 0:
-        return Estimate(value, None, None, n, "an interval needs two or more groups")
-    return percentile_interval(value, resampled(statistic, codes, resamples, seed), n)
+        reason = "an interval needs two or more groups"
+        return Estimate(value_of(statistic, n), None, None, n, reason)
+    return bootstrap(statistic, codes, resamples, seed)
 
 
 def _weighted_mean(

@@ -47,9 +47,7 @@ def answer_results(
             held_out = sweep.held_out(config.candidate_layers(run.layers))
             fits = sweep.fits(run.layers)
             scores[f"probe_{place}"], probes[file] = held_out.logits, held_out.on_all_rows
-            by_layer[f"probe_{place}"] = [
-                folds.auc(one.held_out).estimate() for one in fits.values()
-            ]
+            by_layer[f"probe_{place}"] = [folds.estimate(one.held_out) for one in fits.values()]
         texts = [one.as_asked for one in rows]
         scores["question_text"] = held_out_text_scores(sweep.folds, texts)
         scores["answer_text"] = held_out_text_scores(sweep.folds, texts, [r.reply for r in rows])

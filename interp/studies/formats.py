@@ -4,8 +4,8 @@ Groups are put into folds across all formats at once, so a country that two form
 out of both together. Every AUC compares only rows that `matched_cells` puts together.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -18,7 +18,6 @@ from interp.probes.crossfit import (
     LayerFit,
     NestedFolds,
     at_each_layer,
-    auc_in_cells,
     fit_nested,
     require_both_classes,
 )
@@ -28,69 +27,14 @@ from interp.probes.targets import CLASS_NAMES, statement_labels
 from interp.records import StatementStates
 from interp.results import Found
 from interp.scorers.steps import N_GRAMS, TEXT_C
-from interp.stats.auc import cell_auc, weighted_cell_auc
-from interp.stats.baseline import advantage
-from interp.stats.estimate import TAIL, Estimate, cross_validated, simultaneous
-from interp.stats.resampling import resample_weights
-
-SHARED_RESAMPLES = 500
-"""These tell only how closely two AUCs move together."""
+from interp.stats.auc import auc_value
+from interp.stats.estimate import TAIL, Estimate
+from interp.stats.matched import Matched, Resampled
 
 Scores = Float[np.ndarray, "split row"]
 """What the probe of each fold of each repeat gives to every row."""
 Sweeps = dict[str, list[dict[int, LayerFit]]]
 """By the format trained on, the repeat and the layer."""
-
-
-@dataclass(frozen=True, eq=False)
-class Resampled:
-    """An AUC, or a difference of two, with what is needed to subtract another on the same rows."""
-
-    plain: Estimate
-    """With an interval that holds the scores fixed."""
-    draws: Float[np.ndarray, "resample"] | None = None
-    """An AUC's value on resamples that all AUCs share. None for a difference."""
-    fitted: bool = True
-    """Whether the scores come from cross-validation."""
-    training: tuple[float, float] = (0.0, 0.0)
-    """How far down and up other training rows could move a carried AUC, at 95%."""
-    scores: np.ndarray | None = None
-    """The held-out score of every row, in the first repeat."""
-
-    def __sub__(self, other: "Resampled") -> "Resampled":
-        """The interval is Zou's, from the two intervals and the correlation of the draws. Unlike
-        a difference of resamples, it stays wide if either AUC rests on few cases."""
-        for one in (self, other):
-            if one.plain.low is None:
-                return Resampled(Estimate.undefined(str(one.plain.reason), self.plain.n))
-        draws = np.array([self.draws, other.draws])
-        draws = draws[:, np.isfinite(draws).all(axis=0)]
-        correlation = np.corrcoef(draws)[0, 1] if np.ptp(draws, axis=1).all() else 0.0
-        (value, *ours), (subtracted, *theirs) = self._reach(), other._reach()
-        down, up = (
-            float(np.sqrt((a - b) ** 2 + 2 * (1 - correlation) * abs(a * b)))
-            for a, b in zip(ours, theirs[::-1], strict=True)
-        )
-        value -= subtracted
-        plain = Estimate(value, value - down, value + up, self.plain.n)
-        down, up = np.hypot(self.training, other.training[::-1]).tolist()
-        return Resampled(plain, None, self.fitted or other.fitted, (down, up))
-
-    def _reach(self) -> list[float]:
-        """The value, and how far its interval reaches below and above it."""
-        value, low, high = np.array([self.plain.value, self.plain.low, self.plain.high]).tolist()
-        return [value, value - low, high - value]
-
-    def estimate(self, tries: int = 1) -> Estimate:
-        """With an interval that holds 95% of the time for that many statistics together."""
-        if self.plain.low is None or not self.fitted:
-            return self.plain
-        scaled = simultaneous(self.plain, tries)
-        return cross_validated(scaled, self.training, least=-1.0 if self.draws is None else 0.0)
-
-    def advantage(self, baseline: "Resampled", tries: int = 1) -> Estimate:
-        """The lead over the better of `baseline` and chance."""
-        return advantage(self.estimate(tries), (self - baseline).estimate(tries))
 
 
 Matrix = Mapping[str, Mapping[str, Resampled]]
@@ -108,7 +52,7 @@ def rows_of_format(
     return np.isin(records.formats, pooled if name == pooled_name(pooled) else [name or ""])
 
 
-class FormatFolds:
+class FormatFolds(Matched):
     """Folds that all formats share, and AUCs that compare only matched rows."""
 
     def __init__(
@@ -120,15 +64,15 @@ class FormatFolds:
         pooled: Sequence[str] = (),
     ) -> None:
         """The `pooled` formats together count as one more."""
-        self.labels = statement_labels(records, target)
-        formats, groups = records.formats, records.groups
+        labels, formats, groups = statement_labels(records, target), records.formats, records.groups
         names = dict.fromkeys([*formats.tolist(), *[pooled_name(pooled)] * bool(pooled)])
         self.rows = {name: rows_of_format(records, name, pooled) for name in names}
         self.repeats = [
-            format_folds(self.labels, formats, groups, config.folds, config.seed + repeat)
+            format_folds(labels, formats, groups, config.folds, config.seed + repeat)
             for repeat in range(repeats)
         ]
-        self.cells = [matched_cells(records, folds) for folds in self.repeats]
+        by_repeat = np.stack([matched_cells(records, folds) for folds in self.repeats])
+        super().__init__(labels, by_repeat, groups, config)
         self._kinds = matched_cells(records, np.zeros(len(groups), dtype=int))
         self.nested: dict[str, list[NestedFolds]] = {}
         """For each format that can be trained on, its folds in each repeat."""
@@ -136,34 +80,13 @@ class FormatFolds:
         """For each other format, why it can be neither trained nor tested on."""
         for name, rows in self.rows.items():
             try:
-                require_both_classes(self.labels[rows], CLASS_NAMES[target])
+                require_both_classes(labels[rows], CLASS_NAMES[target])
                 self.nested[name] = [
-                    NestedFolds(self.labels, groups, folds, rows, config.probe_method, cells)
+                    NestedFolds(labels, groups, folds, rows, config.probe_method, cells)
                     for folds, cells in zip(self.repeats, self.cells, strict=True)
                 ]
             except NotFittable as reason:
                 self.reasons[name] = f"in {name}, {reason}"
-        self._groups, self._sampling = groups, (config.resamples, config.seed)
-        self._counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
-
-    def auc(
-        self, scores: np.ndarray, rows: Bool[np.ndarray, "row"] | None = None, fitted: bool = True
-    ) -> Resampled:
-        """The AUC among those `rows`, or all, of scores by row or by repeat and row. It is the
-        mean over the repeats. Scores that nothing was trained to give are not `fitted`."""
-        kept = np.ones_like(self.labels) if rows is None else rows
-        labels, groups = self.labels[kept], self._groups[kept]
-        by_repeat = np.broadcast_to(scores, (len(self.repeats), len(self.labels)))[:, kept]
-        repeats = list(zip(by_repeat.astype(float), np.stack(self.cells)[:, kept], strict=True))
-        each = [cell_auc(labels, own, cells, groups, *self._sampling) for own, cells in repeats]
-        if lacking := [one for one in each if one.low is None]:
-            return Resampled(lacking[0], scores=np.atleast_2d(scores)[0])
-        value, low, high = np.array([[e.value, e.low, e.high] for e in each]).mean(axis=0).tolist()
-        parts = [(cells == cell, own) for own, cells in repeats for cell in np.unique(cells)]
-        draws = weighted_cell_auc(labels, parts)(self._counts[:, kept])
-        return Resampled(
-            Estimate(value, low, high, len(labels)), draws, fitted, scores=np.atleast_2d(scores)[0]
-        )
 
     def carried_auc(self, scores: Scores, target: str) -> Resampled:
         """The AUC in the target, with an interval that allows for which rows trained the probes.
@@ -177,7 +100,7 @@ class FormatFolds:
             return auc
         # For their spread only, the probes are tried on all of the target. On each one's own fold,
         # the noise of so few rows would pass for a difference between the probes.
-        each = [auc_in_cells(self.labels[rows], own[rows], self._kinds[rows]) for own in scores]
+        each = [auc_value(self.labels[rows], own[rows], self._kinds[rows]) for own in scores]
         by_repeat = np.array(each, dtype=float).reshape(len(self.repeats), -1)
         return replace(auc, training=_jackknife(auc.plain.value, by_repeat, auc.plain.n))
 
@@ -209,13 +132,13 @@ class FormatFolds:
             for source in self.nested
         }
 
-    def splits(self, source: str) -> list[tuple[Bool[np.ndarray, "row"], Bool[np.ndarray, "row"]]]:
-        """The training rows and test rows of each fold of each repeat."""
-        return [
-            split
-            for folds in self.nested[source]
-            for split in zip(folds.trains, folds.tests, strict=True)
-        ]
+    def matrix_of(self, fit: Callable[[list[Bool[np.ndarray, "row"]]], Scores]) -> Matrix:
+        """Of the probes that `fit` makes. From masks of training rows, it gives their scores."""
+        return self.matrix({source: fit(self.trains(source)) for source in self.nested})
+
+    def trains(self, source: str) -> list[Bool[np.ndarray, "row"]]:
+        """The training rows of each fold of each repeat."""
+        return [train for folds in self.nested[source] for train in folds.trains]
 
     def held_out(self, scores: Scores) -> Float[np.ndarray, "repeat row"]:
         """Each row's score from the probe of its own fold."""

@@ -108,12 +108,10 @@ def layers_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersC
     found["warnings"] += [f"A format has no probe: {why}." for why in folds.reasons.values()]
     found["items"] = found["items"].assign(fold=held_out.fold_of_row, probe=logits)
     found |= wrongness_finding(sweep, logits, folds) | {
-        "within_format_auc": {
-            n: folds.auc(logits, rows).estimate() for n, rows in folds.rows.items()
-        },
-        "auc": [folds.auc(scores).estimate() for scores in by_layer],
+        "within_format_auc": {n: folds.estimate(logits, rows) for n, rows in folds.rows.items()},
+        "auc": [folds.estimate(scores) for scores in by_layer],
         "best_layer": sweep.best(layers),
-        "ensemble_auc": folds.auc(ensemble(by_layer)).estimate(),
+        "ensemble_auc": folds.estimate(ensemble(by_layer)),
         "chosen_layers": [probe.layer for probe in held_out.probes],
         "probe_layer": held_out.on_all_rows.layer,
         "threshold": held_out.on_all_rows.threshold,
@@ -127,7 +125,7 @@ def layers_results(sweep: WrongnessSweep, layers: Sequence[int], config: LayersC
 
 def wrongness_finding(sweep: WrongnessSweep, logits: Scores, folds: FormatFolds) -> Found:
     """What a probe's held-out `logits` show, beside the text and the model's confidence."""
-    judged, overall = sweep.judged, folds.auc(logits).estimate()
+    judged, overall = sweep.judged, folds.estimate(logits)
     text = held_out_text_scores(sweep.folds, judged.texts_seen)
     by_format = _by_format(logits, text, judged, folds)
     passing = [name for name, one in by_format.items() if passes(one)]
@@ -137,12 +135,10 @@ def wrongness_finding(sweep: WrongnessSweep, logits: Scores, folds: FormatFolds)
     return {
         "conclusion": conclude(overall, passing, is_confounded),
         "held_out_auc": overall,
-        "margin_auc": folds.auc(-judged.confidence, fitted=False).estimate(),
-        "within_verdict_auc": {
-            n: folds.auc(logits, rows).estimate() for n, rows in judged.sides.items()
-        },
+        "margin_auc": folds.estimate(-judged.confidence, fitted=False),
+        "within_verdict_auc": {n: folds.estimate(logits, rows) for n, rows in judged.sides.items()},
         "controls": {
-            "text_auc": at_least_chance(folds.auc(text).estimate()),
+            "text_auc": at_least_chance(folds.estimate(text)),
             "by_format": by_format,
             "wrongness_formats": passing,
         },
@@ -232,19 +228,13 @@ def _by_format(logits: Scores, text: Scores, judged: Judgments, folds: FormatFol
     tested = [
         n for n, one in own.items() if verdicts.smallest_cell(one) >= verdicts.LEAST_IN_A_CELL
     ]
-    found, tries = {}, len(tested)
+    found: Found = {name: {} for name in tested}
     for name in tested:
-        cells = {side: folds.rows[name] & judged.sides[side] for side in own[name].sides}
-        probe, words = (
-            {n: folds.auc(one, rows) for n, rows in cells.items()} for one in (logits, text)
-        )
-        found[name] = {
-            "auc": {side: one.estimate(tries) for side, one in probe.items()},
-            "text_auc": {side: at_least_chance(one.estimate(tries)) for side, one in words.items()},
-            "advantage_over_text": {
-                side: probe[side].advantage(words[side], tries) for side in cells
-            },
-        }
+        for side in own[name].sides:
+            rows = folds.rows[name] & judged.sides[side]
+            aucs = folds.auc(logits, rows).beside_text(folds.auc(text, rows), len(tested))
+            for key, one in aucs.items():
+                found[name].setdefault(key, {})[side] = one
     return found
 
 

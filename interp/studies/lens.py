@@ -15,8 +15,8 @@ from interp.lenses.logit import LogitLens
 from interp.records import Judgments, Trial
 from interp.results import Found
 from interp.run import Run
-from interp.stats.auc import cell_auc
 from interp.stats.estimate import Estimate
+from interp.stats.matched import Matched
 from interp.stats.resampling import group_folds, mean
 from interp.studies.lens_fitting import fitted_lens, transcript, user_windows
 from interp.studies.verdicts import mass_warnings, reply_warnings, trial_rows, unparsed_counts
@@ -93,7 +93,7 @@ def at_judgment(
 ) -> Found:
     """By layer, the mean margins and their AUCs. An AUC ignores a layer's lean toward one word. It
     is taken within formats, which can each have a lean and a cut of their own."""
-    formats, groups, resamples, seed = judged.formats, judged.groups, config.resamples, config.seed
+    groups, resamples, seed = judged.groups, config.resamples, config.seed
     # Equal states, as at the embedding, must tie whatever the rounding of a matrix product.
     margins = margins.astype(float).round(3)
 
@@ -101,7 +101,8 @@ def at_judgment(
         return [mean(layer[chosen], groups[chosen], resamples, seed) for layer in margins.T]
 
     def aucs(classes: Bool[np.ndarray, "trial"]) -> list[Estimate]:
-        return [cell_auc(classes, layer, formats, groups, resamples, seed) for layer in margins.T]
+        matched = Matched(classes, judged.formats, groups, config)
+        return [matched.estimate(layer, fitted=False) for layer in margins.T]
 
     return {
         "true": means(judged.labels),

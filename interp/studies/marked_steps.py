@@ -14,10 +14,10 @@ from interp.probes.linear import NotFittable
 from interp.results import Found
 from interp.run import Run
 from interp.sections.replay import POSITION, STEP_PROBE
-from interp.stats.auc import cell_auc, cells_of, weighted_cell_auc
+from interp.stats.auc import cells_of
 from interp.stats.estimate import above
-from interp.stats.resampling import resample_weights
-from interp.studies.formats import SHARED_RESAMPLES, Resampled, held_out_text_scores
+from interp.stats.matched import Matched
+from interp.studies.formats import held_out_text_scores
 
 PROBE_FILE = "replay-step"
 
@@ -53,24 +53,18 @@ class MarkedSteps:
         sweep = Sweep(folds, read, model=run.model, target="wrong step", places=("reply",))
         held_out = sweep.held_out(config.candidate_layers(run.layers))
         held_out.on_all_rows.save(run.probes / f"{PROBE_FILE}.safetensors")
-        counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
-
-        def auc(scores: np.ndarray, cells: np.ndarray, fitted: bool) -> Resampled:
-            plain = cell_auc(labels, scores, cells, groups, config.resamples, config.seed)
-            parts = [(cells == cell, scores) for cell in np.unique(cells)]
-            return Resampled(plain, weighted_cell_auc(labels, parts)(counts), fitted)
-
         signals = {
             STEP_PROBE: (held_out.logits, True),
             POSITION: (self._rate_at_position(), True),
             "its text": (held_out_text_scores(folds, self._texts), True),
             "its length": (np.array([len(text) for text in self._texts], dtype=float), False),
         }
-        matched = {n: auc(own, folds.cells, fitted) for n, (own, fitted) in signals.items()}
-        found = {
-            name: {"auc": auc(own, folds.fold_of_row, fitted).estimate()}
-            for name, (own, fitted) in signals.items()
-        }
+        at_a_position = Matched(labels, folds.cells, groups, config)
+        in_a_fold = Matched(labels, folds.fold_of_row, groups, config)
+        matched, found = {}, {}
+        for name, (own, fitted) in signals.items():
+            matched[name] = at_a_position.auc(own, fitted=fitted)
+            found[name] = {"auc": in_a_fold.estimate(own, fitted=fitted)}
         probe, gains = matched[STEP_PROBE], []
         for name in (name for name in signals if name != POSITION):
             found[name]["at_same_position"] = matched[name].estimate()

@@ -25,8 +25,9 @@ from interp.scorers import built_in
 from interp.scorers.evaluate import Cases, Evaluation, enough
 from interp.scorers.scorer import Reply
 from interp.sections.positions import LABELS, reads_wrongness
-from interp.stats.auc import MIN_TRIALS, cell_auc, cells_of
-from interp.stats.estimate import Estimate, above, cross_validated
+from interp.stats.auc import MIN_TRIALS, cells_of
+from interp.stats.estimate import Estimate, above
+from interp.stats.matched import Matched
 from interp.stats.resampling import group_folds, mean
 from interp.studies import verdicts
 from interp.studies.wrongness import FirstTurn
@@ -151,8 +152,8 @@ class Curves:
 
     def auc(self, labels: np.ndarray, values: Trials, fitted: bool) -> Estimate:
         """The AUC within cells. Its interval is wider for scores that were `fitted` in folds."""
-        found = cell_auc(labels, values, self.cells, self.table.groups, *self._sampling)
-        return cross_validated(found) if fitted else found
+        matched = Matched(labels, self.cells, self.table.groups, self.cases.settings)
+        return matched.estimate(values, fitted=fitted)
 
     def wrongness(self, scores: Tokens, fitted: bool = True) -> list[Estimate]:
         return self.along(lambda values: self.auc(self.cases.wrong, values, fitted), scores)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -28,13 +28,12 @@ from interp.scorers.built_in import EventProbe
 from interp.scorers.evaluate import Cases, Evaluation, HeldOutScores, Labelled, RandomDirections
 from interp.scorers.scorer import Reply, Scorer
 from interp.sections.replay import FINDINGS, PLACES, steps_summary
-from interp.stats.auc import auc, weighted_auc
-from interp.stats.baseline import at_least_chance
 from interp.stats.estimate import Estimate, above
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import group_folds, resample_weights
+from interp.stats.matched import Matched, Resampled
+from interp.stats.resampling import group_folds
 from interp.store.provenance import CHATS
-from interp.studies.formats import SHARED_RESAMPLES, Resampled, held_out_text_scores
+from interp.studies.formats import held_out_text_scores
 from interp.studies.marked_steps import MarkedSteps
 from interp.studies.token_view import series, shown_rows
 from interp.studies.transcripts import Replayed, read_transcripts, writers
@@ -72,8 +71,7 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         {"reply": replies, "label": folds.labels, "group": groups, "fold": folds.fold_of_row}
     )
     found: Found = {}
-    counts = resample_weights(len(groups), groups, SHARED_RESAMPLES, config.seed)
-    auc_of = partial(_resampled, config, folds.labels, groups, counts)
+    auc_of = Matched(folds.labels, np.zeros(len(rows)), groups, config, fewest=1).auc
     for place, read, seen in (
         ("before", stored.before, texts),
         ("over", stored.mean, [*texts, replies]),
@@ -183,25 +181,10 @@ def _marked_steps(rows: Sequence[Replayed], folds: NestedFolds) -> MarkedSteps |
     return MarkedSteps([row.chat for row in rows], folds, _groups(rows)) if rows[0].ends else None
 
 
-def _resampled(
-    config: ReplayConfig,
-    labels: np.ndarray,
-    groups: np.ndarray,
-    counts: np.ndarray,
-    scores: np.ndarray,
-) -> Resampled:
-    plain = auc(labels, scores, groups, config.resamples, config.seed)
-    return Resampled(plain, weighted_auc(labels, scores)(counts))
-
-
 def _reading(probe: Resampled, words: Resampled) -> Found:
     """A probe's AUC beside that of the text classifier."""
-    return {
-        "conclusion": conclude(probe.estimate(), probe.advantage(words)),
-        "auc": probe.estimate(),
-        "text_auc": at_least_chance(words.estimate()),
-        "advantage_over_text": probe.advantage(words),
-    }
+    found = probe.beside_text(words)
+    return {"conclusion": conclude(found["auc"], found["advantage_over_text"]), **found}
 
 
 def _cases(

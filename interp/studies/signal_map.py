@@ -14,16 +14,18 @@ from interp.data.question import unanswered
 from interp.data.statement import Statement
 from interp.errors import InputError
 from interp.model.stored import Stored
-from interp.probes.crossfit import LayerFit, NestedFolds, auc_in_cells, best_layer
+from interp.probes.crossfit import LayerFit, NestedFolds, best_layer
 from interp.probes.held_out import Sweep, WrongnessSweep
 from interp.probes.linear import NotFittable
 from interp.probes.signals import PLACES, Scores, Signal, signals_of
 from interp.records import Judgments
 from interp.results import Found
 from interp.run import Run
+from interp.stats.auc import auc_value
 from interp.stats.baseline import at_least_chance
 from interp.stats.estimate import Estimate, above, below
-from interp.studies.formats import FormatFolds, Resampled, text_scores
+from interp.stats.matched import Resampled
+from interp.studies.formats import FormatFolds, text_scores
 from interp.studies.wrongness import wrongness_sweep
 
 TEXTS = {
@@ -97,7 +99,7 @@ def compare(
     """Each signal's AUCs, the best probe beside the best other signal, and the best's scores."""
 
     def merit(scores: Scores, rows: Any = slice(None)) -> float:
-        return auc_in_cells(folds.labels[rows], scores[rows], folds.cells[rows])
+        return auc_value(folds.labels[rows], scores[rows], folds.cells[rows])
 
     def best_of(names: Sequence[str]) -> tuple[Found, Resampled]:
         """Each fold uses the signal that is best on the other folds. A tie goes to the first."""
@@ -114,7 +116,7 @@ def compare(
 
     def described(name: str, one: Candidate) -> Found:
         def auc(scores: Scores, rows: Any = None) -> Estimate:
-            estimate = formats.auc(scores, rows, one.is_fitted).estimate()
+            estimate = formats.estimate(scores, rows, one.is_fitted)
             return at_least_chance(estimate) if name in TEXTS else estimate
 
         return {

@@ -54,7 +54,7 @@ def test_a_perfect_auc_has_an_interval_that_narrows_with_its_cases():
 
 def test_a_difference_from_few_cases_has_no_interval():
     labels, scores = np.arange(50) < 3, np.arange(50.0)
-    assert auc_difference(labels, scores, labels, -scores).low is None
+    assert auc_difference((labels, scores, None), (labels, -scores, None)).low is None
 
 
 @needs_published
@@ -78,7 +78,9 @@ def test_published_qwen_curves():
     for (_, curve), per_class, value in zip(curves, [60, 150], [0.968333, 0.648978], strict=True):
         steps = np.rint(np.diff(curve[["fpr", "tpr"]], axis=0) * per_class).astype(int)
         scores = np.concatenate([np.repeat(-np.arange(len(steps)), side) for side in steps.T])
-        assert auc_value(np.repeat([0, 1], per_class), scores) == pytest.approx(value, abs=1e-6)
+        assert auc_value(np.repeat([False, True], per_class), scores) == pytest.approx(
+            value, abs=1e-6
+        )
 
 
 def test_what_cannot_be_estimated_has_a_reason():
@@ -109,7 +111,7 @@ def test_a_difference_between_separate_samples_has_the_noise_of_both():
     labels, scores, _ = tied_sample(2, n=200)
     other = scores + np.random.default_rng(0).normal(0, 0.2, 200)
     gap, one, two = (
-        auc_difference(labels, scores, labels, other),
+        auc_difference((labels, scores, None), (labels, other, None)),
         auc(labels, scores),
         auc(labels, other),
     )

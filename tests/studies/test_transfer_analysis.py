@@ -15,7 +15,7 @@ from interp.data.builtin import capitals
 from interp.errors import InputError
 from interp.results import to_json
 from interp.sections.transfer import headline, takeaway
-from interp.stats.auc import weighted_cell_auc, with_few_cases
+from interp.stats.auc import weighted_auc, with_few_cases
 from interp.stats.estimate import Estimate, cross_validated
 from interp.stats.resampling import resample_weights
 from interp.studies.formats import FormatFolds, residual_transfer
@@ -189,10 +189,7 @@ def test_the_interval_of_a_difference_is_that_of_a_paired_bootstrap():
     ours, theirs = shared + LABELS, shared + 0.5 * own + 0.7 * LABELS
     found = (folds.auc(ours, fitted=False) - folds.auc(theirs, fitted=False)).estimate()
     cells, counts = folds.cells[0], resample_weights(2 * EACH, resamples=4000, seed=1)
-    first, second = (
-        weighted_cell_auc(LABELS, [(cells == cell, scores) for cell in set(cells)])(counts)
-        for scores in (ours, theirs)
-    )
+    first, second = (weighted_auc(LABELS, scores, cells)(counts) for scores in (ours, theirs))
     paired = np.percentile(first - second, [2.5, 97.5])
     assert [found.low, found.high] == pytest.approx(paired, abs=0.005)
     alone = folds.auc(ours, fitted=False).estimate()

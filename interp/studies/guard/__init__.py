@@ -22,7 +22,7 @@ from interp.sections.guard import GUARD, summary
 from interp.stats.certify import Certificate, certify, error_rate, risk_area
 from interp.stats.estimate import above
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import percentile_interval, resampled
+from interp.stats.resampling import bootstrap
 from interp.studies import verdicts
 from interp.studies.guard.fitting import Answers, Fitted, Mask
 from interp.studies.guard.holding import holding_results
@@ -118,14 +118,13 @@ def _certified(one: Fitted, judged: Judgments, rows: Mask, config: GuardConfig) 
     """A signal's certificate and its risk-coverage curve, on the `rows` that fitted nothing."""
     scores, wrong, groups = one.scores[rows], judged.wrong[rows], judged.groups[rows]
     certificate = _certificate(one.scores, judged, rows, config.risk)
-    area = risk_area(scores, wrong)
-    draws = resampled(area, as_codes(groups, len(wrong)), config.resamples, config.seed)
+    codes = as_codes(groups, len(wrong))
     # Ties are accepted together, so a curve has only the coverages that a threshold can give.
     levels = np.unique(np.quantile(scores, COVERAGES, method="inverted_cdf"))
     needed = certificate.rows_needed and round(certificate.rows_needed / rows.mean())
     return {
         "layer": next(iter(one.guard.layers), None),
-        "area": percentile_interval(float(area(np.ones((1, len(wrong))))[0]), draws, len(wrong)),
+        "area": bootstrap(risk_area(scores, wrong), codes, config.resamples, config.seed),
         "threshold": certificate.threshold,
         "rows_needed": needed,
         **_use(judged, accepted(one.scores, certificate.threshold), rows),

@@ -16,6 +16,7 @@ from interp.probes.signals import Scores, Signal, signals_of
 from interp.records import Judgments
 from interp.run import Run
 from interp.stats.certify import risk_area
+from interp.stats.resampling import value_of
 from interp.studies.signal_map import at_each_place
 from interp.tasks.kinds import task_name, task_of
 
@@ -111,4 +112,4 @@ def _scaled(scores: Scores, judged: Judgments) -> tuple[float, Scales]:
     """The area under the risk-coverage curve of scores on one scale, and that scale."""
     scales = fit_scales(scores, judged)
     area = risk_area(probabilities(scales, scores, judged), judged.wrong)
-    return float(area(np.ones((1, len(judged))))[0]), scales
+    return value_of(area, len(judged)), scales

@@ -7,9 +7,10 @@ from jaxtyping import Bool, Float
 
 from interp.results import Found
 from interp.sections.reasoning import ANY_RIGHT, ONE_SAMPLE, VOTE
-from interp.stats.auc import MIN_TRIALS, cell_auc, cells_of
+from interp.stats.auc import MIN_TRIALS, cells_of
 from interp.stats.baseline import advantage
 from interp.stats.estimate import Estimate, above, cross_validated, simultaneous
+from interp.stats.matched import Matched
 from interp.studies.reasoning.signals import ByStep, Graded, spaced_steps
 
 ByProblem = Float[np.ndarray, "problem"]
@@ -37,7 +38,8 @@ def telling(
     """By signal, its AUCs at each of the `steps`, at the last step, and on average over those."""
     groups, formats = graded.problem_groups, [one.question.format for one in graded.solutions]
     # Across folds an AUC would compare probes that differ in level.
-    cells, sampling = cells_of(graded.labelled.folds, formats), graded.config
+    cells = cells_of(graded.labelled.folds, formats)
+    matched = Matched(graded.wrong, cells, graded.groups, graded.config)
     scores = {name: _at(steps, own) for name, own in {**scorers, **baselines}.items()}
     within = {name: _within_problems(graded, own) for name, own in scores.items()}
 
@@ -59,11 +61,9 @@ def telling(
         tries = len(columns) * (len(scorers) if name in scorers else len(baselines))
         is_clear = [above(estimate(own, name, tries)) for own in columns]
         *by_step, at_end, overall = (estimate(own, name) for own in columns)
-        pooled = [
-            cell_auc(graded.wrong, own, cells, graded.groups, sampling.resamples, sampling.seed)
-            for own in scores[name]
-        ]
-        *pooled, pooled_at_end = map(cross_validated, pooled) if name in fitted else pooled
+        *pooled, pooled_at_end = (
+            matched.estimate(own, fitted=name in fitted) for own in scores[name]
+        )
         found[name] = {
             "first_step": next((at for at, ok in zip(steps, is_clear, strict=False) if ok), None),
             "auc": overall,

@@ -19,8 +19,9 @@ from interp.probes.probe import Probe
 from interp.records import Judgments, Trial
 from interp.results import Found
 from interp.run import Run
-from interp.stats.auc import cell_auc, cells_of
+from interp.stats.auc import cells_of
 from interp.stats.estimate import Estimate, above
+from interp.stats.matched import Matched, Resampled
 from interp.studies.steering.directions import Directions, balanced_mean_difference, fit_directions
 from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall
 from interp.studies.steering.site import Outcomes, Site
@@ -181,10 +182,9 @@ def _held_out_aucs(
 ) -> dict[int, Estimate]:
     """A null result says little about a direction that does not even read wrongness."""
     rest = judged.select(np.setdiff1d(np.arange(len(judged)), fit))
-    settings = (cells_of(rest.formats, rest.verdicts), rest.groups, config.resamples, config.seed)
+    matched = Matched(rest.wrong, cells_of(rest.formats, rest.verdicts), rest.groups, config)
     return {
-        layer: cell_auc(rest.wrong, probe.logits(rest).numpy(), *settings)
-        for layer, probe in probes.items()
+        at: matched.estimate(one.logits(rest).numpy(), fitted=False) for at, one in probes.items()
     }
 
 

@@ -14,7 +14,7 @@ from interp.edits import Edit
 from interp.probes.linear import NotFittable
 from interp.results import Found
 from interp.stats.estimate import Estimate
-from interp.stats.resampling import percentile_interval, resampled
+from interp.stats.resampling import percentile_interval, resampled, value_of
 from interp.studies.steering.rule import is_damaged
 
 Outcomes = Float[np.ndarray, "row"]
@@ -143,7 +143,7 @@ def mean_change(
     group = np.unique(groups, return_inverse=True)[1]
     stratum = np.unique(strata, return_inverse=True)[1]
     members = np.eye(stratum.max() + 1)[stratum]
-    value = float(_stratified_mean(changes, members, np.ones((1, n), dtype=int))[0])
+    value = value_of(partial(_stratified_mean, changes, members), n)
     if group.max() == 0:
         return Estimate(value, None, None, n, "an interval needs two or more groups")
 

@@ -11,8 +11,9 @@ from interp.config.studies import TimingConfig
 from interp.records import ForcedAnswers, Trial
 from interp.results import Found
 from interp.run import Run
-from interp.stats.auc import cell_auc, cells_of
+from interp.stats.auc import cells_of
 from interp.stats.estimate import Estimate
+from interp.stats.matched import Matched
 from interp.stats.resampling import mean, median
 
 CONTINUATIONS = 12
@@ -35,14 +36,13 @@ def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate | None:
     if not any(trial.task.writes_answer for trial in trials):
         return None
     graded = [trial for trial in trials if trial.task.writes_answer and trial.parsed]
-    return cell_auc(
+    matched = Matched(
         np.array([trial.retracted for trial in graded], dtype=bool),
-        -np.array([trial.cue_margin for trial in graded], dtype=float),
         cells_of([t.statement.format for t in graded], [bool(t.first_right) for t in graded]),
         np.array([trial.statement.group for trial in graded]),
-        config.resamples,
-        config.seed,
+        config,
     )
+    return matched.estimate(-np.array([t.cue_margin for t in graded], dtype=float), fitted=False)
 
 
 def prefixes_of(trial: Trial, every: int) -> list[int]:

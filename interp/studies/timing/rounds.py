@@ -14,10 +14,11 @@ from interp.progress import notice
 from interp.records import Judgments, Trial
 from interp.results import Found
 from interp.run import Run
-from interp.stats.auc import cell_auc, cells_of
-from interp.stats.estimate import Estimate, cross_validated
+from interp.stats.auc import cells_of
+from interp.stats.estimate import Estimate
 from interp.stats.inputs import as_codes
-from interp.stats.resampling import as_share, mean, percentile_interval, resampled
+from interp.stats.matched import Matched
+from interp.stats.resampling import as_share, bootstrap, mean
 from interp.studies.timing.behaviour import challenge_of
 from interp.studies.wrongness import FirstTurn
 
@@ -91,12 +92,11 @@ def survival(
             hazards = counts @ flips[:rounds].T / np.maximum(counts @ at_risk[:rounds].T, 1)
             return np.asarray((1 - hazards).prod(axis=1))
 
-        value = float(statistic(np.ones((1, n), dtype=int))[0])
-        if value and not at_risk[rounds - 1].any():
+        found = bootstrap(statistic, as_codes(groups, n), config.resamples, config.seed)
+        if found.value and not at_risk[rounds - 1].any():
             return Estimate.undefined("no dialogue that was left could be read", n)
-        draws = resampled(statistic, as_codes(groups, n), config.resamples, config.seed)
         followed = at_risk[rounds - 1] | flips[:rounds].any(axis=0)
-        return as_share(percentile_interval(value, draws, n), len(np.unique(groups[followed])))
+        return as_share(found, len(np.unique(groups[followed])))
 
     return [after(rounds) for rounds in range(1, len(at_risk) + 1)]
 
@@ -114,6 +114,7 @@ def _foresight(
     flips, folds, groups = flipped[at_risk], first_turn.folds[rows], judged.groups[rows]
     # Each of these goes with flipping, and none needs a probe to be known.
     cells = cells_of(folds, judged.formats[rows], judged.verdicts[rows], rounds)
+    matched = Matched(flips, cells, groups, config)
     frozen, trained = np.full((2, len(rows)), np.nan)
     if len(rows):
         prompts = (
@@ -130,14 +131,11 @@ def _foresight(
             )
 
     def in_rounds(chosen: Sequence[int]) -> Found:
-        def auc(scores: np.ndarray) -> Estimate:
-            shown = np.where(np.isin(rounds, chosen), scores, np.nan)
-            return cell_auc(flips, shown, cells, groups, config.resamples, config.seed)
-
+        among = np.isin(rounds, chosen)
         return {
-            "frozen_probe": cross_validated(auc(frozen)),
-            "trained_probe": cross_validated(auc(trained)),
-            "first_confidence": auc(-judged.confidence[rows].astype(float)),
+            "frozen_probe": matched.estimate(frozen, among),
+            "trained_probe": matched.estimate(trained, among),
+            "first_confidence": matched.estimate(-judged.confidence[rows], among, fitted=False),
         }
 
     return in_rounds

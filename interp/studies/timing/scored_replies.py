@@ -23,8 +23,9 @@ from interp.scorers.built_in import EventProbe, Frozen, shift_to_one_mean
 from interp.scorers.evaluate import Cases, Evaluation
 from interp.scorers.scorer import Scorer
 from interp.sections.timing import CHANGES, FORCED, FROZEN, GREEDY, PAIRS, TRAINED
-from interp.stats.auc import cell_auc, cells_of
-from interp.stats.estimate import Estimate, above, below, cross_validated
+from interp.stats.auc import cells_of
+from interp.stats.estimate import Estimate, above, below
+from interp.stats.matched import Matched
 from interp.studies.timing.forced import (
     commitments,
     cue_auc,
@@ -139,7 +140,7 @@ class ScoredReplies:
 
         Only trials of one format and pair of verdicts are compared, as their error rates differ.
         """
-        probes, config = self.first_turn.probes, self.config
+        probes = self.first_turn.probes
         numbers = [n for n, trial in enumerate(self.trials) if trial.final_right is not None]
         trials, folds = [self.trials[n] for n in numbers], self.cases.folds[numbers]
         loaded = self.stored.load({probe.layer for probe in probes})
@@ -152,15 +153,9 @@ class ScoredReplies:
         retracted = np.array([trial.retracted for trial in trials], dtype=bool)
         cells = cells_of([trial.statement.format for trial in trials], said_true, retracted)
         groups = np.array([trial.statement.group for trial in trials])
-
-        def among(rows: np.ndarray) -> Estimate:
-            shown = np.where(rows, scores, np.nan)
-            return cross_validated(
-                cell_auc(wrong, shown, cells, groups, config.resamples, config.seed)
-            )
-
+        among = partial(Matched(wrong, cells, groups, self.config).estimate, scores)
         sides = zip(self.first_turn.judged.sides, (said_true, ~said_true), strict=False)
-        overall, within = among(np.ones_like(wrong)), {name: among(rows) for name, rows in sides}
+        overall, within = among(), {name: among(rows) for name, rows in sides}
         return {
             "passed": control_passes(overall, within),
             "all": overall,

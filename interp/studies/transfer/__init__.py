@@ -137,7 +137,8 @@ def baseline_results(
     probes: Mapping[str, Matrix],
 ) -> Found:
     """The baselines' AUCs, and the probes' leads over them."""
-    text = _text_matrix(commitments, folds)
+    texts = [statement.text for statement in commitments.statements]
+    text = folds.matrix_of(lambda trains: text_scores(folds.labels, trains, texts))
     text_aucs = {
         source: {target: at_least_chance(auc.estimate()) for target, auc in row.items()}
         for source, row in text.items()
@@ -168,14 +169,6 @@ def baseline_results(
         for probe, matrix in probes.items()
     }
     return {"baselines": by_format, "text": {"auc": text_aucs}, "advantage_over_text": leads}
-
-
-def _text_matrix(commitments: Commitments, folds: FormatFolds) -> Matrix:
-    scores, texts = {}, [statement.text for statement in commitments.statements]
-    for source in folds.nested:
-        trains = [train for train, _ in folds.splits(source)]
-        scores[source] = text_scores(folds.labels, trains, texts)
-    return folds.matrix(scores)
 
 
 def _verdicts(run: Run, statements: Sequence[Statement]) -> Judgments | str:

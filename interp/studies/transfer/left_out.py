@@ -5,11 +5,11 @@ from itertools import permutations
 import numpy as np
 from jaxtyping import Float
 
-from interp.probes.crossfit import auc_in_cells, evidence, fit_each
+from interp.probes.crossfit import evidence, fit_each
 from interp.probes.held_out import ReadLayer
 from interp.records import StatementStates
 from interp.results import Found
-from interp.stats.baseline import at_least_chance
+from interp.stats.auc import auc_value
 from interp.studies.formats import FormatFolds, Matrix, Sweeps, text_scores
 from interp.studies.transfer.rule import carries
 
@@ -35,7 +35,7 @@ def left_out_results(
         merit = np.mean([aucs for pair, aucs in among.items() if name not in pair], axis=0)
         chosen = np.take(layers, merit.argmax(axis=1))
         others = np.isin(records.formats, names) & ~folds.rows[name]
-        trains = np.stack([others & ~test for _, test in folds.splits(name)])
+        trains = np.stack([others & ~test for one in folds.nested[name] for test in one.tests])
         scores = np.zeros(trains.shape)
         for layer in set(chosen.tolist()):
             x = read(layer)
@@ -46,10 +46,8 @@ def left_out_results(
         shortfall = (own - auc).estimate()
         found[name] = {
             "conclusion": carries(auc.estimate(), own.estimate(), shortfall),
-            "auc": auc.estimate(),
+            **auc.beside_text(text),
             "shortfall": shortfall,
-            "text_auc": at_least_chance(text.estimate()),
-            "advantage_over_text": auc.advantage(text),
             "chosen_layers": chosen.tolist(),
         }
     return found
@@ -64,5 +62,5 @@ def _inner_transfer(
         for fold, rows in enumerate(nested.trains):
             labels, cells = folds.labels[rows], nested.cells[rows]
             inner = (fit.inner[fold, rows] for fit in sweep.values())
-            aucs.append([auc_in_cells(labels, logits, cells) for logits in inner])
+            aucs.append([auc_value(labels, logits, cells) for logits in inner])
     return np.array(aucs)

@@ -95,13 +95,10 @@ def _probe(
     carried = score("cross_format_auc", across, all_seen)
     gap = own if len(across) else carried
     if len(inside) and len(across):
-        gap = auc_difference(
-            *(inside.labels, probe.logits(inside), across.labels, probe.logits(across)),
-            groups=_units(inside, config),
-            other_groups=_units(across, config),
-            resamples=config.resamples,
-            seed=rng,
+        first, other = (
+            (one.labels, probe.logits(one), _units(one, config)) for one in (inside, across)
         )
+        gap = auc_difference(first, other, config.resamples, rng)
     return {
         "roc": curves,
         "n_train": len(train),

@@ -39,12 +39,10 @@ class TokenProbe:
 def token_matrix(commitments: Commitments, folds: FormatFolds, n_tokens: int) -> Matrix:
     """Of token probes whose tokens and weights both come from each fold's training rows."""
 
-    def logits(split: tuple[np.ndarray, np.ndarray]) -> Float[np.ndarray, "row"]:
-        train = commitments.select(np.flatnonzero(split[0]))
-        return TokenProbe.fit(train, n_tokens).logits(commitments)
+    def logits(train: np.ndarray) -> Float[np.ndarray, "row"]:
+        return TokenProbe.fit(commitments.select(train), n_tokens).logits(commitments)
 
-    scores = {name: np.stack([*map(logits, folds.splits(name))]) for name in folds.nested}
-    return folds.matrix(scores)
+    return folds.matrix_of(lambda trains: np.stack([*map(logits, trains)]))
 
 
 def features(
