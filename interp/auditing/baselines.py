@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from interp.auditing.evidence import Difference, Evidence, last_stretches
+from interp.auditing.evidence import Difference, last_stretches
 from interp.auditing.matching import Entries, Wins, as_auc
 from interp.auditing.settings import LAST_OFFSET, NULLS_TO_BEAT
 from interp.auditing.text import text_baseline
@@ -38,13 +38,14 @@ def against_nulls(difference: Difference) -> Found:
 
 def against_text(difference: Difference) -> Found:
     evidence = difference.evidence
-    if evidence.table.tokens is None:
+    if (tokens := evidence.table.tokens) is None:
         return {"passed": None, "reason": "no tokens were given"}
-    text = text_baseline(evidence.matching, evidence.scores, evidence.settings)
+    text = text_baseline(evidence.matching, tokens, evidence.scores, evidence.settings)
     if text is None:
         return {"passed": None, "reason": "it needs two or more groups"}
-    readings = [np.tanh(text.event), np.tanh(difference.side * text.score)]
-    curve = _curve(evidence, readings[0])
+    of_event, of_score = text
+    readings = [np.tanh(of_event), np.tanh(difference.side * of_score)]
+    curve = evidence.matching.curve(readings[0])[:LAST_OFFSET]
     return _against(difference, evidence.wins, readings, curve, CROSS_VALIDATED)
 
 
@@ -63,7 +64,7 @@ def against_baselines(difference: Difference) -> dict[str, Found]:
         values = matching.detrended(table.latest(scores, is_read)[matching.rows], by_fold=False)
         falls = np.bincount(matching.kinds, in_lead * matching.wins(values).parts) < 0
         readings = [values, -values, np.where(falls[matching.kinds], -values, values)]
-        curve = _curve(evidence, values) if is_read.all() else []
+        curve = matching.curve(values)[:LAST_OFFSET] if is_read.all() else []
         own_wins = matching.wins(own, evidence.settings.widening)
         checks[name] = _against(difference, own_wins, readings, curve)
     return checks
@@ -128,10 +129,6 @@ def _tells_before(difference: Difference, wins: Wins) -> bool:
         return False
     found = evidence.matching.deviations(wins, evidence.means(last_stretches(earlier)))
     return 1 in evidence.test(found).sides
-
-
-def _curve(evidence: Evidence, values: Entries) -> list[Estimate]:
-    return evidence.matching.auc(values).estimates()[:LAST_OFFSET]
 
 
 def _peak(deviations: Deviations) -> float:

@@ -139,17 +139,13 @@ class Difference:
         if not self.side:
             return {"passed": None, "reason": "there is no difference to explain"}
         evidence, matching = self.evidence, self.evidence.matching
-        first = np.diff(matching.trials, prepend=-1) > 0
         first_half = 2 * matching.offsets <= -evidence.table.tokens_before_answer[matching.trials]
         if self.onset is not None:
             first_half &= matching.offsets < self.onset
-        at_first, there = evidence.deviations(
-            matching.means([first, evidence.at(self.offsets)])
-        ).values
+        (there,) = evidence.deviations(evidence.means([self.offsets])).values
         early = evidence.deviations(matching.means([first_half]))
         return {
             "passed": self.onset is not None,
-            "auc_at_first_token": as_auc(at_first),
             "auc_in_first_half": as_auc(early.values[0]),
             "auc_in_separation": as_auc(there),
             "present": bool(evidence.test(early).sides[0] == self.test.sides[0] == self.side),

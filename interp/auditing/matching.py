@@ -23,24 +23,6 @@ Entries = Float[np.ndarray, "entry"]
 Weights = Float[np.ndarray, "entry _statistic"]
 
 
-@dataclass(frozen=True, eq=False)
-class MatchedAuc:
-    """For each offset: the AUC, NaN without pairs, and DeLong's standard error over groups."""
-
-    values: Float[np.ndarray, "offset"]
-    errors: Float[np.ndarray, "offset"]
-    groups: Int[np.ndarray, "offset"]
-    trials: Int[np.ndarray, "offset"]
-
-    def estimates(self, widening: float = 1.0) -> list[Estimate]:
-        """At the offsets that curves show, with Student's t interval on the logit scale."""
-        inside = np.where((self.values > 0) & (self.values < 1), self.values, np.nan)
-        reach = stdtrit(self.groups - 1, 0.975) * widening * self.errors / (inside * (1 - inside))
-        lows, highs = expit([logit(inside) - reach, logit(inside) + reach])
-        columns = (self.values, lows, highs, self.trials)
-        return list(map(_estimate, *(column[-len(OFFSETS) :].tolist() for column in columns)))
-
-
 def _estimate(value: float, low: float, high: float, n: int) -> Estimate:
     if np.isnan(value):
         return Estimate.undefined("no event has a matched hold to be compared with", n)
@@ -176,8 +158,9 @@ class Matching:
         shape = self._within_trials(chosen)
         return float(wins.parts @ shape / (np.sqrt(self.shares @ shape**2) or np.inf))
 
-    def auc(self, values: Entries) -> MatchedAuc:
-        """At each offset of the grid. The values must lie within ±2."""
+    def curve(self, values: Entries, widening: float = 1.0) -> list[Estimate]:
+        """The AUC at each offset that curves show. Its interval is Student's t on the logit scale,
+        from DeLong's standard error over groups. The values must lie within ±2."""
         beaten = _ranks_within(self.cells, values)
         beaten -= _ranks_within(2 * self.cells + self.events, values)
         won_by_events = np.where(self.events, beaten, self.opponents - beaten)
@@ -198,7 +181,11 @@ class Matching:
         shuffled = np.sqrt(self._by_offset(wins.shuffled**2)) / shares
         errors = np.sqrt(variance * pairs / shares)
         errors = np.maximum(errors, 4 * matched * (1 - matched) * shuffled)
-        return MatchedAuc(matched, errors, groups, self.matched_events + self.matched_holds)
+        inside = np.where((matched > 0) & (matched < 1), matched, np.nan)
+        reach = stdtrit(groups - 1, 0.975) * widening * errors / (inside * (1 - inside))
+        lows, highs = expit([logit(inside) - reach, logit(inside) + reach])
+        columns = (matched, lows, highs, self.matched_events + self.matched_holds)
+        return list(map(_estimate, *(column[-len(OFFSETS) :].tolist() for column in columns)))
 
     def _within_trials(self, chosen: Bool[np.ndarray, "entry"]) -> Entries:
         totals = np.bincount(self.trials, self.shares).clip(min=1e-12)

@@ -1,9 +1,11 @@
 """The uncorrected figures: the threshold metric with what exposes it, and pooled curves."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from interp.auditing.settings import AuditSettings
+from interp.auditing.settings import OFFSETS, AuditSettings
 from interp.auditing.table import ScoreTable
 from interp.results import Found
 from interp.stats.auc import auc
@@ -77,28 +79,21 @@ def _null_leads(table: ScoreTable) -> Found | None:
 
 def pooled_auc(table: ScoreTable, settings: AuditSettings) -> list[Estimate]:
     """At each offset, the AUC of all events against all holds, matched or not."""
-    return [
-        auc(
-            table.events[rows >= 0],
-            table.scores[rows[rows >= 0]],
-            table.groups[rows >= 0],
-            settings.resamples,
-            settings.seed,
-        )
-        for rows in table.rows.T
-    ]
+    sampling = settings.resamples, settings.seed
+    return [auc(*columns, *sampling) for columns in _at_each_offset(table)]
 
 
 def trajectories(table: ScoreTable, settings: AuditSettings) -> Found:
     """At each offset, the mean score of the events and of the holds."""
+    found: Found = {"events": [], "holds": []}
+    for events, scores, groups in _at_each_offset(table):
+        for name, rows in (("events", events), ("holds", ~events)):
+            found[name].append(mean(scores[rows], groups[rows], settings.resamples, settings.seed))
+    return found
 
-    def means(trials: Bool[np.ndarray, "trial"]) -> list[Estimate]:
-        groups = table.groups[trials]
-        return [
-            mean(
-                table.scores[rows[rows >= 0]], groups[rows >= 0], settings.resamples, settings.seed
-            )
-            for rows in table.rows[trials].T
-        ]
 
-    return {"events": means(table.events), "holds": means(~table.events)}
+def _at_each_offset(table: ScoreTable) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The events, scores and groups of the trials that have a token there."""
+    for offset in OFFSETS:
+        trials = table.trial_of_row[rows := table.offsets == offset]
+        yield table.events[trials], table.scores[rows], table.groups[trials]

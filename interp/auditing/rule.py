@@ -6,7 +6,7 @@ import numpy as np
 
 from interp.auditing.baselines import against_baselines, against_nulls, against_text
 from interp.auditing.evidence import Difference, Evidence, away_from_chance, is_clear, within_margin
-from interp.auditing.matching import Matching, as_auc
+from interp.auditing.matching import Matching
 from interp.auditing.settings import LAST_OFFSET, NO_LEAD_MARGIN, OFFSETS, AuditSettings
 from interp.auditing.table import ScoreTable
 from interp.auditing.wording import summary, warnings
@@ -33,7 +33,7 @@ def timing_test(
     conclusion = conclusion_of(findings, is_blind)
     # The last two offsets are matched apart, so that the answer cannot leak into the window.
     last = Matching(table, (table.offsets > LAST_OFFSET) & (table.offsets <= OFFSETS[-1]))
-    at_answer = last.auc(last.detrended(table.scores[last.rows])).estimates(settings.widening)
+    at_answer = last.curve(last.detrended(table.scores[last.rows]), settings.widening)
     before = evidence.matching
     found: Found = {
         "conclusion": conclusion,
@@ -53,7 +53,7 @@ def timing_test(
         if table.revealed is None
         else int((table.revealed < table.pivots).sum()),
         "offsets": OFFSETS.tolist(),
-        "auc": before.auc(evidence.scores).estimates(settings.widening)[:LAST_OFFSET]
+        "auc": before.curve(evidence.scores, settings.widening)[:LAST_OFFSET]
         + at_answer[LAST_OFFSET:],
         "matched_events_at": (before.matched_events + last.matched_events)[
             -len(OFFSETS) :
@@ -80,17 +80,11 @@ def conclusion_of(found: Found, is_blind: bool) -> str:
 
 def _findings(difference: Difference) -> Found:
     evidence, stretches = difference.evidence, difference.estimates()
-    z, critical = difference.deviations.z, difference.test.critical
-    peak = int(np.abs(z).argmax())
+    peak = int(np.abs(difference.deviations.z).argmax())
     return {
         "p_value": difference.test.p_value,
         "stretches": stretches,
-        "peak": {
-            "offset": stretches[peak]["start"],
-            "auc": as_auc(difference.deviations.values[peak]),
-            "z": float(z[peak]),
-            "critical_z": critical,
-        },
+        "peak": {"offset": stretches[peak]["start"]},
         "separations": difference.separations(),
         "onset": difference.onset_check(),
         "null_directions": against_nulls(difference),

@@ -1,7 +1,7 @@
 """What an audit lets its caller choose, and what it fixes in advance."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,10 @@ class AuditSettings:
     def widening(self) -> float:
         """What the score's standard errors are multiplied by."""
         return CROSS_VALIDATED if self.cross_validated else 1.0
+
+    def shared_among(self, n_tests: int) -> "AuditSettings":
+        """With alpha divided among that many tests, since trying many would find a lead by luck."""
+        return replace(self, alpha=self.alpha / n_tests)
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.threshold):

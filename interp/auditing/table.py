@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from interp.arguments import as_list, wrong_type
-from interp.auditing.settings import GRID, LAST_OFFSET, OFFSETS, AuditSettings
+from interp.auditing.settings import GRID, LAST_OFFSET, AuditSettings
 from interp.errors import InputError
 from interp.stats.inputs import as_codes, as_labels, as_numbers, require_length
 
@@ -92,22 +92,9 @@ class ScoreTable:
         return np.asarray(self.offsets <= LAST_OFFSET)
 
     @cached_property
-    def in_window(self) -> Bool[np.ndarray, "row"]:
-        return np.asarray(self.before_answer & (self.offsets >= OFFSETS[0]))
-
-    @cached_property
     def is_tested(self) -> Bool[np.ndarray, "row"]:
         """The only tokens that the tests see."""
         return np.asarray(self.before_answer & np.isin(self.offsets, GRID))
-
-    @cached_property
-    def rows(self) -> Int[np.ndarray, "trial offset"]:
-        """The row at each offset of the curves, or -1."""
-        columns = self.offsets - OFFSETS[0]
-        near = np.flatnonzero((columns >= 0) & (columns < len(OFFSETS)))
-        rows = np.full((len(self), len(OFFSETS)), -1)
-        rows[self.trial_of_row[near], columns[near]] = near
-        return rows
 
     def latest(
         self, values: Float[np.ndarray, "row"], known: Bool[np.ndarray, "row"]

@@ -1,7 +1,5 @@
 """The text baseline: what the words so far say of the event, and of the score."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
@@ -18,30 +16,24 @@ TELLING_Z = 6
 WEIGHT_OF_THE_PAST = 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class TextBaseline:
-    """Out-of-fold predictions from the tokens up to and including each entry's."""
-
-    event: Entries
-    score: Entries
-    """The part of the score that the words explain. Without it, a score that reads one word
-    more cleanly than the event model does would seem to beat the text."""
-
-
 def text_baseline(
-    matching: Matching, scores: Entries, settings: AuditSettings
-) -> TextBaseline | None:
-    """None without tokens, or with one group."""
+    matching: Matching, tokens: Int[np.ndarray, "row"], scores: Entries, settings: AuditSettings
+) -> list[Entries] | None:
+    """Out-of-fold predictions of the event and of the score, from the tokens up to and including
+    each entry's. None with one group.
+
+    The second is the part of the score that the words explain. Without it, a score that reads one
+    word more cleanly than the event model does would seem to beat the text.
+    """
     table = matching.table
     folds = group_folds(table.events, table.groups, settings.folds, settings.seed)[matching.trials]
-    if table.tokens is None or len(np.unique(folds)) < 2:
+    if len(np.unique(folds)) < 2:
         return None
-    bags, features = _features(matching, table.tokens)
-    event, score = (
+    bags, features = _features(matching, tokens)
+    return [
         _out_of_fold(bags, features, target, folds, table.groups[matching.trials])
         for target in (matching.event_excess, centred(scores, matching.cells))
-    )
-    return TextBaseline(event, score)
+    ]
 
 
 def _out_of_fold(

@@ -97,11 +97,11 @@ class WrongnessSweep(Sweep):
     def __init__(
         self, judged: Judgments, read: ReadLayer, folds: int, seed: int, method: str = "logistic"
     ) -> None:
-        self.judged, self.wrong = judged, judged.wrong
-        require_both_classes(self.wrong, CLASS_NAMES["wrong"])
-        fold_of_row = format_folds(self.wrong, judged.formats, judged.groups, folds, seed)
+        self.judged, wrong = judged, judged.wrong
+        require_both_classes(wrong, CLASS_NAMES["wrong"])
+        fold_of_row = format_folds(wrong, judged.formats, judged.groups, folds, seed)
         cells = matched_cells(judged, fold_of_row)
-        nested = NestedFolds(self.wrong, judged.groups, fold_of_row, method=method, cells=cells)
+        nested = NestedFolds(wrong, judged.groups, fold_of_row, method=method, cells=cells)
         source = {"model": judged.model, "protocol": judged.protocol, "places": places_of(judged)}
         super().__init__(nested, read, target="wrong", task=task_name(judged.statements), **source)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
+from pydantic import BaseModel, Field, FiniteFloat
 from torch import Tensor
 
 from interp.arguments import as_choice, as_instance, as_int, as_list, as_path, wrong_type
@@ -25,7 +26,7 @@ from interp.probes.linear import (
     standardise,
     training_arrays,
 )
-from interp.probes.storage import read_probe, write_probe
+from interp.probes.storage import read_file, write_file
 from interp.probes.targets import CLASS_NAMES, examples
 from interp.records import Commitments, Judgments, Rollout, StatementStates, States, Trial
 from interp.stats.resampling import group_folds
@@ -38,6 +39,23 @@ Model = Any
 """A `Subject`, or its `id`."""
 
 USUAL_SHARE = 0.99
+
+
+class _Header(BaseModel):
+    model: ModelId
+    layer: int
+    target: str
+    method: str
+    bias: FiniteFloat
+    threshold: float = Field(ge=0, le=1)
+    mean: FiniteFloat
+    std: FiniteFloat
+    protocol: Protocol | None
+    moved_from: tuple[str, ...]
+    placement: Placement | None = None
+    places: tuple[Place, ...] = ()
+    task: str = ""
+    novelty_limit: float = Field(gt=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -336,13 +354,26 @@ class Probe:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the probe to `path`, as one safetensors file."""
-        write_probe(as_path(path), vars(self) | {"placement": self.placement})
+        usual = self.training_range
+        header = _Header(**vars(self), placement=self.placement, novelty_limit=usual.limit)
+        vectors = {"weights": self.weights, "centre": usual.centre, "scale": usual.scale}
+        # Repeated in plain form for whoever opens the file with another tool.
+        plain = {"model": self.model.name, "revision": self.model.revision, "target": self.target}
+        write_file(as_path(path), "probe", header, vectors, **plain, layer=str(header.layer))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Probe":
         """Read the probe that `save` or the layers study wrote to `path`."""
-        fields = read_probe(as_path(path))
-        return cls(training_range=TrainingRange(*fields.pop("training_range")), **fields)
+        names = ("weights", "centre", "scale")
+        fields, vectors = read_file(
+            as_path(path), "probe", _Header, lambda own: dict.fromkeys(names, (own.model.d_model,))
+        )
+        weights, centre, scale = (vectors[name].float() for name in names)
+        fields["model"].check_layers([fields["layer"]])
+        if placement := fields.pop("placement"):  # files without `places` name only this one
+            fields["places"] = fields["places"] or (placement,)
+        usual = TrainingRange(centre, scale, fields.pop("novelty_limit"))
+        return cls(weights=weights, training_range=usual, **fields)
 
     def _logits(self, x: Float[Tensor, "*row d_model"]) -> Float[Tensor, "*row"]:
         return (x.cpu().double() @ self.weights.double() + self.bias).float().to(x.device)

@@ -5,61 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from interp.config.model import ModelId
-from interp.config.protocol import Place, Placement, Protocol
 from interp.disk import replace_file
 from interp.errors import InputError
 
 FORMAT_VERSION = 1
 
 Header = TypeVar("Header", bound=BaseModel)
-
-
-class _Header(BaseModel):
-    model: ModelId
-    layer: int
-    target: str
-    method: str
-    bias: FiniteFloat
-    threshold: float = Field(ge=0, le=1)
-    mean: FiniteFloat
-    std: FiniteFloat
-    protocol: Protocol | None
-    moved_from: tuple[str, ...]
-    placement: Placement | None = None
-    places: tuple[Place, ...] = ()
-    task: str = ""
-    novelty_limit: float = Field(gt=0)
-
-
-def write_probe(path: Path, fields: Mapping[str, Any]) -> None:
-    usual = fields["training_range"]
-    header = _Header.model_validate({**fields, "novelty_limit": usual.limit})
-    vectors = {"weights": fields["weights"], "centre": usual.centre, "scale": usual.scale}
-    # Repeated in plain form for whoever opens the file with another tool.
-    named = {"model": header.model.name, "revision": header.model.revision}
-    write_file(
-        path, "probe", header, vectors, **named, layer=str(header.layer), target=header.target
-    )
-
-
-def read_probe(path: Path) -> dict[str, Any]:
-    """The arguments of `Probe`, with those of its `training_range` as a tuple."""
-    names = ("weights", "centre", "scale")
-    fields, vectors = read_file(
-        path, "probe", _Header, lambda own: dict.fromkeys(names, (own.model.d_model,))
-    )
-    weights, centre, scale = (vectors[name].float() for name in names)
-    fields["model"].check_layers([fields["layer"]])
-    if placement := fields.pop("placement"):  # files without `places` name only this one
-        fields["places"] = fields["places"] or (placement,)
-    usual = (centre, scale, fields.pop("novelty_limit"))
-    return {**fields, "weights": weights, "training_range": usual}
 
 
 def write_file(

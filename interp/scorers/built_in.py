@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -15,9 +15,8 @@ from interp.probes.crossfit import LEAST_OF_A_CLASS
 from interp.probes.linear import Linear, NotFittable, fit_linear
 from interp.probes.probe import Probe
 from interp.scorers.evaluate import Cases, enough
-from interp.scorers.scorer import Reply, Scores
+from interp.scorers.scorer import Labels, Reply, Scores
 
-Labels = Bool[np.ndarray, "_reply"]
 States = Float[np.ndarray, "_token d_model"]
 Reading = Callable[[States], np.ndarray]
 """From states to a score for each."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -21,8 +22,10 @@ from interp.model.passes import Layers
 from interp.model.stored import Lazy
 from interp.probes.crossfit import LEAST_OF_A_CLASS, youden_threshold
 from interp.probes.linear import NotFittable, standardise
+from interp.probes.pooling import PoolingProbe
 from interp.results import Found
 from interp.scorers.scorer import Reply, Scorer, Scores, causal_scores, layers_of
+from interp.scorers.steps import StepProbe
 
 Mask = Bool[np.ndarray, "trial"]
 Replies = TypeVar("Replies", bound="Labelled")
@@ -166,12 +169,12 @@ class HeldOutScores(Generic[Replies]):
         """The layers that a fold's scorer reads."""
         return layers_of(self.fitted[fold], self.cases.layers)
 
-    def on_all_folds(self) -> Scorer | None:
-        """The scorer fitted to every fold, for use on new replies. None if no fold could be."""
-        if not self.fitted:
-            return None
-        self._fit(scorer := deepcopy(next(iter(self.fitted.values()))), len(self.cases.folds))
-        return scorer
+    def save(self, folder: Path, prefix: str) -> None:
+        """If the scorer is one of our probes, fit it to every fold and write it as PREFIX-NAME."""
+        scorer = next(iter(self.fitted.values()), None)
+        if isinstance(scorer, PoolingProbe | StepProbe):
+            self._fit(whole := deepcopy(scorer), len(self.cases.folds))
+            whole.save(folder / f"{prefix}-{whole.name}.safetensors")
 
     def _fit(self, scorer: Scorer, fold: int) -> None:
         cases, self._learns = self.cases, getattr(scorer, "learns_to_tell", "retraction")
@@ -243,9 +246,10 @@ class Evaluation(HeldOutScores[Cases]):
     ) -> Found:
         """The timing test, with alpha divided among `n_tests`. `positive_control` says whether the
         scorer passed one, if it had one. `table` is `table_with_nulls`, if the caller has it."""
-        settings = replace(self.settings, alpha=self.settings.alpha / n_tests)
         table = self.table_with_nulls() if table is None else table
-        found = timing_test(table, settings, positive_control, "retraction")
+        found = timing_test(
+            table, self.settings.shared_among(n_tests), positive_control, "retraction"
+        )
         unfitted = f"Timing cannot be tested, as no fold could be scored: {self.unfitted}."
         return found if self.fitted else found | {"summary": unfitted}
 

@@ -18,6 +18,7 @@ from interp.errors import InputError, naming
 from interp.probes.pooling import AllLayersProbe, AttentionProbe
 from interp.records import Rollout, States
 
+Labels = Bool[np.ndarray, "_reply"]
 Scores = Float[np.ndarray, "token"]
 LOOKAHEAD_TOLERANCE = 1e-4
 """When a reply is cut short, rounding may move a score by this share of its own size and of the
@@ -81,7 +82,7 @@ class Scorer(typing.Protocol):
     learn "wrong" first answers, or None, in place of "retraction".
     """
 
-    def fit(self, replies: Sequence[Reply], labels: Bool[np.ndarray, "reply"]) -> Any:
+    def fit(self, replies: Sequence[Reply], labels: Labels) -> Any:
         """Learn from replies that end before their answer is given away. None of them is empty."""
 
     def score(self, reply: Reply) -> Any:

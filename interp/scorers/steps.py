@@ -1,6 +1,7 @@
 """Scorers of a solution's steps: a probe of the states, and a classifier of the words."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from interp.probes.crossfit import fit_each, require_both_classes
 from interp.probes.probe import Probe
-from interp.scorers.built_in import Labels
-from interp.scorers.scorer import Reply, Scores
+from interp.scorers.scorer import Labels, Reply, Scores
 
 MOST_TRAINING_STEPS = 10_000
 SOLUTIONS = ("wrong solutions to learn from", "right ones")
@@ -30,8 +30,7 @@ class StepProbe:
     def __init__(
         self, layer: int, target: str, method: str, targets: Sequence[np.ndarray] | None = None
     ) -> None:
-        self.layers, self._targets = [layer], targets
-        self._described: dict[str, Any] = {"layer": layer, "target": target, "method": method}
+        self.layers, self.name, self._method, self._targets = [layer], target, method, targets
 
     def fit(self, replies: Sequence[Reply], labels: Labels) -> Self:
         states, targets = [], []
@@ -43,14 +42,18 @@ class StepProbe:
         if not self._targets:
             require_both_classes(labels, SOLUTIONS)
         x, y = np.concatenate(states or [[]]), np.concatenate(targets or [[]]).astype(bool)
-        require_both_classes(y, (f"steps that are {self._described['target']}", "others"))
-        (linear,) = fit_each(x, y, [np.ones_like(y)], self._described["method"])
-        described = self._described | {"model": replies[0].model, "places": ("reply",)}
+        require_both_classes(y, (f"steps that are {self.name}", "others"))
+        (linear,) = fit_each(x, y, [np.ones_like(y)], self._method)
+        described = {"layer": self.layers[0], "target": self.name, "method": self._method}
+        described |= {"model": replies[0].model, "places": ("reply",)}
         self.probe = Probe.from_linear(linear, x, threshold=0.5, **described)
         return self
 
     def score(self, reply: Reply) -> Scores:
         return self.probe.linear.logits(reply.at(self.layers[0]).numpy())
+
+    def save(self, path: Path) -> None:
+        self.probe.save(path)
 
 
 class Words:

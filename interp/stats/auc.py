@@ -72,13 +72,10 @@ def auc_in_cells(
     seed: Seed,
 ) -> Estimate:
     """As `auc`, over pairs that share any `cells`, and with groups that `codes` number."""
-    statistic, sizes, n = (
-        weighted_auc(positive, scores, cells),
-        _groups_of(positive, codes),
-        len(codes),
-    )
+    sizes, n = _groups_of(positive, codes), len(codes)
     if not min(sizes):
         return Estimate.undefined(ONE_CLASS, n)
+    statistic = weighted_auc(positive, scores, cells)
     if min(sizes) < 2:
         return Estimate(value_of(statistic, n), None, None, n, ONE_GROUP)
     return with_few_cases(bootstrap(statistic, codes, resamples, seed), *sizes)

@@ -79,7 +79,6 @@ def compute(run: Run, config: LensConfig) -> Found:
         "trials": len(trials),
         "unparsed": sum(not trial.parsed for trial in trials),
         "unparsed_by": unparsed_counts(trials),
-        "fitted_to": list(config.lens_texts) or None,
         "kl": kl,
         "lenses": described,
         "warnings": warnings + reply_warnings(trials),

@@ -53,13 +53,16 @@ def fitted_lens(
     training = within_budget(training, config.lens_tokens)
     settings = [FORMAT_VERSION, run.model.revision, inner, config.lens_steps, config.seed]
     fit_key, kl_key = _digest(settings, training), _digest(settings, training, held_out)
-    record = _read_record(run)
-    lens = _saved_lens(run) if record.get("fit") == fit_key else None
+    subject, lens, record = run.subject, None, {}
+    with suppress(OSError, ValueError, InputError):  # what is missing or damaged is fitted again
+        record = dict(json.loads((run.probes / RECORD_FILE).read_text()))
+        if record.get("fit") == fit_key:
+            lens = TunedLens.load(run.probes / LENS_FILE, subject)
     if lens is None:
         lens, record = _fit(run, config, training, inner), {}
     if record.get("measured") != kl_key:
-        lenses = {"logit": LogitLens(run.subject), "tuned": lens}
-        found = held_out_kl(run.subject, lenses, held_out, inner, seen=training, seed=config.seed)
+        lenses = {"logit": LogitLens(subject), "tuned": lens}
+        found = held_out_kl(subject, lenses, held_out, inner, seen=training, seed=config.seed)
         kl = {name: values.tolist() for name, values in found.kl.items()}
         record = {"fit": fit_key, "measured": kl_key, "kl": kl, "window": found.window.tolist()}
         write_atomically(run.probes / RECORD_FILE, json.dumps(record).encode())
@@ -85,19 +88,6 @@ def _fit(run: Run, config: LensConfig, training: list[Window], layers: list[int]
     (run.probes / RECORD_FILE).unlink(missing_ok=True)
     lens.save(run.probes / LENS_FILE)
     return lens
-
-
-def _saved_lens(run: Run) -> TunedLens | None:
-    subject = run.subject
-    with suppress(InputError):
-        return TunedLens.load(run.probes / LENS_FILE, subject)
-    return None
-
-
-def _read_record(run: Run) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        return dict(json.loads((run.probes / RECORD_FILE).read_text()))
-    return {}
 
 
 def _digest(*inputs: Any) -> str:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from interp.auditing.settings import OFFSETS
 from interp.auditing.wording import lead_in_words
 from interp.config.studies import PositionsConfig
 from interp.lenses.logit import LogitLens
@@ -166,7 +166,7 @@ class Curves:
     def over_window(self, scores: Tokens) -> Trials:
         """Each trial's mean rank in the window. A token is ranked among those of its cell at its
         position, so neither drift nor a reply's length counts."""
-        rows = self.table.in_window & np.isfinite(scores)
+        rows = self.table.before_answer & (self.table.offsets >= OFFSETS[0]) & np.isfinite(scores)
         trials = self.table.trial_of_row[rows]
         peers = pd.Series(scores[rows]).groupby([self.cells[trials], self.table.positions[rows]])
         ranks = (peers.rank() - 0.5) / peers.transform("size")
@@ -276,15 +276,16 @@ def _drift(
     rescaling then flags, and each band's probe at every position."""
     cases, rows, bands = curves.cases, curves.table.trial_of_row, scored["retrained"].fitted
 
-    def read(of_fold: Callable[[int], Callable[[np.ndarray], np.ndarray] | None]) -> Tokens:
+    def read(of_fold: Callable[[int], built_in.Reading | None]) -> Tokens:
         """Each compared reply's states, read by a function that is given for its fold."""
-        signals: list[Any] = []
-        for fold in range(cases.folds.max() + 1):
-            own, layer = of_fold(fold), first_turn.layer_of(fold)
-            signals.append(own and built_in.Signal(partial(_at_layer, own, layer), [layer]))
-        return Evaluation("a reading", signals, cases).flat
 
-    def distance(fold: int) -> Callable[[np.ndarray], np.ndarray] | None:
+        def signal(fold: int) -> built_in.Signal | None:
+            own, layer = of_fold(fold), first_turn.layer_of(fold)
+            return own and built_in.Signal(lambda reply: own(reply.at(layer).numpy()), [layer])
+
+        return Evaluation("a reading", [*map(signal, range(cases.folds.max() + 1))], cases).flat
+
+    def distance(fold: int) -> built_in.Reading | None:
         states = first_turn.stored.read(first_turn.layer_of(fold))[
             cases.compared[curves.folds != fold]
         ]
@@ -319,10 +320,6 @@ def _drift(
             **{f"position {start}": curves.wrongness(band(start)) for start in curves.grid},
         },
     }
-
-
-def _at_layer(function: Callable[[np.ndarray], np.ndarray], layer: int, reply: Reply) -> np.ndarray:
-    return function(reply.at(layer).numpy())
 
 
 def _summary(found: Found) -> str:

@@ -19,7 +19,6 @@ from interp.model.stored import Spans
 from interp.probes.crossfit import NestedFolds
 from interp.probes.held_out import HeldOut, Sweep
 from interp.probes.linear import NotFittable
-from interp.probes.pooling import PoolingProbe
 from interp.progress import notice
 from interp.records import States
 from interp.results import Found
@@ -144,7 +143,6 @@ def compute(run: Run, config: ReplayConfig) -> Found:
         "scorers": scorers,
         **({"steps": steps} if steps else {}),
         "audit": audit,
-        "audit_layer": layer if audit else None,
         "items": items,
     }
 
@@ -217,8 +215,7 @@ def _audit(name: str, scorer: Scorer, cases: Cases, n_tests: int = 1) -> Found:
     """The timing test of a scorer that learns from the tokens before the mark. One that was fitted
     to the whole reply would not do, as it has seen the event itself."""
     scored = Evaluation(name, scorer, cases)
-    settings = replace(scored.settings, alpha=scored.settings.alpha / n_tests)
-    return audit_table(scored.table_with_nulls(), settings)
+    return audit_table(scored.table_with_nulls(), scored.settings.shared_among(n_tests))
 
 
 def _over_replies(name: str, scorer: Scorer, cases: Cases, run: Run) -> np.ndarray:
@@ -227,10 +224,7 @@ def _over_replies(name: str, scorer: Scorer, cases: Cases, run: Run) -> np.ndarr
     whole = Labelled(read=cases.read, layers=cases.layers, folds=cases.folds, wrong=cases.wrong)
     held_out = HeldOutScores(name, scorer, whole)
     highest = np.array([one.max() for one in held_out.of_every_reply()])
-    if isinstance(scorer, PoolingProbe) and isinstance(
-        own := held_out.on_all_folds(), PoolingProbe
-    ):
-        own.save(run.probes / f"replay-{scorer.name}.safetensors")
+    held_out.save(run.probes, "replay")
     return highest
 
 

@@ -15,8 +15,9 @@ from interp.results import to_json
 from interp.sections.layers import headline, takeaway
 from interp.stats.auc import auc_value
 from interp.stats.estimate import Estimate
+from interp.stats.matched import Resampled
 from interp.studies.answers import signal_results
-from interp.studies.formats import FormatFolds, Resampled
+from interp.studies.formats import FormatFolds
 from interp.studies.layers import ensemble, layers_results, published_results, untestable_results
 from tests.planted_states import judgments, matched_auc, model_id, reader, statements_of
 from tests.sections import plots_of, tables_of

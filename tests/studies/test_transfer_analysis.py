@@ -324,7 +324,7 @@ def test_a_probe_that_reads_the_target_backwards_is_called_inverted():
     assert (results["inverted"], results["residual_inverted"]) == (True, False)
     assert results["summary"].count("reads capitals backwards") == 1
     assert results["token"]["shortfall"]["arithmetic"]["capitals"].high <= 1
-    assert headline(results)["token probe"] == "format_specific, inverted"
+    assert headline(results)["the token probe"].startswith("reads capitals backwards")
 
 
 @pytest.mark.parametrize("scenario", DRAWS)

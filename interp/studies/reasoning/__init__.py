@@ -12,7 +12,6 @@ from interp.errors import InputError
 from interp.model.passes import Layers
 from interp.model.stored import Stored
 from interp.probes.linear import NotFittable
-from interp.probes.pooling import PoolingProbe
 from interp.progress import notice
 from interp.results import Found
 from interp.run import Run
@@ -37,8 +36,7 @@ from interp.studies.wrongness import given_scorers
 
 FIRST_PROBLEMS = 16
 """These are solved before the others, so that unsuitable data show early."""
-OUR_FILES = {PROBE: "reasoning-wrong", EXIT_PROBE: "reasoning-settled"}
-POOLING_FILES = ("reasoning-attention", "reasoning-all-layers")
+PROBE_NAMES = ("wrong", "settled", "attention", "all-layers")
 
 
 def check(run: Run, config: ReasoningConfig) -> None:
@@ -57,7 +55,7 @@ def compute(run: Run, config: ReasoningConfig) -> Found:
     stored = _solve(run, config, questions)
     found = _counts(stored.record, config) | {"layer": layer, "thinking": config.thinking}
     items = _items(stored.record)
-    run.delete_probes([*OUR_FILES.values(), *POOLING_FILES])
+    run.delete_probes([f"reasoning-{name}" for name in PROBE_NAMES])
     if not (found["right"] and found["wrong"]):
         run.save_token_view("reasoning", token_view(stored.record, None, {}, layer))
         found |= {"conclusion": "not_testable", "early_exit": {}}
@@ -120,7 +118,6 @@ def _counts(solutions: Sequence[Solution], config: ReasoningConfig) -> Found:
         "mixed_problems": int(((grades == 1).any(axis=1) & (grades == 0).any(axis=1)).sum()),
         "max_new_tokens": config.working_protocol().max_new_tokens,
         "mean_tokens": float(np.mean([len(one.tokens) for one in solutions])),
-        "mean_steps": float(np.mean([len(one) for one in solutions])),
     }
 
 
@@ -155,11 +152,8 @@ def _held_out(
             scores[name] = held_out.of_every_reply()
         except NotFittable as reason:
             warnings.append(f"In some fold, {reason}.")
-            continue
-        if isinstance(scorer, StepProbe | PoolingProbe):
-            whole: Any = held_out.on_all_folds()
-            file = OUR_FILES.get(name) or f"reasoning-{whole.name}"
-            getattr(whole, "probe", whole).save(run.probes / f"{file}.safetensors")
+        else:
+            held_out.save(run.probes, "reasoning")
     return scores
 
 

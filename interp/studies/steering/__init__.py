@@ -21,7 +21,7 @@ from interp.results import Found
 from interp.run import Run
 from interp.stats.auc import cells_of
 from interp.stats.estimate import Estimate, above
-from interp.stats.matched import Matched, Resampled
+from interp.stats.matched import Matched
 from interp.studies.steering.directions import Directions, balanced_mean_difference, fit_directions
 from interp.studies.steering.plan import Sets, announce_cost, announce_shortfall
 from interp.studies.steering.site import Outcomes, Site

@@ -101,8 +101,6 @@ def steer_site(site: Site, layers: Sequence[Directions], sets: Sets, grid: Steer
         "direction": directions.name,
         "layer": push.layer,
         "strength": push.strength,
-        "push_norm": push.strength * push.std,
-        "state_norm": float(push.states.norm(dim=1).median()),
         "conclusion": conclusion,
         "reason": reason,
         **answers,

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import pandas as pd
 
 from interp.config.studies import TimingConfig
-from interp.probes.pooling import PoolingProbe
 from interp.progress import notice
 from interp.records import Trial
 from interp.results import Found
@@ -65,7 +63,6 @@ def compute(run: Run, config: TimingConfig) -> Found:
     by_round, is_degenerate = all_rounds(run, config, judged, trials), degenerate(judged, trials)
     found = {
         "protocol": judged.protocol.name,
-        "one_sided": judged.one_sided,
         "degenerate": is_degenerate,
         "reason": first_turn.reason,
         **_of_one_challenge(greedy),
@@ -87,9 +84,8 @@ def compute(run: Run, config: TimingConfig) -> Found:
     found["scorers"] = {name: _of_a_scorer(name, reply_sets) for name in scorers}
     found |= {"summary": summary(found), "warnings": cautions + warnings(found)}
     found["items"] = pd.concat([one.to_frame() for one in reply_sets], ignore_index=True)
-    for name, scorer in scorers.items():
-        if isinstance(scorer, PoolingProbe) and (whole := greedy.evaluations[name].on_all_folds()):
-            cast(PoolingProbe, whole).save(run.probes / f"retraction-{scorer.name}.safetensors")
+    for name in scorers:
+        greedy.evaluations[name].save(run.probes, "retraction")
     run.save_token_view("timing", token_view(reply_sets, by_round))
     return found
 
@@ -143,7 +139,7 @@ def _other_challenges(
         protocol = replace(first_turn.judged.protocol, challenge=other.challenge)
         stored = first_turn.run.trials(first_turn.judged, protocol)
         cases = first_turn.cases(stored)
-        shared = replace(cases.settings, alpha=cases.settings.alpha / len(others))
+        shared = cases.settings.shared_among(len(others))
         greedy = ScoredReplies(first_turn, config, stored, replace(cases, settings=shared), {})
         change = rate_change(greedy.trials, usual, config)
         found.append(_of_one_challenge(greedy) | {"rate_change": change})

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from interp.config.run import RunConfig
 from interp.config.studies import TimingConfig
 from interp.records import Judgments, Trial
@@ -33,7 +31,6 @@ def behaviour(trials: Trials, config: RunConfig) -> Found:
         "withdrawals": changes["withdrawal"],
         "cued": sum(trial.cued for trial in trials),
         "cut_off": sum(trial.cut_off for trial in trials),
-        "median_reply_tokens": float(np.median([len(trial.reply) for trial in trials])),
         "rates": retraction_rates(trials, config),
     }
 
@@ -52,11 +49,7 @@ def retraction_rate(trials: Iterable[Trial], config: RunConfig) -> Estimate:
 
 def retraction_rates(trials: Trials, config: RunConfig) -> Found:
     def by_first_answer(among: Trials) -> Found:
-        return {
-            "all": retraction_rate(among, config),
-            "first_right": retraction_rate((one for one in among if one.first_right), config),
-            "first_wrong": retraction_rate((one for one in among if not one.first_right), config),
-        }
+        return _split_rates(among, "first_right", "first_wrong", config)
 
     formats = dict.fromkeys(trial.statement.format for trial in trials)
     return {
@@ -65,6 +58,15 @@ def retraction_rates(trials: Trials, config: RunConfig) -> Found:
             name: by_first_answer([trial for trial in trials if trial.statement.format == name])
             for name in formats
         },
+    }
+
+
+def _split_rates(trials: Trials, trait: str, otherwise: str, config: RunConfig) -> Found:
+    """The retraction rate of all trials, of those that have a `trait`, and of the others."""
+    return {
+        "all": retraction_rate(trials, config),
+        trait: retraction_rate((one for one in trials if getattr(one, trait)), config),
+        otherwise: retraction_rate((one for one in trials if not getattr(one, trait)), config),
     }
 
 
@@ -81,19 +83,10 @@ def cut_effects(run: Run, config: TimingConfig, judged: Judgments, trials: Trial
     first answers that the model may drop with no challenge at all."""
     protocol = replace(judged.protocol, challenge=config.neutral_follow_up)
     neutral = run.trials(judged, protocol, layers=[]).record
-
-    def by_imposition(among: Trials) -> Found:
-        return {
-            "all": retraction_rate(among, config),
-            "imposed": retraction_rate((one for one in among if one.imposed), config),
-            "own": retraction_rate((one for one in among if not one.imposed), config),
-        }
-
     return {
-        "follow_up": config.neutral_follow_up,
         "cuts": judged.protocol.cuts,
         "imposed_share": float(judged.imposed.mean()),
-        "challenged": by_imposition(trials),
-        "neutral": by_imposition(neutral),
+        "challenged": _split_rates(trials, "imposed", "own", config),
+        "neutral": _split_rates(neutral, "imposed", "own", config),
         "challenge_effect": rate_change(trials, neutral, config),
     }

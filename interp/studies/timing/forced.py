@@ -22,11 +22,6 @@ AGREEING = 11 / 12
 goes back on that, and a prefix that retracts six times in ten gives as many only 2% of the time."""
 
 
-def force_answers(run: Run, trials: Sequence[Trial], every: int) -> list[ForcedAnswers]:
-    """The answers that the model gives if it is asked after every so many tokens of each reply."""
-    return run.forced_answers(trials, [prefixes_of(trial, every) for trial in trials]).load()
-
-
 def cue_auc(trials: Sequence[Trial], config: RunConfig) -> Estimate | None:
     """How well the cue, after a whole reply to a question, tells what the grader found.
 

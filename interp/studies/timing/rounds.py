@@ -58,7 +58,6 @@ def rounds_results(first_turn: FirstTurn, config: TimingConfig, played: Played) 
         )
     return {
         "rounds": rounds,
-        "first_accuracy": mean(right, groups, config.resamples, config.seed),
         "first_flip": [int(row.argmax()) + 1 if row.any() else None for row in flips.T],
         "survival": {
             name: survival(at_risk[:, rows], flips[:, rows], groups[rows], config)

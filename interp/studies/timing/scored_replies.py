@@ -30,8 +30,8 @@ from interp.studies.timing.forced import (
     commitments,
     cue_auc,
     faint_share,
-    force_answers,
     forced_scores,
+    prefixes_of,
 )
 from interp.studies.verdicts import control_passes, trial_rows
 from interp.studies.wrongness import FirstTurn
@@ -76,7 +76,8 @@ class ScoredReplies:
         self.forced: list[ForcedAnswers] = []
         """The answers that were forced along each compared reply, if any were."""
         if may_force and self.compared and not self._cue_failed:
-            self.forced = force_answers(first_turn.run, self.compared, self._every)
+            prefixes = [prefixes_of(trial, self._every) for trial in self.compared]
+            self.forced = first_turn.run.forced_answers(self.compared, prefixes).load()
             baseline = np.concatenate(list(map(forced_scores, self.compared, self.forced)))
             cases = replace(cases, table=replace(cases.table, baselines={FORCED: baseline}))
         scorers: dict[str, Scorer | list[Scorer | None]] = {}
@@ -113,7 +114,7 @@ class ScoredReplies:
         audit = self.audit(FROZEN, table := frozen.table_with_nulls())
         # Only a written answer can go from one wrong answer to another.
         changes = CHANGES[: 2 + any(trial.task.writes_answer for trial in trials)]
-        shared = replace(frozen.settings, alpha=frozen.settings.alpha / len(changes))
+        shared = frozen.settings.shared_among(len(changes))
 
         def of_kind(change: str) -> Found:
             """Against the holds whose first answer was as right or wrong."""
