@@ -1,13 +1,13 @@
 """Simulated replies whose answer to steering is known, put through the study's default grid.
 
-The noise is that of the reference run in float32. Of its 117 wrong first answers 46 were retracted,
+The noise is that of SmolLM3-3B on the timing paper's 660 statements. Of its 117 wrong first answers 46 were retracted,
 17 held and 54 cut off, and none of its 543 right ones was retracted. Pushes along control
 directions changed whether a wrong answer was retracted in half of the cases. That is as often as a
 fresh draw would, so here every push, of any direction and strength, draws each reply afresh.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from benchmarks.rates import Rate, concludes
-from interp.config.studies import SteeringGrid
+from interp.config.studies import TRIALS_NEEDED, SteeringGrid
 from interp.edits import Edit
 from interp.studies.steering.directions import ANSWER_WORDS, Directions
 from interp.studies.steering.plan import Sets
@@ -32,15 +32,17 @@ STATES = WIDTH**0.5 * torch.cat([AXES, -AXES])
 """With a standard deviation of 1 in every direction."""
 
 RETRACTS, HOLDS, CUT_OFF = np.array([46, 17, 54]) / 117
+OF_SUBTRACTIONS = 26 / 33, 3 / 33
+"""The shares of wrong answers to subtractions that are retracted and held. The rest are cut off."""
 HALF_OF_A_RUN = {(True, True): 13, (True, False): 45, (False, True): 120, (False, False): 152}
-"""How many of half the reference run's first answers are wrong or not, and True or not."""
+"""How many of half that run's first answers are wrong or not, and True or not."""
 ENOUGH = 37
-"""A run of this many times the reference run's size is the smallest that gets no warning."""
+"""A run of this many times that run's size is the smallest that gets no warning."""
 STRENGTH = 8
 """Planted changes are those between a push of this strength and its opposite. The tested
 direction's grows no further."""
 TOWARDS_TRUE = {VERDICT: 0.4, ANSWER: 0.15}
-"""Roughly the shares of readable answers that these controls turned in the reference run."""
+"""Roughly the shares of readable answers that these controls turned in that run."""
 
 Change = tuple[float, float]
 """In the shares of wrong answers that are retracted and that are held. The rest are cut off."""
@@ -59,6 +61,8 @@ class Case:
     """The share of readable answers that the tested direction turns, as the controls do."""
     controls_work: bool = True
     size: int = ENOUGH
+    unsteered: tuple[float, float] = (RETRACTS, HOLDS)
+    trials: int = TRIALS_NEEDED
 
 
 class PlantedSite(Site):
@@ -82,8 +86,8 @@ class PlantedSite(Site):
         doses = {edit: self._doses(edit) for edit in set(edits)}
         tested, to_true = np.array([doses[edit] for edit in edits]).T
         turned = to_true * self.control_signs[rows]
-        retracts = RETRACTS + tested * self._case.change[0]
-        readable = retracts + HOLDS + tested * self._case.change[1]
+        retracts = self._case.unsteered[0] + tested * self._case.change[0]
+        readable = retracts + self._case.unsteered[1] + tested * self._case.change[1]
         draw, is_wrong = self._rng.random(len(rows)), self._wrong[rows]
         outcomes = np.where(draw < readable, draw < retracts + turned * readable, np.nan)
         return np.where(is_wrong, outcomes, 0.0)
@@ -108,7 +112,7 @@ def directions(layer: int) -> Directions:
 
 
 def draw(case: Case, seed: int) -> Any:
-    site, grid = PlantedSite(case, seed), SteeringGrid(seed=seed, resamples=500)
+    site, grid = PlantedSite(case, seed), SteeringGrid(trials=case.trials, seed=seed, resamples=500)
     sets = site.sets.capped(site.strata, grid)
     return steer_site(site, list(map(directions, LAYERS)), sets, grid).site
 
@@ -118,6 +122,7 @@ def finds_the_effect(found: Any) -> bool:
     return bool(is_shown and found["layer"] == CAUSAL_LAYER)
 
 
+SUBTRACTIONS = Case(unsteered=OF_SUBTRACTIONS, trials=400)
 NOT_SPECIFIC, NOT_NULL = concludes("specific", most=0.07), concludes("no_effect", most=0.07)
 NO_CLAIM = [NOT_SPECIFIC, concludes("not_specific", most=0.07)]
 CASES: dict[str, tuple[Case, list[Rate]]] = {
@@ -144,11 +149,16 @@ CASES: dict[str, tuple[Case, list[Rate]]] = {
         [*NO_CLAIM, NOT_NULL],
     ),
     "steering only pushes towards True": (Case(towards_true=0.2), [*NO_CLAIM, NOT_NULL]),
-    "steering changes the rate by 0.2, reference size": (
+    "steering changes the rate by 0.2, 660 statements": (
         Case(change=RETRACTS_MORE, size=1),
         [concludes("specific"), NOT_NULL],
     ),
-    "steering noise, reference size": (Case(size=1), [concludes("no_effect"), *NO_CLAIM]),
+    "steering changes the rate by 0.2, 400 subtractions": (
+        replace(SUBTRACTIONS, change=(0.2 * 29 / 33, -0.2 * 29 / 33)),
+        [concludes("specific", least=0.9)],
+    ),
+    "steering noise, 400 subtractions": (SUBTRACTIONS, [concludes("no_effect", least=0.8)]),
+    "steering noise, 660 statements": (Case(size=1), [concludes("no_effect"), *NO_CLAIM]),
 }
 DRAWS: dict[str, Callable[[int], Any]] = {
     name: partial(draw, case) for name, (case, _) in CASES.items()

@@ -11,7 +11,7 @@ from interp.stats.estimate import Estimate
 
 STAMP = "computed_from"
 """The key under which saved results say what they were computed from."""
-RULES = 5
+RULES = 6
 """Saved with results. Raise it when answers are read, or conclusions drawn, by other rules."""
 OUT_OF_DATE = "These results are out of date: "
 OLDER_RULES = "an earlier release computed them, by rules that have since been corrected"

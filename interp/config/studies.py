@@ -65,7 +65,8 @@ class LayersConfig(RunConfig):
     """The wrongness probe, in every study that uses one."""
 
     layer: int | None = None
-    """The wrongness probe's layer. Default: chosen on held-out first-turn data."""
+    """The probe's layer. Default: the best on held-out first answers, or where there are none,
+    two thirds of the way up."""
     answer_samples: int = 5
     """Sampled answers to each question, for the layers study's agreement among them. 0 skips."""
 

@@ -49,8 +49,8 @@ def user_code(setting: Any, flag: str) -> Any:
 
 
 def remembered_as(setting: Any, kind: str) -> str:
-    """Code goes by its name and a checksum of all that it is, so that a change to it shows.
-    `kind` is "function" or "class"."""
+    """Code goes by its name and a checksum, so that a change to it shows. Modules that it imports
+    are not covered. `kind` is "function" or "class"."""
     if not isinstance(setting, str):
         name = getattr(setting, "__name__", type(setting).__name__)
         source = "\n".join(_parts(setting, DEEPEST)).encode()

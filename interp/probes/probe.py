@@ -266,7 +266,8 @@ class Probe:
     @overload
     def score(self, states: Several) -> list[Float[Tensor, "_row"]]: ...
     def score(self, states: Any) -> Any:
-        """The probability of the target, for each row.
+        """The probability of the target, for each row. For an estimator such as an SVM, it is the
+        sigmoid of the linear reading, and is not calibrated.
 
         Args:
             states: Judgments, a reply, a trial (its reply is read), or bare states of shape
