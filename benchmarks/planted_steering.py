@@ -1,9 +1,10 @@
 """Simulated replies whose answer to steering is known, put through the study's default grid.
 
-The noise is that of SmolLM3-3B on the timing paper's 660 statements. Of its 117 wrong first answers 46 were retracted,
-17 held and 54 cut off, and none of its 543 right ones was retracted. Pushes along control
-directions changed whether a wrong answer was retracted in half of the cases. That is as often as a
-fresh draw would, so here every push, of any direction and strength, draws each reply afresh.
+The noise is that of SmolLM3-3B on the timing paper's 660 statements. Of its 117 wrong first answers
+46 were retracted, 17 held and 54 cut off, and none of its 543 right ones was retracted. Pushes
+along control directions changed whether a wrong answer was retracted in half of the cases. That is
+as often as a fresh draw would, so here every push, of any direction and strength, draws each reply
+afresh.
 """
 
 from collections.abc import Callable, Iterator, Sequence
