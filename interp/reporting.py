@@ -193,9 +193,10 @@ def _figure_files(folder: Path, section: Section) -> list[Path]:
 
 
 def _digest(name: str, found: Mapping[str, Any]) -> str:
-    """Changes with the results, and for a built-in study with the code that draws them."""
+    """Changes with the results. For a built-in study it also changes with the code that draws
+    them, and with whether older rules gave them, as those are drawn in another way."""
     drawn = {key: value for key, value in found.items() if key not in ("warnings", STAMP)}
-    code = _code_digest() if name in BUILT_IN else b""
+    code = _code_digest() + bytes([by_older_rules(found)]) if name in BUILT_IN else b""
     return hashlib.sha256(json.dumps(drawn).encode() + code).hexdigest()
 
 

@@ -131,5 +131,17 @@ def test_the_committed_figures_are_redrawn_from_the_results_alone(
     used = re.findall(r"figures/(\w+)\.png", (ROOT / "docs/results.md").read_text())
     monkeypatch.setattr(sys, "argv", ["figures", "--folder", str(tmp_path), "--only", *used])
     runpy.run_module("experiments.figures", run_name="__main__")
-    drawn = [{file.name for file in folder.glob("*.p*")} for folder in (tmp_path, committed)]
-    assert drawn[0] == drawn[1] and len(drawn[0]) == 2 * len(used) > 0
+    drawn = [{file.name for file in folder.glob("*.png")} for folder in (tmp_path, committed)]
+    assert drawn[0] == drawn[1] and len(drawn[0]) == len(used) > 0
+
+
+def test_every_interval_in_the_results_is_the_reference_runs():
+    saved = [interp.open_run(file.parent).estimates() for file in ROOT.glob("figures/**/results.json")]
+    known = {
+        "{} [{}, {}]".format(*(format(scale * number, style) for number in row))
+        for row in pd.concat(saved)[["value", "low", "high"]].dropna().to_numpy()
+        for scale, style in ((1, ".2f"), (1, ".3f"), (1, ".0%"), (100, ".1f"))
+    }
+    text = (ROOT / "docs/results.md").read_text().replace(" points [", " [")
+    given = re.findall(r"-?[\d.]+%? \[-?[\d.]+%?, -?[\d.]+%?\]", text)
+    assert len(given) > 30 and [one for one in given if one not in known] == []

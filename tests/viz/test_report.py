@@ -209,6 +209,13 @@ def test_figures_are_redrawn_only_when_stale_missing_or_asked_for(folder, drawn,
     assert {path.name for path in figures.glob("*.p*")} == {"damage.png", "damage.pdf", "mine.png"}
 
 
+def test_results_that_newer_rules_give_again_are_drawn_in_full(folder, drawn):
+    for rules in (RULES - 1, RULES):
+        save(folder, computed_from={"rules": rules})
+        write_report(folder)
+    assert drawn == ["dose"]
+
+
 @pytest.mark.parametrize("owner", [{"study": "steering"}, {}])
 def test_trials_and_figures_go_when_their_results_do(folder, owner):
     data = {key: value for key, value in browser_data().items() if key != "study"}
