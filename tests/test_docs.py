@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pandas as pd
 import pytest
 
 import interp
@@ -136,7 +137,9 @@ def test_the_committed_figures_are_redrawn_from_the_results_alone(
 
 
 def test_every_interval_in_the_results_is_the_reference_runs():
-    saved = [interp.open_run(file.parent).estimates() for file in ROOT.glob("figures/**/results.json")]
+    saved = [
+        interp.open_run(file.parent).estimates() for file in ROOT.glob("figures/**/results.json")
+    ]
     known = {
         "{} [{}, {}]".format(*(format(scale * number, style) for number in row))
         for row in pd.concat(saved)[["value", "low", "high"]].dropna().to_numpy()

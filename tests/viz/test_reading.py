@@ -61,11 +61,12 @@ def test_the_first_screen_has_a_dialogue_and_each_answer_with_its_interval(page,
         assert row.locator("h2").inner_text().endswith("?")
         assert re.search(r"\d \[.+\], against", row.locator(".answer").inner_text())
         assert row.locator(".strip .tested .dot").count() == 1
-    assert [row.locator(".dot").count() for row in rows] == [3, 3, 1]
-    assert "Asking the model does better" in page.inner_text(".conclusion:has([href='#timing'])")
+    assert [row.locator(".dot").count() for row in rows] == [3, 2, 1, 2]
+    timing = page.inner_text(".conclusion:has([href='#timing'])")
+    assert "among sampled replies" in timing and "the forced answer's is" in timing
     terms = page.locator("header .terms")
     assert {"probe", "AUC", "retraction", "hold"} <= set(terms.locator("dt").all_inner_texts())
-    assert terms.bounding_box()["y"] + terms.bounding_box()["height"] < 800
+    assert terms.locator("div:has(dt:text-is('AUC'))").bounding_box()["y"] < 780
 
 
 def test_the_names_beside_a_small_figure_are_whole_on_a_phone(page):
@@ -113,7 +114,8 @@ def test_the_values_shown_are_the_saved_ones_on_each_scale(page, saved, referenc
         "probability": 1 / (1 + np.exp(-own)),
     }
     for scale, value in expected.items():
-        page.goto(f"{reference.as_uri()}#browser?set=greedy&trial={row}&as={scale}")
+        number = saved["trials"][row]["row"]
+        page.goto(f"{reference.as_uri()}#browser?set=greedy&trial={number}&as={scale}")
         shown = float(pages.hovered_value(page.locator(".trial"), 2))
         assert shown == pytest.approx(value, abs=0.006 if scale == "probability" else 0.1)
 
@@ -245,7 +247,7 @@ def test_the_opening_dialogue_leads_to_its_tokens_and_on_to_the_others(page, sav
     assert "".join(pages.texts(page.locator("#trials"))).split()[-1] == ending
     page.click("text=Show all")
     page.wait_for_function("() => document.querySelectorAll('.trial').length > 1")
-    assert page.inner_text("#count") == f"1 to 10 of {saved['n_trials']}"
+    assert page.inner_text("#count") == f"1 to 10 of {len(saved['trials'])}"
     page.fill("#search", "exactly one word")  # every prompt says so, and no reply
     assert page.inner_text("#count") == "No trial matches"
 

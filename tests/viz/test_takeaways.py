@@ -33,7 +33,7 @@ def takeaways(results):
     }
 
 
-@pytest.mark.parametrize(("results", "count"), [(released_results("results"), 8), (REFERENCE, 3)])
+@pytest.mark.parametrize(("results", "count"), [(released_results("results"), 8), (REFERENCE, 4)])
 def test_every_headline_is_one_plain_sentence(results, count):
     found = takeaways(results)
     assert len(found) == count
@@ -64,7 +64,7 @@ def test_each_number_is_the_one_that_its_conclusion_rests_on():
     first = {name: next(iter(one.values.values()), None) for name, one in found.items()}
     carried = results["transfer"]["token"]["auc"]["arithmetic"]["capitals"]
     assert first["transfer"] == Estimate(**carried)
-    assert first["layers"] == Estimate(**results["layers"]["held_out_auc"])
+    assert first["layers"] == Estimate(**results["layers"]["best"]["probe"]["auc"])
     assert first["timing"] == Estimate(**results["timing"]["pairs"]["audit"]["window_auc"]["auc"])
 
 
