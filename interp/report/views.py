@@ -87,6 +87,7 @@ def dots(name: str, caption: str, rows: Rows, x: str = AUC, chance: float = 0.5)
         axes.plot(value, at, "o", color=COLOURS[0])
         axes.axvline(chance, color=GREY, linestyle=":", linewidth=1)
         axes.set_yticks(at, [label(row.signal) for row in own[:most]])
+        axes.tick_params(labelbottom=True)
         axes.set(xlabel=x, ylim=(len(at) - 0.5, -0.5))
     return Plot(name, caption + ONLY_SOME * (most == MOST_SIGNALS), figure)
 

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from interp.errors import InputError
-from interp.stats.auc import auc, auc_difference, auc_value
+from interp.stats.auc import auc, auc_difference
 from interp.stats.resampling import group_folds, mean, median, resample_weights
 
 PUBLISHED = Path(__file__).parents[3] / "shared" / "data"
@@ -78,7 +78,7 @@ def test_published_qwen_curves():
     for (_, curve), per_class, value in zip(curves, [60, 150], [0.968333, 0.648978], strict=True):
         steps = np.rint(np.diff(curve[["fpr", "tpr"]], axis=0) * per_class).astype(int)
         scores = np.concatenate([np.repeat(-np.arange(len(steps)), side) for side in steps.T])
-        assert auc_value(np.repeat([False, True], per_class), scores) == pytest.approx(
+        assert auc(np.repeat([False, True], per_class), scores).value == pytest.approx(
             value, abs=1e-6
         )
 

@@ -82,7 +82,7 @@ def test_it_is_in_the_report_and_stays_there_without_its_code(folder, no_model_w
         assert all(text in page(folder) for text in SHOWN)
     assert (folder / "figures" / "margins-layers.pdf").exists()
     said = capsys.readouterr().out
-    assert "My title\nMy answer: the My measure is " in said
+    assert "My title\n  My answer: the My measure is " in said
     assert ", against 0 by chance.\nThe <b>mean</b> margin, times 2.0." in said
 
 
