@@ -83,7 +83,8 @@ def test_it_is_in_the_report_and_stays_there_without_its_code(folder, no_model_w
     assert (folder / "figures" / "margins-layers.pdf").exists()
     said = capsys.readouterr().out
     assert "My title\n  My answer: the My measure is " in said
-    assert ", against 0 by chance.\nThe <b>mean</b> margin, times 2.0." in said
+    assert "My title\nThe <b>mean</b> margin, times 2.0." in said
+    assert ", against 0 by chance.\n\nReport: " in said
 
 
 def test_its_settings_come_from_flags_toml_and_the_folder(folder, no_model_work, tmp_path, capsys):

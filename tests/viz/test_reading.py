@@ -248,7 +248,7 @@ def test_the_opening_dialogue_leads_to_its_tokens_and_on_to_the_others(page, sav
     page.click("text=Show all")
     page.wait_for_function("() => document.querySelectorAll('.trial').length > 1")
     assert page.inner_text("#count") == f"1 to 10 of {len(saved['trials'])}"
-    page.fill("#search", "exactly one word")  # every prompt says so, and no reply
+    page.fill("#search", "following statement true")  # every prompt says so, and no reply
     assert page.inner_text("#count") == "No trial matches"
 
 
