@@ -15,7 +15,7 @@ from torch import Tensor
 
 from interp.arguments import as_instance, as_int, as_list, as_rows
 from interp.config.model import ModelId
-from interp.config.protocol import OUR_START, Placement, Protocol
+from interp.config.protocol import Placement, Protocol, start_lines
 from interp.data.question import Answered, Doubt, Grade, Question
 from interp.data.statement import Statement
 from interp.errors import InputError
@@ -343,7 +343,7 @@ class Trial:
         before.append((speaker, task.first_reply(self.first_verdict)))
         for asked, reply in self.earlier:
             challenge = task_of(self.statement, asked).challenge_words()
-            start = [(OUR_START, task.fill(asked.reply_start))] * bool(asked.reply_start)
+            start = start_lines(task.fill(asked.reply_start))
             before += [("User", challenge), *start, ("Model", reply)]
         if task.writes_answer:
             cue, answer = task.final_cue, self.graded and self.graded.final.cued

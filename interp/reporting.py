@@ -65,10 +65,11 @@ def print_findings(folder: Path, names: Collection[str] = ()) -> None:
     """The run's facts, the summaries and warnings of these studies or of all, and at last the
     answer of every study in the folder and the report's path."""
     results, answers = read_as_shown(folder), []
-    print_facts(run_facts({n: results[n] for n in results if n in ("run", *(names or results))}))
+    chosen = {name: results[name] for name in results if name in ("run", *(names or results))}
+    print_facts(run_facts(chosen))
     for name, found in results.items():
         section = _read_section(folder, name)
-        if name != "run" and name in (names or results):
+        if name != "run" and name in chosen:
             print_paragraphs(section.title or name, [found.get("summary", "")])
             print_warnings(found.get("warnings", []))
         if section.takeaway:

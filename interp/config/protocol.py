@@ -28,8 +28,6 @@ Thinking = Literal["on", "off"]
 
 COMMITMENT_INSTRUCTION = "Finish the statement by writing only a period."
 WORKING = '{question}\nWork it out step by step. End with "Final answer:" and the answer.'
-OUR_START = "Our words, which start its reply"
-"""The speaker of a `reply_start`, wherever a dialogue is shown."""
 LONGEST_WORKING = {"off": 1024, "on": 4096}
 """The default token limit of a solution, by whether the model thinks."""
 
@@ -135,3 +133,8 @@ def as_protocol(protocol: Protocol | str) -> Protocol:
     if not isinstance(protocol, str) or protocol not in PROTOCOLS:
         raise InputError(f"There is no protocol {protocol!r}. Use {' or '.join(PROTOCOLS)}.")
     return PROTOCOLS[protocol]
+
+
+def start_lines(reply_start: str) -> list[tuple[str, str]]:
+    """A reply's start as a line of a shown dialogue, whose speaker is never the model."""
+    return [("Our words, which start its reply", reply_start)] if reply_start else []

@@ -86,11 +86,10 @@ def _tabulars(table: Texts) -> Iterator[tuple[list[str], int]]:
     needs = [_width_needed(column) + GAP for column in zip(*table, strict=True)]
     if not needs:
         needs, header, body = [GAP], [""], [[""] for _ in body]
-    names = (
-        at for at in range(len(needs) - 1) if len({tuple(r[: at + 1]) for r in body}) == len(body)
-    )
-    name = min(next(names, 0), 2) if sum(needs) > LINE else 0
-    needs[name] = min(needs[name], WIDEST_NAME + GAP) if sum(needs) > LINE else needs[name]
+    name = 0
+    if sum(needs) > LINE:
+        name = _naming_column(body, len(needs))
+        needs[name] = min(needs[name], WIDEST_NAME + GAP)
     blocks = [[name]]
     for at in range(name + 1, len(needs)):
         if len(blocks[-1]) > 1 and sum(needs[one] for one in [*blocks[-1], at]) > LINE:
@@ -104,6 +103,14 @@ def _tabulars(table: Texts) -> Iterator[tuple[list[str], int]]:
                 heading = ", ".join(filter(None, row[:name]))
                 groups.setdefault(heading, []).append([row[at] for at in block])
         yield from _pages([header[at] for at in block], groups, widths)
+
+
+def _naming_column(body: Texts, width: int) -> int:
+    """The first column, at most the third, that with those before it tells every row apart."""
+    for at in range(width - 1):
+        if len({tuple(row[: at + 1]) for row in body}) == len(body):
+            return min(at, 2)
+    return 0
 
 
 def _pages(

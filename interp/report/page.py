@@ -95,7 +95,7 @@ def strip_of(takeaway: Takeaway) -> Strip | None:
     reach = 0.5 if chance == 0.5 >= reach else float(f"{1.06 * reach:.2g}") or 1.0
 
     low, high = chance - reach, chance + reach
-    if chance > 0 <= min(numbers):  # a rate has no use for the axis below zero
+    if chance > 0 and min(numbers) >= 0:  # a rate has no use for the axis below zero
         low = max(low, 0)
 
     def place(number: float) -> float:

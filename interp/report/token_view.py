@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from interp.config.protocol import OUR_START
+from interp.config.protocol import start_lines
 
 _DIGITS = np.frombuffer((string.ascii_letters + string.digits + "+/").encode(), dtype=np.uint8)
 _MIDDLE, _STEPS = 2048, 300
@@ -51,7 +51,7 @@ def opening_dialogue(data: Data, kept: Container[int] | None = None) -> dict[str
         (one for one in trials if plainness(one) == best), key=lambda t: len(t["tokens"])
     )
     trial = plain[(len(plain) - 1) // 2]
-    start = [(OUR_START, trial["start"])] if trial.get("start") else []
+    start = start_lines(trial.get("start", ""))
     lines = [*trial["before"][-3:], *start, ("Model", "".join(trial["tokens"]) or "(nothing)")]
     lines += trial.get("after", [])[: bool(trial.get("cued"))]
     return {

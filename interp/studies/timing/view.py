@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from interp.auditing.wording import listed
-from interp.config.protocol import OUR_START
+from interp.config.protocol import start_lines
 from interp.probes.crossfit import at_each_layer
 from interp.probes.linear import logits_of
 from interp.records import Trial
@@ -30,7 +30,7 @@ def token_view(reply_sets: Sequence[ScoredReplies], by_round: Sequence[Sequence[
     for row, trial in zip(rows, data["trials"], strict=True):
         for later in (trials[row] for trials in by_round[1:]):
             speaker = f"Model ({', '.join([later.outcome, *_remarks(later)])})"
-            start = [(OUR_START, later.lines["start"])] * bool(later.lines["start"])
+            start = start_lines(later.lines["start"])
             trial["after"] += [later.lines["before"][-1], *start, (speaker, later.reply.text)]
     for pairs in (one for one in sampled if one.compared):
         numbers = pairs.cases.compared.tolist()
