@@ -79,10 +79,12 @@ class Evidence:
         if len(names) > 1:
             places += product(names, last_stretches(self.window))
         among = [self.at(at) & (kind is None or (kinds == kind)[trials]) for kind, at in places]
+        # Detrending ties all the scores of a kind that has a reply or two at each position. Its
+        # interval would have no width, although nothing is known of it.
         return [
             stretch_of(offsets, auc) | {"kind": kind}
             for (kind, offsets), auc in zip(places, self._aucs(among), strict=True)
-            if auc.n
+            if auc.n and not auc.low == auc.high == 0.5
         ]
 
     def _aucs(self, among: Sequence[Chosen]) -> list[Estimate]:

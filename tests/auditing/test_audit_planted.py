@@ -227,3 +227,13 @@ def test_grouped_folds_do_not_reward_duplicated_rows():
 @pytest.mark.slow
 def test_the_interval_covers_a_known_auc():
     assert 0.92 <= np.mean([covers(known_auc(seed), STEP_AUC) for seed in range(200)]) <= 0.98
+
+
+def test_a_kind_of_trial_in_which_every_comparison_ties_gets_no_interval_of_no_width():
+    rng = np.random.default_rng(0)
+    # The two rare trials never share a position, so each is its own mean there.
+    starts, kinds = np.array([0] * 61 + [100]), ["usual"] * 60 + ["rare"] * 2
+    positions, scores = starts[:, None] + np.arange(21), rng.standard_normal((62, 21))
+    found = audit(scores, starts + 20, [True, False] * 31, strata=kinds, positions=positions)
+    assert {one["kind"] for one in found["bounds"]} == {None, "usual"}
+    assert all(one["auc"].low < one["auc"].high for one in found["bounds"])
