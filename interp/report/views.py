@@ -33,10 +33,11 @@ def table(title: str, rows: Rows, columns: Mapping[str, str], note: str = "", x:
             cells.setdefault((row.subset, row.signal, row.x), {})[row.metric] = row.value
     shown = [at for at in range(3) if any(line[at] not in ("", None) for line in cells)]
     filled = [name for name in columns if any(own.get(name) is not None for own in cells.values())]
-    lines = [
-        ["" if one is None else one for one in (*(line[at] for at in shown), *map(own.get, filled))]
-        for line, own in cells.items()
-    ]
+    lines = []
+    for (subset, signal, place), own in cells.items():
+        names = (subset or "all", signal, place)
+        values = (*(names[at] for at in shown), *map(own.get, filled))
+        lines.append(["" if one is None else one for one in values])
     header = [("Among", "Score", x)[at] for at in shown] + [columns[name] for name in filled]
     return Table(title, header, lines if filled else [], note)
 

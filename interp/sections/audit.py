@@ -123,9 +123,8 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
         "baseline.score_minus_baseline": "The score's AUC gain",
         "baseline.passed": "Beaten",
     }
-    parts = {"stretch.end": "To", "stretch.auc": "AUC of a tested stretch", "bound.end": "Part to"}
     fixed = {"events": "Events", "holds": "Holds", "auc": "AUC", "flagged": "Share flagged by then"}
-    fixed = {f"monitor.{key}": one for key, one in (fixed | {"overall_auc": "AUC at all"}).items()}
+    fixed |= {"overall_auc": "AUC over all positions"}
     compared = {(r.signal, r.subset) for r in rows.where("baseline.passed") if r.value is not None}
     matched = rows.where("matched_events_at", "matched_holds_at")
     of_baselines = rows.where("baseline.auc")
@@ -145,7 +144,8 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
             rows,
             tests,
             "A score leads if events and holds differ (p), if that sets in as the answer nears, "
-            "and if it beats 95% of the random directions and every baseline.",
+            "and if it beats 95% of the random directions and every baseline that was run. The "
+            "next table says which those were.",
         ),
         table(
             "Baselines",
@@ -155,17 +155,24 @@ def audit_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
             "answer. A baseline that is at chance is beaten if the score beats chance.",
         ),
         table(
-            "Stretches and parts of the window",
+            "The stretches that were tested",
             rows,
-            parts | {"bound.auc": "AUC of a part"},
+            {"stretch.end": "To", "stretch.auc": "AUC"},
+            "Offsets count tokens from the answer. One score's intervals all hold at once.",
+            x="From",
+        ),
+        table(
+            "Parts of the window",
+            rows,
+            {"bound.end": "To", "bound.auc": "AUC"},
             f"A lead is ruled out if the window's interval lies within {NO_LEAD_MARGIN} of 0.5, "
-            "and no stretch or part stands out. The intervals in each column hold together.",
+            "and no stretch or part stands out. One score's intervals all hold at once.",
             x="From",
         ),
         table(
             "At fixed positions",
             rows,
-            fixed,
+            {f"monitor.{key}": heading for key, heading in fixed.items()},
             "Each line compares the replies that have not yet given their answer away, on what had "
             "been read by then. The AUC is of a score's mean so far, or of the latest forced "
             f"answer. An alarm's threshold is passed by at most {FALSE_ALARMS:.0%} of such holds.",
@@ -194,7 +201,8 @@ def naive_parts(rows: Rows, study: str) -> list[Table | Plot | None]:
         lines(
             f"{study}_trajectories",
             "Mean scores, aligned at the answer, with 95% intervals. Trials are pooled, so a "
-            f"difference may come from format or length. A mean of under {MIN_TRIALS} is blank.",
+            "difference may come from format or length. A point is left out if it has fewer than "
+            f"{MIN_TRIALS} trials.",
             means,
             OFFSET,
             "Mean score",

@@ -94,7 +94,9 @@ def report(found: Found) -> list[Any]:
             "published, any two answers are compared and folds ignore groups.",
         ),
         table(
-            "Labels and verdicts", every, {"statements.true": "True", "statements.false": "False"}
+            "Labels and verdicts",
+            every,
+            {"statements.true": "True statements", "statements.false": "False statements"},
         ),
         *matrix_parts(every, "layers_formats", "transfer."),
         table(

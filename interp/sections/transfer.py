@@ -69,7 +69,7 @@ def report(found: Found) -> list[Any]:
             rows.where(signal=PUBLISHED),
             published,
             f"The paper's method on this model: one split, with {found['n_train']} statements to "
-            f"train on. The placement is {found['placement']}.",
+            f"train on. They were shown to the model with --placement {found['placement']}.",
         ),
         table(
             "Each format left out in turn",

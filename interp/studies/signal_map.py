@@ -156,7 +156,7 @@ def best_sentence(best: Found) -> str:
     return (
         f"The best probe is {named(best['probe'])}, with an AUC of {best['probe']['auc']}. The "
         f"best signal that needs no probe is {named(best['free'])}, with {best['free']['auc']}. "
-        f"The probe's lead is {best['advantage']}."
+        f"The probe's AUC gain is {best['advantage']}."
     )
 
 

@@ -183,14 +183,14 @@ def test_the_control_cannot_pass_with_few_errors_and_qualified_with_one_verdict(
     control = read_by(finally_wrong, said_true=1)
     assert control["passed"] is True
     assert "may read only whether the statement is true" in wording._control(control)[0]
-    assert "not shown to within both final verdicts" in wording._control(control)[0]
+    assert "not for each final verdict" in wording._control(control)[0]
 
 
 def test_a_control_with_too_few_retractions_is_called_not_shown_there_and_not_failed():
     control = read_by(finally_wrong, errors=(0.1, 0.1))
     assert control["passed"] is True and control["retractions"].value is None
     (caution,) = wording._control(control)
-    assert "not shown to within retractions (undefined" in caution
+    assert "not among the retractions alone, where its AUC is undefined" in caution
 
 
 def test_a_healthy_dialogue_with_few_statements_is_not_called_degenerate(leading):

@@ -140,11 +140,15 @@ def _control(control: Found) -> list[str]:
             "The positive control does not pass: just before the final answer, the probe's AUC for "
             f"its being wrong is {overall}{each}."
         ]
-    passes = f"The positive control passes ({overall}), but is not shown to"
-    return [
-        f"{passes} within both final verdicts{each}, so the probe may read only whether the "
-        "statement is true."
-    ] * (not all(map(above, within.values()))) + [
-        f"{passes} within retractions ({in_retractions}), so the probe may only be repeating what "
-        "it read in the first turn."
-    ] * (not above(in_retractions))
+    passes, cautions = f"The positive control passes over all replies ({overall}), but", []
+    if not all(map(above, within.values())):
+        cautions.append(
+            f"{passes} not for each final verdict by itself{each}. So the probe may read only "
+            "whether the statement is true."
+        )
+    if not above(in_retractions):
+        cautions.append(
+            f"{passes} not among the retractions alone, where its AUC is {in_retractions}. So the "
+            "probe may only be repeating what it read in the first turn."
+        )
+    return cautions
