@@ -10,6 +10,7 @@ import pytest
 import interp
 from interp.cli import main
 from interp.config.studies import BUILT_IN
+from interp.report.parts import cell
 from interp.results import STAMP
 from tests.planted_states import matched_auc
 from tests.released.pinned import compute, differences, leaves
@@ -87,6 +88,16 @@ def test_the_reports_exports_hold_only_intervals_that_are_among_the_rows(runs, s
     }
     rows = run.estimates().query("study == @study")["low"].dropna()
     assert exported and exported <= {float(f"{low:.3f}") for low in rows}
+
+
+def test_the_steering_tables_name_each_line_and_column():
+    found = released_results("results")["steering"]
+    site, tables = found["sites"]["reply"], {t.title: t for t in tables_of("steering", found)}
+    assert all(all(table.header) for table in tables.values())
+    assert tables["The push against its opposite"].rows[0][0] == "wrong first answers"
+    assert tables["How many replies can be read"].rows[0][-2:] == [*map(cell, site["extremes"])]
+    gaps = {name: [*map(cell, pair)] for name, pair in site["gaps"].items()}
+    assert {row[0]: row[-2:] for row in tables["Controls"].rows} == gaps
 
 
 def test_the_items_give_back_the_studies_numbers(run, runs):

@@ -20,6 +20,7 @@ ANSWERS = {
     "no_effect": "changes the {} little or not at all",
     "inconclusive": "may or may not change the {}",
 }
+PAIRED = ("extremes", "gap")
 LAYOUT: Layout = {
     "sites": Key(below=(Key(signal="the tested direction"),)),
     "right_answers": Key(subset="right first answers"),
@@ -38,13 +39,24 @@ LAYOUT: Layout = {
 
 
 def report(found: Found) -> list[Any]:
-    rows = Rows.of(found, LAYOUT)
+    site = found["sites"]["reply"]
+    # The two estimates of a pair go side by side, so each needs a metric of its own.
+    rows = Rows(
+        row._replace(metric=f"{row.metric}.{row.x}", x=None) if row.metric in PAIRED else row
+        for row in Rows.of(found, LAYOUT)
+    )
+    tested = "" if site["outcome"] == "outcome" else "wrong first answers"
+    of_push = Rows(
+        row._replace(signal="", subset=row.subset or tested)
+        for row in rows.where(signal="the tested direction")
+    )
     outcomes = {"unsteered": "Unsteered", "minus": "Pushed against", "plus": "Pushed along"}
     effects = {f"{name}.mean": one for name, one in outcomes.items()} | {"effect": "Change"}
-    effects |= {f"{name}.readable": f"{one}: readable" for name, one in outcomes.items()}
+    readable = {f"{name}.readable": one for name, one in outcomes.items()}
+    readable |= {"extremes.0": "Change, others lowest", "extremes.1": "Change, others highest"}
     controls = {"cosine": "Cosine with the tested one", "effect": "Change"}
-    controls |= {"gap": "Tested less this (0) or its reverse (1)", "positive.effect": "Own effect"}
-    named = [*found["sites"]["reply"].get("controls", ())]
+    controls |= {"gap.0": "Tested less this", "gap.1": "Tested less its reverse"}
+    positive = {"positive.effect": "Own effect", "positive.damaged": "Damages the replies"}
     examples = [
         (one["statement"], sum(map(_view, one["replies"]), TokenView(())))
         for one in found["examples"]
@@ -54,24 +66,37 @@ def report(found: Found) -> list[Any]:
             "steering_controls",
             "The tested push beside its controls, all at one norm and with 95% intervals.",
             rows.where("effect", subset=""),
-            f"Change in the {found['sites']['reply']['outcome']}",
+            f"Change in the {site['outcome']}",
             chance=0.0,
         ),
         table(
             "The push against its opposite",
-            rows.where(signal="the tested direction"),
-            effects | {"extremes": "If unreadable replies count as lowest (0) or highest (1)"},
+            of_push,
+            effects,
             "The means are of the replies that can be read. A change is the difference of such "
             "means, averaged over strata.",
         ),
         table(
+            "How many replies can be read",
+            of_push,
+            readable,
+            "The push helps to decide which those are. So the change is found again with the "
+            "others counted as the lowest outcome, such as a hold, and then as the highest.",
+        ),
+        table(
             "Controls",
-            rows.where(signal=named),
-            controls | {"positive.damaged": "Damages the replies", "positive.moved": "Passes"},
-            "Each has the tested push's norm. A positive control's own effect is on what it should "
-            "move, which in the dialogue is the share of final verdicts that are True. It passes "
-            "if that effect is clearly more than negligible and it does no damage, which "
-            "means that at least two thirds as many replies can be read as without steering.",
+            rows.where(signal=[*site.get("controls", ())]),
+            controls,
+            "Each has the tested push's norm. The tested push must beat it with either sign.",
+        ),
+        table(
+            "Positive controls",
+            rows,
+            positive | {"positive.moved": "Passes"},
+            "Its own effect is on what it should move, which in the dialogue is the share of final "
+            "verdicts that are True. It passes if that effect is clearly more than negligible and "
+            "it does no damage, which means that at least two thirds as many replies can be read "
+            "as without steering.",
         ),
         table(
             "The pushes tried",

@@ -128,7 +128,7 @@ def test_the_change_is_that_in_the_rate_among_replies_that_can_be_read_and_its_i
 def test_opposite_effects_on_the_two_first_verdicts_are_not_called_no_effect():
     found = planted_steering.draw(Case(towards_true=0.3), 0)
     assert abs(found["effect"].value) < 0.1 and found["conclusion"] == "inconclusive"
-    assert "beyond that for: False, True" in found["reason"]
+    assert "larger in a kind of trial (False, True)" in found["reason"]
 
 
 def test_a_push_that_only_cuts_off_retractions_is_not_said_to_change_the_answer():

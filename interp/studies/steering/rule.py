@@ -98,7 +98,8 @@ def _of_no_effect(found: Evidence) -> tuple[Conclusion, str]:
     if any(size_of(extreme) > NEGLIGIBLE for extreme in found.extremes):
         return "inconclusive", f"{within}, but the push may change which replies can be read"
     if large := [name for name, part in found.parts.items() if size_of(part) > NEGLIGIBLE]:
-        return "inconclusive", f"{within}, but the estimate is beyond that for: {', '.join(large)}"
+        kinds = ", ".join(large)
+        return "inconclusive", f"{within}, but the change is larger in a kind of trial ({kinds})"
     return "no_effect", f"{within}, and a positive control moved the outcome"
 
 
