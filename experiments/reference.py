@@ -12,7 +12,6 @@ before the run, from an earlier one on 660 statements, and docs/results.md gives
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -63,7 +62,10 @@ def keep(out: Path) -> None:
         part = results.parent.name
         folder = FIGURES if part == "papers" else FIGURES / part
         folder.mkdir(exist_ok=True)
-        shutil.copy(results, folder)
+        found = json.loads(results.read_text())
+        if answers := found.get("layers", {}).get("answers"):
+            answers["examples"] = []  # they quote a data set that is not ours
+        (folder / results.name).write_text(json.dumps(found, indent=1) + "\n")
     # Only our own statements' replies are kept, and of their scores only the logits are drawn.
     if (file := out.parent / "papers" / "trials.json").exists():
         view = json.loads(file.read_text())
